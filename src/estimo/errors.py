@@ -1,0 +1,43 @@
+"""The errors and warnings that estimo raises."""
+
+from collections.abc import Iterable
+
+
+class EstimoError(ValueError):
+    """The base of every refusal. The message names the cause and says what to do."""
+
+
+class DataError(EstimoError):
+    """The data cannot be used as given."""
+
+
+class ModelError(EstimoError):
+    """The model or the cost is mistaken, or does not hold what the question needs."""
+
+
+class NoEstimate(EstimoError):
+    """The quantity asked for does not exist, as with the mean of a Cauchy posterior."""
+
+
+class PrecisionError(EstimoError):
+    """The answer exists but could not be computed to the promised accuracy."""
+
+
+class NotUniqueWarning(UserWarning):
+    """Several estimates are equally good, and one of them was returned."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to `name`, or else lists them."""
+    from difflib import get_close_matches
+
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    if nearest := get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]}?"
+    return f"Choose from: {listing(by_folded.values(), limit=30)}."
+
+
+def listing(items: Iterable[object], limit: int = 8) -> str:
+    """The items joined by commas, cut short after `limit`."""
+    words = [str(item) for item in items]
+    return ", ".join(words[:limit]) + (f" and {len(words) - limit} more" if len(words) > limit else "")

@@ -1,0 +1,56 @@
+"""How kernels are compiled and cached."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+from numba.core.caching import FunctionCache
+
+# Serial kernels that release the GIL are safe across threads and forks. Fast-math would undo double-double sums.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+@cache
+def _source_digest() -> str:
+    return sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()
+
+
+@cache
+def _announce() -> None:
+    print("estimo: compiling its kernels for this machine, once. This takes a few seconds.", file=sys.stderr)
+
+
+class _PackageCache(FunctionCache):  # type: ignore[misc]
+    """Numba's disk cache, made to notice a change in any kernel file and not only in the caller's."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return super()._index_key(sig, codegen), _source_digest()
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba's own method first loads its whole typing library and scipy.linalg, which only compiling needs.
+        from numba.core.runtime import rtsys
+
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            if (loaded := self._load_overload(sig, target_context)) is not None:
+                return loaded
+        _announce()
+        return None
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, on first use, and keep it on disk where there is a place to write."""
+    dispatcher = njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):
+        dispatcher._cache = _PackageCache(function)
+    return dispatcher
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. It cannot allocate arrays."""
+    return njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)

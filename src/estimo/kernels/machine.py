@@ -1,0 +1,93 @@
+"""Operations that Numba lacks, written as portable LLVM: raw pointers, fused multiply-add and explicit vectors."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic as _intrinsic
+
+intrinsic: Callable[[Callable[..., Any]], Any] = _intrinsic
+
+_FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
+_ARM = binding.get_process_triple().startswith(("aarch64", "arm64"))
+LANES = 8 if "+avx512f" in _FEATURES else 2 if _ARM else 4
+REGISTERS = 32 if LANES == 8 or _ARM else 16
+
+DOUBLE = ir.DoubleType()
+VECTOR = ir.VectorType(DOUBLE, LANES)
+INT32 = ir.IntType(32)
+POINTER = types.CPointer(types.float64)
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any, fastmath: tuple[str, ...] = ()) -> Any:
+    """Emit a call to an LLVM intrinsic."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, fastmath=fastmath)
+
+
+def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return call(builder, f"llvm.fma.v{LANES}f64" if a.type == VECTOR else "llvm.fma.f64", a.type, a, b, c)
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
+
+
+def splat(builder: Any, value: Any) -> Any:
+    seed = builder.insert_element(ir.Constant(VECTOR, None), value, INT32(0))
+    return shuffle(builder, seed, seed, [0] * LANES)
+
+
+def vector_at(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [offset]), VECTOR.as_pointer())
+
+
+def load(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.load(vector_at(builder, pointer, offset), align=1)
+
+
+def store(builder: Any, value: Any, pointer: Any, offset: Any) -> None:
+    builder.store(value, vector_at(builder, pointer, offset), align=1)
+
+
+def times(builder: Any, count: int, value: Any) -> Any:
+    return builder.mul(value, value.type(count))
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once."""
+    return types.float64(*[types.float64] * 3), lambda _context, builder, _sig, args: emit_fma(builder, *args)
+
+
+@intrinsic
+def address(_: Any, array: Any) -> Any:
+    """Where an array's data starts. The caller keeps the array alive."""
+
+    def emit(context: Any, builder: Any, _sig: Any, args: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, cgutils.intp_t)
+
+    return types.intp(array), emit
+
+
+@intrinsic
+def doubles(_: Any, location: Any) -> Any:
+    """The float64 values that start at an address. Unlike an array, it indexes with no check for negatives."""
+    return POINTER(types.intp), lambda _context, builder, _sig, args: builder.inttoptr(args[0], DOUBLE.as_pointer())
+
+
+@intrinsic
+def magnitude_bits(_: Any, value: Any) -> Any:
+    """The bits of |value|. As integers they order like the magnitudes, with NaN last, and their maximum vectorises."""
+
+    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> Any:
+        return builder.and_(builder.bitcast(args[0], ir.IntType(64)), ir.IntType(64)(2**63 - 1))
+
+    return types.int64(types.float64), emit
+
+
+@intrinsic
+def from_bits(_: Any, bits: Any) -> Any:
+    return types.float64(types.int64), lambda _context, builder, _sig, args: builder.bitcast(args[0], DOUBLE)

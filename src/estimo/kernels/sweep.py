@@ -1,0 +1,159 @@
+"""Solving least squares from a double-double Gram matrix, by the sweep operator.
+
+Columns run: constants, regressors up to `stop`, targets. A real problem has one constant. A complex one, written as a
+real one of twice the size, has two, and its frame has a row of shifts for each. The unknowns start at `first`, which
+is 0 with an intercept and lies past the constants without.
+"""
+
+from functools import cache
+from math import sqrt
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from estimo.inputs import Array
+from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.doubledouble import add_multiple, multiply_add
+from estimo.kernels.gram import DOUBLE_ROUNDING, ROUNDING, SCALE, SHIFT, accumulate, add_column
+from estimo.kernels.machine import address, doubles
+
+# The rows of a summary. Each target has a row of estimates and one of errors from ESTIMATES on. Then come the
+# correlations of the unknowns. The last row for each constant has the shifts, and the fitted targets at that point.
+NOISE_VARIANCE, UNIT_ERROR, ESTIMATES = range(3)
+# A column nearer than this to the span of the others, relative to its spread, would leave under 4 correct digits.
+_LEAST_INDEPENDENCE = 1e-13
+# Residuals smaller than this share of the terms that cancel in them are the rounding of the sums: the fit is exact.
+_LEAST_RESIDUAL = 2.0**-50
+# The rows of the work array that `eliminate` hands to `summarise`, after two for the pivots.
+_UNCERTAINTY, NORM, _ORIGIN, WORK_ROWS = 2, 3, 4, 6
+
+
+@helper
+def _sweep(gram: Array, first: int, k: int, pivots: int) -> None:
+    size = gram.shape[1]
+    gap = 8 * size * size
+    high, low = doubles(address(gram)), doubles(address(gram) + gap)
+    row, row_low = doubles(pivots), doubles(pivots + 8 * size)
+    for i in range(size):
+        at = i * size + k if i < k else k * size + i
+        row[i], row_low[i] = high[at], low[at]
+    inverse = 1 / row[k]
+    shortfall = multiply_add(-inverse, 0.0, row[k], row_low[k], 1.0, 0.0)[0]
+    inverse_low = inverse * shortfall
+    for i in range(first, size):
+        ratio, ratio_low = multiply_add(row[i], row_low[i], inverse, inverse_low, 0.0, 0.0)
+        if i != k:
+            diagonal = address(gram) + 8 * (i * size + i)
+            add_multiple(diagonal, gap, pivots + 8 * i, 8 * size, -ratio, -ratio_low, size - i)
+        at = i * size + k if i < k else k * size + i
+        high[at], low[at] = ratio, ratio_low
+    high[k * size + k], low[k * size + k] = -inverse, -inverse_low
+
+
+@helper
+def _shift_solution(gram: Array, frame: Array, stop: int) -> None:
+    """Turn the swept intercept from that of the shifted columns into that of the columns as given."""
+    constants = len(frame) - SHIFT
+    for c in range(constants):
+        for j in range(constants, gram.shape[1]):
+            shift = frame[SHIFT + c, j] * frame[SCALE, j]
+            if j >= stop:
+                gram[0, c, j], gram[1, c, j] = multiply_add(shift, 0.0, 1.0, 0.0, gram[0, c, j], gram[1, c, j])
+            elif shift != 0:
+                add_column(gram, c, j, -shift)
+
+
+@kernel
+def eliminate(gram: Array, frame: Array, first: int, stop: int, work: Array) -> int:
+    """Sweep out the unknowns in place. Returns the first column that depends on earlier ones, or -1."""
+    size, constants = gram.shape[1], len(frame) - SHIFT
+    uncertainty = doubles(address(work) + 8 * size * _UNCERTAINTY)
+    for j in range(constants, size):
+        offset = 0.0
+        for c in range(constants):
+            shift = frame[SHIFT + c, j] * frame[SCALE, j]
+            if first and shift != 0:
+                add_column(gram, j, c, shift)
+            work[_ORIGIN + c, j] = 0.0 if first else frame[SHIFT + c, j]
+            offset += abs(work[_ORIGIN + c, j] * frame[SCALE, j])
+        norm = work[NORM, j] = sqrt(abs(gram[0, j, j]))
+        uncertainty[j] = _LEAST_INDEPENDENCE * norm + 2 * frame[ROUNDING, j] * (norm + offset * sqrt(gram[0, 0, 0]))
+    for k in range(first, stop):
+        if k >= constants:
+            # A column is dependent when what the others leave of it could be the rounding of the data.
+            noise = uncertainty[k]
+            for i in range(constants, k):
+                noise += abs(gram[0, i, k]) * uncertainty[i]
+            if not gram[0, k, k] > noise * noise:
+                return k
+        _sweep(gram, first, k, address(work))
+    for j in range(stop, size):
+        terms = work[NORM, j]
+        for i in range(constants, stop):
+            terms += abs(gram[0, i, j]) * work[NORM, i]
+        if gram[0, j, j] < _LEAST_RESIDUAL * _LEAST_RESIDUAL * terms * terms:
+            gram[0, j, j] = 0.0
+    if not first:
+        for c in range(constants):
+            for j in range(stop, size):
+                work[_ORIGIN + c, j] += gram[0, c, j] / frame[SCALE, j]
+        _shift_solution(gram, frame, stop)
+    return -1
+
+
+@kernel
+def summarise(gram: Array, frame: Array, first: int, stop: int, freedom: float, work: Array, out: Array) -> None:
+    """Write the summary of a swept matrix, in the units of the data."""
+    size, constants = gram.shape[1], len(frame) - SHIFT
+    correlations = ESTIMATES + 2 * (size - stop)
+    unit = doubles(address(work))
+    for i in range(first, stop):
+        unit[i] = sqrt(-gram[0, i, i])
+        out[UNIT_ERROR, i] = unit[i] * frame[SCALE, i]
+        for j in range(first, i + 1):
+            out[correlations + i, j] = out[correlations + j, i] = -gram[0, j, i] / (unit[i] * unit[j])
+    for target in range(stop, size):
+        variance = gram[0, target, target] / freedom
+        out[NOISE_VARIANCE, target] = variance / frame[SCALE, target] / frame[SCALE, target]
+        row = ESTIMATES + 2 * (target - stop)
+        for i in range(first, stop):
+            ratio = frame[SCALE, i] / frame[SCALE, target]
+            out[row, i] = gram[0, i, target] * ratio
+            out[row + 1, i] = unit[i] * sqrt(variance) * ratio
+    for c in range(constants):
+        for j in range(constants, size):
+            out[correlations + stop + c, j] = work[_ORIGIN + c, j]
+
+
+def _fit_matrix(x: Array, y: Array, first: int, out: Array) -> bool:
+    rows, size = len(y), x.shape[1] + 2
+    gram, frame, work = np.empty((2, size, size)), np.empty((3, size)), np.empty((WORK_ROWS, size))
+    columns = np.empty((size - 1, 2), np.intp)
+    for i in range(gram.size):
+        doubles(address(gram))[i] = 0.0
+    for j in range(size):
+        frame[SCALE, j], frame[ROUNDING, j], frame[SHIFT, j] = 1.0, DOUBLE_ROUNDING, 0.0
+    for j in range(size - 2):
+        columns[j, 0], columns[j, 1] = address(x) + j * x.strides[1], x.strides[0]
+    columns[size - 2, 0], columns[size - 2, 1] = address(y), y.strides[0]
+    if accumulate(gram, frame, columns, rows) < rows or eliminate(gram, frame, first, size - 1, work) >= 0:
+        return False
+    summarise(gram, frame, first, size - 1, float(rows - (size - 1 - first)), work, out)
+    total = 0.0
+    for i in range(first, size - 1):
+        total += out[ESTIMATES, i] + out[ESTIMATES + 1, i]
+    return total - total == 0
+
+
+@cache
+def matrix_fitter() -> Any:
+    """The whole of a real fit in one call, for problems so small that the calls would be most of the time.
+
+    It takes X, y, `first` and the summary to fill. False means that the general route must say what is wrong.
+    """
+    matrix, vector = (types.Array(types.float64, ndim, "A", readonly=True, aligned=False) for ndim in (2, 1))
+    fitter = kernel(_fit_matrix)
+    fitter.compile((matrix, vector, types.intp, types.float64[:, ::1]))
+    fitter.disable_compile()
+    return fitter

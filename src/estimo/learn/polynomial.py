@@ -1,0 +1,95 @@
+"""The polynomial basis."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from math import comb
+
+import numpy as np
+
+from estimo.errors import DataError
+from estimo.inputs import Array
+from estimo.kernels.monomials import monomials
+from estimo.lstsq.columns import Columns
+
+MOST_TERMS = 1000
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """The powers x, x^2, ... up to `degree`. For several columns, all their products up to that total degree."""
+
+    degree: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.degree, int | np.integer) or self.degree < 0:
+            raise DataError(f"The degree must be a whole number, zero or more, not {self.degree!r}.")
+
+    def expand(self, inputs: Columns, centred: bool) -> "Monomials":
+        """Set the basis up for some data. Centring keeps the span only beside an intercept that is not penalised."""
+        if self.degree > MOST_TERMS or comb(inputs.count + self.degree, self.degree) - 1 > MOST_TERMS:
+            raise DataError(f"Degree {self.degree} in {inputs.count} columns exceeds the limit of {MOST_TERMS} terms.")
+        centre, scale = np.zeros(inputs.count, complex if inputs.is_complex else float), np.ones(inputs.count)
+        for j, values in enumerate(_sample(inputs).T if centred else ()):
+            if (values := np.sort(values[np.isfinite(values)])).size:
+                centre[j] = values[values.size // 2]
+                scale[j] = np.ldexp(1.0, -np.clip(np.frexp(np.abs(values - centre[j]).max())[1], -1000, 1000))
+        return Monomials(self.degree, inputs.names, centre, scale)
+
+
+class Monomials:
+    """A polynomial basis whose working terms are the monomials of (x - centre) * scale."""
+
+    def __init__(self, degree: int, variables: tuple[str, ...], centre: Array, scale: Array) -> None:
+        self._centre, self._scale, self._degree = centre, scale, degree
+        # A monomial is the sorted tuple of its factors. Its place counts the constant as 0.
+        factors = range(len(variables))
+        ordered = (term for order in range(degree + 1) for term in combinations_with_replacement(factors, order))
+        self._places = {term: place for place, term in enumerate(ordered)}
+        terms = list(self._places)[1:]
+        self.names = tuple(
+            "*".join(variables[j] + (f"^{power}" if power > 1 else "") for j, power in Counter(term).items())
+            for term in terms
+        )
+        with np.errstate(all="ignore"):
+            self.units = np.array([scale[list(term)].prod() for term in terms])
+        products = [(self._places[term] - 1, self._places[term[:-1]] - 1, term[-1]) for term in terms if term[1:]]
+        self._real_program = np.array([(*step, 1) for step in products], np.intp).reshape(-1, 4)
+        # Each complex product is four real ones, on interleaved real and imaginary parts.
+        pattern = np.array([(0, 0, 0, 1), (0, 1, 1, -1), (1, 0, 1, 1), (1, 1, 0, 1)])
+        self._complex_program = (self._real_program[:, None] * (2, 2, 2, 0) + pattern).reshape(-1, 4).astype(np.intp)
+
+    def terms(self, block: Array) -> tuple[Array, Array]:
+        if not self.names:
+            return block[:, :0], block[:, :0]
+        count = block.shape[1]
+        if block.dtype.kind != "c" and self._centre.dtype.kind != "c":
+            out = np.zeros((2, len(self.names), len(block)))
+            out[0, :count] = block.T
+            monomials(out, count, self._centre, self._scale, self._real_program)
+            return out[0].T, out[1].T
+        out = np.zeros((2, 2 * len(self.names), len(block)))
+        out[0, : 2 * count : 2], out[0, 1 : 2 * count : 2] = block.real.T, block.imag.T
+        centre = self._centre.astype(complex).view(float)
+        monomials(out, 2 * count, centre, np.repeat(self._scale, 2), self._complex_program)
+        high, low = np.ascontiguousarray(out.swapaxes(1, 2)).view(complex)
+        return high, low
+
+    def conversion(self) -> Iterator[tuple[int, int, complex]]:
+        """A Taylor shift in each variable, by repeated synthetic division."""
+        for j in np.flatnonzero(self._centre):
+            lower = sorted((term for term in self._places if len(term) < self._degree), key=lambda term: -term.count(j))
+            for done in range(self._degree):
+                for term in lower:
+                    if term.count(j) >= done:
+                        higher = tuple(sorted((*term, int(j))))
+                        yield self._places[term], self._places[higher], -self._centre[j] * self._scale[j]
+
+
+def _sample(inputs: Columns, runs: int = 9, length: int = 128) -> Array:
+    """Rows from all along the data. They only steer the conditioning, so a few are enough."""
+    if inputs.rows <= runs * length:
+        return inputs.block(0, inputs.rows)
+    starts = np.linspace(0, inputs.rows - length, runs).astype(int).tolist()
+    return np.vstack([inputs.block(start, start + length) for start in starts])

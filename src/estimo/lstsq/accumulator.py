@@ -1,0 +1,73 @@
+"""Least squares on data that arrives in parts."""
+
+from typing import Any, Self
+
+from estimo.errors import DataError, listing
+from estimo.lstsq.design import Design
+from estimo.lstsq.fit import Fit
+from estimo.lstsq.gram import Gram
+from estimo.lstsq.solving import check_ridge, solve
+from estimo.lstsq.summing import Missing, describe, sum_rows
+
+
+class Accumulator:
+    """Running sums from which `solve` gives the fit of all the rows so far, as `least_squares` would.
+
+    Its size depends on the columns alone, and it can be pickled to another process and merged there.
+    A call that is refused leaves it as it was.
+    """
+
+    def __init__(self, intercept: bool = True, missing: Missing = "raise") -> None:
+        self._intercept, self._missing = bool(intercept), missing
+        self._state: tuple[Design, Gram] | None = None
+        self._offered = 0
+
+    @property
+    def n(self) -> int:
+        """The number of rows taken in."""
+        return self._state[1].rows if self._state else 0
+
+    def update(self, X: Any, y: Any) -> Self:
+        """Add rows. y has one column for each target, or is 1-D. Data frames are matched by column name."""
+        inputs, targets, design = describe(X, y, self._intercept)
+        if self._state:
+            design = self._state[0]
+            inputs.match(design.labels, design.inputs, others_allowed=False)
+            targets.match(design.target_labels, design.targets, others_allowed=False)
+        self._absorb(design, sum_rows(inputs, targets, design, self._missing), inputs.rows)
+        return self
+
+    def merge(self, other: "Accumulator") -> Self:
+        """Add the rows of another accumulator, which is left as it was."""
+        if not isinstance(other, Accumulator):
+            raise DataError(f"Only another Accumulator can be merged, not {type(other).__name__}.")
+        if other._intercept != self._intercept:
+            raise DataError("One accumulator has an intercept and the other has none.")
+        if other._state:
+            theirs, gram = other._state
+            ours = self._state[0] if self._state else theirs
+            if (ours.inputs, ours.targets) != (theirs.inputs, theirs.targets) or _named_apart(ours, theirs):
+                mine, others = (listing([*design.names, *design.target_names]) for design in (ours, theirs))
+                raise DataError(f"The accumulators have different columns: {mine} against {others}.")
+            self._absorb(ours, gram, other._offered)
+        return self
+
+    def solve(self, ridge: float = 0.0) -> Fit:
+        """The fit of the rows so far. More can be added afterwards."""
+        if not self._state:
+            raise DataError("The accumulator has no rows yet. Call update(X, y) first.")
+        design, gram = self._state
+        return solve(gram, design, check_ridge(ridge), self._offered - gram.rows)
+
+    def _absorb(self, design: Design, gram: Gram, offered: int) -> None:
+        if self._state:
+            held = self._state[1]
+            size = max(held.size, gram.size)
+            held, gram = (part if part.size == size else part.as_complex() for part in (held, gram))
+            gram = held.merged(gram)
+        self._state, self._offered = (design, gram), self._offered + offered
+
+
+def _named_apart(ours: Design, theirs: Design) -> bool:
+    pairs = (ours.labels, theirs.labels), (ours.target_labels, theirs.target_labels)
+    return any(mine and others and mine != others for mine, others in pairs)

@@ -1,0 +1,119 @@
+"""Named numeric columns from an array or a data frame, read in blocks so that the whole is never copied."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from estimo.errors import DataError, suggest
+from estimo.inputs import Array, as_double, as_numbers
+from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
+from estimo.lazy import narwhals
+
+
+class Columns:
+    """A view of the user's X or y. `name` is what messages and unnamed columns call it."""
+
+    def __init__(self, data: Any, name: str) -> None:
+        self.name = name
+        self.labels: tuple[str, ...] | None = None
+        self.index: Any = None
+        # Arrays of one or more columns each, or series that must be converted as they are read.
+        self._parts: list[Any]
+        table = None if isinstance(data, np.ndarray | list | tuple) else _as_table(data, name)
+        if table is None:
+            array = as_numbers(data, name)
+            if array.ndim not in (1, 2):
+                raise DataError(f"{name} must have one row for each sample and 1 or 2 axes, not shape {array.shape}.")
+            self.flat, self._parts = array.ndim == 1, [array[:, None] if array.ndim == 1 else array]
+            self.rows, self.count = self._parts[0].shape
+        else:
+            self.flat = isinstance(table, narwhals.Series)
+            series = [table] if self.flat else list(table.iter_columns())
+            self.rows, self.count, self._parts = len(table), len(series), [_view(column) for column in series]
+            self.index = narwhals.maybe_get_index(table)
+            if not self.flat or table.name not in (None, ""):
+                self.labels = tuple(str(column.name) for column in series)
+        dtypes = [part.dtype if isinstance(part, np.ndarray) else _read(part, 0, 0).dtype for part in self._parts]
+        self.is_complex = any(dtype.kind == "c" for dtype in dtypes)
+        self.is_double = all(isinstance(part, np.ndarray) and part.dtype == np.float64 for part in self._parts)
+        roundings = [np.finfo(dtype).eps / 2 if dtype.kind in "fc" else 0.0 for dtype in dtypes]
+        self.rounding = np.broadcast_to(np.maximum(roundings, DOUBLE_ROUNDING, dtype=float), self.count)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.labels or default_names(self.name, self.count, self.flat)
+
+    def match(self, labels: Sequence[str] | None, count: int, others_allowed: bool) -> None:
+        """Line the columns up with those seen before: by name where both have names, else by position."""
+        if labels and self.labels and (others_allowed or self.count == count) and not self.flat:
+            if absent := [label for label in labels if label not in self.labels]:
+                raise DataError(f"{self.name} has no column {absent[0]}. {suggest(absent[0], self.labels)}")
+            order = [self.labels.index(label) for label in labels]
+            self._parts, self.rounding = [self._parts[i] for i in order], self.rounding[order]
+            self.labels, self.count = tuple(labels), count
+        if self.count != count:
+            hint = " Give one sample as a row, [[a, b, ...]]." if self.flat and self.rows == count else ""
+            raise DataError(f"{self.name} has {self.count} columns where the fit has {count}.{hint}")
+
+    def parts(self, start: int, stop: int, dtype: Any) -> list[Array]:
+        """Some rows, as 2-D arrays to set side by side. They are views where `dtype` is already theirs."""
+        return [_read(part, start, stop).astype(dtype, copy=False) for part in self._parts]
+
+    def block(self, start: int, stop: int) -> Array:
+        """Some rows as one array."""
+        parts = [as_double(_read(part, start, stop)) for part in self._parts]
+        return parts[0] if len(parts) == 1 else np.hstack([np.empty((stop - start, 0)), *parts])
+
+    def check(self, block: Array, start: int, advice: str = "", skip: Any = False) -> None:
+        """Refuse the first value of a block that cannot be used, outside the rows to skip."""
+        unusable = ~(np.abs(block) <= LARGEST) & ~np.reshape(skip, (-1, 1))
+        if unusable.any():
+            row, column = np.argwhere(unusable)[0]
+            value = block[row, column]
+            place = f"Row {start + row} (counting from 0) of {self.name}"
+            place += "" if self.flat and not self.labels else f", column {self.names[column]},"
+            if np.isnan(value):
+                raise DataError(f"{place} is missing (NaN). {advice}".strip())
+            problem = "infinite" if np.isinf(value) else f"{value:g}, beyond the limit of {LARGEST:g}"
+            raise DataError(f"{place} is {problem}. Correct or remove that row.")
+
+
+def default_names(name: str, count: int, flat: bool) -> tuple[str, ...]:
+    return (name.lower(),) if flat else tuple(f"{name.lower()}{j}" for j in range(count))
+
+
+def spans(start: int, stop: int, width: int, values: int = 2**17) -> Iterator[tuple[int, int]]:
+    """Consecutive ranges of rows with about so many values each. The default fits the second-level cache."""
+    height = max(values // max(width, 1), 2048)
+    return ((top, min(top + height, stop)) for top in range(start, stop, height))
+
+
+def _as_table(data: Any, name: str) -> Any:
+    try:
+        table = narwhals.from_native(data, allow_series=True, pass_through=True)
+    except narwhals.exceptions.DuplicateError as error:
+        raise DataError(f"The columns of {name} need distinct names. {error}") from None
+    if isinstance(table, narwhals.LazyFrame):
+        raise DataError(f"{name} is a lazy frame. Collect it, or pass it to an Accumulator in batches.")
+    return table if isinstance(table, narwhals.DataFrame | narwhals.Series) else None
+
+
+def _view(series: Any) -> Any:
+    """A column as an array if that takes no copy, else as it is."""
+    native = series.to_native()
+    if isinstance(getattr(native, "dtype", None), np.dtype) and native.dtype.kind in "biufc":
+        return native.to_numpy()[:, None]
+    dtype = series.dtype
+    if not (dtype.is_numeric() or dtype == narwhals.Boolean):
+        raise DataError(f"Column {series.name} has type {dtype}, not numbers. Convert it or leave it out.")
+    if series.implementation.is_polars() and dtype.is_float() and native.n_chunks() == 1 and not native.null_count():
+        return native.to_numpy()[:, None]
+    return series
+
+
+def _read(part: Any, start: int, stop: int) -> Array:
+    if isinstance(part, np.ndarray):
+        return part[start:stop]
+    rows = part[start:stop]
+    return (rows if rows.dtype.is_float() else rows.cast(narwhals.Float64)).to_numpy()[:, None]

@@ -1,0 +1,123 @@
+"""The sums of products from which every least-squares answer follows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from estimo.inputs import Array
+from estimo.kernels import gram as kernels
+from estimo.kernels.gram import ROUNDING, SCALE, SHIFT
+
+
+@dataclass
+class Gram:
+    """A double-double Gram matrix and its frame, laid out as `estimo.kernels.gram` describes.
+
+    A complex column is held as two real ones, its real part first.
+    """
+
+    sums: Array
+    frame: Array
+
+    @classmethod
+    def empty(cls, rounding: Array) -> "Gram":
+        """No rows yet, of columns with these relative precisions."""
+        size = len(rounding) + 1
+        frame = np.zeros((3, size))
+        frame[SCALE], frame[ROUNDING, 1:] = 1.0, rounding
+        return cls(np.zeros((2, size, size)), frame)
+
+    @property
+    def size(self) -> int:
+        return self.frame.shape[1]
+
+    @property
+    def rows(self) -> int:
+        return int(self.sums[0, 0, 0])
+
+    def copy(self) -> "Gram":
+        return Gram(self.sums.copy(), self.frame.copy())
+
+    def add_rows(self, parts: list[Array]) -> int:
+        """Add the rows of these arrays, set side by side, up to the first block that holds an unusable value."""
+        columns = []
+        for part in parts:
+            start, (down, across) = part.ctypes.data, part.strides
+            halves = range(0, part.itemsize, 8)
+            columns += [(start + j * across + half, down) for j in range(part.shape[1]) for half in halves]
+        return kernels.accumulate(self.sums, self.frame, np.array(columns, np.intp), len(parts[0]))
+
+    def reframe(self, column: int, shift: float, reach: float = 0.0) -> None:
+        kernels.reframe(self.sums, self.frame, column, shift, reach)
+
+    def _share_scale(self, column: int, scale: float) -> None:
+        """Coarsen a column's scale to `scale`, if it is finer."""
+        if scale < self.frame[SCALE, column]:
+            self.reframe(column, self.frame[SHIFT, column], 0.5 / scale)
+
+    def merged(self, other: "Gram") -> "Gram":
+        """The Gram matrix of the rows of both. Neither is changed."""
+        if not (self.rows and other.rows):
+            return (self if self.rows else other).copy()
+        total, rest = self.copy(), other.copy()
+        for j in np.flatnonzero((total.frame != rest.frame).any(axis=0)):
+            ours, theirs = total.frame[SHIFT, j], rest.frame[SHIFT, j]
+            shift = ours if abs(ours - theirs) <= abs(ours) / 2 else 0.0
+            total.reframe(j, shift)
+            rest.reframe(j, shift)
+            total._share_scale(j, rest.frame[SCALE, j])
+            rest._share_scale(j, total.frame[SCALE, j])
+        np.maximum(total.frame[ROUNDING], rest.frame[ROUNDING], out=total.frame[ROUNDING])
+        kernels.add_gram(total.sums, rest.sums)
+        return total
+
+    def folded(self, count: int) -> "Gram":
+        """Add the last `count` columns, which hold low parts, to the first `count` after the constant."""
+        size = self.size - count
+        for high, low in enumerate(range(size, self.size) if self.rows else (), start=1):
+            self.reframe(low, 0.0)
+            kernels.add_column(self.sums, high, low, self.frame[SCALE, high] / self.frame[SCALE, low])
+        return Gram(self.sums[:, :size, :size].copy(), self.frame[:, :size].copy())
+
+    def as_complex(self) -> "Gram":
+        """The same real columns, each followed by an imaginary part of zero."""
+        wide = Gram.empty(np.repeat(self.frame[ROUNDING, 1:], 2))
+        real = np.r_[0, 1 : wide.size : 2]
+        wide.sums[:, real[:, None], real] = self.sums
+        wide.frame[:, real] = self.frame
+        wide.frame[SCALE, 2::2] = self.frame[SCALE, 1:]
+        return wide
+
+    def embedded(self, targets: int) -> "Gram":
+        """The real problem of twice the rows that a complex one amounts to, as `estimo.kernels.sweep` expects it.
+
+        The real part of a coefficient multiplies the column (Re x, Im x), and its imaginary part (-Im x, Re x).
+        """
+        source = self.copy()
+        for real in range(1, self.size, 2):
+            source._share_scale(real, source.frame[SCALE, real + 1])
+            source._share_scale(real + 1, source.frame[SCALE, real])
+        symmetric = np.triu(source.sums) + np.triu(source.sums, 1).swapaxes(1, 2)
+        # For each new column: the old column and the sign that give its upper half, then those of its lower half.
+        halves = [(0, 1, 0, 0), (0, 0, 0, 1)]
+        for real in range(1, self.size, 2):
+            halves.append((real, 1, real + 1, 1))
+            if real < self.size - 2 * targets:
+                halves.append((real + 1, -1, real, 1))
+        upper, upper_sign, lower, lower_sign = np.array(halves).T
+        sums, lower_sums = (
+            np.ascontiguousarray(symmetric[:, half[:, None], half] * np.outer(sign, sign))
+            for half, sign in ((upper, upper_sign), (lower, lower_sign))
+        )
+        kernels.add_gram(sums, lower_sums)
+        shifts = source.frame[SHIFT]
+        frame = np.array([*source.frame[:SHIFT, upper], shifts[upper] * upper_sign, shifts[lower] * lower_sign])
+        return Gram(sums, frame)
+
+    def penalise(self, columns: range, penalty: float) -> None:
+        """Add `penalty` to the diagonal of these columns."""
+        extra = np.zeros_like(self.sums)
+        for j in columns:
+            self.reframe(j, self.frame[SHIFT, j], penalty**0.5)
+            extra[0, j, j] = penalty * self.frame[SCALE, j] * self.frame[SCALE, j]
+        kernels.add_gram(self.sums, extra)
