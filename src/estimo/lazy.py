@@ -19,3 +19,4 @@ class LazyModule:
 special = LazyModule("scipy.special")
 narwhals = LazyModule("narwhals.stable.v2")
 pyplot = LazyModule("matplotlib.pyplot")
+elementwise = LazyModule("scipy.optimize.elementwise")

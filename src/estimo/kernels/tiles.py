@@ -68,7 +68,9 @@ def _products(entries: list[tuple[int, int]]) -> Any:
             with cgutils.for_range(builder, steps) as loop:
                 line = _pointer(builder, builder.add(ahead, times(builder, 8 * LANES, loop.index)))
                 call(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(2), INT32(1))
-                offsets = [builder.add(times(builder, LANES, loop.index), times(builder, i, pitch)) for i in range(TILE)]
+                offsets = [
+                    builder.add(times(builder, LANES, loop.index), times(builder, i, pitch)) for i in range(TILE)
+                ]
                 a, b = ([load(builder, side, offset) for offset in offsets] for side in (left, right))
                 for (i, j), high, low in zip(entries, highs, lows, strict=True):
                     before = builder.load(high)

@@ -41,7 +41,9 @@ def sum_rows(inputs: Columns, targets: Columns, design: Design, missing: Missing
     expansion, terms = design.expansion, design.stop - 1
     halves, dtype = (2, np.complex128) if inputs.is_complex or targets.is_complex else (1, np.float64)
     # An expansion is exact in its inputs, and its low parts follow the targets as columns of their own.
-    roundings = [np.zeros(terms), targets.rounding, np.zeros(terms)] if expansion else [inputs.rounding, targets.rounding]
+    roundings = (
+        [np.zeros(terms), targets.rounding, np.zeros(terms)] if expansion else [inputs.rounding, targets.rounding]
+    )
     rounding = np.repeat(np.concatenate(roundings), halves)
     in_place = inputs.is_double and targets.is_double and not expansion
 

@@ -1,0 +1,133 @@
+"""What an error costs. Throughout, the error is e = s - est."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from estimo.errors import ModelError, suggest
+from estimo.inputs import Array, as_double, as_numbers, as_probability
+from estimo.models.expression import Expr, apply, substitute, symbol
+from estimo.models.language import read_function
+from estimo.models.programs import evaluate
+from estimo.models.tokens import statements
+
+__all__ = ["Cost", "absolute", "cross_entropy", "hit_or_miss", "huber", "linex", "pinball", "relative", "squared"]
+
+_S, _EST = symbol("s"), symbol("est")
+_ERROR = _S - _EST
+
+
+@dataclass(frozen=True, repr=False)
+class Cost:
+    """The cost of giving the estimate `est` when the truth is `s`. Call it as `cost(s, est)`."""
+
+    label: str
+    definition: Expr | Callable[[Any, Any], Any] = field(compare=False)
+    kind: str | None = None
+    """The name of a listed cost, which has a direct route to its optimum."""
+    parameter: float = 0.0
+
+    def __repr__(self) -> str:
+        return self.label
+
+    def __call__(self, s: Any, est: Any) -> Array:
+        s, est = np.broadcast_arrays(as_double(as_numbers(s, "s")), as_double(as_numbers(est, "est")))
+        if isinstance(self.definition, Expr):
+            return evaluate(self.definition, s=s, est=est) + np.zeros(s.shape)
+        try:
+            values = np.asarray(self.definition(s.ravel(), est.ravel()))
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"{_VECTORISED} It raised {type(error).__name__}: {error}") from error
+        if values.shape != (s.size,) or values.dtype.kind not in "biuf":
+            raise ModelError(f"{_VECTORISED} For {s.size} pairs it gave {values.dtype} of shape {values.shape}.")
+        return values.reshape(s.shape).astype(float, copy=False)
+
+
+CostLike: TypeAlias = Cost | str | Callable[[Any, Any], Any]
+_VECTORISED = "A cost function takes two arrays (s, est) and returns a real cost for each pair, as np.where does."
+
+
+def _listed(kind: str, definition: Expr, parameter: float | None = None) -> Cost:
+    return Cost(kind if parameter is None else f"{kind}({parameter:.15g})", definition, kind, parameter or 0.0)
+
+
+def _parameter(value: Any, name: str, signed: bool = False) -> float:
+    array = as_numbers(value, name)
+    if array.ndim or array.dtype.kind == "c" or not 0 < (abs(array) if signed else array) < np.inf:
+        raise ModelError(f"{name} must be a {'non-zero' if signed else 'positive'} finite number, not {value}.")
+    return float(array)
+
+
+squared = _listed("squared", _ERROR**2)
+"""e². Its optimum is the posterior mean."""
+absolute = _listed("absolute", apply("abs", _ERROR))
+"""|e|. Its optimum is the posterior median."""
+relative = _listed("relative", _ERROR**2 / _S**2)
+"""e² / s². Its optimum is E[1/s] / E[1/s²]."""
+cross_entropy = _listed("cross_entropy", -apply("xlogy", _S, _EST) - apply("xlog1py", 1 - _S, -_EST))
+"""-s log(est) - (1 - s) log(1 - est), for s between 0 and 1. Its optimum is the posterior mean."""
+
+
+def hit_or_miss(delta: float) -> Cost:
+    """1 where |e| > delta, else 0. Its optimum is the centre of the most probable window of width 2 delta."""
+    delta = _parameter(delta, "delta")
+    return _listed("hit_or_miss", apply("abs", _ERROR) > delta, delta)
+
+
+def pinball(q: float) -> Cost:
+    """q e where e > 0, else (q - 1) e. Its optimum is the posterior's q-quantile."""
+    q = as_probability(q, "q")
+    return _listed("pinball", apply("max", q * _ERROR, (q - 1) * _ERROR), q)
+
+
+def linex(a: float) -> Cost:
+    """exp(-a e) + a e - 1. With a > 0, too high an estimate costs more than too low a one."""
+    a = _parameter(a, "a", signed=True)
+    return _listed("linex", apply("expm1", -a * _ERROR) + a * _ERROR, a)
+
+
+def huber(delta: float) -> Cost:
+    """e² / 2 where |e| <= delta, else delta (|e| - delta / 2)."""
+    delta, size = _parameter(delta, "delta"), apply("abs", _ERROR)
+    return _listed("huber", apply("where", size <= delta, 0.5 * _ERROR**2, delta * (size - delta / 2)), delta)
+
+
+_PLAIN = {cost.label: cost for cost in (squared, absolute, relative, cross_entropy)}
+_FAMILIES = {family.__name__: family for family in (hit_or_miss, pinball, linex, huber)}
+
+
+def as_cost(cost: CostLike, target: str = "s") -> Cost:
+    """A cost from itself, a function, or text: a listed name such as "huber(2)", or a formula in s and est."""
+    if isinstance(cost, Cost):
+        return cost
+    if isinstance(cost, str):
+        return _read(cost.strip(), target)
+    if not callable(cost):
+        raise ModelError(f"A cost is one of es.costs, a formula in s and est, or a function (s, est), not {cost!r}.")
+    if cost in _FAMILIES.values():
+        raise _needs_parameter(cost.__name__)
+    return Cost(getattr(cost, "__name__", "function"), cost)
+
+
+def _needs_parameter(name: str) -> ModelError:
+    return ModelError(f"The cost {name} takes one number, as in {name}(0.5).")
+
+
+def _read(text: str, target: str) -> Cost:
+    if text in _PLAIN:
+        return _PLAIN[text]
+    tokens = next(statements(text), [])
+    if tokens and (name := tokens[0].text) in _FAMILIES:
+        argument = read_function(text[len(name) :], ("s", "est")) if tokens[1:] else _S
+        if not argument.is_number:
+            raise _needs_parameter(name)
+        return _FAMILIES[name](argument.value)
+    if text.isidentifier() and text != "est":
+        raise ModelError(f"Unknown cost {text}. {suggest(text, [*_PLAIN, *_FAMILIES])}")
+    formula = read_function(text, list(dict.fromkeys(["s", target, "est"])))
+    formula = formula if target == "est" else substitute(formula, {target: _S})
+    if "est" not in formula.symbols:
+        raise ModelError(f"The cost {text} does not depend on the estimate. Write it in s and est, as in abs(s - est).")
+    return next((cost for cost in _PLAIN.values() if cost.definition is formula), None) or Cost(text, formula)

@@ -1,0 +1,1 @@
+"""The numerical routes from a model to an answer."""

@@ -1,0 +1,129 @@
+"""Applying a rule to a batch of observations by the quickest route, and turning faults into errors."""
+
+from collections.abc import Iterator
+from warnings import warn
+
+import numpy as np
+
+from estimo.engines.problems.base import Observations, Problem
+from estimo.engines.quadrature.density import Answer, Fault
+from estimo.engines.rules import Rule
+from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, NotUniqueWarning, PrecisionError, suggest
+from estimo.inputs import Array
+from estimo.parallel import share
+
+METHODS = ("exact", "gaussian", "quadrature", "montecarlo")
+LARGE = 4096
+"""From this many scalar observations on, a table pays."""
+_VALUES_AT_ONCE = 2**18
+
+
+def choose_method(method: str | None) -> str:
+    if method is not None and method not in METHODS:
+        raise ModelError(f"Unknown method {method!r}. {suggest(str(method), METHODS)}")
+    if method not in (None, "quadrature"):
+        raise ModelError(f'The method "{method}" is not available for this model. Use "quadrature", or leave it out.')
+    return "quadrature"
+
+
+def observe(problem: Problem, x: object) -> Observations:
+    data = problem.arrange(x)
+    data.require_finite()
+    return data
+
+
+def apply_rule(problem: Problem, data: Observations, rule: Rule) -> Array:
+    """The answers, in the shape of the batch."""
+    with np.errstate(all="ignore"):
+        if data.is_scalar and len(data.rows) >= min(LARGE, 4 * rule.rows_at_once) and data.rows.dtype.kind == "f":
+            values, has_ties = _many_scalars(problem, data, rule)
+        else:
+            values, _, fault = _directly(problem, data, rule, hasty=True)
+            has_ties = settle(fault, data, rule.quantity)
+    if has_ties:
+        message = f"The optimum of the {rule.quantity} is not unique. The centre of the first best stretch is returned."
+        warn(message.replace("optimum of the posterior", "posterior"), NotUniqueWarning, stacklevel=3)
+    return values.reshape(data.shape)[()]
+
+
+def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Array, bool]:
+    x = np.ascontiguousarray(data.rows[:, 0])
+
+    def solve(points: Array, hasty: bool = False) -> Answer:
+        return _directly(problem, data._replace(rows=points[:, None]), rule, hasty)
+
+    sample, breaks = np.sort(x[:: len(x) // 2048 | 1]), problem.breaks()
+    values, left, has_ties = np.empty(len(x)), np.s_[:], False
+    if breaks is not None and len(np.unique(sample)) > min(256, len(sample) // 2):
+        from estimo.engines.table import tabulate  # it loads Numba, which small jobs never need
+
+        values, missing, has_ties = tabulate(solve, x, sample, breaks)
+        left = np.flatnonzero(np.isnan(values)) if missing else np.s_[:0]
+    distinct = np.unique(x[left])
+    if distinct.size:
+        answer, which = solve(distinct, hasty=True), np.searchsorted(distinct, x[left])
+        values[left] = answer.value[which]
+        if answer.fault.any():
+            fault = np.zeros(len(x), np.int8)
+            fault[left] = answer.fault[which]
+            has_ties |= settle(fault, data, rule.quantity)
+    return values, has_ties
+
+
+def runs(data: Observations, first: int, last: int, rows_at_once: int) -> Iterator[slice]:
+    """Consecutive runs of rows that are small enough to work on at once."""
+    size = max(1, min(rows_at_once, _VALUES_AT_ONCE // max(data.rows.shape[1], 1)))
+    return (slice(start, min(start + size, last)) for start in range(first, last, size))
+
+
+def _directly(problem: Problem, data: Observations, rule: Rule, hasty: bool) -> Answer:
+    """The answer for every row. If `hasty`, the rows after a fault may be left undone."""
+    count = len(data.rows)
+    result = Answer(np.full(count, np.nan), np.zeros(count), np.zeros(count, np.int8))
+
+    def work(first: int, last: int) -> None:
+        for run in runs(data, first, last, rule.rows_at_once):
+            value, spread, fault = rule.compute(problem.density(data.rows[run], data.is_scalar))
+            result.value[run], result.spread[run] = value, spread
+            result.fault[run] = np.where(np.isnan(value) & (fault <= Fault.NOT_UNIQUE), Fault.IMPRECISE, fault)
+            if hasty and result.fault[run].max() > Fault.NOT_UNIQUE:
+                break
+
+    share(work, count, rule.rows_at_once if problem.is_thread_safe else count + 1)
+    return result
+
+
+def settle(fault: Array, data: Observations, quantity: str, first: int = 0) -> bool:
+    """Raise the error of the first row that has one. Returns whether any row has several best answers."""
+    if (faulty := np.flatnonzero(fault > Fault.NOT_UNIQUE)).size:
+        raise _error(Fault(fault[faulty[0]]), data.describe(first + faulty[0]) if data.rows.shape[1] else "", quantity)
+    return bool(fault.any())
+
+
+def _error(fault: Fault, observation: str, quantity: str) -> EstimoError:
+    at = f" for the {observation}" if observation else ""
+    match fault:
+        case Fault.IMPOSSIBLE if observation:
+            return DataError(
+                f"The {observation} is impossible under the model: it lies outside the support. Check it, or widen the model."
+            )
+        case Fault.IMPOSSIBLE | Fault.UNDEFINED:
+            return ModelError(
+                f"The density is undefined (NaN) where it has mass{at}. Check the model's formulas and support."
+            )
+        case Fault.IMPROPER:
+            return NoEstimate(f"There is no posterior{at}: its integral is infinite. Use a prior that integrates to 1.")
+        case Fault.OUT_OF_RANGE:
+            return ModelError(f"The {quantity} is defined only for a target between 0 and 1, which this is not{at}.")
+        case Fault.NO_MOMENT:
+            return NoEstimate(
+                f"The {quantity} does not exist{at}: its integral diverges. The median (mad) always exists."
+            )
+        case Fault.NO_MINIMUM:
+            return NoEstimate(
+                f"The {quantity} has no minimum{at}: it does not rise as the estimate runs off. Check the cost's sign."
+            )
+    return PrecisionError(
+        f"The {quantity} could not be computed to 1e-8{at}. The density may be too rough, oscillate too fast, or "
+        "lose its digits to rounding. Try centring or rescaling the variables."
+    )

@@ -1,0 +1,83 @@
+"""What every kind of model offers to the engines."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimo.engines.quadrature.density import Density
+from estimo.errors import DataError
+from estimo.inputs import Array, as_double, as_numbers
+
+
+class Observations(NamedTuple):
+    rows: Array
+    """One observation in each row."""
+    shape: tuple[int, ...]
+    """The shape of the batch."""
+    is_scalar: bool
+
+    @classmethod
+    def of(cls, array: Array, is_scalar: bool) -> "Observations":
+        shape = array.shape if is_scalar else array.shape[:-1]
+        return cls(array.reshape(int(np.prod(shape)), 1 if is_scalar else array.shape[-1]), shape, is_scalar)
+
+    def value(self, row: int) -> str:
+        words = [format(value, ".10g") for value in self.rows[row, :4]] + ["..."] * (self.rows.shape[1] > 4)
+        return words[0] if self.is_scalar else f"[{', '.join(words)}]"
+
+    def describe(self, row: int) -> str:
+        """One observation as a message names it."""
+        index = tuple(map(int, np.unravel_index(row, self.shape)))
+        return f"observation {self.value(row)}" + (
+            f" at index {index[0] if len(index) == 1 else index}" if index else ""
+        )
+
+    def require_finite(self) -> None:
+        if not np.isfinite(self.rows).all():
+            row, column = np.argwhere(~np.isfinite(self.rows))[0]
+            part = "The" if self.is_scalar else f"Element {column} of the"
+            problem = "missing (NaN)" if np.isnan(self.rows[row, column]) else "infinite"
+            raise DataError(f"{part} {self.describe(row)} is {problem}. Correct it or leave it out.")
+
+
+class Problem(ABC):
+    """A model with its target and its observed variables chosen."""
+
+    target: str = "s"
+    observed: tuple[str, ...] = ("x",)
+    is_thread_safe: bool = False
+    """Whether its densities may be evaluated on several threads. A user's function might not allow that."""
+
+    @abstractmethod
+    def arrange(self, x: Any) -> Observations:
+        """The user's observations as rows."""
+
+    @abstractmethod
+    def density(self, rows: Array, is_scalar: bool) -> Density:
+        """The joint density, as a function of the target, for each row."""
+
+    @abstractmethod
+    def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]: ...
+
+    def breaks(self) -> Array | None:
+        """Scalar observations near which an estimate may jump, bend or change fast. None if they are discrete."""
+        return np.empty(0)
+
+    def require_posterior(self) -> None:  # noqa: B027
+        """Refuse if the model gives its target no posterior that can be computed."""
+
+    def require_evidence(self) -> None:  # noqa: B027
+        """Refuse if the model does not give the density of the observations."""
+
+    def prior(self) -> "Problem":
+        """The same model with nothing observed."""
+        raise DataError("This model needs an observation x.")
+
+
+def real_observations(x: Any) -> Array:
+    array = as_double(as_numbers(x["x"] if isinstance(x, Mapping) and "x" in x else x, "The observation"))
+    if array.dtype.kind == "c":
+        raise DataError("The observation is complex, but the model is for real values.")
+    return array

@@ -1,0 +1,200 @@
+"""A model that was given as a SciPy prior and a function from the target to a SciPy distribution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimo.engines.problems.base import Observations, Problem, real_observations
+from estimo.engines.problems.logpdf import log_at
+from estimo.engines.quadrature.density import Density, Landmarks, Points
+from estimo.engines.quadrature.layout import by_row
+from estimo.errors import DataError, ModelError
+from estimo.inputs import Array
+from estimo.lazy import elementwise
+
+_LEVELS = np.arange(1, 128) / 128
+_STEPS = np.exp2(np.arange(-2, 120, 2.0))
+_MOST_FOLLOWED = 9
+_LIKELIHOOD = (
+    "likelihood must take an array s and return a SciPy distribution with one set of parameters for each s, as "
+    "lambda s: scipy.stats.norm(s, 1) does. For a vector observation, add a last axis: norm(s[..., None], 1)."
+)
+
+
+class _Law:
+    """One face for SciPy's frozen distributions and its newer random variables."""
+
+    def __init__(self, law: Any) -> None:
+        self._law, self._is_classic = law, hasattr(law, "ppf")
+        self.support, self.mean, self.quantile = law.support, law.mean, law.ppf if self._is_classic else law.icdf
+
+    @cached_property
+    def discrete(self) -> bool:
+        if self._is_classic:
+            return hasattr(getattr(self._law, "dist", self._law), "logpmf")
+        return hasattr(self._law, "pmf") and bool(np.any(self._law.pmf(self._law.median()) > 0))
+
+    def log(self, x: Array, discrete: bool) -> Array:
+        return self._law.logpmf(x) if discrete else self._law.logpdf(x)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        if self._is_classic:
+            return self._law.rvs(size=shape, random_state=rng)
+        return self._law.sample(shape[: len(shape) - np.ndim(self.support()[0])], rng=rng)
+
+    @property
+    def components(self) -> list["_Law"]:
+        return [_Law(law) for law in getattr(self._law, "components", [self._law])]
+
+
+class FrozenProblem(Problem):
+    def __init__(self, prior: Any, likelihood: Callable[[Any], Any]) -> None:
+        try:
+            self.law = _Law(prior)
+            self.low, self.high = map(float, self.law.support())
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ModelError(
+                "prior must be one SciPy distribution of one variable, such as scipy.stats.norm(0, 1)."
+            ) from error
+        if not self.low <= self.high:
+            raise ModelError("The parameters of the prior are not valid. SciPy gives it no support.")
+        self._likelihood = likelihood
+        quantiles = [law.quantile(_LEVELS) for law in self.law.components]
+        self.scale = min(row[95] - row[31] for row in quantiles) or 1.0
+        self.centres = np.unique(np.concatenate([_peaks(row) for row in quantiles]))
+        typical = np.concatenate(quantiles)
+        self.values = _listed_values(prior)
+        try:
+            given = self.given(typical)
+            middle = np.asarray(given.quantile(0.5))
+            self._discrete = given.discrete
+        except (AttributeError, TypeError, ValueError, IndexError) as error:
+            raise ModelError(f"{_LIKELIHOOD} It gave {type(error).__name__}: {error}") from error
+        if middle.ndim > 2 or middle.shape[:1] not in (typical.shape, ()):
+            raise ModelError(f"{_LIKELIHOOD} For {len(typical)} values of s its parameters have shape {middle.shape}.")
+        if np.isnan(middle).any():
+            at = typical[np.argwhere(np.isnan(np.atleast_1d(middle)))[0, 0]]
+            raise ModelError(f"The likelihood has invalid parameters at s = {at:.6g}, which the prior allows.")
+        self._width = middle.shape[1] if middle.ndim == 2 else None
+        outward = np.r_[typical.min() - self.scale * _STEPS, typical, typical.max() + self.scale * _STEPS]
+        ends = np.r_[self.low + self.scale / _STEPS, self.high - self.scale / _STEPS]
+        grid = np.unique(np.r_[outward, ends])
+        self._grid = grid[(grid > self.low) & (grid < self.high)]
+
+    def given(self, s: Array) -> _Law:
+        return _Law(self._likelihood(s.astype(np.int64) if self.law.discrete and self.values is None else s))
+
+    def log_joint(self, s: Array, rows: Array) -> Array:
+        log = self.law.log(s, self.law.discrete)
+        if (live := log > -np.inf).any():
+            terms = self.given(s[live]).log(rows[live] if self._width else rows[live, 0], self._discrete)
+            log[live] += terms.sum(axis=-1) if self._width else terms
+        return log
+
+    def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]:
+        s = self.law.draw(rng, (count,))
+        if self._width == 1:
+            return {"s": s, "x": np.hstack([self.given(s).draw(rng, (count, 1)) for _ in range(length or 1)])}
+        return {"s": s, "x": self.given(s).draw(rng, (count, self._width) if self._width else (count,))}
+
+    def arrange(self, x: Any) -> Observations:
+        array = real_observations(x)
+        data = Observations.of(np.atleast_1d(array) if self._width else array, is_scalar=not self._width)
+        if self._width not in (None, 1, data.rows.shape[1]):
+            raise DataError(
+                f"An observation has {data.rows.shape[1]} values on its last axis, but must have {self._width}."
+            )
+        return data
+
+    def breaks(self) -> Array | None:
+        if self._discrete:
+            return None
+        telling = np.r_[self.low, self.high, self.centres]
+        return self._signposts(telling[np.isfinite(telling)]).ravel()
+
+    def density(self, rows: Array, is_scalar: bool) -> Density:
+        return _FrozenDensity(self, rows)
+
+    def _signposts(self, s: Array) -> Array:
+        """The two ends and the middle of the likelihood, by target and element of the observation."""
+        law = self.given(s)
+        parts = np.array(
+            np.broadcast_arrays(*law.support(), law.mean() if self._discrete else law.quantile(0.5)), float
+        )
+        return np.broadcast_to(
+            parts.reshape(3, *parts.shape[1:] or (1,), *(1,) * (not self._width)), (3, len(s), self._width or 1)
+        )
+
+    @cached_property
+    def _on_grid(self) -> Array:
+        return self._signposts(self._grid)
+
+    def crossings(self, rows: Array) -> list[Array]:
+        """The targets at which an observation meets the lower end, the upper end and the median of its likelihood."""
+        found = []
+        for post, curve in enumerate(self._on_grid):
+            if not (np.isfinite(curve).any() and (curve != curve[0]).any()):
+                found.append(np.empty((0, len(rows))))
+                continue
+            # Of many elements, those at the extremes bound the target and those between them tell where it lies.
+            ranked = np.argsort(rows - np.nanmedian(curve, axis=0), axis=1)
+            followed = ranked[:, np.unique(np.linspace(0, rows.shape[1] - 1, _MOST_FOLLOWED).astype(int))]
+            x = np.take_along_axis(rows, followed, axis=1)
+            gap = np.broadcast_to(curve, (len(curve), rows.shape[1]))[:, followed] - x
+            cell, row, place = np.nonzero(((gap[1:] > 0) != (gap[:-1] > 0)) & np.isfinite(gap[1:] + gap[:-1]))
+            element = np.minimum(followed[row, place], curve.shape[1] - 1)
+            found.append(by_row(row, self._solve(post, cell, element, x[row, place]), len(rows)))
+        return found
+
+    def _solve(self, post: int, cell: Array, element: Array, x: Array) -> Array:
+        def gap(s: Array, element: Array, x: Array) -> Array:
+            return self._signposts(s)[post, np.arange(len(s)), element.astype(np.intp)] - x
+
+        low, high = self._grid[cell], self._grid[cell + 1]
+        before, after = self._on_grid[post, [cell, cell + 1], element] - x
+        guess = low + (high - low) * (before / (before - after))
+        if not len(x) or self._discrete or self.law.discrete:
+            return guess
+        # Most likelihoods are located by a line in the target, which interpolation solves.
+        if (missed := np.abs(gap(guess, element, x)) > 1e-14 * (np.abs(before) + np.abs(after))).any():
+            guess[missed] = elementwise.find_root(gap, (low[missed], high[missed]), args=(element[missed], x[missed])).x
+        return guess
+
+
+def _peaks(quantiles: Array) -> Array:
+    """The median, and the places where evenly spaced quantiles lie much closer than they do nearby."""
+    gaps = np.diff(quantiles)
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(gaps, 4, mode="edge"), 9)
+    tight = (gaps == around.min(axis=1)) & (gaps < 0.5 * around.max(axis=1))
+    return np.r_[quantiles[len(quantiles) // 2], quantiles[1:][tight]]
+
+
+def _listed_values(prior: Any) -> Array | None:
+    """The values of a prior made by rv_discrete(values=...), which need not be whole numbers."""
+    listed = getattr(getattr(prior, "dist", prior), "xk", None)
+    return None if listed is None else np.asarray(listed, float) + (prior.support()[0] - listed[0])
+
+
+@dataclass
+class _FrozenDensity(Density):
+    problem: FrozenProblem
+    rows: Array
+
+    def __post_init__(self) -> None:
+        self.count, self.discrete, self.values = len(self.rows), self.problem.law.discrete, self.problem.values
+
+    def log(self, points: Points) -> Array:
+        return log_at(lambda s, rows: self.problem.log_joint(self.target(s), rows), self.rows, points)
+
+    def landmarks(self) -> Landmarks:
+        problem, none = self.problem, np.zeros(self.count)
+        if self.values is not None:
+            return Landmarks(none, none + len(self.values) - 1, none + np.inf)
+        marks = Landmarks(none + problem.low, none + problem.high, none + problem.scale)
+        *ends, middles = problem.crossings(self.rows)
+        marks.singular = [marks.low, marks.high, *ends]
+        marks.edges = [problem.centres[:, None] + none, middles]
+        return marks

@@ -1,0 +1,142 @@
+"""A model that was given as text."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimo.engines.problems.base import Observations, Problem
+from estimo.engines.quadrature.density import Density
+from estimo.engines.sampling import draw_all
+from estimo.engines.symbolic import SymbolicDensity, plan_for
+from estimo.errors import DataError, ModelError, listing, suggest
+from estimo.inputs import Array, as_double, as_numbers
+from estimo.models.expression import INDEX, is_complex, log_integral
+from estimo.models.joint import Joint, joint
+from estimo.models.programs import Scope
+from estimo.models.roles import choose_observed
+from estimo.models.specification import Specification, shown
+
+
+class TextProblem(Problem):
+    is_thread_safe = True
+
+    def __init__(self, spec: Specification, targets: Sequence[str], observed: Sequence[str] | None) -> None:
+        self._spec, self._targets, self.target = spec, targets, ", ".join(targets)
+        self.observed = choose_observed(spec, targets, observed)
+        self._variables = [variable for name in self.observed for variable in spec.members[name]]
+        self._is_scalar = len(self._variables) == 1 and self._variables[0] not in spec.groups
+
+    @cached_property
+    def joint(self) -> Joint:
+        spec = self._spec
+        if absent := [name for name in self._targets if name not in spec.members]:
+            raise ModelError(
+                f"The model has no variable {absent[0]} to estimate. Name the target. {suggest(absent[0], spec.members)}"
+            )
+        target, *others = (variable for name in self._targets for variable in spec.members[name])
+        if others or target in spec.groups or is_complex(spec.expression(target), spec.complex_symbols):
+            hint = "Estimate one real quantity at a time, such as t = re(s) or t = s[0], with the rest integrated out."
+            raise spec.places[target].error(f"the target {self.target} is not one real number", hint)
+        if not spec.is_random(target):
+            hint = f"A Bayes estimate needs a prior. Add one, as in {target} ~ Normal(0, 10)."
+            raise spec.places[target].error(f"the target {target} has no distribution", hint)
+        return joint(spec, target, self._variables)
+
+    def require_posterior(self) -> None:
+        _ = self.joint
+
+    def prior(self) -> "TextProblem":
+        return TextProblem(self._spec, self._targets, ())
+
+    def require_evidence(self) -> None:
+        if given := [variable for variable in self._variables if not self._spec.is_random(variable)]:
+            hint = f"The evidence needs the joint density. Add the distribution of {shown(given[0])}."
+            raise self._spec.places[given[0]].error(f"the model is conditional on {shown(given[0])}", hint)
+
+    def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]:
+        return draw_all(self._spec, count, rng, length)
+
+    def arrange(self, x: Any) -> Observations:
+        self.require_posterior()
+        array = self._by_name(x) if isinstance(x, Mapping) else as_double(as_numbers(x, "The observation"))
+        if not self._variables and array.shape[-1:] != (0,):
+            raise ModelError(
+                "The model observes nothing. Add an observation, such as x ~ Normal(s, 1), or pass observed=."
+            )
+        data = Observations.of(array if self._is_scalar else np.atleast_1d(array), self._is_scalar)
+        for variable, columns in self._columns(data.rows.shape[1]).items():
+            if data.rows.dtype.kind == "c" and not self._is_complex(variable) and data.rows[:, columns].imag.any():
+                raise DataError(f"The observation of {shown(variable)} is complex, but the model makes it real.")
+        return data
+
+    def _by_name(self, values: Mapping[str, Any]) -> Array:
+        if absent := [name for name in self.observed if name not in values]:
+            raise DataError(f"The observation lacks {absent[0]}. It needs {listing(self.observed)}.")
+        arrays = [as_double(as_numbers(values[name], name)) for name in self.observed]
+        if self._is_scalar or not arrays:
+            return arrays[0] if arrays else np.empty(0)
+        is_single = [self._spec.members[name] == (name,) for name in self.observed]
+        arrays = [
+            array[..., None] if single else np.atleast_1d(array)
+            for array, single in zip(arrays, is_single, strict=True)
+        ]
+        try:
+            batch = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
+        except ValueError:
+            raise DataError(f"The batches of {listing(self.observed)} differ in shape.") from None
+        columns = self._columns(sum(array.shape[-1] for array in arrays))
+        for name, array in zip(self.observed, arrays, strict=True):
+            if array.shape[-1] != sum(columns[part].stop - columns[part].start for part in self._spec.members[name]):
+                raise DataError(
+                    f"{name} has {array.shape[-1]} values, which does not fit the model or the other records."
+                )
+        return np.concatenate([np.broadcast_to(array, (*batch, array.shape[-1])) for array in arrays], axis=-1)
+
+    def _is_complex(self, variable: str) -> bool:
+        return is_complex(self._spec.expression(variable), self._spec.complex_symbols)
+
+    def _columns(self, width: int) -> dict[str, slice]:
+        """Where each observed variable lies in a row. Records of no stated length share what is left equally."""
+        spec = self._spec
+        sizes = [spec.lengths.get(spec.groups[name]) if name in spec.groups else 1 for name in self._variables]
+        free = [name for name, size in zip(self._variables, sizes, strict=True) if size is None]
+        if len({spec.groups[name] for name in free}) > 1 and len(free) > 1:
+            hint = "Only one length can be read from the data. State the others, as in for k < 10."
+            raise spec.places[free[-1]].error("two unrelated records have no length", hint)
+        stated = sum(filter(None, sizes))
+        length, spare = divmod(width - stated, len(free)) if free else (1, width - stated)
+        if spare or length < 1:
+            parts = (
+                f"{shown(name)} ({size or 'n'})" if name in spec.groups else name
+                for name, size in zip(self._variables, sizes, strict=True)
+            )
+            raise DataError(
+                f"An observation has {width} values on its last axis, but must hold {listing(parts)}, in that order."
+            )
+        if free and length > (longest := spec.longest.get(spec.groups[free[0]], length)):
+            raise DataError(f"{shown(free[0])} has {length} values, but a list that it uses has only {longest}.")
+        stops = np.cumsum([size or length for size in sizes]).tolist()
+        return {
+            name: slice(stop - (size or length), stop)
+            for name, size, stop in zip(self._variables, sizes, stops, strict=True)
+        }
+
+    def density(self, rows: Array, is_scalar: bool) -> Density:
+        values, records, lengths = {}, {}, dict(self._spec.lengths)
+        for variable, columns in self._columns(rows.shape[1]).items():
+            part = rows[:, columns] if rows.dtype.kind != "c" or self._is_complex(variable) else rows[:, columns].real
+            if variable.endswith(INDEX):
+                records[variable], lengths[self._spec.groups[variable]] = part, part.shape[1]
+            else:
+                values[variable] = part[:, 0]
+        plan = plan_for(self.joint.log_density, self.joint.target, self.joint.discrete)
+        return SymbolicDensity(plan, Scope(values, np.arange(len(rows)), records, lengths), self.joint.values)
+
+    def breaks(self) -> Array | None:
+        (variable,), spec = self._variables, self._spec
+        if all(spec.kinds.get(name) == "integer" for name in spec.expression(variable).symbols):
+            return None
+        marginal = log_integral(self.joint.log_density, self.joint.target, self.joint.discrete)
+        return plan_for(marginal, variable, False).places(Scope({}, np.zeros(1, np.intp), {}, spec.lengths))

@@ -1,0 +1,182 @@
+"""Moments, probabilities and quantiles from resolved panels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from estimo.engines.quadrature import chebyshev
+from estimo.engines.quadrature.density import Density, Fault, Points
+from estimo.engines.quadrature.integrate import TOLERANCE, Integrals, integrate
+from estimo.engines.quadrature.panels import NODES, RULE, Panels, is_counted, keys, ordering, ranks, row_maximum
+from estimo.inputs import Array
+from estimo.models.operations import OPERATIONS
+
+ACCURACY = 1e-8
+"""Of an estimate, relative to the larger of its size and the posterior's spread."""
+_CUMULATIVE = chebyshev.basis(RULE.nodes, RULE.size + 1).T @ RULE.to_integral
+
+
+@dataclass
+class Pieces(Panels):
+    """Panels that hold probability. An integer with a probability of its own is a level panel of width 1."""
+
+    probability: Array
+    mean: Array
+    """The distance of its mean from `origin`, which is its middle in the units of the target."""
+    origin: Array
+    variance: Array
+    shape: Array
+
+
+class Distribution:
+    """The rows of a density, normalised. Queries take an array of rows beside their arguments."""
+
+    def __init__(self, density: Density, order: int = 0, tolerance: float = TOLERANCE) -> None:
+        self.density, self.count = density, density.count
+        self.integrals = integrate(density, order, tolerance)
+        self.pieces = pieces = _pieces(density, self.integrals)
+        # Measuring from a point among the mass keeps a large offset out of the sums.
+        self._origin = self._expect(pieces.origin)
+        place = pieces.origin - self._origin[pieces.row] + pieces.mean
+        self._shift = self._expect(place)
+        self._deviation = place - self._shift[pieces.row]
+        self.mean = self._origin + self._shift
+        self.spread = self._expect(np.hypot(self._deviation, np.sqrt(pieces.variance)))
+        self.fault = self.integrals.fault
+        vague = self.integrals.error * self.spread > ACCURACY * np.maximum(np.abs(self.mean), self.spread)
+        self.fault[vague & (self.fault == Fault.NONE)] = Fault.IMPRECISE
+
+    def _expect(self, values: Array) -> Array:
+        return np.bincount(self.pieces.row, self.pieces.probability * values, self.count)
+
+    @property
+    def variance(self) -> Array:
+        return self._expect(self._deviation**2 + self.pieces.variance)
+
+    @property
+    def core_width(self) -> Array:
+        """A width that heavy tails do not inflate: that of a box as high as the peak, which holds the same mass."""
+        pieces = self.pieces
+        return np.minimum(self.spread, 1 / row_maximum(pieces.row, pieces.probability / pieces.width, self.count))
+
+    @cached_property
+    def _heights(self) -> Array:
+        return np.hstack(self.integrals.heights)
+
+    @cached_property
+    def ordered(self) -> Pieces:
+        """The pieces by row and position, ending with one that no row owns, so that a search always lands."""
+        pieces = self.pieces[ordering(self.pieces.row, self.pieces.low)]
+        return Pieces.join([pieces, Pieces(np.array([self.count]), *np.c_[[0.0, 1, 1, 0, 0, 0]], np.array([0]))])
+
+    def _running(self, amounts: Array) -> Array:
+        """For each ordered piece, the sum over the earlier ones of its row."""
+        row, place = ranks(np.bincount(self.ordered.row))
+        table = np.zeros((self.count + 1, place.max() + 2))
+        table[row, place + 1] = amounts
+        return np.cumsum(table, axis=1)[row, place]
+
+    @cached_property
+    def below(self) -> Array:
+        return self._running(self.ordered.probability)
+
+    def _locate(self, rows: Array, values: Array, marks: Array) -> Array:
+        """The last piece of each row whose mark does not exceed the value, or else its first."""
+        found = np.searchsorted(keys(self.ordered.row, marks), keys(rows, values), side="right") - 1
+        return np.maximum(found, np.searchsorted(self.ordered.row, rows))
+
+    def quantile(self, rows: Array, q: Array) -> Array:
+        """The least value with probability q at or below it. Where a gap makes that a stretch, the middle of it."""
+        if self.density.discrete:
+            return self.density.target(np.ceil(self._invert(rows, q * (1 - 1e-12))[0] - 0.5))
+        value, height = self._invert(rows, q)
+        tail = np.minimum(q, 1 - q)
+        if (thin := np.flatnonzero(height * self.spread[rows] < 1e-3 * tail)).size:
+            # In a gap the answer leaps when q barely moves. In a tail it moves in step.
+            steps = (-1e-6, -1e-9, 1e-9, 1e-6)
+            far, before, after, beyond = (self._invert(rows[thin], (q + step * tail)[thin])[0] for step in steps)
+            value[thin] = np.where(after - before > 0.1 * (beyond - far), (before + after) / 2, value[thin])
+        return value
+
+    def _invert(self, rows: Array, q: Array) -> tuple[Array, Array]:
+        """Where the cumulative probability reaches q, and the density there."""
+        index = self._locate(rows, q, self.below)
+        piece = self.ordered[index]
+        heights = self._heights[:, piece.shape]
+        cumulative = _CUMULATIVE @ heights
+        goal = np.clip((q - self.below[index]) / piece.probability, 0, 1) * cumulative[-1]
+        node, column = np.clip((cumulative < goal).sum(axis=0), 1, RULE.size - 1), np.arange(len(q))
+        low, high, before, after = RULE.nodes[node - 1], RULE.nodes[node], *cumulative[[node - 1, node], column]
+        start = low + (high - low) * np.clip(np.nan_to_num((goal - before) / (after - before)), 0, 1)
+        integral, coefficients = RULE.to_integral @ heights, RULE.to_coefficients @ heights
+        integral[0] -= goal
+        t = chebyshev.rising_root(integral, coefficients, low, high, start)
+        height = np.maximum(heights[node - 1, column], heights[node, column]) / cumulative[-1]
+        return piece.low + t * piece.width, height * piece.probability / piece.width
+
+    def _partial(self, rows: Array, values: Array) -> tuple[Array, Pieces, Array]:
+        """The index of the piece that each value falls in, that piece, and the fraction of its width below the value."""
+        if self.density.values is not None:
+            values = np.searchsorted(self.density.values, values, side="right") - 0.5
+        elif self.density.discrete:
+            values = np.floor(values) + 0.5
+        index = self._locate(rows, values, self.ordered.low)
+        piece = self.ordered[index]
+        return index, piece, np.clip((values - piece.low) / piece.width, 0, 1)
+
+    def _integral_to(self, heights: Array, t: Array) -> Array:
+        return chebyshev.evaluate(RULE.to_integral @ heights, chebyshev.basis(t, RULE.size + 1))
+
+    def pdf(self, rows: Array, values: Array) -> Array:
+        density = self.density
+        if density.values is not None:
+            matches = OPERATIONS["close"](values, density.values[:, None])
+            values = np.where(matches.any(axis=0), matches.argmax(axis=0), np.nan)
+        marks = density.landmarks()
+        inside = (values >= marks.low[rows]) & (values <= marks.high[rows]) & np.isfinite(values)
+        inside &= (values % 1 == 0) | (not density.discrete)
+        log = density.log(Points.at(rows, np.where(inside, values, self.ordered.low[0] + 0.5)[None])) + np.zeros(
+            (1, len(rows))
+        )
+        return np.where(inside, np.exp(np.fmax(log[0], -np.inf) - self.integrals.log_total[rows]), 0)
+
+    def cdf(self, rows: Array, values: Array) -> Array:
+        index, piece, t = self._partial(rows, values)
+        heights = self._heights[:, piece.shape]
+        return self.below[index] + piece.probability * self._integral_to(heights, t) / (RULE.weights @ heights)
+
+    def moment_between(self, rows: Array, low: Array, high: Array, about: Array) -> Array:
+        """E[target - about], counting only where low < target <= high. There is one query for each row."""
+        pieces = self.ordered[:-1]
+        ends = [self._partial(rows, end) for end in (low, high)]
+        place, query = np.arange(len(pieces)), pieces.row
+        whole = (place >= ends[0][0][query]) & (place < ends[1][0][query])
+        moments = pieces.probability * (pieces.origin - about[query] + pieces.mean)
+        result = np.bincount(query, np.where(whole, moments, 0), self.count)
+        for sign, (_, piece, t) in zip((-1, 1), ends, strict=True):
+            heights = self._heights[:, piece.shape]
+            lever = piece.origin - about + (NODES - 0.5) * piece.width * (piece.variance > 0)
+            result += sign * piece.probability * self._integral_to(heights * lever, t) / (RULE.weights @ heights)
+        return result
+
+
+def _pieces(density: Density, integrals: Integrals) -> Pieces:
+    probability = integrals.share * integrals.panels.moments[0] / integrals.total[integrals.panels.row]
+    held = probability > 0
+    panels, probability = integrals.panels[held], probability[held]
+    width, mean, square = panels.width, *(panels.moments[1:] / panels.moments[0])
+    variance = np.maximum(square - mean**2, 0) * width**2
+    middle = panels.low + width / 2
+    mean = mean * width + (panels.low - middle + width / 2)
+    pieces = Pieces(panels.row, panels.low, panels.high, probability, mean, middle, variance, panels.shape)
+    if not density.discrete:
+        return pieces
+    counted = is_counted(density, pieces) & (pieces.shape > 0)
+    short = pieces[counted]
+    heights = np.hstack(integrals.heights)[:, short.shape]
+    node, which = np.nonzero(heights)
+    low, none = short.low[which] + node, np.zeros(len(node))
+    probability = (heights * (short.probability / heights.sum(axis=0)))[node, which]
+    atoms = Pieces(short.row[which], low, low + 1, probability, none, density.target(low + 0.5), none, 0 * node)
+    return Pieces.join([pieces[~counted], atoms[probability > 0]])

@@ -1,0 +1,176 @@
+"""The first panels of each row, laid so that every landmark is an edge."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from estimo.engines.quadrature.chebyshev import bisect
+from estimo.engines.quadrature.density import Density, Equation, Fault, Landmarks
+from estimo.engines.quadrature.ends import Caps, Ends, approaches, tails
+from estimo.engines.quadrature.panels import MOST_PANELS, NODES, Panels, batches, between, keys, ranks
+from estimo.inputs import Array
+
+_SURVEY = np.exp2(np.arange(-20, 30, 2.0))
+_SURVEY_SHARES = np.linspace(0, 1, 33)[:, None]
+
+
+@dataclass
+class Layout:
+    panels: Panels
+    caps: Caps
+    kinks: Array
+    """Sorted keys of the edges that wait to be used."""
+    fault: Array
+    is_point: Array
+    """Rows whose support is a single point."""
+
+
+def no_caps() -> Caps:
+    return Caps(np.empty(0, np.intp), *np.empty((5, 0)))
+
+
+def lay_out(density: Density, order: int, tolerance: float) -> Layout:
+    """Panels that cover all but `tolerance` of each row's mass, and of its moments up to `order`."""
+    plan = _Plan(density, density.landmarks())
+    depth = 5 - np.log(tolerance)
+    if plan.marks.equations:
+        plan.find_roots()
+    plan.settle_breaks()
+    ends = [*plan.reach_out(order, depth), *plan.close_in(depth)]
+    found = [_flat(plan.breaks), *((end.rows, end.edges) for end in ends)]
+    rows, edges = map(np.concatenate, zip(*found, strict=True))
+    if plan.marks.opaque or plan.marks.angular_rate:
+        span = np.full((2, density.count), np.nan)
+        np.fmin.at(span[0], rows, edges)
+        np.fmax.at(span[1], rows, edges)
+        extra = [plan.cycles(*span), *([_flat(plan.survey())] if plan.marks.opaque else [])]
+        rows, edges = map(np.concatenate, zip((rows, edges), *extra, strict=True))
+    usable = (plan.fault[rows] == Fault.NONE) & np.isfinite(edges)
+    rows, edges = rows[usable], edges[usable]
+    if density.discrete:
+        edges = np.where(edges <= plan.low[rows], edges - 0.5, np.floor(edges) + 0.5)
+        rows, edges = np.r_[rows, rows[edges < plan.low[rows]]], np.r_[edges, edges[edges < plan.low[rows]] + 1]
+    panels, caps = between(rows, edges), Caps.join([no_caps(), *(end.caps for end in ends)])
+    if len(caps):
+        caps = caps[np.argsort(keys(caps.row, caps.low))]
+        cap = np.maximum(np.searchsorted(keys(caps.row, caps.low), keys(panels.row, panels.low), side="right") - 1, 0)
+        panels = panels[(caps.row[cap] != panels.row) | (panels.low < caps.low[cap]) | (panels.high > caps.high[cap])]
+    kinks = np.unique(keys(*_flat(plan.within(plan.marks.kinks)))) if plan.marks.kinks else np.empty(0, complex)
+    return Layout(panels, caps, kinks, plan.fault, plan.is_point)
+
+
+def _flat(points: Array) -> tuple[Array, Array]:
+    """The rows and the values of the entries that are not NaN."""
+    present = ~np.isnan(points)
+    return np.nonzero(present)[1], points[present]
+
+
+def by_row(rows: Array, values: Array, count: int) -> Array:
+    """The values in a column for each row, padded with NaN."""
+    order = np.argsort(rows, kind="stable")
+    row, place = ranks(np.bincount(rows, minlength=count))
+    points = np.full((place.max(initial=-1) + 1, count), np.nan)
+    points[place, row] = values[order]
+    return points
+
+
+class _Plan:
+    def __init__(self, density: Density, marks: Landmarks) -> None:
+        self.density, self.marks = density, marks
+        self.low, self.high = marks.low, marks.high
+        if density.discrete:
+            self.low, self.high = np.ceil(marks.low - 1e-9), np.floor(marks.high + 1e-9)
+        self.fault = np.where(self.low <= self.high, Fault.NONE, Fault.IMPOSSIBLE).astype(np.int8)
+        self.is_point = (self.low == self.high) & (not density.discrete)
+        if self.is_point.any():  # on the very boundary of what can be observed, the posterior is its limit from inside
+            self.high = np.where(
+                self.is_point, self.high + np.maximum(np.spacing(np.abs(self.high)), 1e-300), self.high
+            )
+        self.breaks = self.scale = np.empty(0)
+
+    def within(self, points: list[Array]) -> Array:
+        """The points as one matrix, with NaN for those outside the support."""
+        stacked = np.vstack([np.empty((0, self.density.count)), *points])
+        return np.where((stacked >= self.low) & (stacked <= self.high) & np.isfinite(stacked), stacked, np.nan)
+
+    def settle_breaks(self) -> None:
+        """Sort the landmarks, choose a scale, and drop the centres that lie too near another point to add anything."""
+        exact = self.within([self.low, self.high, *self.marks.edges, *self.marks.singular])
+        points = np.vstack([exact, self.within(self.marks.centres)])
+        points[-1, np.isnan(points).all(axis=0)] = 0.0
+        order = np.argsort(points, axis=0)
+        points, is_exact = np.take_along_axis(points, order, axis=0), order < len(exact)
+        size = np.fmax.reduce(np.abs(points), axis=0)
+        extent = np.fmax.reduce(points, axis=0) - points[0]
+        guess = np.where(extent > 0, extent, np.where(size > 0, size, 1.0))
+        scale = np.where(self.marks.scale < np.inf, self.marks.scale, guess)
+        self.scale = np.maximum(scale, np.maximum(4 * np.spacing(size), max(self.density.discrete, 1e-300)))
+        if not self.marks.opaque:
+            crowded = points[1:] - points[:-1] < 1e-3 * scale * (self.marks.scale < np.inf)
+            points[1:][crowded & ~is_exact[1:]] = np.nan
+            points[:-1][crowded & ~is_exact[:-1] & is_exact[1:]] = np.nan
+        self.breaks = points
+
+    def reach_out(self, order: int, depth: float) -> list[Ends]:
+        side, rows = np.nonzero(np.isinf([self.low, self.high]) & (self.fault == Fault.NONE))
+        if not rows.size:
+            return []
+        outermost = np.array([np.fmin.reduce(self.breaks, axis=0), np.fmax.reduce(self.breaks, axis=0)])
+        unit = (2 * side - 1) * self.scale[rows]
+        return [tails(self.density, rows, outermost[side, rows], unit, order, depth, self.fault)]
+
+    def close_in(self, depth: float) -> list[Ends]:
+        if self.density.discrete or not self.marks.singular:
+            return []
+        singular = np.unique(keys(*_flat(self.within(self.marks.singular))))
+        rows, point = singular.real.astype(np.intp), singular.imag
+        breaks = np.unique(keys(*_flat(self.breaks)))
+        place = np.searchsorted(breaks, singular)
+        room = []
+        for step, limit in ((-1, self.low[rows]), (1, self.high[rows])):
+            neighbour = np.r_[breaks, -1][place + step]
+            open_room = np.where(np.isinf(limit), step * self.scale[rows], 0)
+            room.append(np.where(neighbour.real == rows, neighbour.imag - point, open_room))
+        rows, point, rooms = np.tile(rows, 2), np.tile(point, 2), np.concatenate(room)
+        wide = (np.abs(rooms) > np.maximum(64 * np.spacing(np.abs(point)), 1e-290)) & (self.fault[rows] == Fault.NONE)
+        return [approaches(self.density, rows[wide], point[wide], rooms[wide], depth, self.fault)] if wide.any() else []
+
+    def survey(self) -> Array:
+        """Edges at every scale around each break, and evenly between the outermost."""
+        steps = (np.r_[-_SURVEY, _SURVEY][:, None, None] * self.scale + self.breaks).reshape(-1, self.density.count)
+        first, last = np.fmin.reduce(self.breaks, axis=0), np.fmax.reduce(self.breaks, axis=0)
+        return self.within([self.breaks, steps, first + _SURVEY_SHARES * (last - first)])
+
+    def cycles(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """Edges that leave at most one turn of any angle in a panel."""
+        rate = self.marks.angular_rate(low + NODES[::3] * (high - low)) if self.marks.angular_rate else 0.0
+        turns = np.nan_to_num(np.ceil((high - low) * rate / (2 * np.pi)), posinf=0.0)
+        self.fault[turns > MOST_PANELS] = np.maximum(self.fault[turns > MOST_PANELS], Fault.IMPRECISE)
+        turns = np.where(turns > MOST_PANELS, 0, turns).astype(np.intp)
+        rows, step = ranks(turns)
+        return rows, low[rows] + (high - low)[rows] * step / turns[rows]
+
+    def find_roots(self) -> None:
+        """Add the zeros of the equations to the landmarks."""
+        self.settle_breaks()
+        first, last = np.fmin.reduce(self.breaks, axis=0), np.fmax.reduce(self.breaks, axis=0)
+        near = np.maximum(first - 12 * self.scale, self.low), np.minimum(last + 12 * self.scale, self.high)
+        grid = between(*map(np.concatenate, zip(_flat(self.survey()), self.cycles(*near), strict=True)))
+        for equation in self.marks.equations:
+            roots = by_row(*_zeros(equation, grid), self.density.count)
+            (self.marks.singular if equation.singular else self.marks.edges).append(roots)
+
+
+def _zeros(equation: Equation, grid: Panels) -> tuple[Array, Array]:
+    brackets = []
+    for element in range(equation.elements):
+        for panels in batches(grid):
+            points = panels.low + NODES.round(12) * panels.width
+            value = equation.function(panels.row, np.full(len(panels), element), points) + 0 * points
+            node, column = np.nonzero(((value[1:] > 0) != (value[:-1] > 0)) & ~np.isnan(value[1:] * value[:-1]))
+            ends = points[node, column], points[node + 1, column], value[node + 1, column] > 0
+            brackets.append((panels.row[column], np.full(len(node), element), *ends))
+    rows, elements, low, high, rising = map(np.concatenate, zip(*brackets, strict=True))
+    if not rows.size:
+        return rows, low
+    return rows, bisect(lambda s: (equation.function(rows, elements, s[None]) > 0).reshape(-1) == rising, low, high)

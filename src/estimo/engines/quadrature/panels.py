@@ -1,0 +1,155 @@
+"""Panels: stretches of the line that belong to a row. Those of a discrete variable end on half-integers."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from estimo.engines.quadrature.chebyshev import Rule
+from estimo.engines.quadrature.density import Density, Points
+from estimo.inputs import Array
+
+RULE = Rule(25)
+NODES = RULE.nodes[:, None]
+MOST_PANELS = 50_000
+"""For one row."""
+_GAPS = np.diff(NODES, axis=0)
+_COUNTING = np.arange(RULE.size)[:, None] + 0.5
+_PER_CALL = 1024
+
+
+@dataclass
+class Panels:
+    """Parallel arrays, whose last axis is the panel. Subclasses add more."""
+
+    row: Array
+    low: Array
+    high: Array
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, which: Any) -> Self:
+        index = np.flatnonzero(which) if getattr(which, "dtype", None) == np.bool_ else which
+        return type(self)(*(getattr(self, part.name)[..., index] for part in fields(self)))
+
+    @classmethod
+    def join(cls, parts: list[Any]) -> Self:
+        return cls(*(np.concatenate([getattr(one, part.name) for one in parts], axis=-1) for part in fields(cls)))
+
+    @property
+    def width(self) -> Array:
+        return self.high - self.low
+
+
+def keys(rows: Array, positions: Array) -> Array:
+    """Values that sort and search by row, then by position."""
+    combined = np.empty(np.broadcast_shapes(rows.shape, positions.shape), complex)
+    combined.real, combined.imag = rows, positions
+    return combined
+
+
+def ordering(rows: Array, positions: Array) -> Array:
+    """The same order as that of `keys`, but found several times faster."""
+    by_position = np.argsort(positions)
+    narrow = rows.astype(np.min_scalar_type(rows.max(initial=0)))
+    return by_position[np.argsort(narrow[by_position], kind="stable")]
+
+
+def row_maximum(rows: Array, values: Array, count: int) -> Array:
+    result = np.full(count, -np.inf)
+    np.maximum.at(result, rows, values)
+    return result
+
+
+def ranks(counts: Array) -> tuple[Array, Array]:
+    """For groups of these sizes, the group of each member and its place in it."""
+    group = np.repeat(np.arange(len(counts)), counts)
+    return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
+
+
+def between(rows: Array, edges: Array) -> Panels:
+    """The panels between the edges of each row, in order."""
+    order = ordering(rows, edges)
+    rows, edges = rows[order], edges[order]
+    return Panels(rows[1:], edges[:-1], edges[1:])[(rows[1:] == rows[:-1]) & (edges[1:] > edges[:-1])]
+
+
+def batches(panels: Panels) -> list[Panels]:
+    """Runs of panels whose nodes fit the cache."""
+    return [panels[start : start + _PER_CALL] for start in range(0, max(len(panels), 1), _PER_CALL)]
+
+
+def is_counted(density: Density, panels: Panels) -> Array:
+    """Which panels hold so few integers that each is a node."""
+    return (panels.width <= RULE.size) & (np.abs(panels.high) < 2.0**52) & density.discrete
+
+
+def nodes_of(density: Density, panels: Panels) -> Points:
+    width = panels.width
+    if not density.discrete:
+        return Points(panels.row, panels.low, NODES * width, panels.low + width / 2)
+    offset = np.where(is_counted(density, panels), np.minimum(_COUNTING, width - 0.5), np.floor(NODES * width) + 0.5)
+    return Points.at(panels.row, panels.low + offset)
+
+
+def sample(density: Density, panels: Panels, points: Points) -> tuple[Array, Array, Array]:
+    """The log density at the nodes, its greatest value in each panel, and whether it is undefined somewhere inside."""
+    log = np.broadcast_to(density.log(points), points.offset.shape)
+    if density.discrete:
+        log = np.where(is_counted(density, panels) & (panels.width < _COUNTING), -np.inf, log)
+    top = log.max(axis=0)
+    undefined = ~(top < np.inf)
+    if undefined.any():
+        log = log.copy()
+        if not density.discrete:  # rounding may put an end node just past an edge of the support
+            log[[0, -1]] = np.where(log[[0, -1]] < np.inf, log[[0, -1]], log[[1, -2]])
+        undefined = np.isnan(log).any(axis=0) | (density.discrete & (log == np.inf).any(axis=0))
+        log[~(log < np.inf)] = -np.inf
+        top = log.max(axis=0)
+    return log, top, undefined
+
+
+def ceiling(log: Array, top: Array) -> Array:
+    """How high the log density might rise between the nodes."""
+    rise = log[1:] - log[:-1]
+    slope = rise / _GAPS
+    # A concave function lies below the continuation of the chords on either side.
+    from_left = log[1:-1] + np.maximum(slope[:-1], 0) * _GAPS[1:]
+    from_right = log[1:-1] - np.minimum(slope[1:], 0) * _GAPS[:-1]
+    inner = np.fmax.reduce(np.fmin(from_left[:-1], from_right[1:]), axis=0)
+    bound = np.fmax(np.fmax(inner, top), np.fmax(from_left[-1], from_right[0]))
+    # One that turns, and that the nodes do not resolve, could be doing far more than they show.
+    turning = np.flatnonzero((rise > 0).any(axis=0) & (rise < 0).any(axis=0))
+    if turning.size:
+        roughness = RULE.tail(log[:, turning])
+        bound[turning] += np.where((roughness > 1) & (roughness < np.inf), 1e3 * roughness, 0)
+    return bound
+
+
+def window(chosen: Array, margin: int) -> tuple[Array, Array]:
+    """The part of each panel, as fractions, that holds the chosen nodes and `margin` more on either side."""
+    first = np.maximum(chosen.argmax(axis=0) - margin, 0)
+    last = np.minimum(RULE.size - 1 - chosen[::-1].argmax(axis=0) + margin, RULE.size - 1)
+    return np.where(first > 0, RULE.nodes[first], 0.0), np.where(last < RULE.size - 1, RULE.nodes[last], 1.0)
+
+
+def least_width(density: Density, panels: Panels) -> Array:
+    return np.maximum(np.spacing(np.maximum(np.abs(panels.low), np.abs(panels.high))), float(density.discrete))
+
+
+def divide(density: Density, panels: Panels, fractions: Array, kinks: Array) -> Panels:
+    """Cut each panel at increasing fractions of its width, or at the nearest of the `kinks` inside it."""
+    low, high, least = panels.low, panels.high, least_width(density, panels)
+    cuts = np.clip(low + fractions * panels.width, low + least, high - least)
+    cuts = np.where(fractions == 0, low, np.where(fractions == 1, high, cuts))
+    if density.discrete:
+        cuts = np.floor(cuts) + 0.5
+    elif kinks.size:
+        first = np.searchsorted(kinks, keys(panels.row, low), side="right")
+        last = np.searchsorted(kinks, keys(panels.row, high)) - 1
+        nearest = kinks.imag.take(np.clip(np.searchsorted(kinks, keys(panels.row, cuts)), first, last), mode="clip")
+        cuts = np.where((first <= last) & (fractions % 1 != 0), nearest, cuts)
+    edges = np.vstack([low, cuts, high])
+    children = Panels(np.tile(panels.row, len(edges) - 1), edges[:-1].ravel(), edges[1:].ravel())
+    return children[children.high > children.low]

@@ -1,0 +1,119 @@
+"""Drawing from a model that was given as text, each variable after those on which it depends."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from estimo.engines.quadrature.density import Fault
+from estimo.engines.quadrature.distribution import Distribution
+from estimo.engines.symbolic import ROWS_AT_ONCE, SymbolicDensity, plan_for, program
+from estimo.errors import DataError
+from estimo.inputs import Array
+from estimo.models.distributions import Law
+from estimo.models.expression import INDEX, Expr, substitute, symbol
+from estimo.models.joint import require_values
+from estimo.models.programs import Scope
+from estimo.models.specification import Factor, Specification, shown
+
+MOST_VALUES = 2 * 10**8
+
+
+class Draws:
+    """Values of the variables, with a row for each draw and a column for each element of a record."""
+
+    def __init__(self, spec: Specification, count: int, rng: np.random.Generator, indices: dict[str, Array]) -> None:
+        self.spec, self.count, self.rng = spec, count, rng
+        self.values: dict[str, Array] = {}
+        self._indices = indices
+
+    def keep(self, which: Array) -> None:
+        """Go on with some of the draws. The indices of records must have a row for each."""
+        self.values = {name: value[which] for name, value in self.values.items()}
+        self._indices = {group: index[which] for group, index in self._indices.items()}
+        self.count = len(np.arange(self.count)[which])
+
+    def _shape(self, group: str | None) -> tuple[int, int]:
+        return self.count, self._indices[group].shape[1] if group else 1
+
+    def _flatten(self, expr: Expr, group: str | None) -> tuple[Expr, Scope]:
+        """The expression with the elements of records as plain symbols, and their values, a row for each element."""
+        known = self.values | ({INDEX: self._indices[group]} if group else {})
+        shape = self._shape(group)
+        values = {
+            _plain(name): np.broadcast_to(known[name], shape).ravel() * 1.0 for name in expr.symbols & known.keys()
+        }
+        renamed = substitute(expr, {name: symbol(_plain(name)) for name in expr.symbols if name.endswith(INDEX)})
+        return renamed, Scope(values, np.zeros(shape[0] * shape[1] if values else 1, np.intp))
+
+    def evaluate(self, expr: Expr, group: str | None) -> Array:
+        flat, scope = self._flatten(expr, group)
+        value, shape = np.asarray(program(flat)(scope)[0]), self._shape(group)
+        return value.reshape(shape) if value.size == shape[0] * shape[1] else np.broadcast_to(value.flat[0], shape)
+
+    def draw(self, factor: Factor) -> None:
+        """Raises ValueError where the distribution's arguments do not allow a draw."""
+        group = self.spec.groups.get(factor.variables[0])
+        if isinstance(factor.source, Law):
+            self.values[factor.variables[0]] = factor.source.draw(self.rng, lambda expr: self.evaluate(expr, group))
+            return
+        for place, variable in enumerate(factor.variables):
+            marginal = factor.log_mass(factor.unnormalised(), factor.variables[place + 1 :])
+            drawn = np.concatenate([np.empty(0), *self._invert(marginal, variable, factor.kind == "integer", group)])
+            self.values[variable] = drawn.reshape(self._shape(group)).astype(int if factor.kind == "integer" else float)
+
+    def _invert(self, log_density: Expr, variable: str, discrete: bool, group: str | None) -> Iterator[Array]:
+        """Draws from a density of one variable, as its quantiles at random levels."""
+        flat, scope = self._flatten(log_density, group)
+        plan, total, posterior = plan_for(flat, _plain(variable), discrete), int(np.prod(self._shape(group))), None
+        run = ROWS_AT_ONCE if scope.values else 16 * ROWS_AT_ONCE
+        for start in range(0, total, run):
+            size = min(run, total - start)
+            if scope.values or posterior is None:
+                posterior = Distribution(SymbolicDensity(plan, scope.columns(slice(start, start + size))))
+            if (posterior.fault > Fault.IMPRECISE).any():
+                raise ValueError("it has no finite mass for some values of the other variables")
+            yield posterior.quantile(np.arange(size) % posterior.count, np.maximum(self.rng.random(size), 2.0**-54))
+
+
+def _plain(name: str) -> str:
+    return name + "'" if name.endswith(INDEX) else name
+
+
+def draw_all(spec: Specification, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]:
+    """Draws of every random name. A record or a vector has its elements on the last axis."""
+    names = {name: parts for name, parts in spec.members.items() if parts and spec.is_random(parts[0])}
+    needed = [spec.expression(parts[0]).symbols for parts in names.values()] + [f.parents for f in spec.factors]
+    require_values(spec, frozenset().union(*needed))
+    indices = {}
+    for variable, group in spec.groups.items():
+        size = spec.lengths.get(group) or length or spec.longest.get(group)
+        if spec.is_random(variable):
+            if not size:
+                raise DataError(
+                    f"The record {shown(variable)} has no length. Pass length=, or write for k < 10 in the model."
+                )
+            if size > spec.longest.get(group, size):
+                raise DataError(
+                    f"length is {size}, but a list that {shown(variable)} uses has only {spec.longest[group]} entries."
+                )
+            if size * count > MOST_VALUES:
+                raise DataError(
+                    f"{count:,} records of {size:,} values exceed the limit of {MOST_VALUES:,}. Draw them in parts."
+                )
+            indices[group] = np.arange(size, dtype=float)[None]
+    draws = Draws(spec, count, rng, indices)
+    for factor in spec.factors:
+        try:
+            draws.draw(factor)
+        except ValueError as error:
+            raise factor.place.error(
+                f"this cannot be drawn from: {error}", "Check the range of its arguments."
+            ) from None
+    result = {}
+    for name, parts in names.items():
+        columns = [
+            draws.values[p] if p in draws.values else draws.evaluate(spec.expression(p), spec.groups.get(p))
+            for p in parts
+        ]
+        result[name] = np.hstack(columns)[:, 0] if parts == (name,) else np.hstack(columns)
+    return result

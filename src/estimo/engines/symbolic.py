@@ -1,0 +1,253 @@
+"""Densities given by an expression, whose landmarks are read from that expression."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from estimo.models.programs import Program, Scope
+from estimo.engines.quadrature.density import Density, Equation, Fault, Landmarks, Points
+from estimo.engines.quadrature.integrate import integrate
+from estimo.inputs import Array
+from estimo.models.calculus import coefficients, derivative, solve
+from estimo.models.expression import (
+    ZERO,
+    Expr,
+    Integrand,
+    apply,
+    frontier,
+    nodes,
+    rewrite,
+    substitute,
+    symbol,
+    terms_of,
+    total,
+)
+from estimo.models.features import EXACT, Feature, Trait, features
+from estimo.models.operations import COMPARISONS
+from estimo.models.records import reduce_sums
+
+ROWS_AT_ONCE = 1024
+_MOST_AT_ONCE = 64
+"""Landmarks from one record."""
+_ANCHOR, _OFFSET, _INSIDE = map(symbol, ("#anchor", "#offset", "#inside"))
+
+
+def program(*outputs: Expr, given: Sequence[Expr] = ()) -> Program:
+    return Program(outputs, _integral, given)
+
+
+def _integral(integrand: Integrand, args: Sequence[Any], scope: Scope) -> Array:
+    """An `integral` node: every combination of its arguments is a row of a new batch."""
+    plan = plan_for(integrand.body, integrand.variable, integrand.discrete)
+    origin, *columns = np.broadcast_arrays(scope.origin if plan.reads_records else np.intp(0), *args)
+    values = {name: column.ravel() for name, column in zip(integrand.parameters, columns, strict=True)}
+    whole = replace(scope, values=values, origin=origin.ravel(), elements=None)
+    result = np.empty(origin.size)
+    for start in range(0, origin.size, ROWS_AT_ONCE):
+        density = SymbolicDensity(plan, whole.columns(slice(start, start + ROWS_AT_ONCE)))
+        integrals = integrate(density, tolerance=2e-11)
+        outcomes = [integrals.fault == fault for fault in (Fault.NONE, Fault.IMPOSSIBLE, Fault.IMPROPER)]
+        log = integrals.log_total + density.log_constant()
+        result[start : start + ROWS_AT_ONCE] = np.select(outcomes, [log, -np.inf, np.inf], np.nan)
+    return result.reshape(origin.shape)
+
+
+@lru_cache(maxsize=256)
+def plan_for(log_density: Expr, variable: str, discrete: bool) -> "Plan":
+    return Plan(log_density, variable, discrete)
+
+
+@dataclass(frozen=True)
+class _Mark:
+    """A landmark in closed form. Its program gives its place and its width, or the root and slope of a bound."""
+
+    program: Program
+    traits: Trait
+    group: str | None
+
+
+class Plan:
+    """Everything about a density that does not depend on the data."""
+
+    def __init__(self, log_density: Expr, variable: str, discrete: bool) -> None:
+        self.variable, self.discrete = variable, discrete
+        self.reads_records = _reads_records(log_density)
+        terms = terms_of(reduce_sums(log_density, variable))
+        fixed = [term for term in terms if variable not in term.symbols]
+        # A normalising integral is needed for the evidence alone, and may take long.
+        deferred = [term for term in fixed if term.op == "mul" and any(node.op == "integral" for node in nodes([term]))]
+        self.normaliser = program(total(deferred))
+        self.bounds: list[_Mark] = []
+        moving = [term for term in terms if variable in term.symbols and (not self._take_bound(term) or discrete)]
+        self._features = features(total(moving), variable)
+        body, confines = (
+            self._at_nodes(total(t for t in moving if _is_guard(t) == wanted)) for wanted in (False, True)
+        )
+        trial = {_ANCHOR.value, _OFFSET.value, _INSIDE.value}
+        per_row = frontier(
+            Expr("pair", (body, confines)), lambda node: node.indexed or not node.symbols.isdisjoint(trial)
+        )
+        per_row = [part for part in per_row if part.op not in ("pair", "peak")]
+        guards, others = (total(t for t in fixed if t not in deferred and _is_guard(t) == g) for g in (True, False))
+        self.rows = program(guards, others, *per_row)
+        self.nodes = program(body, confines, given=per_row)
+
+    def _take_bound(self, term: Expr) -> bool:
+        """Keep a linear inequality as a bound of the support. False for any other term."""
+        if not _is_guard(term):
+            return False
+        group, condition = (term.value, term.args[0].args[0]) if term.op == "sum" else (None, term.args[0])
+        if condition.op not in ("lt", "le"):
+            return False
+        match coefficients(difference := condition.args[0] - condition.args[1], self.variable, 1):
+            case [_, slope] if len(roots := solve(difference, self.variable).roots) == 1:
+                holds = substitute(condition, {self.variable: ZERO})
+                self.bounds.append(_Mark(program(roots[0].value, slope, holds), Trait.EDGE, group))
+                return True
+        return False
+
+    def _at_nodes(self, expr: Expr) -> Expr:
+        """The expression in an anchor and an offset. Its linear parts keep all the digits of both."""
+        variable = self.variable
+
+        def change(node: Expr) -> Expr | None:
+            if node.op == "peak":
+                return ZERO
+            if variable not in node.symbols:
+                return None
+            if (
+                node.op in COMPARISONS
+                and not node.indexed
+                and not solve(node.args[0] - node.args[1], variable).unsolved
+            ):
+                return substitute(node, {variable: _INSIDE})  # its zeros are edges, so it holds across a whole panel
+            if node.op in COMPARISONS:
+                return apply(node.op, self._at_nodes(node.args[0] - node.args[1]), 0)
+            match coefficients(node, variable, 1):
+                case [_, slope]:
+                    return substitute(node, {variable: _ANCHOR}) + slope * _OFFSET
+            return None
+
+        return rewrite(expr, change)
+
+    @cached_property
+    def marks(self) -> list[_Mark]:
+        """The features that can be solved for."""
+        found: dict[tuple[Expr, str | None], tuple[Trait, Expr]] = {}
+        for feature in self._features:
+            slope = derivative(feature.expr, self.variable) if feature.traits & Trait.SCALED else None
+            for root in solve(feature.expr, self.variable).roots if feature.traits & (EXACT | Trait.CENTRE) else ():
+                traits, rate = found.get(key := (root.value, feature.group), (Trait(0), ZERO))
+                steepness = apply("abs", substitute(slope, {self.variable: root.value})) if slope else ZERO
+                found[key] = traits | feature.traits, steepness if rate is ZERO else apply("max", rate, steepness)
+        return [
+            _Mark(program(apply("re", place), 1 / rate), traits, group)
+            for (place, group), (traits, rate) in found.items()
+        ]
+
+    def places(self, scope: Scope) -> Array:
+        """Every bound and landmark of a density that has one row and no records."""
+        return np.array([np.ravel(mark.program(scope)[0])[0] for mark in (*self.bounds, *self.marks)], float)
+
+    @cached_property
+    def searches(self) -> list[tuple[Program, Feature]]:
+        """Equations to solve numerically. A record's plain peaks are left out, since they show in the logarithm."""
+        return [
+            (program(apply("re", equation)), feature)
+            for feature in self._features
+            if feature.traits & EXACT
+            or (feature.traits & Trait.CENTRE and (feature.traits & Trait.HIDDEN or not feature.group))
+            for equation in solve(feature.expr, self.variable).unsolved
+        ]
+
+    @cached_property
+    def angles(self) -> list[tuple[Program, str | None]]:
+        slopes = ((derivative(f.expr, self.variable), f.group) for f in self._features if f.traits & Trait.CYCLE)
+        return [(program(apply("abs", slope)), group) for slope, group in slopes if slope is not None]
+
+
+def _is_guard(term: Expr) -> bool:
+    return (term.args[0] if term.op == "sum" else term).op == "guard"
+
+
+def _reads_records(expr: Expr) -> bool:
+    return any(
+        node.op == "sum" or (node.op == "integral" and _reads_records(node.value.body)) for node in nodes([expr])
+    )
+
+
+class SymbolicDensity(Density):
+    def __init__(self, plan: Plan, scope: Scope, values: Array | None = None) -> None:
+        self.count, self.discrete, self.values = len(scope.origin), plan.discrete, values
+        self._plan, self._scope = plan, scope
+        guards, self._constant, *self._per_row = plan.rows(scope)
+        self._possible = (guards == 0) & (self._constant != -np.inf)
+
+    def log(self, points: Points) -> Array:
+        trial = {_ANCHOR.value: points.anchor, _OFFSET.value: points.offset, _INSIDE.value: points.inside}
+        scope = replace(self._scope, values=trial, origin=self._scope.origin[points.rows])
+        given = [value[points.rows] if np.size(value) > 1 else value for value in self._per_row]
+        log, confines = self._plan.nodes(scope, given)
+        return np.where(confines == 0, log, -np.inf) if np.any(confines) else log
+
+    def log_constant(self) -> Array:
+        return self._constant + self._plan.normaliser(self._scope)[0] + np.zeros(self.count)
+
+    def _elementwise(self, compute: Program, group: str | None, trial: Array | None = None) -> Iterator[Array]:
+        """The outputs with a first axis for the elements of a record, and a last for the rows."""
+        length = self._scope.lengths[group] if group else 1
+        values = self._scope.values if trial is None else {**self._scope.values, self._plan.variable: trial}
+        shape = (length, 1 if trial is None else len(trial), self.count)
+        outputs = compute(replace(self._scope, values=values, elements=slice(0, length)))
+        return (np.broadcast_to(output, shape).reshape(-1, self.count) for output in outputs)
+
+    def landmarks(self) -> Landmarks:
+        low = np.where(self._possible, np.full(self.count, -np.inf), np.nan)
+        marks = Landmarks(low, np.full(self.count, np.inf), np.full(self.count, np.inf))
+        for bound in self._plan.bounds:
+            root, slope, holds = self._elementwise(bound.program, bound.group)
+            free = np.where((slope == 0) & (holds == 0), np.nan, np.inf)
+            marks.low = np.maximum(marks.low, np.where(slope < 0, root, -free).max(axis=0))
+            marks.high = np.minimum(marks.high, np.where(slope > 0, root, free).min(axis=0))
+        for mark in self._plan.marks:
+            _add_mark(marks, mark.traits, *self._elementwise(mark.program, mark.group))
+        marks.equations = [
+            Equation(
+                partial(self._residual, compute), self._scope.lengths.get(f.group or "", 1), Trait.BRANCH in f.traits
+            )
+            for compute, f in self._plan.searches
+        ]
+        marks.angular_rate = self._angular_rate if self._plan.angles else None
+        return marks
+
+    def _residual(self, compute: Program, rows: Array, elements: Array, trial: Array) -> Array:
+        scope = self._scope.columns(rows, elements=elements)
+        return compute(replace(scope, values={**scope.values, self._plan.variable: trial}))[0]
+
+    def _angular_rate(self, trial: Array) -> Array:
+        rates = [next(self._elementwise(compute, group, trial)) for compute, group in self._plan.angles]
+        return np.fmax.reduce(np.vstack(rates), axis=0)
+
+
+def _add_mark(marks: Landmarks, traits: Trait, place: Array, width: Array) -> None:
+    """Enter one feature, which has many places if it comes from a record."""
+    width = np.where((width > 0) & np.isfinite(place), width, np.inf)
+    marks.scale = np.minimum(marks.scale, width.min(axis=0))
+    many = len(place) > _MOST_AT_ONCE
+    if Trait.BRANCH in traits:
+        marks.singular.append(place)
+    elif Trait.EDGE in traits and not (many and Trait.CENTRE in traits):
+        marks.edges.append(place)
+    elif len(place) == 1:
+        marks.centres.append(place)
+    else:
+        marks.kinks += [place] if Trait.EDGE in traits else []
+        if many and Trait.HIDDEN not in traits:  # in a product, only a cluster of elements can make a peak that counts
+            chosen = np.argsort(place, axis=0)[np.linspace(0, len(place) - 1, _MOST_AT_ONCE // 2).astype(int)]
+            place, width = (np.take_along_axis(part, chosen, axis=0) for part in (place, width))
+        # Peaks that overlap share a point of a grid about as fine as they are wide.
+        grid = np.exp2(np.floor(np.log2(width)) + 1)
+        marks.centres.append(np.where(grid < np.inf, np.round(place / grid) * grid, place))

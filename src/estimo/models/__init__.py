@@ -1,0 +1,1 @@
+"""What is known: the model language, its expressions and its distributions. Nothing here integrates."""

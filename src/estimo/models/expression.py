@@ -1,0 +1,265 @@
+"""Expressions: small immutable trees, of which equal ones are the same object.
+
+Besides the operations of `estimo.models.operations` there are:
+
+- `number` and `symbol`, the leaves. A symbol whose name ends in "[k]" stands for an element of a record.
+- `take`, an entry of a constant table.
+- `sum` of its argument over the elements of a record.
+- `integral`, the logarithm of the integral of exp(body) over one variable, with its arguments put into the body.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from math import inf
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from estimo.inputs import Array
+from estimo.models.operations import OPERATIONS, take
+
+Operand: TypeAlias = "Expr | complex"
+INDEX = "[k]"
+
+
+class Expr:
+    """One node. Build it with `apply`, the helpers below or Python's operators, which also fold constants."""
+
+    __slots__ = ("__weakref__", "args", "depth", "indexed", "op", "size", "symbols", "value")
+    _known: "WeakValueDictionary[Any, Expr]" = WeakValueDictionary()  # noqa: RUF012
+    op: str
+    args: tuple["Expr", ...]
+    value: Any
+    symbols: frozenset[str]
+    indexed: bool
+    """Whether it differs from one element of a record to the next."""
+    depth: int
+    size: int
+    """The number of nodes if none were shared."""
+
+    def __new__(cls, op: str, args: tuple["Expr", ...] = (), value: Any = None) -> "Expr":
+        key = (op, args, value)
+        if (node := cls._known.get(key)) is not None:
+            return node
+        node = super().__new__(cls)
+        node.op, node.args, node.value = key
+        node.symbols = frozenset([value] if op == "symbol" else ()).union(*(arg.symbols for arg in args))
+        node.indexed = value.endswith(INDEX) if op == "symbol" else op != "sum" and any(arg.indexed for arg in args)
+        node.depth = 1 + max((arg.depth for arg in args), default=0)
+        node.size = 1 + sum(arg.size for arg in args)
+        return cls._known.setdefault(key, node)
+
+    def __reduce__(self) -> Any:
+        return Expr, (self.op, self.args, self.value)
+
+    def __repr__(self) -> str:
+        return f"{self.op}({', '.join(map(repr, self.args))})" if self.args else str(self.value)
+
+    @property
+    def is_number(self) -> bool:
+        return self.op == "number"
+
+    def __add__(self, other: Operand) -> "Expr":
+        return apply("add", self, other)
+
+    def __radd__(self, other: Operand) -> "Expr":
+        return apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> "Expr":
+        return self + -other
+
+    def __rsub__(self, other: Operand) -> "Expr":
+        return other + -self
+
+    def __neg__(self) -> "Expr":
+        return -1 * self
+
+    def __mul__(self, other: Operand) -> "Expr":
+        return apply("mul", self, other)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Operand) -> "Expr":
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> "Expr":
+        return apply("div", other, self)
+
+    def __pow__(self, other: Operand) -> "Expr":
+        return apply("pow", self, other)
+
+    def __lt__(self, other: Operand) -> "Expr":
+        return apply("lt", self, other)
+
+    def __le__(self, other: Operand) -> "Expr":
+        return apply("le", self, other)
+
+    def __gt__(self, other: Operand) -> "Expr":
+        return apply("lt", other, self)
+
+    def __ge__(self, other: Operand) -> "Expr":
+        return apply("le", other, self)
+
+    def __and__(self, other: Operand) -> "Expr":
+        return apply("and", self, other)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The constant values behind a `take`."""
+
+    entries: Array
+
+
+@dataclass(frozen=True)
+class Integrand:
+    """The function behind an `integral`. The node's arguments are the values of `parameters`."""
+
+    body: Expr
+    variable: str
+    discrete: bool
+    parameters: tuple[str, ...]
+
+
+def number(value: Any) -> Expr:
+    value = complex(value)
+    return Expr("number", value=value if value.imag else value.real + 0.0)
+
+
+def symbol(name: str) -> Expr:
+    return Expr("symbol", value=name)
+
+
+ZERO, ONE, NEVER = number(0), number(1), number(-inf)
+
+
+def apply(op: str, *operands: Operand, value: Any = None) -> Expr:
+    """The node for an operation, simplified where that changes no rounding."""
+    args = tuple(operand if isinstance(operand, Expr) else number(operand) for operand in operands)
+    if (op in OPERATIONS or op == "take") and all(arg.is_number for arg in args):
+        values = [arg.value for arg in args]
+        with np.errstate(all="ignore"):
+            return number(take(value.entries, *values) if op == "take" else OPERATIONS[op](*values))
+    match op, args:
+        case "add", (first, *rest):
+            terms = tuple(term for term in (*(first.args if first.op == "add" else [first]), *rest) if term is not ZERO)
+            return NEVER if NEVER in terms else terms[0] if len(terms) == 1 else Expr(op, terms)
+        case "mul", (a, b):
+            a, b = (b, a) if b.is_number else (a, b)
+            if a is ZERO or a is ONE:
+                return b if a is ONE else ZERO
+            if a.is_number and b.op == "mul" and b.args[0].is_number and -1 in (a.value, b.args[0].value):
+                return (a * b.args[0]) * b.args[1]
+            args = (a, b)
+        case "div", (a, b) if a is ZERO or b is ONE:
+            return a
+        case "pow", (a, b) if b is ZERO or b is ONE:
+            return a if b is ONE else ONE
+        case "xlogy" | "xlog1py", (a, _) if a is ZERO:
+            return ZERO
+        case "and", (a, b) if a.is_number or b.is_number:
+            known, other = (a, b) if a.is_number else (b, a)
+            return other if known.value else ZERO
+        case "le", (a, b) if a is ZERO and b.op == "sign":
+            return b.args[0] >= 0
+        case "where", (condition, a, b) if condition.is_number or a is b:
+            return b if condition is ZERO else a
+        case "guard", (condition,) if condition.op == "and":
+            return total(guard(part) for part in condition.args)
+    return Expr(op, args, value)
+
+
+def total(terms: Iterable[Operand]) -> Expr:
+    return apply("add", ZERO, *terms)
+
+
+def guard(condition: Expr) -> Expr:
+    return apply("guard", condition)
+
+
+def every(conditions: Iterable[Expr]) -> Expr:
+    result = ONE
+    for condition in conditions:
+        result &= condition
+    return result
+
+
+def log_sum(logs: Iterable[Expr]) -> Expr:
+    """log(exp(a) + exp(b) + ...)."""
+    present = [log for log in logs if log is not NEVER]
+    if len(present) < 2:
+        return present[0] if present else NEVER
+    return apply("logsum", *(part for log in present for part in (log, ONE)))
+
+
+def terms_of(expr: Expr) -> list[Expr]:
+    return [term for arg in expr.args for term in terms_of(arg)] if expr.op == "add" else [expr]
+
+
+def log_integral(body: Expr, variable: str, discrete: bool) -> Expr:
+    """The logarithm of the integral, or the sum, of exp(body) over a variable."""
+    outside = [term for term in terms_of(body) if variable not in term.symbols]
+    body = total(term for term in terms_of(body) if variable in term.symbols)
+    # Whole records reach the body from the data. Single elements, under a sum outside, are passed like scalars.
+    passed = sorted(name for name in body.symbols - {variable} if body.indexed or not name.endswith(INDEX))
+    parameters = tuple(f"#{place}" for place in range(len(passed)))
+    renamed = substitute(
+        body, {old: symbol(new) for old, new in zip([variable, *passed], ["#", *parameters], strict=True)}
+    )
+    return total(
+        [*outside, Expr("integral", tuple(map(symbol, passed)), Integrand(renamed, "#", discrete, parameters))]
+    )
+
+
+def nodes(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
+    """Each node once, after its arguments. The arguments of a node that `enter` rejects are not visited."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if enter(node):
+                stack.extend((arg, False) for arg in reversed(node.args))
+
+
+def frontier(root: Expr, enter: Callable[[Expr], bool]) -> list[Expr]:
+    """The largest parts of an expression that `enter` rejects, numbers apart."""
+    return [node for node in nodes([root], enter) if not enter(node) and not node.is_number]
+
+
+def rewrite(root: Expr, change: Callable[[Expr], Expr | None], enter: Callable[[Expr], bool] = lambda _: True) -> Expr:
+    """Rebuild an expression, with each largest part for which `change` gives an expression replaced by that."""
+    result: dict[Expr, Expr] = {}
+
+    def descend(node: Expr) -> bool:
+        if (changed := change(node)) is not None or not (enter(node) and node.args):
+            result[node] = node if changed is None else changed
+        return node not in result
+
+    for node in nodes([root], descend):
+        if node not in result:
+            result[node] = apply(node.op, *(result[arg] for arg in node.args), value=node.value)
+    return result[root]
+
+
+def substitute(root: Expr, values: Mapping[str, Expr]) -> Expr:
+    return rewrite(
+        root,
+        lambda node: values.get(node.value) if node.op == "symbol" else None,
+        lambda node: not node.symbols.isdisjoint(values),
+    )
+
+
+def is_complex(root: Expr, complex_symbols: frozenset[str] = frozenset()) -> bool:
+    """Whether the value can have an imaginary part."""
+    return any(
+        isinstance(node.value, complex)
+        or (node.op == "symbol" and node.value in complex_symbols)
+        or (node.op == "take" and node.value.entries.dtype.kind == "c")
+        for node in nodes([root], lambda node: node.op not in ("abs", "re", "im"))
+    )

@@ -1,0 +1,207 @@
+"""The joint density of a target and the observations: changes of variable done, other variables integrated out."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from estimo.errors import listing, suggest
+from estimo.inputs import Array
+from estimo.models.calculus import Root, derivative, solve
+from estimo.models.distributions import Law
+from estimo.models.expression import (
+    INDEX,
+    ZERO,
+    Expr,
+    Table,
+    apply,
+    guard,
+    is_complex,
+    log_integral,
+    log_sum,
+    nodes,
+    number,
+    rewrite,
+    substitute,
+    symbol,
+    terms_of,
+    total,
+)
+from estimo.models.operations import OPERATIONS, STEPS, TRUTHS
+from estimo.models.specification import Specification, shown
+
+MOST_INTEGRALS = 2
+_MOST_WRITTEN_OUT = 16
+_MOST_OUTCOMES = 4096
+
+
+@dataclass(frozen=True)
+class Joint:
+    log_density: Expr
+    target: str
+    discrete: bool
+    values: Array | None
+    """The increasing values of a discrete target that the density knows by their places 0, 1, ..."""
+
+
+def joint(spec: Specification, target: str, observed: Sequence[str]) -> Joint:
+    return _Elimination(spec, target, observed).result
+
+
+def require_values(spec: Specification, names: Iterable[str]) -> None:
+    """Refuse the first of these names that is a parameter without a value."""
+    for name in sorted(set(names) - {*spec.kinds, INDEX}, key=lambda name: spec.places[name]):
+        advice = (
+            f'Give it one with constants={{"{shown(name)}": ...}} (--const on the command line), or a distribution.'
+        )
+        nearest = suggest(shown(name), [other for other in spec.members if other != shown(name)])
+        advice = "Write exp(u) for e^u. " + advice if name == "e" else advice
+        advice += " " + nearest if nearest.endswith("?") else ""
+        raise spec.places[name].error(f"{shown(name)} has no value", advice)
+
+
+class _Elimination:
+    def __init__(self, spec: Specification, target: str, observed: Sequence[str]) -> None:
+        self._spec, self._kinds, self._target = spec, spec.kinds, target
+        kept = [*observed, target]
+        needed = {name for variable in kept for name in spec.expression(variable).symbols}
+        # The terms of the log density: those of one element of each group of records, and under None the rest.
+        self._terms: dict[str | None, list[Expr]] = {None: []}
+        self._outcomes: dict[str, int | None] = {}
+        for factor in reversed(spec.factors):
+            if not needed.isdisjoint(factor.variables):
+                name, source = factor.variables[0], factor.source
+                needed |= {*factor.parents, *factor.variables}
+                self._add(spec.groups.get(name), factor.log_density(name in observed))
+                self._outcomes[name] = source.outcomes() if isinstance(source, Law) else None
+        require_values(spec, needed - set(observed))
+        for condition, _ in spec.assumptions:
+            if condition.symbols <= needed:
+                self._add(next(filter(None, map(spec.groups.get, condition.symbols)), None), guard(condition))
+        self._latent = [name for name in self._kinds if name in needed and name not in kept]
+        self._equations = {name: spec.definitions[name] for name in kept if name in spec.definitions}
+        self._discrete = self._kinds.get(target) == "integer"
+        self._values: Array | None = None
+        self._integrals = 0
+        for group in [*filter(None, self._terms), None]:
+            for name in [name for name in self._equations if spec.groups.get(name) == group]:
+                self._use_equation(name, self._equations.pop(name), group)
+            for name in reversed(self._latents(group)):
+                self._integrate_out(name, group)
+            if group:
+                self._add(None, Expr("sum", (total(self._terms.pop(group)),), group))
+        for name in self._equations:
+            raise spec.places[name].error(f"{shown(name)} has no noise of its own", "Add a record such as r[k] to it.")
+        self.result = Joint(total(self._terms[None]), target, self._discrete, self._values)
+
+    def _add(self, group: str | None, log: Expr) -> None:
+        self._terms.setdefault(group, []).extend(terms_of(log))
+
+    def _latents(self, group: str | None) -> list[str]:
+        return [name for name in self._latent if self._spec.groups.get(name) == group]
+
+    def _remove(self, variable: str, group: str | None) -> Expr:
+        """Take out the terms in a latent variable."""
+        self._latent.remove(variable)
+        terms = self._terms[group]
+        self._terms[group] = [term for term in terms if variable not in term.symbols]
+        return total(term for term in terms if variable in term.symbols)
+
+    def _use_equation(self, name: str, function: Expr, group: str | None) -> None:
+        """Bring in a variable that is a function of others, in place of one of them where it can be solved for."""
+        value = symbol(name)
+        moving = [v for v in function.symbols if self._kinds.get(v, "integer") != "integer"]
+        moving = [v for v in moving if derivative(function, v) is not ZERO]
+        if not moving and name == self._target:
+            self._discrete, value = True, self._discrete_target(function)
+        candidates = [v for v in self._latents(group) if v in (moving or function.symbols)]
+        if not moving:  # a short sum is safer than a division that must come out whole
+            candidates = [v for v in candidates if self._kinds[v] == "integer" and not self._is_short(v)]
+        complex_valued = is_complex(function, self._spec.complex_symbols)
+        for pivot in sorted(reversed(candidates), key=self._entanglement):
+            roots, unsolved = solve(function, pivot, value)
+            alike = (self._kinds[pivot] == "complex") == complex_valued
+            simple = len(roots) == 1 and (
+                not complex_valued or pivot not in (derivative(function, pivot) or function).symbols
+            )
+            if alike and roots and not unsolved and (simple or not (complex_valued or self._entanglement(pivot))):
+                return self._change_variable(pivot, function, roots, group)
+        if moving:
+            place = self._spec.places[name]
+            if not candidates:
+                hint = (
+                    f"Add continuous noise{' for each element' * bool(group)}, as in x = s + r with r ~ Normal(0, 1)."
+                )
+                raise place.error(f"{shown(name)} has no noise of its own, so it has no density", hint)
+            problem = f"this cannot be solved for {listing(map(shown, candidates))}, so its density is unknown"
+            raise place.error(problem, "Give its distribution directly, with ~ or as a density.")
+        self._add(group, guard(self._equals(function, value)))
+        return None
+
+    def _entanglement(self, variable: str) -> int:
+        return sum(variable in function.symbols for function in self._equations.values())
+
+    def _is_short(self, variable: str) -> bool:
+        return (self._outcomes.get(variable) or _MOST_OUTCOMES) <= _MOST_WRITTEN_OUT
+
+    def _change_variable(self, pivot: str, function: Expr, roots: list[Root], group: str | None) -> None:
+        log = self._remove(pivot, group)
+        if self._kinds[pivot] == "integer":
+            nearest = [apply("floor", root.value + 0.5) for root in roots]
+            roots = [
+                Root(whole, root.condition & (apply("abs", whole - root.value) <= 1e-9))
+                for whole, root in zip(nearest, roots, strict=True)
+            ]
+            roots[1:] = [Root(r.value, r.condition & apply("not", apply("eq", r.value, nearest[0]))) for r in roots[1:]]
+        else:
+            slope = derivative(function, pivot)
+            assert slope is not None  # every function that can be undone has a derivative
+            log -= (2 if self._kinds[pivot] == "complex" else 1) * apply("log", apply("abs", slope))
+        self._add(group, log_sum(guard(root.condition) + substitute(log, {pivot: root.value}) for root in roots))
+        self._equations = {name: substitute(other, {pivot: roots[0].value}) for name, other in self._equations.items()}
+
+    def _equals(self, function: Expr, value: Expr) -> Expr:
+        """function = value. A rounded quantity is put as two inequalities, whose edges can be found."""
+        steps = [node for node in nodes([function], lambda node: node.op != "floor") if node.op == "floor"]
+        if len(steps) == 1:
+            outer = rewrite(function, {steps[0]: symbol("#level")}.get)
+            roots, unsolved = solve(outer, "#level", value)
+            if len(roots) == 1 and not unsolved and outer.symbols == {"#level"}:
+                level, inner = apply("floor", roots[0].value + 0.5), steps[0].args[0]
+                return (apply("abs", level - roots[0].value) <= 1e-9) & (level <= inner) & (inner < level + 1)
+        return apply("close", function, value)
+
+    def _discrete_target(self, function: Expr) -> Expr:
+        """The target's value as a function of the integer that stands for it."""
+        place, names = symbol(self._target), sorted(function.symbols)
+        counts = [self._outcomes.get(name) or _MOST_OUTCOMES + 1 for name in names]
+        if prod(counts) <= _MOST_OUTCOMES:
+            cases = (dict(zip(names, map(number, case), strict=True)) for case in product(*map(range, counts)))
+            values = np.unique([substitute(function, case).value for case in cases])
+            self._values = values[np.r_[True, ~OPERATIONS["close"](values[1:], values[:-1]).astype(bool)]]
+            self._add(None, guard((place >= 0) & (place <= len(self._values) - 1)))
+            return apply("take", place, value=Table(self._values))
+        if not self._is_whole(function):
+            hint = "Estimate the whole number itself, and convert the estimate."
+            raise self._spec.places[self._target].error("this discrete target is not a whole number", hint)
+        return place
+
+    def _is_whole(self, expr: Expr) -> bool:
+        if expr.op in ("add", "mul", "abs", "min", "max", "where"):
+            return all(map(self._is_whole, expr.args))
+        if expr.is_number:
+            return expr.value % 1 == 0
+        return expr.op in STEPS | TRUTHS or self._kinds.get(expr.value) == "integer"
+
+    def _integrate_out(self, variable: str, group: str | None) -> None:
+        log = self._remove(variable, group)
+        count = self._outcomes.get(variable)
+        if count and self._is_short(variable) and log.size * count < 10_000:
+            return self._add(group, log_sum(substitute(log, {variable: number(value)}) for value in range(count)))
+        self._integrals += 1
+        if self._integrals > MOST_INTEGRALS or self._kinds[variable] == "complex":
+            hint = f"At most {MOST_INTEGRALS} real variables can be. Observe it, or fold it into another distribution."
+            raise self._spec.places[variable].error(f"{shown(variable)} cannot be integrated out", hint)
+        return self._add(group, log_integral(log, variable, self._kinds[variable] == "integer"))

@@ -1,0 +1,126 @@
+"""Evaluating expressions on arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from estimo.inputs import Array
+from estimo.models.expression import INDEX, Expr, Integrand, frontier, nodes
+from estimo.models.operations import OPERATIONS, take
+
+_PER_STEP = 32_768
+"""Values in each array while a record is summed."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The values of the symbols. The last axis of each is the column, and each column has a row of the data."""
+
+    values: Mapping[str, Any]
+    origin: Array
+    """The row of `records` that each column reads."""
+    records: Mapping[str, Array] = field(default_factory=dict)
+    lengths: Mapping[str, int] = field(default_factory=dict)
+    elements: Array | slice | None = None
+    """The element that each column reads, or a run of elements to put on a new first axis."""
+
+    def columns(self, which: Any, **changes: Any) -> "Scope":
+        values = {name: value[which] for name, value in self.values.items()}
+        return replace(self, values=values, origin=self.origin[which], **changes)
+
+    def read(self, name: str) -> Any:
+        if name in self.values:
+            return self.values[name]
+        elements = self.elements
+        if not isinstance(elements, slice):
+            return elements * 1.0 if name == INDEX else self.records[name][self.origin, elements]  # type: ignore[operator]
+        if name == INDEX:
+            return np.arange(elements.start, elements.stop, dtype=float)[:, None, None]
+        block = self.records[name][self.origin, elements].T
+        # NumPy loops over the axis that is contiguous, which should be the longer one.
+        return (np.ascontiguousarray(block) if block.shape[1] > block.shape[0] else block)[:, None]
+
+
+Integrator = Callable[[Integrand, Sequence[Any], Scope], Array]
+
+
+class Program:
+    """The steps that compute some expressions, each shared part once. The values of `given` are passed in."""
+
+    def __init__(
+        self, outputs: Sequence[Expr], integrator: Integrator | None = None, given: Sequence[Expr] = ()
+    ) -> None:
+        slots = {node: slot for slot, node in enumerate(given)}
+        self._start: list[Any] = [None] * len(given)
+        steps: list[tuple[int, Callable[..., Any], bool, list[int]]] = []
+
+        def visit(root: Expr) -> None:
+            for node in nodes([root], lambda node: node not in slots and node.op not in ("sum", "peak")):
+                if node not in slots:
+                    function, needs_scope, args = _step(node, integrator)
+                    for arg in args if node.op == "sum" else ():
+                        visit(arg)
+                    slots[node] = len(self._start)
+                    self._start.append(node.value if node.is_number else 0.0)
+                    if function:
+                        steps.append((slots[node], function, needs_scope, [slots[arg] for arg in args]))
+
+        for output in outputs:
+            visit(output)
+        self._outputs = [slots[output] for output in outputs]
+        # Freeing each array after its last use lets the next one reuse memory that is still in the cache.
+        last_use = {slot: number for number, step in enumerate(steps) for slot in step[3] if slot not in self._outputs}
+        self._steps = [(*step, [slot for slot in step[3] if last_use.get(slot) == n]) for n, step in enumerate(steps)]
+
+    def __call__(self, scope: Scope, given: Sequence[Any] = ()) -> list[Any]:
+        memory = self._start.copy()
+        memory[: len(given)] = given
+        for slot, function, needs_scope, args, spent in self._steps:
+            values = [memory[arg] for arg in args]
+            memory[slot] = function(scope, *values) if needs_scope else function(*values)
+            for arg in spent:
+                memory[arg] = None
+        return [memory[slot] for slot in self._outputs]
+
+
+def evaluate(expr: Expr, /, **values: Array) -> Any:
+    """The value of an expression that holds no sum or integral."""
+    return _plain_program(expr)(Scope(values, np.empty(0, np.intp)))[0]
+
+
+@lru_cache(maxsize=256)
+def _plain_program(expr: Expr) -> Program:
+    return Program([expr])
+
+
+def _step(node: Expr, integrator: Integrator | None) -> tuple[Callable[..., Any] | None, bool, Sequence[Expr]]:
+    """The function that computes a node, whether it takes the scope first, and its operands."""
+    match node.op:
+        case "number" | "peak":
+            return None, False, ()
+        case "symbol":
+            return lambda scope: scope.read(node.value), True, ()
+        case "take":
+            return partial(take, node.value.entries), False, node.args
+        case "integral":
+            assert integrator
+            return lambda scope, *args: integrator(node.value, args, scope), True, node.args
+        case "sum":
+            shared = frontier(node.args[0], lambda part: part.indexed)
+            return partial(_sum, Program(node.args, integrator, shared), node), True, shared
+    return OPERATIONS[node.op], False, node.args
+
+
+def _sum(body: Program, node: Expr, scope: Scope, *shared: Any) -> Any:
+    length = scope.lengths[node.value]
+    if not node.args[0].indexed:
+        return length * body(scope, shared)[0]
+    run = max(1, _PER_STEP // max([len(scope.origin), 1, *map(np.size, shared)]))
+    total: Any = 0.0
+    for start in range(0, length, run):
+        (terms,) = body(replace(scope, elements=slice(start, min(start + run, length))), shared)
+        total = total + (terms if np.ndim(terms) < 3 else terms[0] if len(terms) == 1 else terms.sum(axis=0))
+    return total[0] if np.shape(total)[:-1] == (1,) else total
