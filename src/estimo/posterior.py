@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from estimo.engines import rules
-from estimo.engines.batches import LARGE, apply_rule, runs, settle
+from estimo.engines.batches import LARGE, apply_rule, each_run, settle
 from estimo.engines.problems.base import Observations, Problem
-from estimo.engines.quadrature.density import Density
 from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.integrate import TOLERANCE
 from estimo.engines.rules.summaries import tolerance_for
-from estimo.engines.symbolic import ROWS_AT_ONCE
 from estimo.errors import DataError, ModelError, NoEstimate
 from estimo.inputs import Array, as_numbers, as_probability, read_only
 from estimo.results import Result, Table, axes, plain
@@ -31,6 +29,11 @@ class Posterior(Result):
     @property
     def method(self) -> str:
         return self._method
+
+    @property
+    def labels(self) -> list[str]:
+        """Each observation as short text."""
+        return [self._data.value(row) for row in range(len(self._data.rows))]
 
     def mean(self) -> Any:
         """Raises NoEstimate if the tails are too heavy for a mean."""
@@ -90,17 +93,14 @@ class Posterior(Result):
         order = np.argsort(rows, axis=None, kind="stable")
         ordered, out = rows.ravel()[order], np.empty(rows.size)
         with np.errstate(all="ignore"):
-            for run in runs(data, 0, len(data.rows), ROWS_AT_ONCE):
-                posterior = Distribution(self._density(run), tolerance=tolerance)
+            resolve = partial(Distribution, tolerance=tolerance)
+            for run, posterior in each_run(self._problem, data, resolve, range(len(data.rows))):
                 settle(posterior.fault, data, "posterior", run.start)
                 first, last = np.searchsorted(ordered, [run.start, run.stop])
                 for start in range(first, last, 2**15):
                     part = order[start : min(start + 2**15, last)]
                     out[part] = ask(posterior, rows.flat[part] - run.start, argument.flat[part])
         return out.reshape(rows.shape)[()]
-
-    def _density(self, run: slice) -> Density:
-        return self._problem.density(self._data.rows[run], self._data.is_scalar)
 
     def _summaries(self) -> dict[str, Any]:
         """None stands for what does not exist."""
@@ -138,7 +138,7 @@ class Posterior(Result):
             one = Posterior(self._problem, data._replace(rows=data.rows[row : row + 1], shape=()), self._method)
             s = np.unique(one.quantile(np.linspace(0.002, 0.998, 400)))
             with np.errstate(all="ignore"):
-                discrete = one._density(slice(1)).discrete
+                discrete = self._problem.density(data.rows[:1], data.is_scalar).discrete
             s = s if discrete else np.union1d(s, np.linspace(1.1 * s[0] - 0.1 * s[-1], 1.1 * s[-1] - 0.1 * s[0], 400))
             ax.plot(s, one.pdf(s), "o" if discrete else "-", label=data.value(row))
         if len(data.rows) > 1:

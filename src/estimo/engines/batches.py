@@ -1,12 +1,15 @@
 """Applying a rule to a batch of observations by the quickest route, and turning faults into errors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 from warnings import warn
 
 import numpy as np
 
 from estimo.engines.problems.base import Observations, Problem
-from estimo.engines.quadrature.density import Answer, Fault
+from estimo.engines.quadrature.density import Answer, Density, Fault
+from estimo.engines.quadrature.panels import in_runs
+from estimo.engines.symbolic import ROWS_AT_ONCE
 from estimo.engines.rules import Rule
 from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, NotUniqueWarning, PrecisionError, suggest
 from estimo.inputs import Array
@@ -16,6 +19,7 @@ METHODS = ("exact", "gaussian", "quadrature", "montecarlo")
 LARGE = 4096
 """From this many scalar observations on, a table pays."""
 _VALUES_AT_ONCE = 2**18
+T = TypeVar("T")
 
 
 def choose_method(method: str | None) -> str:
@@ -70,10 +74,12 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
     return values, has_ties
 
 
-def runs(data: Observations, first: int, last: int, rows_at_once: int) -> Iterator[slice]:
-    """Consecutive runs of rows that are small enough to work on at once."""
-    size = max(1, min(rows_at_once, _VALUES_AT_ONCE // max(data.rows.shape[1], 1)))
-    return (slice(start, min(start + size, last)) for start in range(first, last, size))
+def each_run(
+    problem: Problem, data: Observations, compute: Callable[[Density], T], rows: range, most: int = ROWS_AT_ONCE
+) -> Iterator[tuple[slice, T]]:
+    """The results for the posteriors of some rows, in runs that are small enough to work on at once."""
+    size = max(1, min(most, _VALUES_AT_ONCE // max(data.rows.shape[1], 1)))
+    return in_runs(lambda run: compute(problem.density(data.rows[run], data.is_scalar)), rows.start, rows.stop, size)
 
 
 def _directly(problem: Problem, data: Observations, rule: Rule, hasty: bool) -> Answer:
@@ -82,8 +88,7 @@ def _directly(problem: Problem, data: Observations, rule: Rule, hasty: bool) -> 
     result = Answer(np.full(count, np.nan), np.zeros(count), np.zeros(count, np.int8))
 
     def work(first: int, last: int) -> None:
-        for run in runs(data, first, last, rule.rows_at_once):
-            value, spread, fault = rule.compute(problem.density(data.rows[run], data.is_scalar))
+        for run, (value, spread, fault) in each_run(problem, data, rule.compute, range(first, last), rule.rows_at_once):
             result.value[run], result.spread[run] = value, spread
             result.fault[run] = np.where(np.isnan(value) & (fault <= Fault.NOT_UNIQUE), Fault.IMPRECISE, fault)
             if hasty and result.fault[run].max() > Fault.NOT_UNIQUE:
@@ -109,7 +114,7 @@ def _error(fault: Fault, observation: str, quantity: str) -> EstimoError:
             )
         case Fault.IMPOSSIBLE | Fault.UNDEFINED:
             return ModelError(
-                f"The density is undefined (NaN) where it has mass{at}. Check the model's formulas and support."
+                f"The density is undefined (NaN) where it has mass{at}. Check the model's formulas and support. A SciPy density may have underflowed, which model text does not."
             )
         case Fault.IMPROPER:
             return NoEstimate(f"There is no posterior{at}: its integral is infinite. Use a prior that integrates to 1.")
@@ -117,7 +122,7 @@ def _error(fault: Fault, observation: str, quantity: str) -> EstimoError:
             return ModelError(f"The {quantity} is defined only for a target between 0 and 1, which this is not{at}.")
         case Fault.NO_MOMENT:
             return NoEstimate(
-                f"The {quantity} does not exist{at}: its integral diverges. The median (mad) always exists."
+                f"The {quantity} does not exist{at}: its integral diverges or is undefined. The median (mad) always exists."
             )
         case Fault.NO_MINIMUM:
             return NoEstimate(

@@ -6,6 +6,7 @@ import numpy as np
 
 from estimo.engines.quadrature.density import Fault
 from estimo.engines.quadrature.distribution import Distribution
+from estimo.engines.quadrature.panels import in_runs
 from estimo.engines.symbolic import ROWS_AT_ONCE, SymbolicDensity, plan_for, program
 from estimo.errors import DataError
 from estimo.inputs import Array
@@ -64,15 +65,18 @@ class Draws:
     def _invert(self, log_density: Expr, variable: str, discrete: bool, group: str | None) -> Iterator[Array]:
         """Draws from a density of one variable, as its quantiles at random levels."""
         flat, scope = self._flatten(log_density, group)
-        plan, total, posterior = plan_for(flat, _plain(variable), discrete), int(np.prod(self._shape(group))), None
-        run = ROWS_AT_ONCE if scope.values else 16 * ROWS_AT_ONCE
-        for start in range(0, total, run):
-            size = min(run, total - start)
-            if scope.values or posterior is None:
-                posterior = Distribution(SymbolicDensity(plan, scope.columns(slice(start, start + size))))
+        plan, total = plan_for(flat, _plain(variable), discrete), int(np.prod(self._shape(group)))
+
+        def resolve(run: slice) -> Distribution:
+            return Distribution(SymbolicDensity(plan, scope.columns(run)))
+
+        # A density that depends on nothing else is one row, which serves every draw.
+        for _, posterior in in_runs(resolve, 0, len(scope.origin), ROWS_AT_ONCE):
             if (posterior.fault > Fault.IMPRECISE).any():
                 raise ValueError("it has no finite mass for some values of the other variables")
-            yield posterior.quantile(np.arange(size) % posterior.count, np.maximum(self.rng.random(size), 2.0**-54))
+            rows = np.arange(posterior.count) if scope.values else np.zeros(total, np.intp)
+            for part in np.array_split(rows, len(rows) // 2**13 + 1):
+                yield posterior.quantile(part, np.maximum(self.rng.random(len(part)), 2.0**-54))
 
 
 def _plain(name: str) -> str:

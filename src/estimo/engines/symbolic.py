@@ -10,6 +10,7 @@ import numpy as np
 from estimo.models.programs import Program, Scope
 from estimo.engines.quadrature.density import Density, Equation, Fault, Landmarks, Points
 from estimo.engines.quadrature.integrate import integrate
+from estimo.engines.quadrature.panels import in_runs
 from estimo.inputs import Array
 from estimo.models.calculus import coefficients, derivative, solve
 from estimo.models.expression import (
@@ -45,14 +46,16 @@ def _integral(integrand: Integrand, args: Sequence[Any], scope: Scope) -> Array:
     origin, *columns = np.broadcast_arrays(scope.origin if plan.reads_records else np.intp(0), *args)
     values = {name: column.ravel() for name, column in zip(integrand.parameters, columns, strict=True)}
     whole = replace(scope, values=values, origin=origin.ravel(), elements=None)
-    result = np.empty(origin.size)
-    for start in range(0, origin.size, ROWS_AT_ONCE):
-        density = SymbolicDensity(plan, whole.columns(slice(start, start + ROWS_AT_ONCE)))
+
+    def compute(run: slice) -> Array:
+        density = SymbolicDensity(plan, whole.columns(run))
         integrals = integrate(density, tolerance=2e-11)
         outcomes = [integrals.fault == fault for fault in (Fault.NONE, Fault.IMPOSSIBLE, Fault.IMPROPER)]
         log = integrals.log_total + density.log_constant()
-        result[start : start + ROWS_AT_ONCE] = np.select(outcomes, [log, -np.inf, np.inf], np.nan)
-    return result.reshape(origin.shape)
+        return np.select(outcomes, [log, -np.inf, np.inf], np.nan)
+
+    logs = [log for _, log in in_runs(compute, 0, origin.size, ROWS_AT_ONCE)]
+    return np.concatenate([np.empty(0), *logs]).reshape(origin.shape)
 
 
 @lru_cache(maxsize=256)

@@ -1,43 +1,66 @@
 """Evaluating a piecewise polynomial."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import kernel
-from estimo.kernels.machine import address, doubles, fma
+from estimo.kernels.machine import DOUBLE, INT32, POINTER, address, call, doubles, intrinsic, shuffle
 
-DEGREE = 16
-LOW, HIGH, MIDDLE, SCALE, LEAST, MOST, POWERS = range(7)
+DEGREE = 15
+LOW, HIGH, MIDDLE, SCALE, LEAST, MOST, POWERS = 0, 1, 2, 3, 4, 5, 8
 """The columns of a piece: its ends, the map from it to [-1, 1], the bounds on its value, then its coefficients."""
 WIDTH = POWERS + DEGREE + 1
 
 
-@kernel
-def look_up(starts: Array, pieces: Array, x: Array, out: Array) -> int:
-    """Fill `out`, with NaN where x is not strictly inside a piece that has a polynomial. Returns the number of those.
+@intrinsic
+def _polynomial(_: Any, coefficients: Any, t: Any) -> Any:
+    """The value at t, by Estrin's scheme: the upper half of the coefficients is folded onto the lower until one is left."""
 
-    `starts` holds the low end of each piece, padded with infinity to a power of two.
+    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> Any:
+        size, powers = DEGREE + 1, [args[1]]
+        terms = builder.load(builder.bitcast(args[0], ir.VectorType(DOUBLE, size).as_pointer()), align=8)
+        while 2 ** len(powers) < size:
+            powers.append(builder.fmul(powers[-1], powers[-1]))
+        for power in reversed(powers):
+            size //= 2
+            lower, upper = (shuffle(builder, terms, terms, list(range(first, first + size))) for first in (0, size))
+            seed = builder.insert_element(ir.Constant(lower.type, None), power, INT32(0))
+            factor = shuffle(builder, seed, seed, [0] * size)
+            terms = call(builder, f"llvm.fmuladd.v{size}f64", lower.type, upper, factor, lower)
+        return builder.extract_element(terms, INT32(0))
+
+    return types.float64(POINTER, types.float64), emit
+
+
+@kernel
+def look_up(pieces: Array, guesses: Array, origin: float, scale: float, x: Array, out: Array) -> int:
+    """Fill `out`, with NaN where x is not strictly inside one of the sorted pieces. Returns the number of those.
+
+    `guesses` holds the likely piece for each cell of an even grid, the cell of x being (x - origin) * scale.
     """
-    edges, table, inputs, outputs = (
-        doubles(address(starts)),
-        doubles(address(pieces)),
-        doubles(address(x)),
-        doubles(address(out)),
-    )
-    missing = 0
+    inputs, outputs, table = doubles(address(x)), doubles(address(out)), doubles(address(pieces))
+    last_cell, missing = len(guesses) - 1.0, 0
     for i in range(len(x)):
-        value, piece, step = inputs[i], 0, len(starts) >> 1
-        while step:
-            piece += step * (edges[piece + step] <= value)
-            step >>= 1
-        at = piece * WIDTH
+        value = inputs[i]
+        cell = (value - origin) * scale
+        cell = cell if cell > 0 else 0.0
+        at = WIDTH * guesses[np.uint32(np.int32(cell if cell < last_cell else last_cell))]
+        if not (value > table[at + LOW] and value < table[at + HIGH]):
+            low, high = 0, len(pieces)
+            while high - low > 1:
+                middle = (low + high) >> 1
+                low, high = (middle, high) if table[WIDTH * middle + LOW] <= value else (low, middle)
+            at = WIDTH * low
+            if not (value > table[at + LOW] and value < table[at + HIGH]):
+                outputs[i] = np.nan
+                missing += 1
+                continue
         t = (value - table[at + MIDDLE]) * table[at + SCALE]
-        square = t * t
-        even, odd = table[at + POWERS + DEGREE], table[at + POWERS + DEGREE - 1]
-        for power in range(DEGREE - 2, 0, -2):
-            even, odd = fma(even, square, table[at + POWERS + power]), fma(odd, square, table[at + POWERS + power - 1])
-        result = fma(fma(even, t, odd), t, table[at + POWERS])
-        is_known = (value > table[at + LOW]) & (value < table[at + HIGH]) & (result == result)
-        outputs[i] = min(max(result, table[at + LEAST]), table[at + MOST]) if is_known else np.nan
-        missing += not is_known
+        result = _polynomial(doubles(address(pieces) + 8 * (at + POWERS)), t)
+        result = result if result > table[at + LEAST] else table[at + LEAST]
+        outputs[i] = result if result < table[at + MOST] else table[at + MOST]
     return missing

@@ -62,7 +62,7 @@ def statements(text: str) -> Iterator[list[Token]]:
     """The tokens of each statement. A statement ends at `;` or with its line, unless a bracket is open."""
     if len(text) > MOST_CHARACTERS:
         raise ModelError(
-            f"The text has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}. Pass long lists as constants."
+            f"The text is over the limit of {MOST_CHARACTERS:,} characters. Pass long lists as constants."
         )
     current: list[Token] = []
     unclosed: list[Token] = []

@@ -25,7 +25,7 @@ class Observations(NamedTuple):
 
     def value(self, row: int) -> str:
         words = [format(value, ".10g") for value in self.rows[row, :4]] + ["..."] * (self.rows.shape[1] > 4)
-        return words[0] if self.is_scalar else f"[{', '.join(words)}]"
+        return words[0] if self.is_scalar else "prior" if not words else f"[{', '.join(words)}]"
 
     def describe(self, row: int) -> str:
         """One observation as a message names it."""

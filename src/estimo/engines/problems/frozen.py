@@ -14,10 +14,18 @@ from estimo.engines.quadrature.layout import by_row
 from estimo.errors import DataError, ModelError
 from estimo.inputs import Array
 from estimo.lazy import elementwise
+from estimo.models.distributions import Named
+from estimo.models.expression import symbol
+from estimo.models.programs import evaluate
 
 _LEVELS = np.arange(1, 128) / 128
 _STEPS = np.exp2(np.arange(-2, 120, 2.0))
 _MOST_FOLLOWED = 9
+_UNDERFLOWING: dict[str | None, Callable[..., tuple[str, Any, tuple[Any, Any]]]] = {
+    "laplace": lambda loc=0.0, scale=1.0: ("Laplace", 0.0, (loc, scale)),
+    "rice": lambda b, loc=0.0, scale=1.0: ("Rice", loc, (b * scale, scale)),
+}
+"""SciPy takes the logarithm of these densities after they have underflowed, so ours stand in."""
 _LIKELIHOOD = (
     "likelihood must take an array s and return a SciPy distribution with one set of parameters for each s, as "
     "lambda s: scipy.stats.norm(s, 1) does. For a vector observation, add a last axis: norm(s[..., None], 1)."
@@ -38,7 +46,17 @@ class _Law:
         return hasattr(self._law, "pmf") and bool(np.any(self._law.pmf(self._law.median()) > 0))
 
     def log(self, x: Array, discrete: bool) -> Array:
-        return self._law.logpmf(x) if discrete else self._law.logpdf(x)
+        name = getattr(getattr(self._law, "dist", self._law), "name", None)
+        if name in _UNDERFLOWING:
+            family, shift, arguments = _UNDERFLOWING[name](*getattr(self._law, "args", ()), **getattr(self._law, "kwds", {}))
+            log_density = Named(family, (symbol("a"), symbol("b"))).log_density(symbol("x"), observed=True)
+            return np.fmax(evaluate(log_density, x=x - shift, a=arguments[0], b=arguments[1]), -np.inf)
+        log = self._law.logpmf(x) if discrete else self._law.logpdf(x)
+        if discrete or not (log == -np.inf).any():
+            return log
+        # A zero inside an unbounded support is an underflow. As NaN, it is refused if the mass runs into it.
+        low, high = self.support()
+        return np.where((log == -np.inf) & (x > low) & (x < high) & np.isinf(high - low), np.nan, log)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         if self._is_classic:

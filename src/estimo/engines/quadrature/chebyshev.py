@@ -45,7 +45,15 @@ class Rule:
 
 def basis(t: Array, size: int) -> Array:
     """The first Chebyshev polynomials at points of the unit interval."""
-    return np.cos(np.arange(size)[:, None] * np.arccos(np.clip(2 * t - 1, -1, 1)))
+    polynomials, known = np.empty((size, len(t))), 1
+    polynomials[0], polynomials[1] = 1, 2 * t - 1
+    while known < size - 1:  # T(n + k) = 2 T(n) T(k) - T(n - k)
+        more = min(known, size - 1 - known)
+        block = polynomials[known + 1 : known + 1 + more]
+        np.multiply(polynomials[1 : more + 1], 2 * polynomials[known], out=block)
+        block -= polynomials[known - more : known][::-1]
+        known += more
+    return polynomials
 
 
 def evaluate(coefficients: Array, polynomials: Array) -> Array:
@@ -63,7 +71,7 @@ def rising_root(function: Array, slope: Array, low: Array, high: Array, start: A
         step = np.where(value == 0, 0, value / evaluate(slope[:, live], polynomials))
         trusted = (here - step >= low[live]) & (here - step <= high[live])
         t[live] = np.where(trusted, here - step, (low[live] + high[live]) / 2)
-        live = live[np.abs(t[live] - here) > np.where(trusted, 1e-11, 1e-15)]
+        live = live[np.abs(t[live] - here) > np.where(trusted, 1e-9, 1e-15)]
         if not live.size:
             break
     return t

@@ -47,7 +47,7 @@ class Points(NamedTuple):
 
     @classmethod
     def at(cls, rows: Array, values: Array) -> "Points":
-        return cls(rows, np.zeros(len(rows)), values, values)
+        return cls(rows, values, np.broadcast_to(0.0, values.shape), values)
 
     @property
     def values(self) -> Array:

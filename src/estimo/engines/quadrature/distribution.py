@@ -44,7 +44,7 @@ class Distribution:
         self.mean = self._origin + self._shift
         self.spread = self._expect(np.hypot(self._deviation, np.sqrt(pieces.variance)))
         self.fault = self.integrals.fault
-        vague = self.integrals.error * self.spread > ACCURACY * np.maximum(np.abs(self.mean), self.spread)
+        vague = np.minimum(self.integrals.error, 1) * self.spread > ACCURACY * np.maximum(np.abs(self.mean), self.spread)
         self.fault[vague & (self.fault == Fault.NONE)] = Fault.IMPRECISE
 
     def _expect(self, values: Array) -> Array:
@@ -126,7 +126,7 @@ class Distribution:
         return index, piece, np.clip((values - piece.low) / piece.width, 0, 1)
 
     def _integral_to(self, heights: Array, t: Array) -> Array:
-        return chebyshev.evaluate(RULE.to_integral @ heights, chebyshev.basis(t, RULE.size + 1))
+        return (t > 0) * chebyshev.evaluate(RULE.to_integral @ heights, chebyshev.basis(t, RULE.size + 1))
 
     def pdf(self, rows: Array, values: Array) -> Array:
         density = self.density

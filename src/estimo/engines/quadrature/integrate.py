@@ -10,6 +10,7 @@ from estimo.engines.quadrature.ends import Caps
 from estimo.engines.quadrature.layout import Layout, lay_out
 from estimo.engines.quadrature.panels import (
     MOST_PANELS,
+    ROUNDING,
     RULE,
     Panels,
     batches,
@@ -17,6 +18,7 @@ from estimo.engines.quadrature.panels import (
     divide,
     is_counted,
     least_width,
+    limit_memory,
     nodes_of,
     row_maximum,
     sample,
@@ -88,15 +90,19 @@ def refine(density: Density, layout: Layout, order: int, tolerance: float, weigh
     count, fault = density.count, layout.fault.copy()
     heights = [np.ones((RULE.size, 1))]
     parts = [_measure_caps(layout.caps, weight)]
-    fresh, finished = layout.panels, []
+    fresh, finished, measured = layout.panels, [], 0
     previous, stalls = np.full(count, np.inf), np.zeros(count, int)
     for round_number in range(_MOST_ROUNDS + 1):
+        measured += len(fresh)
+        limit_memory(measured, count)
         parts += [_measure(density, batch, weight, tolerance, heights) for batch in batches(fresh) if len(batch)]
         panels = Measured.join(parts)
         row = panels.row
         log_unit, share, size, bearing = _weigh(panels, count, order)
         unseen = np.where(panels.excess > 1, panels.width * np.exp(panels.top + panels.excess - log_unit[row]), 0)
-        error = np.maximum(share * panels.error, unseen) * bearing / size[row]
+        # No division gets below the rounding of a large logarithm.
+        reducible = panels.error > np.minimum(ROUNDING / 2 * np.abs(panels.top), 0.5) * panels.size
+        error = np.maximum(share * panels.error * reducible, unseen) * bearing / size[row]
         wanted = (error > tolerance) & ~np.isnan(panels.cuts[0])
         # Rounding noise in the density shows as an error that is small and that dividing does not reduce.
         outstanding = np.bincount(row, np.where(wanted, error, 0), count)
@@ -119,7 +125,7 @@ def refine(density: Density, layout: Layout, order: int, tolerance: float, weigh
         log_unit, share, size, bearing = _weigh(panels, count, order)
     row, peak = panels.row, row_maximum(panels.row, panels.top, count)
     # A density that turns undefined while it is still high has lost mass; one that has died away has not.
-    fault[row[panels.undefined & ((panels.top > peak[row] - 20) & (panels.top > -np.inf))]] = Fault.UNDEFINED
+    fault[row[panels.undefined & ((panels.top >= peak[row] - 20) & (panels.top > -np.inf))]] = Fault.UNDEFINED
     error = np.bincount(row, share * panels.error * bearing, count) / size
     return Integrals(
         panels, share, log_unit, np.bincount(row, share * panels.moments[0], count), size, error, fault, heights
@@ -174,6 +180,7 @@ def _measure(density: Density, panels: Panels, weight: Weight | None, tolerance:
         first = np.where((start > 0) & (stop - start < 0.6), start, start + (stop - start) / 4)
         last = np.where((stop < 1) & (stop - start < 0.6), stop, stop - (stop - start) / 4)
         cuts[:, rough] = first, (start + stop) / 2, last
+        cuts[:, rough[top[rough] - log.min(axis=0) < 32 * ROUNDING * np.abs(top[rough])]] = np.nan  # all rounding
     final = panels.width < 2 * least_width(density, panels)
     if density.discrete:
         counted = is_counted(density, panels)

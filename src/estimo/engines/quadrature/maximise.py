@@ -9,6 +9,7 @@ from estimo.engines.quadrature.density import Answer, Density, Fault
 from estimo.engines.quadrature.layout import Layout
 from estimo.engines.quadrature.panels import (
     MOST_PANELS,
+    ROUNDING,
     RULE,
     Panels,
     batches,
@@ -16,6 +17,7 @@ from estimo.engines.quadrature.panels import (
     divide,
     is_counted,
     least_width,
+    limit_memory,
     nodes_of,
     ordering,
     row_maximum,
@@ -25,7 +27,6 @@ from estimo.engines.quadrature.panels import (
 from estimo.inputs import Array
 
 _MOST_ROUNDS = 80
-_ROUNDING = 2.0**-50
 _END_SLOPES = chebyshev.basis(np.array([0.0, 1.0]), RULE.size - 1).T @ RULE.to_slope
 
 
@@ -53,10 +54,11 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None) -> An
     for round_number in range(_MOST_ROUNDS + 1):
         if not len(panels):
             break
+        limit_memory(len(panels), count)
         samples = [sample(density, batch, nodes_of(density, batch)) for batch in batches(panels)]
         log, top, undefined = (np.concatenate(part, axis=-1) for part in zip(*samples, strict=True))
         best = np.maximum(best, row_maximum(panels.row, top, count))
-        fuzz = _ROUNDING * (1 + np.abs(top)) + (0 if noise is None else noise[panels.row])
+        fuzz = ROUNDING * (1 + np.abs(top)) + (0 if noise is None else noise[panels.row])
         live = (top > -np.inf) & (ceiling(log, top) + 8 * fuzz >= best[panels.row])
         panels, log, top, fuzz, undefined = panels[live], log[:, live], top[live], fuzz[live], undefined[live]
         log = log - top

@@ -1,7 +1,8 @@
 """Panels: stretches of the line that belong to a row. Those of a discrete variable end on half-integers."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -13,9 +14,35 @@ RULE = Rule(25)
 NODES = RULE.nodes[:, None]
 MOST_PANELS = 50_000
 """For one row."""
+ROUNDING = 2.0**-50
+"""The relative error of a computed log density."""
+_MOST_IN_ALL = 300_000
 _GAPS = np.diff(NODES, axis=0)
 _COUNTING = np.arange(RULE.size)[:, None] + 0.5
 _PER_CALL = 1024
+T = TypeVar("T")
+
+
+class Crowded(Exception):
+    """A batch needs more panels than should be in memory at once."""
+
+
+def limit_memory(panels: float, rows: int) -> None:
+    if rows > 1 and panels > _MOST_IN_ALL:
+        raise Crowded
+
+
+def in_runs(compute: Callable[[slice], T], first: int, last: int, size: int) -> Iterator[tuple[slice, T]]:
+    """The results for consecutive runs of rows, which get shorter if they turn out to be crowded."""
+    while first < last:
+        run = slice(first, min(first + size, last))
+        try:
+            result = compute(run)
+        except Crowded:
+            size = max(1, (run.stop - first) // 8)
+            continue
+        yield run, result
+        first = run.stop
 
 
 @dataclass
@@ -105,25 +132,27 @@ def sample(density: Density, panels: Panels, points: Points) -> tuple[Array, Arr
         if not density.discrete:  # rounding may put an end node just past an edge of the support
             log[[0, -1]] = np.where(log[[0, -1]] < np.inf, log[[0, -1]], log[[1, -2]])
         undefined = np.isnan(log).any(axis=0) | (density.discrete & (log == np.inf).any(axis=0))
-        log[~(log < np.inf)] = -np.inf
+        log[~(log < np.inf)] = np.where(density.discrete & (log[~(log < np.inf)] == np.inf), 1e300, -np.inf)
         top = log.max(axis=0)
     return log, top, undefined
 
 
 def ceiling(log: Array, top: Array) -> Array:
     """How high the log density might rise between the nodes."""
-    rise = log[1:] - log[:-1]
-    slope = rise / _GAPS
     # A concave function lies below the continuation of the chords on either side.
-    from_left = log[1:-1] + np.maximum(slope[:-1], 0) * _GAPS[1:]
-    from_right = log[1:-1] - np.minimum(slope[1:], 0) * _GAPS[:-1]
-    inner = np.fmax.reduce(np.fmin(from_left[:-1], from_right[1:]), axis=0)
-    bound = np.fmax(np.fmax(inner, top), np.fmax(from_left[-1], from_right[0]))
-    # One that turns, and that the nodes do not resolve, could be doing far more than they show.
-    turning = np.flatnonzero((rise > 0).any(axis=0) & (rise < 0).any(axis=0))
+    ends = log[[1, -2]]
+    bound = np.fmax(top, np.fmax.reduce(ends + np.maximum(ends - log[[2, -3]], 0) * (_GAPS[0] / _GAPS[1]), axis=0))
+    turning = np.flatnonzero((log[1:] > log[:-1]).any(axis=0) & (log[1:] < log[:-1]).any(axis=0))
     if turning.size:
-        roughness = RULE.tail(log[:, turning])
-        bound[turning] += np.where((roughness > 1) & (roughness < np.inf), 1e3 * roughness, 0)
+        log = log[:, turning]
+        slope = (log[1:] - log[:-1]) / _GAPS
+        from_left = log[1:-2] + np.maximum(slope[:-2], 0) * _GAPS[1:-1]
+        from_right = log[2:-1] - np.minimum(slope[2:], 0) * _GAPS[1:-1]
+        inner = np.fmax(bound[turning], np.fmax.reduce(np.fmin(from_left, from_right), axis=0))
+        # One that turns, and that the nodes do not resolve, could be doing far more than they show.
+        roughness = RULE.tail(log)
+        unresolved = (roughness > 1 + 4 * ROUNDING * np.abs(top[turning])) & (roughness < np.inf)
+        bound[turning] = inner + np.where(unresolved, 1e3 * roughness, 0)
     return bound
 
 

@@ -11,7 +11,7 @@ from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.integrate import TOLERANCE, refine
 from estimo.engines.quadrature.layout import Layout, lay_out, no_caps
 from estimo.engines.quadrature.maximise import maximise
-from estimo.engines.quadrature.panels import Panels, ordering, ranks, row_maximum
+from estimo.engines.quadrature.panels import Panels, in_runs, ordering, ranks, row_maximum
 from estimo.engines.rules.summaries import flag
 from estimo.inputs import Array
 from estimo.models.calculus import solve
@@ -41,7 +41,8 @@ def least_risk(cost: Cost, density: Density) -> Answer:
     rows, trials = rows[usable], trials[usable]
     rough, size = risk(rows, trials, _ROUGH)
     least = -row_maximum(rows, -rough, count)
-    fault = flag(fault, least == np.inf, Fault.NO_MOMENT)
+    diverges = (rough == np.inf) & (trials == risk.references[0, rows])
+    fault = flag(fault, (least == np.inf) | (np.bincount(rows, diverges, count) > 0), Fault.NO_MOMENT)
     # The minimum lies beside a trial that its neighbours do not clearly beat.
     inner = np.r_[False, (rows[:-2] == rows[2:]), False][: len(rows)]
     before, after, slack = np.roll(rough, 1), np.roll(rough, -1), 10 * _ROUGH * size
@@ -63,7 +64,8 @@ def least_risk(cost: Cost, density: Density) -> Answer:
         lowest = np.flatnonzero(promising & (rough == least[rows]))[::-1]
         exact, solved = np.full(count, np.nan), np.unique(rows[lowest])
         exact[rows[lowest]] = trials[lowest]
-        gain = risk(solved, value[solved], _FINE)[0] - risk(solved, exact[solved], _FINE)[0]
+        beside = (value + 1e-9 * np.maximum(np.abs(value), spread))[solved]
+        gain = risk(solved, beside, _FINE)[0] - risk(solved, exact[solved], _FINE)[0]
         better = solved[gain > 10 * _FINE * unit[solved]]
         value[better], found[better] = exact[better], Fault.NONE
     return Answer(value, posterior.core_width, np.where(fault > Fault.NONE, fault, found))
@@ -81,7 +83,7 @@ def _trials(posterior: Distribution, typical: Array, spread: Array) -> tuple[Arr
     order = ordering(rows, trials)
     order = order[np.isfinite(trials[order])]
     rows, trials = rows[order], trials[order]
-    distinct = np.r_[True, (np.diff(rows) > 0) | (np.diff(trials) > 1e-9 * unit[rows[1:]])][: len(rows)]
+    distinct = np.r_[True, (np.diff(rows) > 0) | (np.diff(trials) > 1e-9 * unit[rows[1:]] * (not posterior.density.discrete))][: len(rows)]
     return rows[distinct], trials[distinct]
 
 
@@ -95,7 +97,7 @@ class _Risk:
         distance = np.where(np.isfinite(sizes), np.abs(trials - typical[len(typical) // 2, rows]), np.inf)
         nearest = ordering(rows, distance)
         nearest = nearest[ranks(np.bincount(rows, minlength=density.count))[1] < 3]
-        references = np.full((3, density.count), np.nan)
+        self.references = references = np.full((3, density.count), np.nan)
         references[ranks(np.bincount(rows[nearest], minlength=density.count))[::-1]] = trials[nearest]
         self.typical_cost = np.nan_to_num(np.bincount(rows[nearest], sizes[nearest], density.count) / 3, posinf=0.0)
         floor = np.where(self.typical_cost > 0, self.typical_cost, 1.0)
@@ -121,8 +123,8 @@ class _Risk:
 
     def __call__(self, rows: Array, estimates: Array, tolerance: float) -> Array:
         """The risks, which are infinite where the cost is not defined, and the expected magnitudes of the cost."""
-        runs = (slice(start, start + _PAIRS_AT_ONCE) for start in range(0, len(rows), _PAIRS_AT_ONCE))
-        return np.hstack([np.empty((2, 0)), *(self._integrate(rows[run], estimates[run], tolerance) for run in runs)])
+        runs = in_runs(lambda run: self._integrate(rows[run], estimates[run], tolerance), 0, len(rows), _PAIRS_AT_ONCE)
+        return np.hstack([np.empty((2, 0)), *(risks for _, risks in runs)])
 
     def _integrate(self, rows: Array, estimates: Array, tolerance: float) -> Array:
         density = Repeated(self._density, rows)

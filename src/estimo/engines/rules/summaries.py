@@ -112,7 +112,10 @@ def huber(delta: float, density: Density) -> Answer:
     # Where the pull is zero over a stretch, a slight push each way finds its two ends.
     ends = [_balance(posterior, delta, median, push * np.minimum(delta, posterior.spread)) for push in (-1e-13, 1e-13)]
     value = np.where(delta < ACCURACY * width, median, (ends[0] + ends[1]) / 2)
-    return Answer(value, width, posterior.fault)
+    # The tail beyond the window is known to a rounding of 1, and pulls with the strength of delta.
+    beyond = row_maximum(posterior.pieces.row, posterior.pieces.high, density.count) > value + delta
+    vague = beyond & (1e-16 * delta > ACCURACY * np.maximum(np.abs(value), posterior.spread)) & (not density.discrete)
+    return Answer(value, width, flag(posterior.fault, vague, Fault.IMPRECISE))
 
 
 def _balance(posterior: Distribution, delta: float, median: Array, push: Array) -> Array:

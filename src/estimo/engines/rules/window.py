@@ -24,11 +24,12 @@ def best_window(delta: float, density: Density) -> Answer:
     best = np.flatnonzero(mass >= row_maximum(rows, mass, density.count)[rows] * (1 - _TIE))[::-1]
     value = np.full(density.count, np.nan)
     value[rows[best]] = centre[best]
+    fault = flag(fault, np.bincount(rows[best], 1 + is_level[best], density.count) > 1, Fault.NOT_UNIQUE)
     if not density.discrete and (narrow := delta < 1e-6 * width).any():
         # The two ends of so narrow a window barely differ in height, but it must hold the mode.
-        peak = mode(density).value
+        peak, _, peak_fault = mode(density)
         value = np.where(narrow, np.clip(value, peak - delta, peak + delta), value)
-    fault = flag(fault, np.bincount(rows[best], 1 + is_level[best], density.count) > 1, Fault.NOT_UNIQUE)
+        fault = np.where(narrow, np.maximum(peak_fault, posterior.fault), fault)
     return Answer(value, width, fault)
 
 

@@ -1,0 +1,3 @@
+from estimo.cli import main
+
+main()

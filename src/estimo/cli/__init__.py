@@ -1,0 +1,44 @@
+"""The command line. Each command loads what it needs when it runs, which keeps --help quick."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from estimo import __version__
+from estimo.cli import fit, solve
+from estimo.errors import EstimoError, NotUniqueWarning
+
+_EXAMPLES = """\b
+Examples:
+  estimo solve "s ~ Laplace(0, 1); x ~ Normal(s, 1)" --at 1 --at 800
+  estimo fit calibration.csv --target y --degree 2"""
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
+app.command(epilog=solve.EXAMPLES)(solve.solve)
+app.command(epilog=fit.EXAMPLES)(fit.fit)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"estimo {__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog=_EXAMPLES)
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """The best estimator from a model or from data, and how far to trust it."""
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("once", NotUniqueWarning)
+        warnings.showwarning = lambda message, *_, **__: print(f"estimo: note: {message}", file=sys.stderr)
+        try:
+            app(prog_name="estimo")
+        except EstimoError as error:
+            print(f"estimo: {error}", file=sys.stderr)
+            sys.exit(2)

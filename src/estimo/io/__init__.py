@@ -1,0 +1,5 @@
+"""Reading data files."""
+
+from estimo.io.tables import read
+
+__all__ = ["read"]

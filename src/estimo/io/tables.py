@@ -1,0 +1,83 @@
+"""Comma-separated tables with one header line."""
+
+from collections import Counter
+from collections.abc import Sequence
+from os import PathLike
+
+import polars as pl
+
+from estimo.errors import DataError, suggest
+from estimo.results import show
+
+_MISSING = ["", "NA", "N/A", "#N/A", "null"]
+_FORMAT = "The file must be comma-separated UTF-8 text, with the column names on its first line."
+
+
+def read(path: str | PathLike[str]) -> pl.DataFrame:
+    """A CSV file as a Polars frame. A column of numbers is float64, with null for an empty cell; any other is text."""
+    return TextTable(path).frame()
+
+
+class TextTable:
+    """The cells of a file, each of which can be traced to its line."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self._path = path
+        try:
+            with open(path, "rb") as file:
+                cells = pl.read_csv(file, has_header=False, infer_schema=False)
+        except OSError as error:
+            raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
+        except pl.exceptions.PolarsError as error:
+            raise DataError(f"Cannot read {path}: {str(error).splitlines()[0].rstrip('.')}. {_FORMAT}") from None
+        text = pl.all().str.strip_chars()
+        cells = cells.select(text.replace("", None))
+        header, cells = dict(zip(cells.columns, cells.row(0), strict=True)), cells[1:]
+        names = {key: name or f"column {i + 1}" for i, (key, name) in enumerate(header.items()) if name or cells[key].count()}
+        self._unnamed = [name for key, name in names.items() if not header[key]]
+        if len(self._unnamed) == len(names):
+            raise DataError(f"The first line of {path} is empty. {_FORMAT}")
+        if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+            raise DataError(f"{path} has several columns named {show(repeated[0])}. {_FORMAT}")
+        filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        self._lines, cells = filled.arg_true() + 2, cells.filter(filled)
+        numbers = cells.select(pl.all().cast(pl.Float64, strict=False))
+        # Names are only ever keys here, because Polars reads some of them as patterns.
+        self._columns = {name: (cells[key].alias(name), numbers[key].alias(name)) for key, name in names.items()}
+
+    def _first_text(self, name: str) -> int | None:
+        text, numbers = self._columns[name]
+        if numbers.null_count() == text.null_count():
+            return None
+        rows = (numbers.is_null() & ~text.is_in(_MISSING)).arg_true()
+        return rows[0] if len(rows) else None
+
+    def frame(self) -> pl.DataFrame:
+        return pl.DataFrame([pair[self._first_text(name) is None] for name, pair in self._columns.items()])
+
+    def others(self, names: Sequence[str]) -> list[str]:
+        """The columns that are not among these."""
+        rest = [name for name in self._columns if name not in names]
+        if unnamed := [name for name in rest if name in self._unnamed]:
+            problem = f"In {self._path}, {unnamed[0]} has no name, and may be a row number."
+            raise DataError(f"{problem} Name it, or choose the columns with --input.")
+        return rest
+
+    def numbers(self, names: Sequence[str], missing_allowed: bool) -> pl.DataFrame:
+        """Some columns. A cell that is not a finite number is refused by its line."""
+        for name in names:
+            if name not in self._columns:
+                advice = suggest(name, map(show, self._columns))
+                raise DataError(f"{self._path} has no column {name}. {advice}" + f" {_FORMAT}" * (advice[-1] != "?"))
+            text, values = self._columns[name]
+            if (row := self._first_text(name)) is not None:
+                advice = "Correct it, or choose the columns with --input."
+                raise DataError(f"{self._cell(row, name)} holds {text[row][:40]!r}, which is not a number. {advice}")
+            if len(rows := values.is_infinite().arg_true()):
+                raise DataError(f"{self._cell(rows[0], name)} is infinite. Correct or remove that row.")
+            if not missing_allowed and len(rows := values.is_nan().fill_null(True).arg_true()):
+                raise DataError(f"{self._cell(rows[0], name)} is missing. Fill it in, or pass --missing drop.")
+        return pl.DataFrame([self._columns[name][1] for name in dict.fromkeys(names)])
+
+    def _cell(self, row: int, name: str) -> str:
+        return f"In {self._path}, line {self._lines[row]} (data row {row}, counting from 0), column {show(name)},"
