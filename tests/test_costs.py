@@ -72,7 +72,9 @@ def test_linex_of_any_strength(a):
 
 @pytest.mark.parametrize("delta", [1e-14, 1e-9, 1e-7, 1e-4, 3, 50])
 def test_windows_of_any_width(delta):
-    assert optimum("Gamma(3, rate=3)", costs.hit_or_miss(delta)) == pytest.approx(delta / np.tanh(1.5 * delta), rel=1e-8)
+    assert optimum("Gamma(3, rate=3)", costs.hit_or_miss(delta)) == pytest.approx(
+        delta / np.tanh(1.5 * delta), rel=1e-8
+    )
     assert optimum("Normal(2, 1)", costs.hit_or_miss(delta)) == pytest.approx(2, rel=1e-8)
     assert optimum("Exponential(rate=1)", costs.hit_or_miss(delta)) == pytest.approx(delta, abs=1e-8)
 
@@ -102,7 +104,9 @@ def test_a_window_that_can_slide_is_centred(delta):
 
 
 @pytest.mark.parametrize("cost", [costs.cross_entropy, "-s*log(est) - (1 - s)*log(1 - est)"], ids=str)
-@pytest.mark.parametrize(("text", "mean"), [("Beta(2, 5)", 2 / 7), ("Beta(0.5, 0.7)", 0.5 / 1.2), ("Bernoulli(0.2)", 0.2)])
+@pytest.mark.parametrize(
+    ("text", "mean"), [("Beta(2, 5)", 2 / 7), ("Beta(0.5, 0.7)", 0.5 / 1.2), ("Bernoulli(0.2)", 0.2)]
+)
 def test_cross_entropy_gives_the_mean(cost, text, mean):
     assert optimum(text, cost) == pytest.approx(mean, rel=1e-8)
 
@@ -130,7 +134,9 @@ def test_a_discrete_target(cost, answer):
     assert optimum("Categorical([0.35, 0.1, 0.3, 0.25])", cost) == pytest.approx(answer, rel=1e-8, abs=1e-10)
 
 
-@pytest.mark.parametrize("cost", [costs.huber(1), costs.hit_or_miss(1), "log(1 + (s - est)^2)", "sqrt(abs(s - est))"], ids=str)
+@pytest.mark.parametrize(
+    "cost", [costs.huber(1), costs.hit_or_miss(1), "log(1 + (s - est)^2)", "sqrt(abs(s - est))"], ids=str
+)
 def test_slowly_growing_costs_survive_a_cauchy_posterior(cost):
     assert optimum("Cauchy(3, 1)", cost) == pytest.approx(3, rel=1e-8)
 

@@ -75,7 +75,9 @@ def test_as_a_prior(text):
     posterior, truth = es.Model(f"s ~ {text}").posterior(), ALL[text]
     check_summaries(posterior, truth)
     points = truth.ppf(LEVELS[:-1])
-    assert posterior.pdf(points) == pytest.approx((truth.pmf if text in DISCRETE else truth.pdf)(points), rel=1e-8, abs=0)
+    assert posterior.pdf(points) == pytest.approx(
+        (truth.pmf if text in DISCRETE else truth.pdf)(points), rel=1e-8, abs=0
+    )
     assert posterior.cdf(points) == pytest.approx(truth.cdf(points), abs=1e-8)
     assert posterior.log_evidence == pytest.approx(0, abs=1e-8)
 
@@ -130,7 +132,11 @@ def test_modes(text, mode):
 
 
 def test_multivariate_normal_agrees_with_gaussian_conditioning():
-    cov, mean, x = np.array([[2, 0.6, -0.4], [0.6, 1, 0.3], [-0.4, 0.3, 1.5]]), np.array([1, -1, 0.5]), np.array([0.2, 2])
+    cov, mean, x = (
+        np.array([[2, 0.6, -0.4], [0.6, 1, 0.3], [-0.4, 0.3, 1.5]]),
+        np.array([1, -1, 0.5]),
+        np.array([0.2, 2]),
+    )
     model = es.Model("a, s, b ~ MultivariateNormal(m, C)", constants={"m": mean, "C": cov})
     others = np.ix_([0, 2], [0, 2])
     gain = np.linalg.solve(cov[others], cov[1, [0, 2]])

@@ -115,15 +115,27 @@ TEXTBOOK = [
         [1e-9, 0.5, 3, 1e9],
         {"map": lambda x: x, "mmse": lambda x: 2 * x, "mad": lambda x: x * stats.gamma(2).median()},
     ),
-    ("s ~ Normal(0, var=2); r ~ Normal(0, var=0.5); x = s + r", [0, -3], dict.fromkeys(["mmse", "mad", "map"], lambda x: 0.8 * x)),
-    ("p(s | x) = x**2*exp(-x**2*s) for s >= 0", [-2, 0.5], {"mmse": lambda x: x**-2, "mad": lambda x: LOG2 / x**2, "map": lambda x: 0 * x}),
+    (
+        "s ~ Normal(0, var=2); r ~ Normal(0, var=0.5); x = s + r",
+        [0, -3],
+        dict.fromkeys(["mmse", "mad", "map"], lambda x: 0.8 * x),
+    ),
+    (
+        "p(s | x) = x**2*exp(-x**2*s) for s >= 0",
+        [-2, 0.5],
+        {"mmse": lambda x: x**-2, "mad": lambda x: LOG2 / x**2, "map": lambda x: 0 * x},
+    ),
     ("p(x, s) = 2 for 0 < x < 1, 0 < s < x", [0.3, 0.7], {"mmse": lambda x: x / 2}),
     (
         "s ~ Uniform(0, 1); r ~ Uniform(-1/4, 1/4); x = s + r",
         [-0.25, -0.1, 0.5, 1.2, 1.25],
         {"mmse": lambda x: (np.maximum(x - 0.25, 0) + np.minimum(x + 0.25, 1)) / 2},
     ),
-    ("s ~ Gamma(3, rate=2); x ~ Poisson(s)", [0, 7, 1e9], {"mmse": lambda x: (3 + x) / 3, "map": lambda x: (2 + x) / 3}),
+    (
+        "s ~ Gamma(3, rate=2); x ~ Poisson(s)",
+        [0, 7, 1e9],
+        {"mmse": lambda x: (3 + x) / 3, "map": lambda x: (2 + x) / 3},
+    ),
     ("s ~ Laplace(0, 1); x ~ Normal(s, 1)", [-3, 0.5, 1, 800], {"map": lambda x: x - np.clip(x, -1, 1)}),
     (
         "p(s, x1, x2) propto s + x1 + x2 for s > 0, x1 > 0, x2 > 0, s + x1 + x2 < 1",
@@ -135,41 +147,81 @@ TEXTBOOK = [
         [0.1, 0.8],
         {"mmse": lambda x: (x**2 / 2 + 2 * x / 3 + 1 / 4) / (x**2 + x + 1 / 3), "map": lambda x: 1 + 0 * x},
     ),
-    ("s ~ Exponential(rate=1); x ~ Exponential(rate=s)", [0, 0.5, 6e9], {"map": lambda x: 1 / (x + 1), "mmse": lambda x: 2 / (x + 1)}),
+    (
+        "s ~ Exponential(rate=1); x ~ Exponential(rate=s)",
+        [0, 0.5, 6e9],
+        {"map": lambda x: 1 / (x + 1), "mmse": lambda x: 2 / (x + 1)},
+    ),
     ("p(s, x) propto 1 for -1 < x < 1, 0 < s < abs(x)", [-0.6, 0.3], {"mmse": lambda x: abs(x) / 2}),
     ("p(s, x) = 10*s for 0 < x < 1, 0 < s < x**2", [0.4, 0.9], {"mmse": lambda x: 2 * x**2 / 3}),
     ("s ~ Uniform(1, 2); p(x | s) propto exp(-s^2*x) for x > 0", [0.3, 0.5], {"map": lambda x: x**-0.5}),
     ("p(s, x) propto 1 for s^2 + x^2 < 1, s > 0", [-0.3, 0.999], {"mmse": lambda x: np.sqrt(1 - x**2) / 2}),
-    ("p(s, x) propto 1 for s + exp(s) < x, s > 0, x < 9", [1.5, 8], {"mmse": lambda x: (x - special.lambertw(np.exp(x)).real) / 2}),
+    (
+        "p(s, x) propto 1 for s + exp(s) < x, s > 0, x < 9",
+        [1.5, 8],
+        {"mmse": lambda x: (x - special.lambertw(np.exp(x)).real) / 2},
+    ),
     (
         "p(s) = s for 0 < s < 1\np(s) = 2 - s for 1 <= s < 2\nx ~ Uniform(s, s + 1)",
         [0.6, 2.7],
         {"mmse": lambda x: np.where(x < 1, 2 * x / 3, 2 - 2 * (3 - x) / 3)},
     ),
-    ("s ~ Beta(2, 3); x ~ Binomial(10, s)", [0, 4, 10], {"mmse": lambda x: (2 + x) / 15, "map": lambda x: (1 + x) / 13}),
+    (
+        "s ~ Beta(2, 3); x ~ Binomial(10, s)",
+        [0, 4, 10],
+        {"mmse": lambda x: (2 + x) / 15, "map": lambda x: (1 + x) / 13},
+    ),
     ("s ~ Beta(0.5, 0.5); x[k] ~ Bernoulli(s)", [[1, 1, 1], [0, 1, 0]], {"mmse": lambda x: (0.5 + x.sum(1)) / 4}),
     ("s ~ Uniform(0, 1); P(x | s) = s*(1 - s)^x for x >= 0", [0, 9], {"mmse": lambda x: 2 / (x + 3)}),
     ("s ~ Gamma(2, rate=1); P(x | s) = exp(-s)*s^x/factorial(x) for x >= 0", [0, 500], {"mmse": lambda x: (2 + x) / 2}),
-    ("s ~ Pareto(3, 1); x[k] ~ Uniform(0, s)", [[0.5, 0.2], [4, 9]], {"mmse": lambda x: 1.25 * np.maximum(x.max(1), 1)}),
-    ("s ~ Gamma(2, rate=1); x[k] ~ Normal(0, var=1/s)", [[1, -2, 3, 1e3]], {"mmse": lambda x: 4 / (1 + (x**2).sum(1) / 2)}),
-    ("s ~ Gamma(2, rate=1); u[k] ~ Uniform(0, 1); y[k] = u[k]^(1/s)", [[0.5, 0.25]], {"mmse": lambda x: 4 / (1 - np.log(x).sum(1))}),
+    (
+        "s ~ Pareto(3, 1); x[k] ~ Uniform(0, s)",
+        [[0.5, 0.2], [4, 9]],
+        {"mmse": lambda x: 1.25 * np.maximum(x.max(1), 1)},
+    ),
+    (
+        "s ~ Gamma(2, rate=1); x[k] ~ Normal(0, var=1/s)",
+        [[1, -2, 3, 1e3]],
+        {"mmse": lambda x: 4 / (1 + (x**2).sum(1) / 2)},
+    ),
+    (
+        "s ~ Gamma(2, rate=1); u[k] ~ Uniform(0, 1); y[k] = u[k]^(1/s)",
+        [[0.5, 0.25]],
+        {"mmse": lambda x: 4 / (1 - np.log(x).sum(1))},
+    ),
     ("s ~ Uniform(1, 2); r ~ Uniform(0, 1); x = s*r", [0.5, 1.5], {"mmse": lambda x: log_mean(np.maximum(x, 1), 2)}),
     ("s ~ Exponential(rate=1); r ~ Exponential(rate=1); x = s + r", [1e-7, 3, 1e4], {"mmse": lambda x: x / 2}),
     ("s ~ Normal(0, 1); r ~ Normal(0, 1); x = exp(s + r)", [1e-5, 3], {"mmse": lambda x: np.log(x) / 2}),
     ("s ~ Gamma(2, rate=1); r ~ Normal(0, 1); x = r^2/s", [0.3, 8], {"mmse": lambda x: 2.5 / (1 + x / 2)}),
-    ("z ~ Normal(0, 1); s = exp(z); x ~ Normal(z, 1)", [-2, 3], {"mmse": lambda x: np.exp(x / 2 + 0.25), "map": lambda x: np.exp(x / 2 - 0.5)}),
+    (
+        "z ~ Normal(0, 1); s = exp(z); x ~ Normal(z, 1)",
+        [-2, 3],
+        {"mmse": lambda x: np.exp(x / 2 + 0.25), "map": lambda x: np.exp(x / 2 - 0.5)},
+    ),
     ("z ~ Normal(0, 1); s = z^2; x ~ Normal(z, 1)", [0, 3], {"mmse": lambda x: x**2 / 4 + 0.5}),
     ("z ~ Normal(0, 1); s = z > 0; x ~ Normal(z, 1)", [-1, 3], {"mmse": lambda x: stats.norm.cdf(x / np.sqrt(2))}),
     ("s ~ Normal(0, 1); x = floor(s)", [-1, 5], {"mmse": lambda x: truncated_mean(0, 1, x, x + 1)}),
     ("s ~ Normal(0, 1); r ~ Normal(0, 1); x = sign(s + r)", [-1, 1], {"mmse": lambda x: x / np.sqrt(np.pi)}),
-    ("s ~ Uniform(0, 1); x ~ Normal(s, 0.1)", [-3, 0.4, 1.1], {"mmse": lambda x: truncated_mean(x, 0.1, 0, 1), "map": lambda x: np.clip(x, 0, 1)}),
-    ("m ~ Normal(0, 1); s ~ Normal(m, 1); x ~ Normal(s, 1)", [1, 30], dict.fromkeys(["mmse", "map"], lambda x: 2 * x / 3)),
+    (
+        "s ~ Uniform(0, 1); x ~ Normal(s, 0.1)",
+        [-3, 0.4, 1.1],
+        {"mmse": lambda x: truncated_mean(x, 0.1, 0, 1), "map": lambda x: np.clip(x, 0, 1)},
+    ),
+    (
+        "m ~ Normal(0, 1); s ~ Normal(m, 1); x ~ Normal(s, 1)",
+        [1, 30],
+        dict.fromkeys(["mmse", "map"], lambda x: 2 * x / 3),
+    ),
     ("s ~ Normal(0, 1); a ~ Normal(0, 1); b ~ Normal(0, 1); x = s + a + b", [1, 12], {"mmse": lambda x: x / 3}),
     ("s ~ Normal(0, 1); b ~ Normal(0, 1); x[k] ~ Normal(s + b, 1)", [[1, 2, 4]], {"mmse": lambda x: x.sum(1) / 7}),
     ("s ~ Normal(0, 1); u[k] ~ Normal(s, 1); x[k] ~ Normal(u[k], 1)", [[1, 2, 4]], {"mmse": lambda x: x.sum(1) / 5}),
     ("s ~ Normal(0, 1); x ~ Normal(s, 1); y ~ Normal(2*s, 1)", [[1, 3]], {"mmse": lambda x: x @ [1, 2] / 6}),
     ("s ~ Normal(0, 1); x[k] ~ Normal(s*k, 1)", [[9, 1, 3]], {"mmse": lambda x: x @ [0, 1, 2] / 6}),
-    ("s ~ Bernoulli(0.2); x ~ Normal(s, 1)", [-30, 1, 2], {"mmse": lambda x: special.expit(x - 0.5 - 2 * LOG2), "map": lambda x: x > 0.5 + 2 * LOG2}),
+    (
+        "s ~ Bernoulli(0.2); x ~ Normal(s, 1)",
+        [-30, 1, 2],
+        {"mmse": lambda x: special.expit(x - 0.5 - 2 * LOG2), "map": lambda x: x > 0.5 + 2 * LOG2},
+    ),
     ("b ~ Bernoulli(0.5); s = 2*b - 1; x ~ Normal(s, 1)", [-1, 0.3], {"mmse": np.tanh, "map": np.sign, "mad": np.sign}),
     ("b ~ Categorical([0.5, 0.5]); s = [0.1, 0.7][b]; x ~ Bernoulli(s)", [0, 1], {"mmse": lambda x: 0.25 + 0.375 * x}),
     ("s ~ Poisson(20); x ~ Binomial(s, 0.25)", [0, 9, 400], {"mmse": lambda x: x + 15}),
@@ -177,7 +229,11 @@ TEXTBOOK = [
     ("s ~ Poisson(1e8); x ~ Binomial(s, 0.5)", [5e7], {"mmse": lambda x: x + 5e7}),
     ("s ~ Poisson(4); x ~ Normal(s, 1e-3)", [0.2, 7.4, 300], {"mmse": np.round, "map": np.round}),
     ("P(s) propto 1/s^4 for s >= 1; x ~ Normal(0, 1)", [0], {"mmse": lambda x: special.zeta(3) / special.zeta(4) + x}),
-    ("P(s) = 1/100 for 1 <= s <= 100; P(x | s) = 1/s for 1 <= x <= s", [100, 99], {"mmse": lambda x: (101 - x) / (special.digamma(101) - special.digamma(x))}),
+    (
+        "P(s) = 1/100 for 1 <= s <= 100; P(x | s) = 1/s for 1 <= x <= s",
+        [100, 99],
+        {"mmse": lambda x: (101 - x) / (special.digamma(101) - special.digamma(x))},
+    ),
 ]
 
 
@@ -185,37 +241,64 @@ TEXTBOOK = [
 def test_textbook_problems(text, at, answers):
     model, x = es.Model(text), np.array(at, float)
     for rule, answer in answers.items():
-        assert getattr(es.estimate, rule)(model)(x) == close(answer(x), abs=1e-11 if np.any(answer(x) == 0) else 0), rule
+        assert getattr(es.estimate, rule)(model)(x) == close(answer(x), abs=1e-11 if np.any(answer(x) == 0) else 0), (
+            rule
+        )
 
 
 @pytest.mark.parametrize(
     ("text", "x", "density", "points"),
     [
-        ("s ~ Cauchy(0, 1); x ~ Cauchy(s, 1e-4)", 50, lambda s: 1 / (1 + s**2) / (1e-8 + (s - 50) ** 2), [0, 49, 49.99, 50, 50.01, 51]),
-        ("s ~ Normal(0, 3); x ~ Normal(s^3 - 4*s, 0.01)", 0, lambda s: mpmath.npdf(s, 0, 3) * mpmath.npdf(s**3 - 4 * s, 0, 0.01), [-2.03, -2, -1.97, -0.03, 0, 0.03, 1.97, 2, 2.03]),
+        (
+            "s ~ Cauchy(0, 1); x ~ Cauchy(s, 1e-4)",
+            50,
+            lambda s: 1 / (1 + s**2) / (1e-8 + (s - 50) ** 2),
+            [0, 49, 49.99, 50, 50.01, 51],
+        ),
+        (
+            "s ~ Normal(0, 3); x ~ Normal(s^3 - 4*s, 0.01)",
+            0,
+            lambda s: mpmath.npdf(s, 0, 3) * mpmath.npdf(s**3 - 4 * s, 0, 0.01),
+            [-2.03, -2, -1.97, -0.03, 0, 0.03, 1.97, 2, 2.03],
+        ),
         (
             "s ~ Laplace(1, 2); x[k] ~ StudentT(3, s, 0.05)",
             [-20, -20.1, 7, 7.2],
-            lambda s: mpmath.exp(-abs(s - 1) / 2) / mpmath.fprod((1 + 400 * (s - x) ** 2 / 3) ** 2 for x in (-20, -20.1, 7, 7.2)),
+            lambda s: (
+                mpmath.exp(-abs(s - 1) / 2)
+                / mpmath.fprod((1 + 400 * (s - x) ** 2 / 3) ** 2 for x in (-20, -20.1, 7, 7.2))
+            ),
             [-25, -21, -20.3, -20.1, -20, -19.8, -19, -15, 1, 6, 6.8, 7, 7.1, 7.2, 7.4, 8, 12],
         ),
         (
             "s ~ Normal(0, 5); x[k] ~ Mixture([0.9, 0.1], [Normal(s, 0.01), Normal(0, 10)])",
             [1, 1.01, -8],
-            lambda s: mpmath.npdf(s, 0, 5) * mpmath.fprod(9 * mpmath.npdf(x, s, 0.01) + mpmath.npdf(x, 0, 10) for x in (1, 1.01, -8)),
+            lambda s: (
+                mpmath.npdf(s, 0, 5)
+                * mpmath.fprod(9 * mpmath.npdf(x, s, 0.01) + mpmath.npdf(x, 0, 10) for x in (1, 1.01, -8))
+            ),
             [-8.1, -8, -7.9, 0.9, 1, 1.1],
         ),
-        ("s ~ Rayleigh(2); x ~ Rice(s, 0.5)", 3, lambda s: (s > 0) * s * mpmath.exp(-(s**2) * 17 / 8) * mpmath.besseli(0, 12 * s), [0, 3, 9]),
+        (
+            "s ~ Rayleigh(2); x ~ Rice(s, 0.5)",
+            3,
+            lambda s: (s > 0) * s * mpmath.exp(-(s**2) * 17 / 8) * mpmath.besseli(0, 12 * s),
+            [0, 3, 9],
+        ),
     ],
 )
 def test_against_mpmath(text, x, density, points):
     def moment(power, stop=mpmath.inf):
-        return mpmath.quad(lambda s: s**power * density(s), [-mpmath.inf, *(p for p in points if p < stop), stop])
+        return mpmath.quad(
+            lambda s: s**power * density(s) / peak, [-mpmath.inf, *(p for p in points if p < stop), stop]
+        )
 
-    posterior = es.Model(text).posterior(x)
+    posterior, peak = es.Model(text).posterior(x), max(map(density, points))  # mpmath's tolerance is absolute
     with mpmath.workdps(25):
         total = moment(0)
-        mean, square, below = (float(part / total) for part in (moment(1), moment(2), moment(0, posterior.quantile(0.4))))
+        mean, square, below = (
+            float(part / total) for part in (moment(1), moment(2), moment(0, posterior.quantile(0.4)))
+        )
     assert (posterior.mean(), posterior.var(), below) == close((mean, square - mean**2, 0.4), rel=1e-8)
 
 
@@ -263,7 +346,12 @@ def test_functions_of_a_vector_observation(model):
         (stats.norm(0, 100), lambda s: stats.uniform(s**3 - 1e-9, 2e-9), 8, 2),
         (stats.expon(), lambda s: stats.expon(scale=1 / s), 1e6, 2 / (1 + 1e6)),
         (stats.rv_discrete(values=([-0.5, 0.5], [0.5, 0.5])), lambda s: stats.norm(s), 1, np.tanh(0.5) / 2),
-        (stats.Mixture([stats.Normal(), stats.Normal(mu=3, sigma=1e-6)], weights=[0.3, 0.7]), lambda s: stats.norm(), 0, 2.1),
+        (
+            stats.Mixture([stats.Normal(), stats.Normal(mu=3, sigma=1e-6)], weights=[0.3, 0.7]),
+            lambda s: stats.norm(),
+            0,
+            2.1,
+        ),
     ],
 )
 def test_scipy_models(prior, likelihood, x, mean):
@@ -287,7 +375,9 @@ def test_log_densities():
     assert mmse(from_logpdf(lambda s, x: -x * s, (0, np.inf), discrete=True))(LOG2) == close(1)
 
     def two_peaks(centre, sd):
-        return lambda s, x: np.logaddexp(np.log(0.3) + stats.norm.logpdf(s), np.log(0.7) + stats.norm.logpdf(s, centre, sd))
+        return lambda s, x: np.logaddexp(
+            np.log(0.3) + stats.norm.logpdf(s), np.log(0.7) + stats.norm.logpdf(s, centre, sd)
+        )
 
     assert mmse(from_logpdf(two_peaks(1000, 0.1)))(0) == close(700)
     assert mmse(from_logpdf(two_peaks(3, 1e-6), points=[3]))(0) == close(2.1)
@@ -305,7 +395,11 @@ def test_log_densities():
         (lambda: es.Model.from_distributions("normal", stats.norm), es.ModelError, "prior must be"),
         (lambda: es.Model.from_distributions(stats.norm(0, -1), stats.norm), es.ModelError, "not valid"),
         (lambda: es.Model.from_distributions(stats.norm(), stats.norm()), es.ModelError, "likelihood must"),
-        (lambda: es.Model.from_distributions(stats.norm(), lambda s: stats.norm(0, s)), es.ModelError, "invalid parameters"),
+        (
+            lambda: es.Model.from_distributions(stats.norm(), lambda s: stats.norm(0, s)),
+            es.ModelError,
+            "invalid parameters",
+        ),
     ],
 )
 def test_bad_functions_are_refused(build, error, words):
@@ -330,7 +424,10 @@ def test_gaussian_models_in_any_units(exponent, log_ratio, offset, z):
 @given(st.floats(0.05, 300), st.floats(-20, 20), st.lists(st.integers(0, 2000), min_size=1, max_size=30))
 def test_gamma_poisson_models(shape, log_rate, counts):
     model = es.Model("s ~ Gamma(a, rate=b); x[k] ~ Poisson(s)", constants={"a": shape, "b": np.exp(log_rate)})
-    truth, posterior = stats.gamma(shape + sum(counts), scale=1 / (np.exp(log_rate) + len(counts))), model.posterior(counts)
+    truth, posterior = (
+        stats.gamma(shape + sum(counts), scale=1 / (np.exp(log_rate) + len(counts))),
+        model.posterior(counts),
+    )
     assert posterior.mean() == close(truth.mean(), rel=1e-8, abs=0)
     assert posterior.interval(0.9) == close(truth.interval(0.9), rel=1e-8, abs=1e-8 * truth.std())
 

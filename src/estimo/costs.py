@@ -95,7 +95,7 @@ def huber(delta: float) -> Cost:
 
 
 _PLAIN = {cost.label: cost for cost in (squared, absolute, relative, cross_entropy)}
-_FAMILIES = {family.__name__: family for family in (hit_or_miss, pinball, linex, huber)}
+_FAMILIES: dict[str, Callable[..., Any]] = {family.__name__: family for family in (hit_or_miss, pinball, linex, huber)}
 
 
 def as_cost(cost: CostLike, target: str = "s") -> Cost:

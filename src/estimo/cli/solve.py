@@ -27,7 +27,8 @@ class Rule(StrEnum):
 def solve(
     model: Annotated[str, Argument(help="A model file, or the text of a model.")],
     at: Annotated[
-        list[str] | None, Option(metavar="X", help="An observation, with commas between its values. Repeat it for more.")
+        list[str] | None,
+        Option(metavar="X", help="An observation, with commas between its values. Repeat it for more."),
     ] = None,
     target: Annotated[str, Option(metavar="NAME", help="The variable to estimate.")] = "s",
     rule: Annotated[Rule | None, Option(help="The posterior mean (the default), median or mode, or by --cost.")] = None,

@@ -9,8 +9,8 @@ import numpy as np
 from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.quadrature.density import Answer, Density, Fault
 from estimo.engines.quadrature.panels import in_runs
-from estimo.engines.symbolic import ROWS_AT_ONCE
 from estimo.engines.rules import Rule
+from estimo.engines.symbolic import ROWS_AT_ONCE
 from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, NotUniqueWarning, PrecisionError, suggest
 from estimo.inputs import Array
 from estimo.parallel import share
@@ -57,12 +57,13 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
         return _directly(problem, data._replace(rows=points[:, None]), rule, hasty)
 
     sample, breaks = np.sort(x[:: len(x) // 2048 | 1]), problem.breaks()
-    values, left, has_ties = np.empty(len(x)), np.s_[:], False
+    values, has_ties = np.empty(len(x)), False
+    left: Array | slice = slice(None)
     if breaks is not None and len(np.unique(sample)) > min(256, len(sample) // 2):
         from estimo.engines.table import tabulate  # it loads Numba, which small jobs never need
 
         values, missing, has_ties = tabulate(solve, x, sample, breaks)
-        left = np.flatnonzero(np.isnan(values)) if missing else np.s_[:0]
+        left = np.flatnonzero(np.isnan(values)) if missing else slice(0)
     distinct = np.unique(x[left])
     if distinct.size:
         answer, which = solve(distinct, hasty=True), np.searchsorted(distinct, x[left])
@@ -110,11 +111,13 @@ def _error(fault: Fault, observation: str, quantity: str) -> EstimoError:
     match fault:
         case Fault.IMPOSSIBLE if observation:
             return DataError(
-                f"The {observation} is impossible under the model: it lies outside the support. Check it, or widen the model."
+                f"The {observation} is impossible under the model: it lies outside the support, or so far out that "
+                "its log density overflows. Check it, or widen the model."
             )
         case Fault.IMPOSSIBLE | Fault.UNDEFINED:
             return ModelError(
-                f"The density is undefined (NaN) where it has mass{at}. Check the model's formulas and support. A SciPy density may have underflowed, which model text does not."
+                f"The density is undefined (NaN) where it has mass{at}. Check the model's formulas and support. "
+                "A SciPy density may have underflowed, which model text does not."
             )
         case Fault.IMPROPER:
             return NoEstimate(f"There is no posterior{at}: its integral is infinite. Use a prior that integrates to 1.")

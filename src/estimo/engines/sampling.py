@@ -1,6 +1,7 @@
 """Drawing from a model that was given as text, each variable after those on which it depends."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Draws:
         self.values: dict[str, Array] = {}
         self._indices = indices
 
-    def keep(self, which: Array) -> None:
+    def keep(self, which: Any) -> None:
         """Go on with some of the draws. The indices of records must have a row for each."""
         self.values = {name: value[which] for name, value in self.values.items()}
         self._indices = {group: index[which] for group, index in self._indices.items()}

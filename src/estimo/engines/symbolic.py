@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from estimo.models.programs import Program, Scope
 from estimo.engines.quadrature.density import Density, Equation, Fault, Landmarks, Points
 from estimo.engines.quadrature.integrate import integrate
 from estimo.engines.quadrature.panels import in_runs
@@ -28,6 +27,7 @@ from estimo.models.expression import (
 )
 from estimo.models.features import EXACT, Feature, Trait, features
 from estimo.models.operations import COMPARISONS
+from estimo.models.programs import Program, Scope
 from estimo.models.records import reduce_sums
 
 ROWS_AT_ONCE = 1024
@@ -152,8 +152,10 @@ class Plan:
         ]
 
     def places(self, scope: Scope) -> Array:
-        """Every bound and landmark of a density that has one row and no records."""
-        return np.array([np.ravel(mark.program(scope)[0])[0] for mark in (*self.bounds, *self.marks)], float)
+        """The place and the width of each bound and landmark, for a density that has one row and no records."""
+        found = [(bound.program(scope)[0], np.inf) for bound in self.bounds]
+        found += [tuple(mark.program(scope)) for mark in self.marks]
+        return np.array(found, float).reshape(-1, 2).T
 
     @cached_property
     def searches(self) -> list[tuple[Program, Feature]]:

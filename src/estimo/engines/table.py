@@ -76,6 +76,10 @@ def _first_edges(sample: Array, first: float, last: float, breaks: Array) -> Arr
     # The irregular shares keep the edges off the observations themselves.
     steps = 0.503 * (quartiles[1] - quartiles[0]) * np.r_[1, 2, 3.2, 4.8, 7.5, 12 * 2.5 ** np.arange(24)]
     middle = quartiles[0] + 0.499 * (quartiles[1] - quartiles[0])
+    # Closing in on a narrow peak keeps it from hiding between the nodes beside it.
+    (places, widths), ladder = breaks, steps[0] / 16.0 ** np.arange(1, 10)[:, None]
+    rungs = np.where(ladder > widths / 4, ladder, np.nan)
+    breaks = np.concatenate([places, (places - rungs).ravel(), (places + rungs).ravel()])
     breaks = breaks[(breaks > first) & (breaks < last)]
     inner = np.concatenate([[middle], middle - steps, middle + steps])
     apart = np.abs(inner - np.concatenate([[first, last], breaks])[:, None]).min(axis=0) > steps[0] / 8
@@ -97,7 +101,7 @@ def _pack(low: Array, high: Array, values: Array, coefficients: Array) -> Array:
 
 
 def _split(low: Array, high: Array, held: Array, values: Array, excess: Array) -> tuple[Array, Array, Array]:
-    """Cut each piece around its kink if it has one, else evenly, in as many parts as should bring it within tolerance."""
+    """Cut each piece around its kink if it has one, else into as many equal parts as should be enough."""
     parts = np.where(excess < 1e2, 2, np.where(excess < 1e5, 3, 6))
     parent, place = ranks(parts + 1)
     fractions = place / parts[parent]
@@ -111,7 +115,10 @@ def _split(low: Array, high: Array, held: Array, values: Array, excess: Array) -
         start, stop = _RULE.nodes[gap].round(12), _RULE.nodes[gap + 1].round(12)
         kink = start + (stop - start) * np.where((meeting >= 0) & (meeting <= 1), meeting, 0.5)
         cuts = np.array([0 * kink, start, kink, stop, 0 * kink + 1]).T[sharp]
-        parent, fractions = np.r_[parent[~sharp[parent]], column[sharp].repeat(5)], np.r_[fractions[~sharp[parent]], cuts.ravel()]
+        parent, fractions = (
+            np.r_[parent[~sharp[parent]], column[sharp].repeat(5)],
+            np.r_[fractions[~sharp[parent]], cuts.ravel()],
+        )
     edges = np.where(fractions == 1, high[parent], low[parent] + fractions * (high - low)[parent])
     within = np.diff(fractions) > 0
     return edges[:-1][within], edges[1:][within], (held[parent[1:]] * np.diff(fractions))[within]

@@ -33,7 +33,9 @@ class TextTable:
         text = pl.all().str.strip_chars()
         cells = cells.select(text.replace("", None))
         header, cells = dict(zip(cells.columns, cells.row(0), strict=True)), cells[1:]
-        names = {key: name or f"column {i + 1}" for i, (key, name) in enumerate(header.items()) if name or cells[key].count()}
+        names = {
+            key: name or f"column {i + 1}" for i, (key, name) in enumerate(header.items()) if name or cells[key].count()
+        }
         self._unnamed = [name for key, name in names.items() if not header[key]]
         if len(self._unnamed) == len(names):
             raise DataError(f"The first line of {path} is empty. {_FORMAT}")

@@ -2,14 +2,13 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from numba import njit
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 
 # Serial kernels that release the GIL are safe across threads and forks. Fast-math would undo double-double sums.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -21,8 +20,13 @@ def _source_digest() -> str:
 
 
 @cache
-def _announce() -> None:
-    print("estimo: compiling its kernels for this machine, once. This takes a few seconds.", file=sys.stderr)
+def _announce(remark: str) -> None:
+    print(f"estimo: compiling its kernels for this machine, which takes a few seconds. {remark}", file=sys.stderr)
+
+
+class _NoCache(NullCache):  # type: ignore[misc]
+    def load_overload(self, sig: Any, target_context: Any) -> None:
+        _announce("Set NUMBA_CACHE_DIR to a writable folder to keep them.")
 
 
 class _PackageCache(FunctionCache):  # type: ignore[misc]
@@ -39,15 +43,17 @@ class _PackageCache(FunctionCache):  # type: ignore[misc]
         with self._guard_against_spurious_io_errors():
             if (loaded := self._load_overload(sig, target_context)) is not None:
                 return loaded
-        _announce()
+        _announce("Later runs reuse them.")
         return None
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, and keep it on disk where there is a place to write."""
     dispatcher = njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):
+    try:
         dispatcher._cache = _PackageCache(function)
+    except RuntimeError:  # Numba found no folder that it may write to
+        dispatcher._cache = _NoCache()
     return dispatcher
 
 

@@ -18,7 +18,7 @@ WIDTH = POWERS + DEGREE + 1
 
 @intrinsic
 def _polynomial(_: Any, coefficients: Any, t: Any) -> Any:
-    """The value at t, by Estrin's scheme: the upper half of the coefficients is folded onto the lower until one is left."""
+    """The value at t. The upper half of the coefficients is folded onto the lower until one is left."""
 
     def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> Any:
         size, powers = DEGREE + 1, [args[1]]

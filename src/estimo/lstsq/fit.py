@@ -23,7 +23,7 @@ class Fit(Result):
 
     def __init__(self, summary: Array, working: Array, design: Design, rows: int, freedom: float, dropped: int) -> None:
         # Summaries are laid out in `estimo.kernels.sweep`. Predictions use the one in a basis's working terms.
-        summary.setflags(False)
+        summary.setflags(write=False)
         self._summary = summary
         self._working = working
         self._design = design

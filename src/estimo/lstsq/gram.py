@@ -60,7 +60,7 @@ class Gram:
         if not (self.rows and other.rows):
             return (self if self.rows else other).copy()
         total, rest = self.copy(), other.copy()
-        for j in np.flatnonzero((total.frame != rest.frame).any(axis=0)):
+        for j in np.flatnonzero((total.frame != rest.frame).any(axis=0)).tolist():
             ours, theirs = total.frame[SHIFT, j], rest.frame[SHIFT, j]
             shift = ours if abs(ours - theirs) <= abs(ours) / 2 else 0.0
             total.reframe(j, shift)

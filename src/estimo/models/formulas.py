@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import reduce
 from math import inf, log, pi
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -251,7 +251,7 @@ def pick(value: Value, index: Expr, place: Place) -> Value:
     if index.is_number:
         if index.value not in range(len(entries)):
             raise place.error(f"there is no entry {index.value:g}", f"Entries count from 0 to {len(entries) - 1}.")
-        entry = entries[int(index.value)]
+        entry: Any = entries[int(index.value)]
         return entry if isinstance(value, list) else Table(entry) if np.ndim(entry) else number(entry)
     if isinstance(value, Table) and value.entries.ndim == 1:
         return apply("take", index, value=value)

@@ -61,9 +61,7 @@ def find(tokens: Sequence[Token], *texts: str) -> int | None:
 def statements(text: str) -> Iterator[list[Token]]:
     """The tokens of each statement. A statement ends at `;` or with its line, unless a bracket is open."""
     if len(text) > MOST_CHARACTERS:
-        raise ModelError(
-            f"The text is over the limit of {MOST_CHARACTERS:,} characters. Pass long lists as constants."
-        )
+        raise ModelError(f"The text is over the limit of {MOST_CHARACTERS:,} characters. Pass long lists as constants.")
     current: list[Token] = []
     unclosed: list[Token] = []
     for number, line in enumerate(text.splitlines(), start=1):

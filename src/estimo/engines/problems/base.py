@@ -62,8 +62,11 @@ class Problem(ABC):
     def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]: ...
 
     def breaks(self) -> Array | None:
-        """Scalar observations near which an estimate may jump, bend or change fast. None if they are discrete."""
-        return np.empty(0)
+        """Where an estimate may jump, bend or change fast as a scalar observation moves. None if that is discrete.
+
+        The first row holds the places, and the second the least width of what happens there, or infinity.
+        """
+        return np.empty((2, 0))
 
     def require_posterior(self) -> None:  # noqa: B027
         """Refuse if the model gives its target no posterior that can be computed."""

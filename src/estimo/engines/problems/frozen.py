@@ -48,7 +48,9 @@ class _Law:
     def log(self, x: Array, discrete: bool) -> Array:
         name = getattr(getattr(self._law, "dist", self._law), "name", None)
         if name in _UNDERFLOWING:
-            family, shift, arguments = _UNDERFLOWING[name](*getattr(self._law, "args", ()), **getattr(self._law, "kwds", {}))
+            family, shift, arguments = _UNDERFLOWING[name](
+                *getattr(self._law, "args", ()), **getattr(self._law, "kwds", {})
+            )
             log_density = Named(family, (symbol("a"), symbol("b"))).log_density(symbol("x"), observed=True)
             return np.fmax(evaluate(log_density, x=x - shift, a=arguments[0], b=arguments[1]), -np.inf)
         log = self._law.logpmf(x) if discrete else self._law.logpdf(x)
@@ -131,7 +133,10 @@ class FrozenProblem(Problem):
         if self._discrete:
             return None
         telling = np.r_[self.low, self.high, self.centres]
-        return self._signposts(telling[np.isfinite(telling)]).ravel()
+        telling = telling[np.isfinite(telling)]
+        posts, given = self._signposts(telling)[..., 0], self.given(telling)
+        width = (given.quantile(0.75) - given.quantile(0.25)) + 0 * posts
+        return np.array([posts.ravel(), width.ravel()])
 
     def density(self, rows: Array, is_scalar: bool) -> Density:
         return _FrozenDensity(self, rows)

@@ -42,6 +42,9 @@ class LogpdfProblem(Problem):
     def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]:
         raise ModelError("A log density does not tell where x lies, so it cannot be sampled. Write the model as text.")
 
+    def breaks(self) -> Array:
+        return np.array([self.points, 0 * self.points])
+
     def arrange(self, x: Any) -> Observations:
         array = real_observations(x)
         if not array.size or not np.isfinite(array).all():
@@ -101,7 +104,7 @@ class _LogpdfDensity(Density):
     def log(self, points: Points) -> Array:
         low, high = self.problem.support
         s = points.values
-        log = log_at(self.function, self.rows, points._replace(anchor=0.0, offset=np.clip(s, low, high)))
+        log = log_at(self.function, self.rows, Points.at(points.rows, np.clip(s, low, high)))
         return np.where((s >= low) & (s <= high), log, -np.inf)
 
     def landmarks(self) -> Landmarks:

@@ -33,7 +33,7 @@ class TextProblem(Problem):
         spec = self._spec
         if absent := [name for name in self._targets if name not in spec.members]:
             raise ModelError(
-                f"The model has no variable {absent[0]} to estimate. Name the target. {suggest(absent[0], spec.members)}"
+                f"The model has no {absent[0]} to estimate. Name the target. {suggest(absent[0], spec.members)}"
             )
         target, *others = (variable for name in self._targets for variable in spec.members[name])
         if others or target in spec.groups or is_complex(spec.expression(target), spec.complex_symbols):

@@ -44,7 +44,9 @@ class Distribution:
         self.mean = self._origin + self._shift
         self.spread = self._expect(np.hypot(self._deviation, np.sqrt(pieces.variance)))
         self.fault = self.integrals.fault
-        vague = np.minimum(self.integrals.error, 1) * self.spread > ACCURACY * np.maximum(np.abs(self.mean), self.spread)
+        vague = np.minimum(self.integrals.error, 1) * self.spread > ACCURACY * np.maximum(
+            np.abs(self.mean), self.spread
+        )
         self.fault[vague & (self.fault == Fault.NONE)] = Fault.IMPRECISE
 
     def _expect(self, values: Array) -> Array:
@@ -68,7 +70,8 @@ class Distribution:
     def ordered(self) -> Pieces:
         """The pieces by row and position, ending with one that no row owns, so that a search always lands."""
         pieces = self.pieces[ordering(self.pieces.row, self.pieces.low)]
-        return Pieces.join([pieces, Pieces(np.array([self.count]), *np.c_[[0.0, 1, 1, 0, 0, 0]], np.array([0]))])
+        one, none = np.ones(1), np.zeros(1)
+        return Pieces.join([pieces, Pieces(np.array([self.count]), none, one, one, none, none, none, np.array([0]))])
 
     def _running(self, amounts: Array) -> Array:
         """For each ordered piece, the sum over the earlier ones of its row."""
@@ -107,7 +110,7 @@ class Distribution:
         cumulative = _CUMULATIVE @ heights
         goal = np.clip((q - self.below[index]) / piece.probability, 0, 1) * cumulative[-1]
         node, column = np.clip((cumulative < goal).sum(axis=0), 1, RULE.size - 1), np.arange(len(q))
-        low, high, before, after = RULE.nodes[node - 1], RULE.nodes[node], *cumulative[[node - 1, node], column]
+        (low, high), (before, after) = RULE.nodes[[node - 1, node]], cumulative[[node - 1, node], column]
         start = low + (high - low) * np.clip(np.nan_to_num((goal - before) / (after - before)), 0, 1)
         integral, coefficients = RULE.to_integral @ heights, RULE.to_coefficients @ heights
         integral[0] -= goal
@@ -116,7 +119,7 @@ class Distribution:
         return piece.low + t * piece.width, height * piece.probability / piece.width
 
     def _partial(self, rows: Array, values: Array) -> tuple[Array, Pieces, Array]:
-        """The index of the piece that each value falls in, that piece, and the fraction of its width below the value."""
+        """The index of the piece that each value falls in, that piece, and the fraction of it below the value."""
         if self.density.values is not None:
             values = np.searchsorted(self.density.values, values, side="right") - 0.5
         elif self.density.discrete:
@@ -165,7 +168,7 @@ def _pieces(density: Density, integrals: Integrals) -> Pieces:
     probability = integrals.share * integrals.panels.moments[0] / integrals.total[integrals.panels.row]
     held = probability > 0
     panels, probability = integrals.panels[held], probability[held]
-    width, mean, square = panels.width, *(panels.moments[1:] / panels.moments[0])
+    width, (mean, square) = panels.width, panels.moments[1:] / panels.moments[0]
     variance = np.maximum(square - mean**2, 0) * width**2
     middle = panels.low + width / 2
     mean = mean * width + (panels.low - middle + width / 2)

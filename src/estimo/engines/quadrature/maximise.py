@@ -43,7 +43,7 @@ class _Summits(Panels):
 
 
 def maximise(density: Density, layout: Layout, noise: Array | None = None) -> Answer:
-    """Of equally high points, the middle of the first level stretch is taken. `noise` bounds the density's own error."""
+    """Of equally high points, the middle of the first stretch is taken. `noise` bounds each row's own error."""
     count, fault = density.count, layout.fault.copy()
     best, breadth = np.full(count, -np.inf), np.zeros(count)
     spikes = layout.caps[~np.isnan(layout.caps.peak)]

@@ -15,7 +15,7 @@ from estimo.engines.quadrature.panels import Panels, in_runs, ordering, ranks, r
 from estimo.engines.rules.summaries import flag
 from estimo.inputs import Array
 from estimo.models.calculus import solve
-from estimo.models.expression import Expr
+from estimo.models.expression import Expr, symbol
 from estimo.models.features import EXACT, features
 from estimo.models.programs import evaluate
 
@@ -83,7 +83,9 @@ def _trials(posterior: Distribution, typical: Array, spread: Array) -> tuple[Arr
     order = ordering(rows, trials)
     order = order[np.isfinite(trials[order])]
     rows, trials = rows[order], trials[order]
-    distinct = np.r_[True, (np.diff(rows) > 0) | (np.diff(trials) > 1e-9 * unit[rows[1:]] * (not posterior.density.discrete))][: len(rows)]
+    distinct = np.r_[
+        True, (np.diff(rows) > 0) | (np.diff(trials) > 1e-9 * unit[rows[1:]] * (not posterior.density.discrete))
+    ][: len(rows)]
     return rows[distinct], trials[distinct]
 
 
@@ -129,8 +131,8 @@ class _Risk:
     def _integrate(self, rows: Array, estimates: Array, tolerance: float) -> Array:
         density = Repeated(self._density, rows)
         panels, caps = _copies(self._mesh, rows), _copies(self._caps, rows)
-        for root in () if density.discrete else self._roots or [None]:
-            panels = _cut(panels, estimates if root is None else evaluate(root, est=estimates) + 0 * estimates)
+        for root in () if density.discrete else self._roots or [symbol("est")]:
+            panels = _cut(panels, evaluate(root, est=estimates) + 0 * estimates)
 
         def weight(points: Points) -> Array:
             return self._cost(density.target(points.values), estimates[points.rows])

@@ -1,0 +1,150 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+
+import estimo as es
+from estimo.cli import main
+from tests.test_nist import digits
+
+LAPLACE = "s ~ Laplace(0, 1); x ~ Normal(s, 1)"
+LINE = "x,y\n0,1\n1,3.5\n2,4.5\n3,7\n"
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """Run the command in an empty folder that holds `data` as the file "data"."""
+
+    def call(*arguments, data=None):
+        monkeypatch.chdir(tmp_path)
+        if data is not None:
+            (tmp_path / "data").write_bytes(data.encode() if isinstance(data, str) else data)
+        monkeypatch.setattr(sys, "argv", ["estimo", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return stop.value.code, out, err
+
+    return call
+
+
+def result_of(outcome):
+    assert outcome[0] == 0, outcome[2]
+    return json.loads(outcome[1])
+
+
+def test_solve_prints_a_table(run):
+    status, out, _ = run("solve", LAPLACE, "--at", 1, "--at", 800)
+    assert status == 0
+    assert [line.split()[:2] for line in out.splitlines()[1:]] == [
+        ["x", "estimate"],
+        ["1", "0.50322256"],
+        ["800", "799"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "estimates"),
+    [
+        ([LAPLACE, "--at", 1, "--at", -800], [0.503222564564713, -799]),
+        (["data", "--at", 3, "--rule", "map"], [2]),
+        (["m ~ Gamma(a, rate=1); x[k] ~ Poisson(m)", "--target", "m", "--const", "a=2", "--at", "3,0,4"], [2.25]),
+        (["s ~ Normal(0, 1); x[k] ~ Normal(s*t[k], 1)", "--const", "t=1,2", "--at", "[2, 5]", "--at", "0,3"], [2, 1]),
+        (["s ~ Exponential(rate=1)", "--cost", "pinball(0.9)"], [np.log(10)]),
+        (["s ~ Exponential(rate=1)", "--rule", "bayes", "--cost", "s*(s - est)^2"], [2]),
+        (["s ~ Cauchy(x, 1)", "--at", 3, "--rule", "mad"], [3]),
+        (["s ~ Normal(0, 1); x ~ ComplexNormal(s*1j, var=2)", "--at", "1+4j"], [2]),
+    ],
+)
+def test_solve_as_json(run, arguments, estimates):
+    result = result_of(run("solve", *arguments, "--json", data="\ufeff# a comment\r\n" + LAPLACE))
+    assert result["estimate"] == pytest.approx(estimates, rel=1e-11)
+    assert result["method"] == "quadrature"
+
+
+def test_a_flat_posterior_gets_a_note(run):
+    status, out, err = run("solve", "s ~ Uniform(0, 1)", "--rule", "map", "--json")
+    assert (status, json.loads(out)["estimate"]) == (0, [0.5])
+    assert err.startswith("estimo: note: The posterior mode is not unique")
+
+
+def test_filip(run, nist_folder):
+    result = result_of(run("fit", nist_folder / "Filip.csv", "--target", "y", "--degree", 10, "--json"))
+    certified = json.loads((nist_folder / "certified.json").read_text())["Filip"]
+    assert digits(result["params"], certified["params"]) > 13.5
+    assert digits(result["stderr"], certified["stderr"]) > 10
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (LINE, []),
+        ("\ufeff" + LINE.replace("\n", "\r\n\r\n").replace(",", " , "), []),
+        (LINE.replace("\n", ",\n"), []),
+        (LINE + "4,\nNaN,2\n", ["--missing", "drop"]),
+        (",x,note,y\n0,0,a,1\n1,1,b,3.5\n2,2,,4.5\n3,3,d,7\n", ["--input", "x"]),
+    ],
+)
+def test_fit_as_json(run, data, options):
+    result = result_of(run("fit", "data", "--target", "y", "--json", *options, data=data))
+    assert result["names"] == ["intercept", "x"]
+    assert result["params"] == pytest.approx([1.15, 1.9], rel=1e-15)
+    assert result["stderr"] == pytest.approx(np.sqrt(0.225 * np.array([0.7, 0.2])), rel=1e-15)
+    assert result["dropped"] == 2 * ("drop" in options)
+
+
+def test_fit_options(run):
+    def params(*options, data=LINE):
+        return result_of(run("fit", "data", "--target", "y", "--json", *options, data=data))["params"]
+
+    assert params("--no-intercept") == pytest.approx([33.5 / 14])
+    assert params("--degree", 0) == params(data="y\n1\n7\n") == [4]
+    assert params(data=LINE.replace("x", "^.*$")) == params(data=LINE.replace("x", "*")) == params()
+    assert "noise sd 0.47434165 on 2 degrees of freedom" in run("fit", "data", "--target", "y", data=LINE)[1]
+
+
+def test_read_gives_numbers_and_text(tmp_path):
+    (tmp_path / "late.csv").write_text("n,name\n" + "1,a\n" * 5000 + "0.5,7\n,b\n")
+    assert es.read(tmp_path / "late.csv").rows()[-3:] == [(1, "a"), (0.5, "7"), (None, "b")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "data", "words"),
+    [
+        (["solve", "s ~ Nomal(0, 1)"], None, "Did you mean Normal"),
+        (["solve", "absent.model"], None, "No such file"),
+        (["solve", "data"], b"s ~ \xff", "not UTF-8"),
+        (["solve", "data"], "#" * 50_000, "limit"),
+        (["solve", LAPLACE, "--at", "one"], None, "--at takes numbers"),
+        (["solve", LAPLACE, "--at", "1,5"], None, "decimal with a point"),
+        (["solve", LAPLACE, "--at", "nan"], None, "missing"),
+        (["solve", LAPLACE, "--rule", "map", "--cost", "absolute"], None, "--cost goes with"),
+        (["solve", LAPLACE, "--const", "v"], None, "NAME=VALUE"),
+        (["solve", "s ~ Cauchy(x, 1)", "--at", 3], None, "does not exist"),
+        (["fit", "absent.csv", "--target", "y"], None, "No such file"),
+        (["fit", ".", "--target", "y"], None, "Cannot read"),
+        (["fit", "data", "--target", "Y"], LINE, "Did you mean y"),
+        (["fit", "data", "--target", "y"], "", "empty"),
+        (["fit", "data", "--target", "y"], b"x,y\n\xff,1\n", "UTF-8"),
+        (["fit", "data", "--target", "y"], LINE + "\n4,\n", "line 7"),
+        (["fit", "data", "--target", "y"], LINE + "4,oops\n", "line 6 (data row 4, counting from 0), column y"),
+        (["fit", "data", "--target", "y"], LINE + "inf,1\n", "column x, is infinite"),
+        (["fit", "data", "--target", "y"], LINE + "4,1,5\n", "more fields"),
+        (["fit", "data", "--target", "y"], "y,y\n1,2\n", "several columns named y"),
+        (["fit", "data", "--target", "y"], ",x,y\n0,1,2\n", "has no name"),
+        (["fit", "data", "--target", "y", "--degree", 3], LINE, "Too few rows"),
+    ],
+)
+def test_bad_input_exits_with_one_message(run, arguments, data, words):
+    status, out, err = run(*arguments, data=data)
+    assert (status, out) == (2, "")
+    assert words in err
+    assert err.count("estimo:") == 1
+
+
+@pytest.mark.parametrize("command", [[], ["solve"], ["fit"]])
+def test_help_has_examples(run, command):
+    status, out, _ = run(*command, "--help")
+    assert status == 0
+    assert "Examples:" in out
