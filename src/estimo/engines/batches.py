@@ -128,9 +128,7 @@ def _error(fault: Fault, observation: str, quantity: str) -> EstimoError:
                 f"The {quantity} does not exist{at}: its integral diverges or is undefined. The median (mad) always exists."
             )
         case Fault.NO_MINIMUM:
-            return NoEstimate(
-                f"The {quantity} has no minimum{at}: it does not rise as the estimate runs off. Check the cost's sign."
-            )
+            return NoEstimate(f"The {quantity} has no minimum{at}: it does not rise far out. Check the cost's sign.")
     return PrecisionError(
         f"The {quantity} could not be computed to 1e-8{at}. The density may be too rough, oscillate too fast, or "
         "lose its digits to rounding. Try centring or rescaling the variables."

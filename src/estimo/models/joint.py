@@ -120,7 +120,8 @@ class _Elimination:
         if not moving:  # a short sum is safer than a division that must come out whole
             candidates = [v for v in candidates if self._kinds[v] == "integer" and not self._is_short(v)]
         complex_valued = is_complex(function, self._spec.complex_symbols)
-        for pivot in sorted(candidates[::-1], key=self._entanglement):
+        candidates.reverse()  # the last declared is the likeliest to be noise
+        for pivot in sorted(candidates, key=self._entanglement):
             roots, unsolved = solve(function, pivot, value)
             alike = (self._kinds[pivot] == "complex") == complex_valued
             simple = len(roots) == 1 and (

@@ -1,0 +1,1 @@
+"""Each workload beside its fastest peer. Run `python -m benchmarks`, with words to pick workloads by name."""

@@ -1,0 +1,28 @@
+import sys
+
+from benchmarks import least_squares, posteriors, processes
+from benchmarks.harness import measure
+
+
+def duration(seconds):
+    unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
+    return f"{float(f'{seconds / size:.3g}'):g} {unit}"
+
+
+def main(words):
+    print("| Workload | Peer | Peer's time | estimo | Ratio | Target |\n|---|---|---|---|---|---|")
+    all_agree = True
+    for workload in (*least_squares.WORKLOADS, *posteriors.WORKLOADS, *processes.WORKLOADS):
+        if all(word in workload.name for word in words):
+            ours, theirs, agree = measure(workload)
+            ratio = f"{float(f'{theirs / ours:.3g}'):,g}x" if agree else "RESULTS DIFFER"
+            target = (
+                f"{workload.target:,.5g}x" + " (missed)" * (theirs / ours < workload.target) if workload.target else ""
+            )
+            cells = workload.name, workload.peer, duration(theirs), duration(ours), ratio, target
+            print(f"| {' | '.join(cells)} |", flush=True)
+            all_agree &= agree
+    return not all_agree
+
+
+sys.exit(main(sys.argv[1:]))
