@@ -101,6 +101,7 @@ def test_fit_options(run):
     assert params("--no-intercept") == pytest.approx([33.5 / 14])
     assert params("--degree", 0) == params(data="y\n1\n7\n") == [4]
     assert params(data=LINE.replace("x", "^.*$")) == params(data=LINE.replace("x", "*")) == params()
+    assert params(data=LINE.replace("x", "x^2")) == params(data=LINE.replace("x", "^x.*$")) == params()
     assert "noise sd 0.47434165 on 2 degrees of freedom" in run("fit", "data", "--target", "y", data=LINE)[1]
 
 
@@ -118,6 +119,7 @@ def test_read_gives_numbers_and_text(tmp_path):
         (["solve", "data"], "#" * 50_000, "limit"),
         (["solve", LAPLACE, "--at", "one"], None, "--at takes numbers"),
         (["solve", LAPLACE, "--at", "1,5"], None, "decimal with a point"),
+        (["solve", LAPLACE, "--at", "1,,3"], None, "--at takes numbers"),
         (["solve", LAPLACE, "--at", "nan"], None, "missing"),
         (["solve", LAPLACE, "--rule", "map", "--cost", "absolute"], None, "--cost goes with"),
         (["solve", LAPLACE, "--const", "v"], None, "NAME=VALUE"),

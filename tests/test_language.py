@@ -30,6 +30,8 @@ def value_of(formula, **constants):
         ("1 if 1 < 2 <= 2 and not 3 == 4 else 5", 1),
         ("re((1 + 2j)*conj(1j))", 2),
         ("[4, 5, 6][1]", 5),
+        ("floor(log10(1000)) + ceil(log2(2^29)) + floor(binomial(5, 2))", 42),
+        ("2¹⁰ + 2⁻¹", 1024.5),
         ("2·π²", 2 * np.pi**2),
     ],
 )
@@ -61,6 +63,17 @@ def test_array_constants_are_indexed():
     assert es.estimate.mmse(model)(x) == pytest.approx(np.sum(t * x / sd**2) / (1 + np.sum(t**2 / sd**2)))
     with pytest.raises(es.DataError, match="only 3"):
         model.posterior([1, 2, 3, 4])
+
+
+def test_a_list_may_be_indexed_beside_k():
+    model = es.Model("s ~ Normal(0, 1); x[k] ~ Normal(s*(t[k + 1] - t[k]), 1)", constants={"t": [1, 2, 4]})
+    assert es.estimate.mmse(model)([2, 5]) == pytest.approx(2)
+    with pytest.raises(es.DataError, match="only 2"):
+        model.posterior([1, 2, 3])
+
+
+def test_an_assumption_that_holds_changes_nothing():
+    assert es.Model("s ~ Gamma(0.5, rate=1); s > 0; x ~ Uniform(0, s); x < s").posterior().mean() == pytest.approx(0.5)
 
 
 def test_the_order_of_observed_sets_the_last_axis():
@@ -110,6 +123,22 @@ def test_a_mistake_gets_its_line_a_caret_and_a_hint():
         ("s ~ Normal(0, 1); x ~ Normal(0, s)", "sd must be positive, which fails when s = -"),
         ("s ~ Normal(0, 1); x ~ Normal(log(s), 1)", "must be defined"),
         ("s ~ Normal(0, 1); s > 0", "breaks this assumption"),
+        ("s ~ Normal(0, 1); s < 30", "breaks this assumption"),
+        ("s ~ Normal(0, 1) for s > 0", "To truncate"),
+        ("s ~ Uniform(-inf, inf)", "flat prior"),
+        ("s ~ U(0, 1)", "Did you mean Uniform"),
+        ("s = Normal(0, 1)", "cannot be part of a formula"),
+        ("s ~ Normal(0, 1), x ~ Normal(s, 1)", "second statement"),
+        ("s ~ Normal(0, 1); n ~ Normal(0, 1); x <- s + n", "x occurs nowhere else"),
+        ("s ~ Normal(0, 1); x[k] ~ Normal(s, 1); k < 2", "after `for`"),
+        ("s ~ Normal(0, 1); x[k] ~ Normal(s, 1) for k < N", "depends on N"),
+        ("s ~ Normal(0, 1); x[s] ~ Normal(s, 1)", "index s is also a variable"),
+        ("s ~ Normal(Ⅳ, 1); x ~ Normal(s, 1)", "has no value"),
+        ("p(s) = 1 for s in [0, 1]", "with inequalities"),
+        ("p(s) = 1/2 for |s| < 1", "Write abs"),
+        ("p(s) = 0.5 for 0 < s < 2; p(s) = 7 for 1 < s < 2", "overlap"),
+        ("p(s | x) = -inf*exp(-x*s) for s > 0", "nowhere positive"),
+        ("a = [[1]]; b = [a]; s ~ Normal(0, 1)", "nested too deep"),
         ("s ~ Normal(0, 1", "never closed"),
         ("s ~ Normal(0, 1); x ~ Normal(2s, 1)", "operator is missing"),
         ("s ~ Normal(0, 1); x ~ Normal(s +, 1)", "cannot be read"),

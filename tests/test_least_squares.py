@@ -14,7 +14,7 @@ from scipy import stats
 import estimo as es
 from estimo.learn import Polynomial, least_squares
 from estimo.lstsq import Accumulator
-from tests.truth import exact_fit, powers
+from tests.truth import exact_fit, exact_ridge, powers
 
 
 def problem(rows=60, columns=3, seed=0, complex_=False):
@@ -195,6 +195,41 @@ def test_ridge_against_its_definition(complex_):
     assert fit.cov == pytest.approx(variance * solver @ solver.conj().T)
 
 
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize(
+    ("X", "ridge"),
+    [
+        (np.arange(20.0)[:, None] * [1e7, 1e7], 1e-3),
+        (np.arange(20.0)[:, None] * [1e-12], 1.0),
+        (problem(20, 3)[0] + 1e6, 0.1),
+        (problem(5, 20)[0], 1e-3),
+    ],
+)
+def test_ridge_keeps_its_digits(X, ridge, intercept):
+    y, design = problem(len(X))[1], np.c_[np.ones((len(X), int(intercept))), X]
+    params, stderr = exact_ridge(design, y, [0] * intercept + [ridge] * X.shape[1])
+    fit = least_squares(X, y, intercept, ridge=ridge)
+    assert fit.params == pytest.approx(params, rel=1e-10, abs=0)
+    assert fit.stderr == pytest.approx(stderr, rel=1e-10, abs=0)
+
+
+def test_dropped_rows_do_not_steer_a_polynomial():
+    t, y = 1.7e9 + np.arange(20), problem(20)[1]
+    fit = least_squares(np.r_[t, np.zeros(30)], np.r_[y, [np.nan] * 30], basis=Polynomial(3), missing="drop")
+    assert_exact(fit, powers(t, range(4)), y)
+
+
+def test_names_that_arrive_late_are_matched_from_then_on():
+    X, y = problem(columns=2)
+    table = pd.DataFrame(X, columns=["a", "b"])
+    accumulator = Accumulator().update(X[:20], y[:20]).update(table[20:40], y[20:40])
+    assert_same(accumulator.update(table[["b", "a"]][40:], y[40:]).solve(), least_squares(X, y))
+
+
+def test_a_table_shows_the_digits_that_matter_at_an_offset():
+    assert "1700000001.5" in repr(least_squares(np.empty((2, 0)), [1700000001, 1700000002]))
+
+
 @given(st.lists(st.integers(0, 90), max_size=5), st.booleans(), st.booleans(), st.integers(-12, 12))
 def test_any_split_into_updates_and_merges_gives_the_same_fit(cuts, complex_, intercept, growth):
     X, y = problem(90, 3, complex_=complex_)
@@ -254,6 +289,7 @@ LONG = np.where(np.arange(300_000)[:, None] == [-1, 299_990], np.nan, problem(30
         ((np.c_[X, np.full(20, 7.0)], Y), "x2 is constant"),
         ((np.c_[X, X @ [0.1, 0.3]], Y), "x2 is a combination of x0, x1,"),
         ((np.c_[X, X @ [0.1, 0.3]].astype(np.float32), Y), "x2 is a combination"),
+        ((X[:, :1] / 7 + [0, 1e5], Y, True, Polynomial(1)), "x1 is a combination of x0"),
         ((np.arange(20) % 3, Y, True, Polynomial(3)), "lower degree"),
         ((pd.DataFrame({"city": ["a"] * 20}), Y), "Column city"),
         ((pd.DataFrame(X), pd.Series(Y, index=np.arange(20)[::-1])), "different indexes"),

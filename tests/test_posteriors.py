@@ -432,6 +432,12 @@ def test_gamma_poisson_models(shape, log_rate, counts):
     assert posterior.interval(0.9) == close(truth.interval(0.9), rel=1e-8, abs=1e-8 * truth.std())
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_a_spread_whose_square_is_out_of_range(unit):
+    posterior = es.Model(f"s ~ Normal(0, {unit}); x ~ Normal(s, {unit})").posterior(unit)
+    assert (posterior.mean(), posterior.std()) == close([unit / 2, unit / 2**0.5], abs=0)
+
+
 def test_queries_broadcast_against_the_batch():
     x = np.array([0.0, 2, 4])
     posterior, truth = es.Model("s ~ Normal(0, 1); x ~ Normal(s, 1)").posterior(x), stats.norm(x / 2, np.sqrt(0.5))

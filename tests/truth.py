@@ -21,3 +21,13 @@ def exact_fit(design, y):
             np.real_if_close(np.array(part.tolist(), complex), tol=0) for part in (params, inverse * variance)
         )
         return params[:, 0], cov, float(variance)
+
+
+def exact_ridge(design, y, penalties):
+    """The coefficients, and their errors with the noise variance on trace((I - H)^2) degrees of freedom."""
+    with mpmath.workdps(200):
+        A, b = mpmath.matrix(design.tolist()), mpmath.matrix(y.tolist())
+        solver = (A.T * A + mpmath.diag(penalties)) ** -1 * A.T
+        leftover = mpmath.eye(A.rows) - A * solver
+        noise = mpmath.norm(leftover * b) / mpmath.mnorm(leftover, "F")
+        return [float(value) for value in solver * b], [float(noise * mpmath.norm(solver[j, :])) for j in range(A.cols)]

@@ -15,13 +15,15 @@ def as_numbers(values: Any, name: str) -> Array:
     try:
         array = np.asarray(values)
         if array.dtype.kind == "O":
-            array = array.astype(complex if any(isinstance(item, complex) for item in array.flat) else float)
+            array = array.astype(
+                complex if any(isinstance(item, complex | np.complexfloating) for item in array.flat) else float
+            )
     except (TypeError, ValueError, OverflowError) as error:
         raise DataError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "biufc":
         kind = "text" if array.dtype.kind in "SUT" else f"values of type {array.dtype}"
         raise DataError(f"{name} holds {kind}. Convert it to numbers first.")
-    return np.where(values.mask, np.nan, array) if getattr(values, "recordmask", False) is not False else array
+    return np.where(values.mask, np.nan, array) if np.any(getattr(values, "recordmask", False)) else array
 
 
 def as_double(array: Array) -> Array:

@@ -15,7 +15,9 @@ from estimo.engines.quadrature.integrate import TOLERANCE
 from estimo.engines.rules.summaries import tolerance_for
 from estimo.errors import DataError, ModelError, NoEstimate
 from estimo.inputs import Array, as_numbers, as_probability, read_only
-from estimo.results import Result, Table, axes, plain
+from estimo.results import Result, Table, axes, plain, show
+
+SPREAD_COLUMNS = ("posterior sd", "95% low", "95% high")
 
 
 class Posterior(Result):
@@ -30,11 +32,6 @@ class Posterior(Result):
     def method(self) -> str:
         return self._method
 
-    @property
-    def labels(self) -> list[str]:
-        """Each observation as short text."""
-        return [self._data.value(row) for row in range(len(self._data.rows))]
-
     def mean(self) -> Any:
         """Raises NoEstimate if the tails are too heavy for a mean."""
         return apply_rule(self._problem, self._data, rules.MEAN)
@@ -48,7 +45,11 @@ class Posterior(Result):
 
     def var(self) -> Any:
         """Raises NoEstimate if the tails are too heavy for a variance."""
-        return apply_rule(self._problem, self._data, rules.VARIANCE)
+        with np.errstate(over="ignore"):
+            return self.std() ** 2
+
+    def std(self) -> Any:
+        return apply_rule(self._problem, self._data, rules.SD)
 
     def quantile(self, q: Any) -> Any:
         """The value with probability q at or below it. An array q broadcasts against the batch."""
@@ -104,7 +105,7 @@ class Posterior(Result):
 
     def _summaries(self) -> dict[str, Any]:
         """None stands for what does not exist."""
-        found: dict[str, Any] = dict.fromkeys(["mean", "var", "median", "interval", "log_evidence"])
+        found: dict[str, Any] = dict.fromkeys(["mean", "var", "std", "median", "interval", "log_evidence"])
         for name in found:
             with suppress(NoEstimate, ModelError):
                 found[name] = self.log_evidence if name == "log_evidence" else getattr(self, name)()
@@ -117,17 +118,8 @@ class Posterior(Result):
         data = self._data
         head = Posterior(self._problem, data._replace(rows=data.rows[:10], shape=(len(data.rows[:10]),)), self._method)
         found = head._summaries()
-        columns = [
-            found["mean"],
-            None if found["var"] is None else np.sqrt(found["var"]),
-            found["median"],
-            *found["interval"].T,
-        ]
-        rows = [
-            [data.value(i), *("none" if column is None else column[i] for column in columns)]
-            for i in range(len(head._data.rows))
-        ]
-        header = [", ".join(self._problem.observed), "mean", "sd", "median", "95% low", "95% high"]
+        rows = summary_rows(head, found, found["mean"], found["median"])
+        header = [", ".join(self._problem.observed), "mean", "median", *SPREAD_COLUMNS]
         notes = [f"and {len(data.rows) - len(rows):,} more observations"] * (len(data.rows) > len(rows))
         return Table(f"Posterior of {self._problem.target}, by {self._method}", header, rows, notes)
 
@@ -144,6 +136,15 @@ class Posterior(Result):
         if len(data.rows) > 1:
             ax.legend()
         return ax
+
+
+def summary_rows(posterior: Posterior, summaries: dict[str, Any], *estimates: Any) -> list[list[str]]:
+    """For each observation of a flat batch: itself, some estimates, and then the SPREAD_COLUMNS."""
+    rows = []
+    for i, (low, high) in enumerate(summaries["interval"]):
+        cells = ["none" if column is None else column[i] for column in (*estimates, summaries["std"])]
+        rows.append([posterior._data.value(i), *(show(cell, high - low) for cell in (*cells, low, high))])
+    return rows
 
 
 def _real(s: Any) -> Array:

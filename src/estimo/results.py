@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from html import escape
+from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,23 +34,26 @@ class Table(NamedTuple):
         return f"<table><caption>{escape(self.title)}</caption>{body}</table>{notes}"
 
 
-def show(value: Any) -> str:
-    """A table cell: numbers to 8 digits, and text with its control characters spelt out."""
+def show(value: Any, spread: float = 0.0) -> str:
+    """A table cell: numbers to 8 digits, or as many as resolve `spread`, and text with control characters spelt out."""
     if isinstance(value, float | complex | np.inexact):
-        return format(value + 0.0, ".8g")
+        needed = np.log10(np.abs(value)) - np.log10(spread) + 4 if value and spread > 0 else 0
+        return format(value + 0.0, f".{int(np.clip(needed, 8, 15))}g")
     text = str(value)
     return text if text.isprintable() else repr(text)[1:-1]
 
 
 def plain(value: Any) -> Any:
-    """`value` in the types of JSON. A complex number becomes {"real": ..., "imag": ...}."""
+    """`value` in the types of JSON. A complex number becomes {"real": ..., "imag": ...}, and an overflow None."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return {"real": value.real, "imag": value.imag} if isinstance(value, complex) else value
+    if isinstance(value, complex):
+        return {"real": plain(value.real), "imag": plain(value.imag)}
+    return None if isinstance(value, float) and not isfinite(value) else value
 
 
 class Result(ABC):

@@ -44,6 +44,7 @@ def solve(
     as_json: AsJson = False,
 ) -> None:
     """Find the best estimate under a model, with the posterior's spread and interval."""
+    from estimo.posterior import SPREAD_COLUMNS, summary_rows
     from estimo.results import Table, plain
 
     if (cost is not None) != (rule is Rule.BAYES) and rule is not None:
@@ -56,20 +57,18 @@ def solve(
         estimates, posterior = estimator(x), stated.posterior(x)
         found = posterior.to_dict()
         result |= {"at": x, "estimate": estimates, "posterior": found}
-        spreads = ["none"] * len(x) if found["var"] is None else [variance**0.5 for variance in found["var"]]
-        columns = zip(posterior.labels, estimates, spreads, found["interval"], strict=True)
-        rows, notes = [[label, value, spread, *interval] for label, value, spread, interval in columns], []
+        rows, notes = summary_rows(posterior, found, estimates), []
     if as_json:
         print_json(plain(result))
     else:
-        header = [", ".join(stated.observed), "estimate", "posterior sd", "95% low", "95% high"]
+        header = [", ".join(stated.observed), "estimate", *SPREAD_COLUMNS]
         print(Table(repr(estimator), header, rows, notes).text())
 
 
 def _text(model: str) -> str:
     from estimo.models.tokens import MOST_CHARACTERS
 
-    if not os.path.exists(model) and any(sign in model for sign in ("~", "=", "(", "propto")):
+    if not os.path.exists(model) and any(sign in model for sign in ("~", "=", "∝", "propto", "\n")):
         return model
     try:
         with open(model, encoding="utf-8-sig") as file:
@@ -82,8 +81,8 @@ def _text(model: str) -> str:
 
 def _numbers(text: str, option: str) -> list[Any]:
     try:
-        words = text.strip().removeprefix("[").removesuffix("]").replace(",", " ").split()
-        return [complex(word) if word.endswith("j") else float(word) for word in words]
+        words = text.strip().removeprefix("[").removesuffix("]").split(",") if text else []
+        return [complex(word) if "j" in word else float(word) for word in words]
     except ValueError:
         raise DataError(f"{option} takes numbers with commas between them, such as 0.5,2, not {text!r}.") from None
 

@@ -125,7 +125,8 @@ def _error(fault: Fault, observation: str, quantity: str) -> EstimoError:
             return ModelError(f"The {quantity} is defined only for a target between 0 and 1, which this is not{at}.")
         case Fault.NO_MOMENT:
             return NoEstimate(
-                f"The {quantity} does not exist{at}: its integral diverges or is undefined. The median (mad) always exists."
+                f"The {quantity} does not exist{at}: its integral diverges or is undefined. "
+                "The median (mad) always exists."
             )
         case Fault.NO_MINIMUM:
             return NoEstimate(f"The {quantity} has no minimum{at}: it does not rise far out. Check the cost's sign.")

@@ -10,13 +10,15 @@ from estimo.engines.sampling import Draws
 from estimo.errors import listing
 from estimo.inputs import Array
 from estimo.models.distributions import Law
-from estimo.models.expression import INDEX, ONE, Expr, apply, guard, nodes, rewrite
+from estimo.models.expression import INDEX, NEVER, ONE, Expr, apply, guard, nodes, rewrite
 from estimo.models.specification import Factor, Specification, Written, shown
 from estimo.models.tokens import Place
 
 _DRAWS, _INTEGRATED = 512, 16
 _MOST_VERIFIED = 3
 """Variables of one density."""
+_BREACH = "the model breaks this assumption"
+_TRUNCATION = "An assumption states what is always so. To truncate, write p(s) propto ... for s > 0."
 
 
 def check(spec: Specification) -> None:
@@ -57,6 +59,7 @@ class _Check:
             else:
                 self._density(factor, factor.source, group, is_sure)
             self._unsure.update(() if is_sure else factor.variables)
+            self._search_for_breaches(factor, group)
             if self._draws.count and not self._needed.isdisjoint(factor.variables):
                 try:
                     self._draws.draw(factor)
@@ -84,9 +87,18 @@ class _Check:
             self._pending.remove((condition, place))
             group = next(filter(None, map(self._spec.groups.get, condition.symbols)), None)
             if self._draws.count and (group or INDEX not in condition.symbols):
-                hint = "An assumption states what is always so. To truncate, write p(s) propto ... for s > 0."
                 is_sure = self._unsure.isdisjoint(condition.symbols)
-                self._require(condition, group, is_sure, place, "the model breaks this assumption", hint)
+                self._require(condition, group, is_sure, place, _BREACH, _TRUNCATION)
+
+    def _search_for_breaches(self, factor: Factor, group: str | None) -> None:
+        """Find where a distribution breaks an assumption too rarely for the draws to show it."""
+        known = {*self._draws.values, *factor.variables, INDEX} - self._unsure
+        for condition, place in self._pending:
+            within = {self._spec.groups.get(name) for name in condition.symbols} <= {None, group}
+            if self._draws.count and within and condition.symbols <= known and len(factor.variables) == 1:
+                outside = factor.log_mass(factor.unnormalised() + guard(apply("not", condition)))
+                if (self._draws.evaluate(outside, group) > -np.inf).any():
+                    raise place.error(_BREACH, _TRUNCATION)
 
     def _law(self, factor: Factor, law: Law, group: str | None, is_sure: bool) -> None:
         hint = "Give the variables in it distributions that keep it in range."
@@ -110,6 +122,11 @@ class _Check:
             return
         log_mass = factor.log_mass(written.log_size)
         log = draws.evaluate(log_mass, group)[:, 0]
+        if (
+            written.overlap is not NEVER
+            and (draws.evaluate(factor.log_mass(written.overlap), group)[:, 0] > log - 20).all()
+        ):
+            raise factor.place.error("the pieces of this density overlap", "Give each piece a range of its own.")
         negative = np.zeros(draws.count, bool)
         if written.sign is not ONE:
             negative = (
@@ -134,7 +151,7 @@ def _diagnose(factor: Factor, log_mass: float, negative: bool) -> tuple[str, str
     if negative:
         return "this density is negative in places", ranges
     if np.isnan(log_mass):
-        return "this density is undefined in places", ranges
+        return "this density is undefined in places, or too rough to integrate", ranges
     if np.isinf(log_mass):
         return f"this density {verb} to {'infinity' if log_mass > 0 else 0}", ranges
     return (

@@ -85,6 +85,7 @@ class Plan:
         self.normaliser = program(total(deferred))
         self.bounds: list[_Mark] = []
         moving = [term for term in terms if variable in term.symbols and (not self._take_bound(term) or discrete)]
+        self.is_nested = any(node.op == "integral" for node in nodes(moving, lambda node: variable in node.symbols))
         self._features = features(total(moving), variable)
         body, confines = (
             self._at_nodes(total(t for t in moving if _is_guard(t) == wanted)) for wanted in (False, True)
@@ -188,6 +189,8 @@ class SymbolicDensity(Density):
     def __init__(self, plan: Plan, scope: Scope, values: Array | None = None) -> None:
         self.count, self.discrete, self.values = len(scope.origin), plan.discrete, values
         self._plan, self._scope = plan, scope
+        if plan.is_nested:  # every node costs an integral of its own
+            self.most_panels = 1000
         guards, self._constant, *self._per_row = plan.rows(scope)
         self._possible = (guards == 0) & (self._constant != -np.inf)
 

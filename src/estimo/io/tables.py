@@ -1,5 +1,6 @@
 """Comma-separated tables with one header line."""
 
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Sequence
 from os import PathLike
@@ -25,7 +26,9 @@ class TextTable:
         self._path = path
         try:
             with open(path, "rb") as file:
-                cells = pl.read_csv(file, has_header=False, infer_schema=False)
+                data = file.read()
+            # Polars takes a first name such as x^2 for the start of a zlib stream, unless a mark comes before it.
+            cells = pl.read_csv(BOM_UTF8 + data if data[:2] == b"x^" else data, has_header=False, infer_schema=False)
         except OSError as error:
             raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
         except pl.exceptions.PolarsError as error:

@@ -51,6 +51,23 @@ def _sweep(gram: Array, first: int, k: int, pivots: int) -> None:
     high[k * size + k], low[k * size + k] = -inverse, -inverse_low
 
 
+@kernel
+def orthogonalise(gram: Array, stop: int, rank: int, work: Array) -> None:
+    """Gram-Schmidt in place, on up to `rank` columns before `stop`, passing over those that depend on earlier ones.
+
+    For what is left of column k, over its squared length, row k then holds the products with the later columns and
+    minus that with itself. A column passed over has 0 on the diagonal. The targets are left with their residuals.
+    """
+    for k in range(stop):
+        work[2, k] = gram[0, k, k] * _LEAST_INDEPENDENCE * _LEAST_INDEPENDENCE
+    for k in range(stop):
+        if rank and gram[0, k, k] > work[2, k]:
+            _sweep(gram, k, k, address(work))
+            rank -= 1
+        else:
+            gram[0, k, k] = 0.0
+
+
 @helper
 def _shift_solution(gram: Array, frame: Array, stop: int) -> None:
     """Turn the swept intercept from that of the shifted columns into that of the columns as given."""

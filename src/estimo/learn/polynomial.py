@@ -26,22 +26,24 @@ class Polynomial:
         if not isinstance(self.degree, int | np.integer) or self.degree < 0:
             raise DataError(f"The degree must be a whole number, zero or more, not {self.degree!r}.")
 
-    def expand(self, inputs: Columns, centred: bool) -> "Monomials":
+    def expand(self, inputs: Columns, targets: Columns, centred: bool) -> "Monomials":
         """Set the basis up for some data. Centring keeps the span only beside an intercept that is not penalised."""
         if self.degree > MOST_TERMS or comb(inputs.count + self.degree, self.degree) - 1 > MOST_TERMS:
             raise DataError(f"Degree {self.degree} in {inputs.count} columns exceeds the limit of {MOST_TERMS} terms.")
         centre, scale = np.zeros(inputs.count, complex if inputs.is_complex else float), np.ones(inputs.count)
-        for j, values in enumerate(_sample(inputs).T if centred else ()):
-            if (values := np.sort(values[np.isfinite(values)])).size:
-                centre[j] = values[values.size // 2]
-                scale[j] = np.ldexp(1.0, -np.clip(np.frexp(np.abs(values - centre[j]).max())[1], -1000, 1000))
-        return Monomials(self.degree, inputs.names, centre, scale)
+        x = _sample(inputs)
+        x = x[np.isfinite(x).all(axis=1) & np.isfinite(_sample(targets)).all(axis=1)]
+        if centred and len(x):
+            centre = np.sort(x, axis=0)[len(x) // 2]
+            scale = np.ldexp(1.0, -np.clip(np.frexp(np.abs(x - centre).max(axis=0))[1], -1000, 1000))
+        return Monomials(self.degree, inputs, centre, scale)
 
 
 class Monomials:
     """A polynomial basis whose working terms are the monomials of (x - centre) * scale."""
 
-    def __init__(self, degree: int, variables: tuple[str, ...], centre: Array, scale: Array) -> None:
+    def __init__(self, degree: int, inputs: Columns, centre: Array, scale: Array) -> None:
+        variables = inputs.names
         self._centre, self._scale, self._degree = centre, scale, degree
         # A monomial is the sorted tuple of its factors. Its place counts the constant as 0.
         factors = range(len(variables))
@@ -53,6 +55,8 @@ class Monomials:
             for term in terms
         )
         with np.errstate(all="ignore"):
+            # The powers are exact in their inputs, but two inputs can still be the same up to their own rounding.
+            self.rounding = np.r_[inputs.rounding * (1 + np.abs(centre) * scale), np.zeros(len(terms))][: len(terms)]
             self.units = np.array([scale[list(term)].prod() for term in terms])
         products = [(self._places[term] - 1, self._places[term[:-1]] - 1, term[-1]) for term in terms if term[1:]]
         self._real_program = np.array([(*step, 1) for step in products], np.intp).reshape(-1, 4)

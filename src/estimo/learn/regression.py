@@ -13,6 +13,7 @@ from estimo.lstsq.solving import check_ridge, require_rows, solve
 from estimo.lstsq.summing import Missing, describe, sum_rows
 
 _DOUBLE = np.dtype(np.float64)
+_NO_RIDGE = 0.0
 
 
 def least_squares(
@@ -22,7 +23,7 @@ def least_squares(
     basis: Polynomial | None = None,
     missing: Missing = "raise",
     *,
-    ridge: float = 0.0,
+    ridge: float = _NO_RIDGE,
 ) -> Fit:
     """Fit y to the columns of X, or to a basis of functions of them, by least squares.
 
@@ -34,14 +35,20 @@ def least_squares(
     unequal lengths and too few rows.
     """
     plain_arrays = type(X) is type(y) is np.ndarray and X.dtype is y.dtype is _DOUBLE
-    if plain_arrays and basis is None and missing == "raise" and not ridge and (fit := _fit_small(X, y, intercept)):
+    if (
+        plain_arrays
+        and basis is None
+        and missing == "raise"
+        and ridge is _NO_RIDGE
+        and (fit := _fit_small(X, y, intercept))
+    ):
         return fit
     ridge = check_ridge(ridge)
     inputs, targets, design = describe(X, y, intercept)
     if basis is not None:
         if not isinstance(basis, Polynomial):
             raise DataError(f"basis must be a basis such as es.learn.Polynomial(3), not {basis!r}.")
-        design.expansion = basis.expand(inputs, centred=design.intercept and not ridge)
+        design.expansion = basis.expand(inputs, targets, centred=design.intercept and not ridge)
     require_rows(inputs.rows, design, ridge)
     gram = sum_rows(inputs, targets, design, missing)
     return solve(gram, design, ridge, inputs.rows - gram.rows)

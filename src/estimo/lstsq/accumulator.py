@@ -1,5 +1,6 @@
 """Least squares on data that arrives in parts."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from estimo.errors import DataError, listing
@@ -31,9 +32,9 @@ class Accumulator:
         """Add rows. y has one column for each target, or is 1-D. Data frames are matched by column name."""
         inputs, targets, design = describe(X, y, self._intercept)
         if self._state:
-            design = self._state[0]
-            inputs.match(design.labels, design.inputs, others_allowed=False)
-            targets.match(design.target_labels, design.targets, others_allowed=False)
+            held = self._state[0]
+            inputs.match(held.labels, held.inputs, others_allowed=False)
+            targets.match(held.target_labels, held.targets, others_allowed=False)
         self._absorb(design, sum_rows(inputs, targets, design, self._missing), inputs.rows)
         return self
 
@@ -49,7 +50,7 @@ class Accumulator:
             if (ours.inputs, ours.targets) != (theirs.inputs, theirs.targets) or _named_apart(ours, theirs):
                 mine, others = (listing([*design.names, *design.target_names]) for design in (ours, theirs))
                 raise DataError(f"The accumulators have different columns: {mine} against {others}.")
-            self._absorb(ours, gram, other._offered)
+            self._absorb(theirs, gram, other._offered)
         return self
 
     def solve(self, ridge: float = 0.0) -> Fit:
@@ -61,7 +62,10 @@ class Accumulator:
 
     def _absorb(self, design: Design, gram: Gram, offered: int) -> None:
         if self._state:
-            held = self._state[1]
+            # The first names to arrive are kept, so that every later frame is matched against them.
+            first, held = self._state
+            labels, target_labels = first.labels or design.labels, first.target_labels or design.target_labels
+            design = replace(first, labels=labels, target_labels=target_labels)
             size = max(held.size, gram.size)
             held, gram = (part if part.size == size else part.as_complex() for part in (held, gram))
             gram = held.merged(gram)

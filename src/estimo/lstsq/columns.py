@@ -34,6 +34,8 @@ class Columns:
             self.index = narwhals.maybe_get_index(table)
             if not self.flat or table.name not in (None, ""):
                 self.labels = tuple(str(column.name) for column in series)
+                if len(set(self.labels)) < self.count:
+                    raise DataError(f"The columns of {name} need names that differ as text.")
         dtypes = [part.dtype if isinstance(part, np.ndarray) else _read(part, 0, 0).dtype for part in self._parts]
         self.is_complex = any(dtype.kind == "c" for dtype in dtypes)
         self.is_double = all(isinstance(part, np.ndarray) and part.dtype == np.float64 for part in self._parts)

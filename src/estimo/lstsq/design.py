@@ -17,6 +17,8 @@ class Expansion(Protocol):
     names: tuple[str, ...]
     units: Array
     """What the coefficient of each term is multiplied by, after the conversion."""
+    rounding: Array
+    """The relative precision of each working term."""
 
     def terms(self, block: Array) -> tuple[Array, Array]:
         """The high and low parts of the working terms for some rows of X."""

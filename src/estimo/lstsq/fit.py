@@ -135,7 +135,10 @@ class Fit(Result):
         return Table(
             f"Least squares for {show(', '.join(self._design.target_names))}, {self._rows} rows",
             ["term", "estimate", "stderr", "95% low", "95% high"],
-            list(zip(self._labels(), *columns, strict=True)),
+            [
+                [label, *(show(cell, row[1]) for cell in row)]
+                for label, *row in zip(self._labels(), *columns, strict=True)
+            ],
             notes,
         )
 

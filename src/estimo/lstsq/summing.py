@@ -40,9 +40,9 @@ def sum_rows(inputs: Columns, targets: Columns, design: Design, missing: Missing
         raise DataError(f"The fit has {design.stop + design.targets} columns in all; the limit is {MOST_COLUMNS}.")
     expansion, terms = design.expansion, design.stop - 1
     halves, dtype = (2, np.complex128) if inputs.is_complex or targets.is_complex else (1, np.float64)
-    # An expansion is exact in its inputs, and its low parts follow the targets as columns of their own.
+    # The low parts of an expansion follow the targets as columns of their own.
     roundings = (
-        [np.zeros(terms), targets.rounding, np.zeros(terms)] if expansion else [inputs.rounding, targets.rounding]
+        [expansion.rounding, targets.rounding, np.zeros(terms)] if expansion else [inputs.rounding, targets.rounding]
     )
     rounding = np.repeat(np.concatenate(roundings), halves)
     in_place = inputs.is_double and targets.is_double and not expansion

@@ -1,5 +1,6 @@
 """Derivatives, polynomial coefficients, roots and logarithms of expressions."""
 
+import math
 from collections.abc import Callable
 from itertools import zip_longest
 from math import pi, sqrt
@@ -15,6 +16,8 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "expm1": lambda u, f: f + 1,
     "log": lambda u, f: 1 / u,
     "log1p": lambda u, f: 1 / (1 + u),
+    "log2": lambda u, f: 1 / (math.log(2) * u),
+    "log10": lambda u, f: 1 / (math.log(10) * u),
     "sqrt": lambda u, f: 0.5 / f,
     "abs": lambda u, f: apply("sign", u),
     "sin": lambda u, f: apply("cos", u),
@@ -40,6 +43,8 @@ _INVERSES: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr], Expr]]] = {
     "expm1": (lambda y: apply("log1p", y), lambda y: y > -1),
     "log": (lambda y: apply("exp", y), lambda y: ONE),
     "log1p": (lambda y: apply("expm1", y), lambda y: ONE),
+    "log2": (lambda y: number(2) ** y, lambda y: ONE),
+    "log10": (lambda y: number(10) ** y, lambda y: ONE),
     "sqrt": (lambda y: y**2, lambda y: y >= 0),
     "sinh": (lambda y: apply("asinh", y), lambda y: ONE),
     "asinh": (lambda y: apply("sinh", y), lambda y: ONE),
@@ -208,6 +213,8 @@ def signed_log(expr: Expr) -> tuple[Expr, Expr]:
             return scaled, ONE if is_even or sign is ONE else sign**power
         case "gamma", (u,):
             return apply("gammaln", u), apply("where", u > 0, 1, apply("sign", expr))
+        case "binom", (n, k):
+            return apply("gammaln", n + 1) - apply("gammaln", k + 1) - apply("gammaln", n - k + 1), ONE
         case "cosh", (u,):
             return apply("logsum", u, 0.5, -u, 0.5), ONE
         case "where", (condition, a, b):
@@ -222,4 +229,4 @@ def signed_log(expr: Expr) -> tuple[Expr, Expr]:
 def _can_overflow(node: Expr) -> bool:
     if node.op == "pow":
         return not (isinstance(node.args[1].value, float) and abs(node.args[1].value) <= 4)
-    return node.op in ("exp", "gamma", "cosh")
+    return node.op in ("exp", "gamma", "binom", "cosh")

@@ -71,7 +71,7 @@ def _of_node(node: Expr, variable: str) -> Iterator[Feature]:
             found = [(u, Trait.EDGE)]
         case "pow", (u, power) if isinstance(power.value, float) and power.value > 0 and power.value % 1 == 0:
             found = [(u, Trait.CENTRE)]
-        case ("log" | "sqrt" | "gammaln" | "gamma" | "pow", (u, *_)) | ("xlogy" | "div", (_, u)):
+        case ("log" | "log2" | "log10" | "sqrt" | "gammaln" | "gamma" | "pow", (u, *_)) | ("xlogy" | "div", (_, u)):
             found = [(u, Trait.BRANCH)]
         case "log1p" | "xlog1py", (*_, u):
             found = [(u + 1, Trait.BRANCH)]

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import inf, log, pi
+from math import inf, pi
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,11 +25,10 @@ def _named(op: str) -> Callable[[Expr], Expr]:
 
 
 def _binomial(n: Expr, k: Expr) -> Expr:
-    ways = apply("exp", apply("gammaln", n + 1) - apply("gammaln", k + 1) - apply("gammaln", n - k + 1))
-    return apply("where", (k >= 0) & (k <= n), ways, 0)
+    return apply("where", (k >= 0) & (k <= n), apply("binom", n, k), 0)
 
 
-_PLAIN = "exp expm1 log log1p sqrt abs sign floor sin cos tan sinc sinh cosh tanh erf erfc gamma re im conj"
+_PLAIN = "exp expm1 log log1p log2 log10 sqrt abs sign floor sin cos tan sinc sinh cosh tanh erf erfc gamma re im conj"
 _INVERSE = ("sin", "cos", "tan", "sinh", "tanh")
 # Each function with its number of arguments; 0 stands for two or more.
 FUNCTIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
@@ -38,8 +37,6 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Expr]]] = {
     "ln": (1, _named("log")),
     "Abs": (1, _named("abs")),
     "loggamma": (1, _named("gammaln")),
-    "log2": (1, lambda u: apply("log", u) / log(2)),
-    "log10": (1, lambda u: apply("log", u) / log(10)),
     "ceil": (1, lambda u: -apply("floor", -u)),
     "round": (1, lambda u: apply("floor", u + 0.5)),
     "factorial": (1, lambda u: apply("gamma", u + 1)),
@@ -66,6 +63,7 @@ _OPERATORS: dict[type, Callable[..., Expr]] = {
     ast.Eq: lambda a, b: apply("eq", a, b),
     ast.NotEq: lambda a, b: apply("not", apply("eq", a, b)),
 }
+_RANGES = "Write a range with inequalities, as in for 0 < s < 1 or for k < 64."
 _REAL_ONLY = {"lt", "le", "min", "max", "floor", "sign", "gammaln"}
 Lookup: TypeAlias = Callable[[Token, Expr | None], Value]
 """Gives the value of a name, or of a name with this index."""
@@ -89,7 +87,9 @@ class Formula:
             self.tree = ast.parse("".join(words), mode="eval").body
         except SyntaxError as error:
             token = tokens[min((error.offset - 1) // 8, len(tokens) - 1) if error.offset else -1]
-            raise token.place.error("this cannot be read as a formula", "Look for a missing or a stray part.") from None
+            has_bars = any(other.text == "|" for other in tokens)
+            hint = "Write abs(x) for |x|." if has_bars else "Look for a missing or a stray part."
+            raise token.place.error("this cannot be read as a formula", hint) from None
         except (RecursionError, MemoryError):
             raise too_deep(place_of(tokens)) from None
 
@@ -99,6 +99,7 @@ class Formula:
             starts = after.kind != "sign" and after.text not in KEYWORDS
             if ends and (starts or (after.text == "(" and before.kind != "name")):
                 hint = "Write a product with *, as in 2*x, and end a statement with ; or a new line."
+                hint = _RANGES if after.text == "in" else hint
                 raise after.place.error(f"an operator is missing before {after.text}", hint)
 
     def token(self, node: ast.expr | ast.keyword) -> Token:
@@ -148,7 +149,12 @@ class Formula:
                     return self._lookup(token, None)
                 return self._checked(number(complex(token.text)), node)
             case ast.List():
-                return [self.value(entry, depth) for entry in node.elts]
+                entries = [self.value(entry, depth) for entry in node.elts]
+                if any(isinstance(part, list) for row in entries if isinstance(row, list) for part in row):
+                    raise self.place(node).error(
+                        "lists are nested too deep here", "A matrix is the most: [[a, b], [c, d]]."
+                    )
+                return entries
             case ast.UnaryOp():
                 return self._operate(node.op, node, [node.operand], depth)
             case ast.BinOp():

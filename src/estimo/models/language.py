@@ -1,6 +1,6 @@
 """Reading model text. The text is data: nothing in it is ever run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -19,15 +19,18 @@ from estimo.models.expression import (
     Table,
     apply,
     every,
+    frontier,
     guard,
+    log_sum,
     nodes,
     number,
     substitute,
     symbol,
     total,
 )
-from estimo.models.formulas import BUILT_IN, Formula, Value, pick
+from estimo.models.formulas import BUILT_IN, KEYWORDS, Formula, Value, pick
 from estimo.models.laws import read_laws
+from estimo.models.programs import evaluate
 from estimo.models.specification import Factor, Specification, Written
 from estimo.models.statements import Statement, split
 from estimo.models.tokens import Token, place_of, statements
@@ -41,9 +44,10 @@ def read_model(text: str, constants: Mapping[str, Any]) -> Specification:
     if len(parsed) > MOST_STATEMENTS:
         problem = f"the model has more than {MOST_STATEMENTS} statements"
         raise parsed[MOST_STATEMENTS].place.error(problem, "Write repeated observations as a record, x[k].")
-    if not any(statement.form in ("law", "density") for statement in parsed):
+    specification = _Reader(parsed, constants).specification
+    if not specification.factors:
         raise ModelError('The model gives no distribution. Write, for example, "s ~ Normal(0, 1); x ~ Normal(s, 1)".')
-    return _Reader(parsed, constants).specification
+    return specification
 
 
 def read_function(text: str, variables: Sequence[str]) -> Expr:
@@ -69,6 +73,9 @@ class _Reader:
         self._values: dict[str, Value] = {name: number(value) for name, value in BUILT_IN.items()}
         self._records = {name for statement in parsed if statement.index for name in statement.names}
         self._letters = {statement.index for statement in parsed}
+        for statement in parsed:
+            if statement.index in self._declarations or statement.index in constants:
+                raise statement.place.error(f"the index {statement.index} is also a variable", "Use another letter.")
         mentioned = [name for statement in parsed for name in statement.mentions]
         for name, value in constants.items():
             if name in self._declarations:
@@ -166,13 +173,16 @@ class _Reader:
     def _density(self, pieces: list[Statement]) -> None:
         first = pieces[0]
         variables = tuple(self._declare(token, bool(first.index)) for token in first.declared)
-        log, sign, domain, hints = NEVER, ONE, ZERO, []
+        log, sign, domain, hints, overlaps = NEVER, ONE, ZERO, [], []
         for piece in reversed(pieces):
             formula = self._formula(piece, piece.body)
             density = formula.require_real(formula.scalar(formula.tree), formula.tree)
             parts = self._link(piece, variables, [density], self._conditions(piece))
             piece_log, piece_sign = signed_log(density)
             condition = every(parts)
+            # Two pieces of a mass function may share an end at which they agree.
+            differs = apply("abs", piece_log - log) > 1e-9 if first.discrete else ONE
+            overlaps.append(guard(condition & differs) + log)
             log = guard(condition) + piece_log if log is NEVER else apply("where", condition, piece_log, log)
             sign = piece_sign if len(pieces) == 1 else apply("where", condition, piece_sign, sign)
             domain = apply("or", domain, every(part for part in parts if part.symbols.isdisjoint(variables)))
@@ -182,13 +192,26 @@ class _Reader:
         given = dict.fromkeys(token.text for piece in pieces for token in piece.given)
         for token in (token for piece in pieces for token in piece.given if token.text not in self._values):
             self._declare(token, indexed=False)
-        written = Written(total([log, *whole, *hints]), sign, domain, tuple(given), first.proportional)
+        if total([log, guard(sign >= 0)]) is NEVER:
+            raise first.place.error("this density is nowhere positive", "Check its formula and its conditions.")
+        overlap = total([log_sum(overlaps), *whole])
+        written = Written(total([log, *whole, *hints]), sign, domain, overlap, tuple(given), first.proportional)
         self.specification.factors.append(
             Factor(variables, "integer" if first.discrete else "real", written, first.place)
         )
 
     def _assume(self, statement: Statement) -> None:
+        known = [*self._values, *self._letters]
+        if strangers := [
+            token
+            for token in statement.body
+            if token.text in statement.mentions and token.text not in known and token.text not in KEYWORDS
+        ]:
+            hint = "An assumption is about names that the model uses. To define a variable, use =."
+            raise strangers[0].place.error(f"{strangers[0].text} occurs nowhere else", hint)
         condition = self._formula(statement, statement.body).condition()
+        if condition.symbols == {INDEX}:
+            raise statement.place.error("this is not a statement", "Put it after `for` where the record is declared.")
         if condition is ZERO:
             raise statement.place.error("this assumption is false", "Check the values of the constants.")
         self.specification.assumptions.append((condition, statement.place))
@@ -206,7 +229,10 @@ class _Reader:
         spec, index = self.specification, symbol(INDEX)
         counts = [part for part in conditions if part.op in ("lt", "le") and part.args[0] is index]
         others = [part for part in conditions if part not in counts and part is not (index >= 0)]
-        if (others and statement.form != "density") or not all(part.args[1].is_number for part in counts):
+        if unknown := sorted(name for part in counts for name in part.args[1].symbols):
+            hint = f"Give {unknown[0]} as a constant, or leave the length out to take it from the data."
+            raise place_of(statement.conditions).error(f"the length depends on {unknown[0]}, which has no value", hint)
+        if others and statement.form != "density":
             hint = (
                 "Here `for` gives the length of a record, as in for k < 64. To truncate, write p(s) propto ... for ..."
             )
@@ -224,15 +250,24 @@ class _Reader:
         if len(lengths) > 1 or not all(1 <= length <= MOST_ELEMENTS and length % 1 == 0 for length in lengths):
             problem = f"the record is given the length {' and '.join(format(n, 'g') for n in sorted(lengths))}"
             raise statement.place.error(problem, f"Linked records share one length, from 1 to {MOST_ELEMENTS:,}.")
-        limits = [len(n.value.entries) for n in nodes(uses + others) if n.op == "take" and n.args[0] is index]
+        limits = [limit for use in uses + others for limit in _list_limits(use)]
         if limits := limits + [spec.longest.pop(old) for old in linked if old in spec.longest]:
             spec.longest[group] = min(limits)
         if lengths:
             spec.lengths[group] = int(lengths.pop())
             if spec.lengths[group] > spec.longest.get(group, MOST_ELEMENTS):
-                problem = f"the record has {spec.lengths[group]} elements, but a list in it has {spec.longest[group]}"
+                problem = f"the record has {spec.lengths[group]} elements, but a list serves only {spec.longest[group]}"
                 raise statement.place.error(problem, "Give the list an entry for each element.")
         return others
+
+
+def _list_limits(expr: Expr) -> Iterator[int]:
+    """For each list that a formula indexes by k, the length of record at which the list runs out."""
+    for part in frontier(expr, lambda node: node.symbols != {INDEX}):
+        if sizes := [len(node.value.entries) for node in nodes([part]) if node.op == "take"]:
+            with np.errstate(all="ignore"):
+                absent = np.isnan(evaluate(part, **{INDEX: np.arange(2.0 * max(sizes) + 1)}))
+            yield from (np.flatnonzero(absent[1:] & ~absent[:-1])[:1] + 1).tolist()
 
 
 def _declarations(parsed: list[Statement]) -> dict[str, list[Statement]]:

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Sequence
+from math import inf
 
 from estimo.errors import suggest
 from estimo.models.distributions import (
@@ -14,10 +15,12 @@ from estimo.models.distributions import (
     Requirement,
     normal_chain,
 )
-from estimo.models.expression import ZERO, Expr, symbol
+from estimo.models.expression import ZERO, Expr, nodes, symbol
 from estimo.models.formulas import MOST_NODES, Formula
 
 MOST_COMPONENTS = 32
+_SHORT_NAMES = dict.fromkeys(["N", "G", "Gauss", "Gaussian"], "Normal")
+_SHORT_NAMES |= {"U": "Uniform", "Exp": "Exponential", "t": "StudentT", "CN": "ComplexNormal", "Bin": "Binomial"}
 
 
 def read_laws(formula: Formula, names: Sequence[str]) -> dict[str, Law]:
@@ -60,7 +63,7 @@ def _read_law(formula: Formula, node: ast.expr) -> Law:
     if name not in FAMILIES:
         raise formula.place(node).error(f"{name} cannot be part of a mixture", "Mix distributions of one variable.")
     family = FAMILIES[name]
-    values = {key: formula.scalar(argument) for key, argument in arguments.items()}
+    values = {key: _finite(formula, formula.scalar(argument), argument) for key, argument in arguments.items()}
     given: list[Requirement] = []
     if family.alternative and family.alternative[0] in values:
         keyword, parameter, convert = family.alternative
@@ -78,7 +81,7 @@ def _family(formula: Formula, node: ast.expr) -> str:
         hint = "Write one such as Normal(0, 1). For a function of other variables, use = in place of ~."
         raise formula.place(node).error("a distribution is needed here", hint)
     if token.text not in FAMILIES and token.text not in COMPOUNDS:
-        meant = "Normal" if token.text in ("N", "G", "Gauss", "Gaussian") else token.text
+        meant = _SHORT_NAMES.get(token.text, token.text)
         raise token.place.error(f"unknown distribution {token.text}", suggest(meant, [*FAMILIES, *COMPOUNDS]))
     return token.text
 
@@ -111,11 +114,18 @@ def _arguments(formula: Formula, node: ast.expr) -> dict[str, ast.expr]:
     return arguments
 
 
+def _finite(formula: Formula, value: Expr, node: ast.expr) -> Expr:
+    if any(part.is_number and abs(part.value) == inf for part in nodes([value])):
+        hint = "A distribution needs a finite total. For a flat prior, give Uniform wide but finite limits."
+        raise formula.place(node).error("an argument cannot be infinite", hint)
+    return value
+
+
 def _scalars(formula: Formula, node: ast.expr, value: object = None) -> tuple[Expr, ...]:
     entries = formula.entries(formula.value(node) if value is None else value, node)  # type: ignore[arg-type]
     if not all(isinstance(entry, Expr) for entry in entries):
         raise formula.place(node).error("a flat list is needed here", "Write it as [a, b].")
-    return tuple(formula.require_real(entry, node) for entry in entries if isinstance(entry, Expr))
+    return tuple(_finite(formula, formula.require_real(e, node), node) for e in entries if isinstance(e, Expr))
 
 
 def _covariance(formula: Formula, node: ast.expr, size: int) -> list[tuple[Expr, ...]]:

@@ -66,10 +66,13 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "re": np.real,
     "im": np.imag,
     "conj": np.conj,
-    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "sign", "floor", "sinc")},
+    **{
+        name: getattr(np, name)
+        for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sign", "floor", "sinc")
+    },
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{"a" + name: getattr(np, "arc" + name) for name in ("sin", "cos", "tan", "sinh", "tanh")},
-    **{name: _special(name) for name in ("erf", "erfc", "gamma", "gammaln", "digamma", "betaln", "i0e")},
+    **{name: _special(name) for name in ("erf", "erfc", "gamma", "gammaln", "digamma", "betaln", "binom", "i0e")},
     "xlogy": _times_logarithm(np.log),
     "xlog1py": _times_logarithm(np.log1p),
     # Both take pairs (log |term|, sign of the term).

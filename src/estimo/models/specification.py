@@ -16,6 +16,8 @@ class Written:
     sign: Expr
     domain: Expr
     """Where the other names allow some piece to apply."""
+    overlap: Expr
+    """The logarithm of what later pieces put where an earlier one applies."""
     given: tuple[str, ...]
     proportional: bool
 

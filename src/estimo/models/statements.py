@@ -41,6 +41,8 @@ class Statement:
 
 def split(tokens: Sequence[Token]) -> Statement:
     place, conditions = place_of(tokens), tokens[:0]
+    if second := [token for token in tokens if token.text == "~"][1:]:
+        raise second[0].place.error("a second statement has begun here", "End the first with ; or a new line.")
     if (cut := find(tokens, "for")) is not None:
         tokens, conditions = _around(tokens, cut, "for")
     cut = find(tokens, "~", "=", "propto")
@@ -61,6 +63,9 @@ def split(tokens: Sequence[Token]) -> Statement:
     if len(head) > 2 and head[0].text in "([" and all(token.depth for token in head[1:-1]):
         head = head[1:-1]
     declared, index = _variables(head, alike=True)
+    if conditions and not index:
+        hint = f"Only a record or a density takes it. To truncate, write p({declared[0].text}) propto ... for ..."
+        raise place_of(conditions).error("`for` has no meaning here", hint)
     if sign == "=" and len(declared) > 1:
         raise place_of(head).error("only one name can be defined here", "Give each its own statement.")
     return Statement("law" if sign == "~" else "definition", place, body, conditions, declared, index=index)

@@ -10,13 +10,14 @@ MOST_CHARACTERS = 20_000
 MOST_DEPTH = 100
 _SPELLINGS = {"^": "**", "∝": "propto", "π": "pi", "∞": "inf", "≤": "<=", "≥": ">=", "≠": "!="}
 _SPELLINGS |= {"\N{MINUS SIGN}": "-", "\N{MULTIPLICATION SIGN}": "*", "·": "*", "\N{TILDE OPERATOR}": "~"}
-_SPELLINGS |= {"²": "** 2", "³": "** 3"}
+_RAISED = "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
 _CLOSERS = {"(": ")", "[": "]"}
 _TOKEN = re.compile(
     r"""(?P<space>\s+|\#.*)
     |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?:j(?!\w))?)
-    |(?P<name>[^\W\d²³][^\W²³]*)
-    |(?P<sign>\*\*|[<>=!]=|[-+*/%^<>=~|,;()\[\]∝∞≤≥≠·²³\u2212\u00d7\u223c])""",
+    |(?P<power>⁻?[⁰¹²³⁴-⁹]+)
+    |(?P<name>[^\W\d⁰¹²³⁴-⁹][^\W⁰¹²³⁴-⁹]*)
+    |(?P<sign>\*\*|[<>=!]=|[-+*/%^<>=~|,;()\[\]∝∞≤≥≠·\u2212\u00d7\u223c])""",
     re.VERBOSE,
 )
 
@@ -96,7 +97,9 @@ def _words(number: int, line: str) -> Iterator[tuple[str, str, Place]]:
             place = Place(number, line, position, position + 1)
             raise place.error(f"{line[position]!r} has no meaning here", "Use names, numbers, + - * / ^ and brackets.")
         place, position = Place(number, line, *match.span()), match.end()
-        if match.lastgroup != "space":
-            for word in _SPELLINGS.get(match[0], match[0]).split():
-                is_name = word[0].isalpha() or word[0] == "_"
-                yield "number" if word[0] in "0123456789." else "name" if is_name else "sign", word, place
+        if match.lastgroup == "power":
+            yield "sign", "**", place
+            yield "number", match[0].translate(str.maketrans(_RAISED, "-0123456789")), place
+        elif match.lastgroup != "space":
+            word = _SPELLINGS.get(match[0], match[0])
+            yield "name" if word.isalpha() else str(match.lastgroup), word, place

@@ -24,7 +24,9 @@ class Observations(NamedTuple):
         return cls(array.reshape(int(np.prod(shape)), 1 if is_scalar else array.shape[-1]), shape, is_scalar)
 
     def value(self, row: int) -> str:
-        words = [format(value, ".10g") for value in self.rows[row, :4]] + ["..."] * (self.rows.shape[1] > 4)
+        words = [format(value, ".15g" if self.is_scalar else ".8g") for value in self.rows[row, :4]] + ["..."] * (
+            self.rows.shape[1] > 4
+        )
         return words[0] if self.is_scalar else "prior" if not words else f"[{', '.join(words)}]"
 
     def describe(self, row: int) -> str:

@@ -116,7 +116,7 @@ class TextProblem(Problem):
                 f"An observation has {width} values on its last axis, but must hold {listing(parts)}, in that order."
             )
         if free and length > (longest := spec.longest.get(spec.groups[free[0]], length)):
-            raise DataError(f"{shown(free[0])} has {length} values, but a list that it uses has only {longest}.")
+            raise DataError(f"{shown(free[0])} has {length} values, but a list that it uses serves only {longest}.")
         stops = np.cumsum([size or length for size in sizes]).tolist()
         return {
             name: slice(stop - (size or length), stop)

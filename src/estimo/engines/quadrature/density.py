@@ -87,6 +87,8 @@ class Density(ABC):
 
     count: int
     discrete: bool = False
+    most_panels: int = 50_000
+    """For one row."""
     values: Array | None = None
     """If the variable is a place in a list of the target's values, that list."""
 
@@ -122,6 +124,7 @@ class Tilted(Density):
 
     def __post_init__(self) -> None:
         self.count, self.discrete, self.values = self.base.count, self.base.discrete, self.base.values
+        self.most_panels = self.base.most_panels
 
     def log(self, points: Points) -> Array:
         log = self.base.log(points)

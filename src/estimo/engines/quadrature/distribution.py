@@ -25,7 +25,7 @@ class Pieces(Panels):
     mean: Array
     """The distance of its mean from `origin`, which is its middle in the units of the target."""
     origin: Array
-    variance: Array
+    sd: Array
     shape: Array
 
 
@@ -42,7 +42,7 @@ class Distribution:
         self._shift = self._expect(place)
         self._deviation = place - self._shift[pieces.row]
         self.mean = self._origin + self._shift
-        self.spread = self._expect(np.hypot(self._deviation, np.sqrt(pieces.variance)))
+        self.spread = self._expect(np.hypot(self._deviation, pieces.sd))
         self.fault = self.integrals.fault
         vague = np.minimum(self.integrals.error, 1) * self.spread > ACCURACY * np.maximum(
             np.abs(self.mean), self.spread
@@ -53,8 +53,11 @@ class Distribution:
         return np.bincount(self.pieces.row, self.pieces.probability * values, self.count)
 
     @property
-    def variance(self) -> Array:
-        return self._expect(self._deviation**2 + self.pieces.variance)
+    def sd(self) -> Array:
+        pieces = self.pieces
+        parts = np.sqrt(pieces.probability) * np.hypot(self._deviation, pieces.sd)
+        unit = np.maximum(row_maximum(pieces.row, parts, self.count), 1e-308)  # it keeps the squares in range
+        return unit * np.sqrt(np.bincount(pieces.row, (parts / unit[pieces.row]) ** 2, self.count))
 
     @property
     def core_width(self) -> Array:
@@ -159,7 +162,7 @@ class Distribution:
         result = np.bincount(query, np.where(whole, moments, 0), self.count)
         for sign, (_, piece, t) in zip((-1, 1), ends, strict=True):
             heights = self._heights[:, piece.shape]
-            lever = piece.origin - about + (NODES - 0.5) * piece.width * (piece.variance > 0)
+            lever = piece.origin - about + (NODES - 0.5) * piece.width * (piece.sd > 0)
             result += sign * piece.probability * self._integral_to(heights * lever, t) / (RULE.weights @ heights)
         return result
 
@@ -169,10 +172,10 @@ def _pieces(density: Density, integrals: Integrals) -> Pieces:
     held = probability > 0
     panels, probability = integrals.panels[held], probability[held]
     width, (mean, square) = panels.width, panels.moments[1:] / panels.moments[0]
-    variance = np.maximum(square - mean**2, 0) * width**2
+    sd = np.sqrt(np.maximum(square - mean**2, 0)) * width
     middle = panels.low + width / 2
     mean = mean * width + (panels.low - middle + width / 2)
-    pieces = Pieces(panels.row, panels.low, panels.high, probability, mean, middle, variance, panels.shape)
+    pieces = Pieces(panels.row, panels.low, panels.high, probability, mean, middle, sd, panels.shape)
     if not density.discrete:
         return pieces
     counted = is_counted(density, pieces) & (pieces.shape > 0)

@@ -9,7 +9,6 @@ from estimo.engines.quadrature.density import Density, Fault, Points
 from estimo.engines.quadrature.ends import Caps
 from estimo.engines.quadrature.layout import Layout, lay_out
 from estimo.engines.quadrature.panels import (
-    MOST_PANELS,
     ROUNDING,
     RULE,
     Panels,
@@ -110,7 +109,7 @@ def refine(density: Density, layout: Layout, order: int, tolerance: float, weigh
         stalls[row[wanted & (panels.error >= panels.size)]] = 0
         previous = outstanding
         exhausted = (outstanding > 0) & (
-            (np.bincount(row, minlength=count) > MOST_PANELS) | (round_number == _MOST_ROUNDS)
+            (np.bincount(row, minlength=count) > density.most_panels) | (round_number == _MOST_ROUNDS)
         )
         fault[exhausted] = np.maximum(fault[exhausted], Fault.IMPRECISE)
         busy = ((outstanding > 0) & (stalls < 3) & ~exhausted)[row]

@@ -7,7 +7,7 @@ import numpy as np
 from estimo.engines.quadrature.chebyshev import bisect
 from estimo.engines.quadrature.density import Density, Equation, Fault, Landmarks
 from estimo.engines.quadrature.ends import Caps, Ends, approaches, tails
-from estimo.engines.quadrature.panels import MOST_PANELS, NODES, Panels, batches, between, keys, limit_memory, ranks
+from estimo.engines.quadrature.panels import NODES, Panels, batches, between, keys, limit_memory, ranks
 from estimo.inputs import Array
 
 _SURVEY = np.exp2(np.arange(-20, 30, 2.0))
@@ -145,8 +145,10 @@ class _Plan:
         """Edges that leave at most one turn of any angle in a panel."""
         rate = self.marks.angular_rate(low + NODES[::3] * (high - low)) if self.marks.angular_rate else 0.0
         turns = np.nan_to_num(np.ceil((high - low) * rate / (2 * np.pi)), posinf=0.0)
-        self.fault[turns > MOST_PANELS] = np.maximum(self.fault[turns > MOST_PANELS], Fault.IMPRECISE)
-        turns = np.where(turns > MOST_PANELS, 0, turns).astype(np.intp)
+        self.fault[turns > self.density.most_panels] = np.maximum(
+            self.fault[turns > self.density.most_panels], Fault.IMPRECISE
+        )
+        turns = np.where(turns > self.density.most_panels, 0, turns).astype(np.intp)
         limit_memory(turns.sum(), len(turns))
         rows, step = ranks(turns)
         return rows, low[rows] + (high - low)[rows] * step / turns[rows]

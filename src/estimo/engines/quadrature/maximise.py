@@ -8,7 +8,6 @@ from estimo.engines.quadrature import chebyshev
 from estimo.engines.quadrature.density import Answer, Density, Fault
 from estimo.engines.quadrature.layout import Layout
 from estimo.engines.quadrature.panels import (
-    MOST_PANELS,
     ROUNDING,
     RULE,
     Panels,
@@ -64,7 +63,7 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None) -> An
         log = log - top
         spread = panels.width * (RULE.weights @ np.exp(log))
         np.maximum.at(breadth, panels.row, np.where(top > best[panels.row] - 1, spread, 0))
-        crowded = np.bincount(panels.row, minlength=count) > MOST_PANELS
+        crowded = np.bincount(panels.row, minlength=count) > density.most_panels
         fault[crowded] = np.maximum(fault[crowded], Fault.IMPRECISE)
         last = crowded[panels.row] | (panels.width < 2 * least_width(density, panels)) | (round_number == _MOST_ROUNDS)
         examine = _examine_integers if density.discrete else _examine

@@ -12,8 +12,6 @@ from estimo.inputs import Array
 
 RULE = Rule(25)
 NODES = RULE.nodes[:, None]
-MOST_PANELS = 50_000
-"""For one row."""
 ROUNDING = 2.0**-50
 """The relative error of a computed log density."""
 _MOST_IN_ALL = 300_000

@@ -19,7 +19,7 @@ class Rule(NamedTuple):
 
 MEAN = Rule("posterior mean", summaries.mean)
 MODE = Rule("posterior mode", summaries.mode)
-VARIANCE = Rule("posterior variance", summaries.variance)
+SD = Rule("posterior variance", summaries.sd)
 LOG_EVIDENCE = Rule("evidence", summaries.log_evidence)
 LOG_MASS = Rule("posterior", summaries.log_mass)
 

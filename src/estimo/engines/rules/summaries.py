@@ -47,10 +47,10 @@ def probability(density: Density) -> Answer:
     return Answer(np.clip(posterior.mean, 0, 1), posterior.spread, flag(posterior.fault, outside, Fault.OUT_OF_RANGE))
 
 
-def variance(density: Density) -> Answer:
+def sd(density: Density) -> Answer:
     posterior = Distribution(density, order=2)
     vague = posterior.integrals.error > 100 * ACCURACY
-    return Answer(posterior.variance, np.zeros(density.count), flag(posterior.fault, vague, Fault.IMPRECISE))
+    return Answer(posterior.sd, np.zeros(density.count), flag(posterior.fault, vague, Fault.IMPRECISE))
 
 
 def tolerance_for(q: Array | float) -> float:
