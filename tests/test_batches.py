@@ -47,7 +47,7 @@ def test_kinks_and_jumps_are_kept():
 )
 def test_a_narrow_feature_between_the_nodes_is_not_missed(model):
     near = 0.777 + np.linspace(-3e-5, 3e-5, 5)
-    x = np.r_[0.1, near, np.random.default_rng(0).normal(size=200_000)]
+    x = np.r_[0.1, near, np.random.default_rng(0).normal(size=8000)]
     assert mmse(model)(x)[1:6] == pytest.approx(mmse(model)(near), rel=1e-8)
 
 
@@ -77,6 +77,11 @@ def test_a_log_density_goes_through_the_table_too():
     model, x = es.Model.from_logpdf(lambda s, x: -np.abs(s) - (x - s) ** 2 / 2), LAPLACE.sample(100_000)["x"]
     assert np.abs(mmse(model)(x) - laplace_mean(x)).max() < 5e-9
     assert np.abs(es.estimate.map(model)(x) - (x - np.clip(x, -1, 1))).max() < 5e-9
+
+
+def test_a_step_that_a_log_density_hides_is_found():
+    model = es.Model.from_logpdf(lambda s, x: np.log(1 + 2 * (s > 37)) - (x - s) ** 2 / 8e-4, (0, 100))
+    assert mmse(model)(np.linspace(0, 100, 20_001))[7400] == pytest.approx(37 + 0.02 / np.sqrt(2 * np.pi), rel=1e-8)
 
 
 @pytest.mark.parametrize("bad", [-1e-9, 1.5, 1 + 1e-15, np.nan])

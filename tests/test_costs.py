@@ -84,9 +84,31 @@ def test_huber_runs_from_the_median_to_the_mean(delta, answer):
     assert optimum("Exponential(rate=1)", costs.huber(delta)) == pytest.approx(answer, rel=1e-8)
 
 
-@pytest.mark.parametrize("q", [1e-9, 1e-4, 1 - 1e-4, 1 - 1e-9])
+@pytest.mark.parametrize("q", [1e-9, 1e-4, 1 - 1e-4, 1 - 1e-12])
 def test_far_quantiles(q):
     assert optimum("Normal(0, 1)", costs.pinball(q)) == pytest.approx(stats.norm.ppf(q), rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("text", "cost", "answer"),
+    [
+        ("Mixture([0.97, 0.03], [Uniform(-2, 2), Normal(1.1, 0.001)])", "1 - exp(-(s - est)^2/2e-4)", 1.1),
+        ("Bernoulli(1 - 1e-13)", "-s*log(est) - (1 - s)*log(1 - est)", 1),
+        ("Normal(0, 1)", "exp(20*(est - s)) - 20*(est - s) - 1", -10),
+        ("Normal(0, 1)", lambda s, est: np.exp(8 * (est - s)) - 8 * (est - s), -4),
+        ("Gamma(5, rate=2)", "exp(1.9*(s - est)) - 1.9*(s - est) - 1", 5 * np.log(20) / 1.9),
+        ("Normal(1e9, 1)", "(s - est)^4", 1e9),
+        ("StudentT(3, 1, 100)", "log(cosh(s - est))", 1),
+        ("VonMises(1, 5)", "1 - cos(s - est)", 1),
+        ("Normal(40, 0.5)", lambda s, est: np.angle(np.exp(1j * (s - est))) ** 2, 40),
+        ("Gamma(5, rate=2)", "(s - est)^2/est", 7.5**0.5),
+        ("Gamma(0.5, rate=2)", "(log(s) - est)^2", special.digamma(0.5) - np.log(2)),
+        ("Poisson(300.5)", costs.hit_or_miss(2), 300),
+    ],
+    ids=str,
+)
+def test_awkward_costs(text, cost, answer):
+    assert optimum(text, cost) == pytest.approx(answer, rel=1e-8, abs=1e-8 * 100 * ("Student" in text))
 
 
 def test_the_best_window_depends_on_its_width():
@@ -154,6 +176,7 @@ def test_formulas_do_not_depend_on_units(loc, scale):
         ("StudentT(3, 0, 1)", "(est - s)^4", es.NoEstimate, "does not exist"),
         ("StudentT(30, 0, 1)", costs.linex(1), es.NoEstimate, "does not exist"),
         ("StudentT(30, 0, 1)", "exp(est - s) + s - est", es.NoEstimate, "does not exist"),
+        ("LogNormal(0, 0.1)", "exp(s - est) - (s - est) - 1", es.NoEstimate, "does not exist"),
         ("Laplace(0, 1)", costs.linex(1), es.NoEstimate, "does not exist"),
         ("Exponential(rate=1)", costs.relative, es.NoEstimate, "1/s²"),
         ("Poisson(3)", costs.relative, es.NoEstimate, "1/s²"),

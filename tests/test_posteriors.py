@@ -103,12 +103,75 @@ def log_mean(a, b):
     return (b - a) / np.log(b / a)
 
 
+def share(x, variance, other):
+    """The probability of the first of two equally likely zero-mean normals."""
+    return special.expit(stats.norm.logpdf(x, 0, variance**0.5) - stats.norm.logpdf(x, 0, other**0.5))
+
+
 def truncated_mean(centre, sd, low, high):
     return stats.truncnorm((low - centre) / sd, (high - centre) / sd, centre, sd).mean()
 
 
 # Each model, its observations, and its estimators in closed form.
 TEXTBOOK = [
+    ("s ~ Bernoulli(0.5); w ~ Normal(0, 1); h ~ Normal(0, 2); x = s*h + w", [1, 4], {"mmse": lambda x: share(x, 5, 1)}),
+    (
+        "s ~ Bernoulli(0.5); a ~ Normal(0, 1); b ~ Normal(0, 2); x = s*b + (1 - s)*a",
+        [1, 4],
+        {"mmse": lambda x: share(x, 4, 1)},
+    ),
+    (
+        "s ~ Normal(0, 1); b ~ Bernoulli(0.5); w ~ Normal(0, 1); r ~ Normal(0, 3); x = s + w + b*r",
+        [1, 9],
+        {"mmse": lambda x: x / 2 + share(x, 11, 2) * (x / 11 - x / 2)},
+    ),
+    (
+        "s ~ Normal(0, 1); w[k] ~ Normal(0, 1); h[k] ~ Normal(0, 1); x[k] = s + w[k] + k*h[k]",
+        [[1, 3]],
+        {"mmse": lambda x: x @ [0.4, 0.2]},
+    ),
+    ("s ~ Normal(0, 1); r[k] ~ Normal(0, 1); x[k] = s + (k + 1)*r[k]", [[1, 3]], {"mmse": lambda x: x @ [4, 1] / 9}),
+    (
+        "s ~ Gamma(2, rate=1); a ~ Exponential(rate=s); b ~ Exponential(rate=3); x = min(a, b)",
+        [0.2, 5],
+        {"mmse": lambda x: (12 + 6 * x) / (1 + x) / (5 + 3 * x)},
+    ),
+    (
+        "s ~ Gamma(2, rate=1); t ~ Exponential(rate=s); x = min(t, 3)",
+        [1, 3],
+        {"mmse": lambda x: (2 + (x < 3)) / (1 + x)},
+    ),
+    (
+        "s ~ Normal(0, 1); r ~ Normal(0, 1); x = max(s + r, 0)",
+        [0, 3],
+        {"mmse": lambda x: np.where(x > 0, x / 2, -(np.pi**-0.5))},
+    ),
+    (
+        "s ~ Bernoulli(0.5); h ~ ComplexNormal(0, var=1); x ~ ComplexNormal(s*h, var=1)",
+        [1],
+        {"mmse": lambda x: special.expit(x**2 / 2 - LOG2)},
+    ),
+    ("s ~ Uniform(-3, 2); x ~ Normal(s^2, 1)", [0, -1e-9], {"map": lambda x: 0 * x}),
+    ("s ~ Uniform(0, 3); x ~ Normal(sin(s), 0.1)", [1, 1.2], {"map": lambda x: np.pi / 2 + 0 * x}),
+    ("p(s | x) propto exp(-(s - x)^8)", [1], {"map": lambda x: x}),
+    (
+        "s ~ LogNormal(0, 3); x ~ Exponential(scale=s)",
+        [1e-7, 1e-5, 3],
+        {"map": lambda x: 9 * x / special.lambertw(9 * x * np.exp(18)).real},
+    ),
+    ("s ~ Uniform(0, 100); x = sin(s) > 0.999", [1], {"mmse": lambda x: 15.5 * np.pi * x}),
+    ("s ~ Uniform(0, 1000); x ~ Normal(s - floor(s), 0.01)", [0.3], {"mmse": lambda x: 499.5 + x}),
+    ("P(s) = 1e-6 for 0 <= s < 1e6; x = s % 1000", [377], {"mmse": lambda x: 499_500 + x}),
+    ("P(s) = 1e-6 for 0 <= s < 1e6; x ~ Normal((-1)^s, 0.1)", [-1], {"mmse": lambda x: 500_000 + 0 * x}),
+    (
+        "s ~ Poisson(1000); x = s % 32",
+        [7],
+        {
+            "mmse": lambda x: (
+                0 * x + np.average(np.arange(7, 2000, 32), weights=stats.poisson.pmf(np.arange(7, 2000, 32), 1000))
+            )
+        },
+    ),
     ("p(s, x) = 1/x for 0 < s < x < 1", [0.2, 0.9], {"mmse": lambda x: x / 2, "mad": lambda x: x / 2}),
     (
         "p(s | x) = s*exp(-s/x)/x**2 for s >= 0, x > 0",
@@ -339,6 +402,16 @@ def test_functions_of_a_vector_observation(model):
     ("prior", "likelihood", "x", "mean"),
     [
         (stats.gamma(3, scale=0.5), stats.poisson, [0, 7, 5000], [1, 10 / 3, 5003 / 3]),
+        (stats.expon(), lambda s: stats.ncx2(2, 0 * s + 1), 30, 1),
+        (stats.vonmises(4, loc=1), lambda s: stats.norm(0 * s), 0, 1),
+        (stats.bernoulli(0.5), lambda s: stats.norm(np.array([-1, 1])[s]), 1, special.expit(2)),
+        (stats.bernoulli(0.5), lambda s: stats.norm(2**-s), 0.75, 0.5),
+        (
+            stats.rv_histogram((np.r_[100, np.zeros(700), 1], np.arange(703.0)), density=False),
+            lambda s: stats.norm(0 * s),
+            0,
+            0.5 + 701 / 101,
+        ),
         (stats.beta(2, 3), lambda s: stats.binom(10, s), [0, 10], [2 / 15, 12 / 15]),
         (stats.poisson(20), lambda s: stats.binom(s, 0.25), [0, 90], [15, 105]),
         (stats.pareto(3), lambda s: stats.uniform(0, s), [0.5, 30], [4 / 3, 40]),

@@ -62,7 +62,7 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
     if breaks is not None and len(np.unique(sample)) > min(256, len(sample) // 2):
         from estimo.engines.table import tabulate  # it loads Numba, which small jobs never need
 
-        values, missing, has_ties = tabulate(solve, x, sample, breaks)
+        values, missing, has_ties = tabulate(solve, x, sample, breaks, problem.is_transparent)
         left = np.flatnonzero(np.isnan(values)) if missing else slice(0)
     distinct = np.unique(x[left])
     if distinct.size:
@@ -95,7 +95,7 @@ def _directly(problem: Problem, data: Observations, rule: Rule, hasty: bool) -> 
             if hasty and result.fault[run].max() > Fault.NOT_UNIQUE:
                 break
 
-    share(work, count, rule.rows_at_once if problem.is_thread_safe else count + 1)
+    share(work, count, rule.rows_at_once if problem.is_transparent else count + 1)
     return result
 
 
@@ -125,7 +125,7 @@ def _error(fault: Fault, observation: str, quantity: str) -> EstimoError:
             return ModelError(f"The {quantity} is defined only for a target between 0 and 1, which this is not{at}.")
         case Fault.NO_MOMENT:
             return NoEstimate(
-                f"The {quantity} does not exist{at}: its integral diverges or is undefined. "
+                f"The {quantity} does not exist{at}: its integral diverges, overflows or is undefined. "
                 "The median (mad) always exists."
             )
         case Fault.NO_MINIMUM:

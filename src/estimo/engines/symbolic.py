@@ -18,6 +18,7 @@ from estimo.models.expression import (
     Integrand,
     apply,
     frontier,
+    is_complex,
     nodes,
     rewrite,
     substitute,
@@ -86,7 +87,8 @@ class Plan:
         self.bounds: list[_Mark] = []
         moving = [term for term in terms if variable in term.symbols and (not self._take_bound(term) or discrete)]
         self.is_nested = any(node.op == "integral" for node in nodes(moving, lambda node: variable in node.symbols))
-        self._features = features(total(moving), variable)
+        self._moving = total(moving)
+        self._features = features(self._moving, variable)
         body, confines = (
             self._at_nodes(total(t for t in moving if _is_guard(t) == wanted)) for wanted in (False, True)
         )
@@ -152,6 +154,22 @@ class Plan:
             for (place, group), (traits, rate) in found.items()
         ]
 
+    @cached_property
+    def slope(self) -> Program | None:
+        slope = derivative(self._moving, self.variable)
+        return None if slope is None else program(slope)
+
+    @cached_property
+    def grain(self) -> int:
+        """A run of integers that should hold a whole period of any remainder, sign or angle in the density."""
+        erratic = [
+            node
+            for node in nodes([self._moving], lambda node: self.variable in node.symbols)
+            if self.discrete and self.variable in node.symbols and _is_erratic(node, self.variable)
+        ]
+        named = [abs(node.value) for node in nodes(erratic) if node.is_number and 0 < abs(node.value) < np.inf]
+        return int(min(2 * max([128, *named, *(1 / size for size in named)]), 2**15)) if erratic else 1
+
     def places(self, scope: Scope) -> Array:
         """The place and the width of each bound and landmark, for a density that has one row and no records."""
         found = [(bound.program(scope)[0], np.inf) for bound in self.bounds]
@@ -179,6 +197,14 @@ def _is_guard(term: Expr) -> bool:
     return (term.args[0] if term.op == "sum" else term).op == "guard"
 
 
+def _is_erratic(node: Expr, variable: str) -> bool:
+    if node.op == "pow":
+        return node.args[0].is_number and not (isinstance(node.args[0].value, float) and node.args[0].value > 0)
+    if node.op == "whole":
+        return (derivative(node.args[0], variable) or node).value not in (1, -1)
+    return node.op in ("floor", "take", "sin", "cos", "tan") or (node.op == "exp" and is_complex(node))
+
+
 def _reads_records(expr: Expr) -> bool:
     return any(
         node.op == "sum" or (node.op == "integral" and _reads_records(node.value.body)) for node in nodes([expr])
@@ -201,6 +227,13 @@ class SymbolicDensity(Density):
         log, confines = self._plan.nodes(scope, given)
         return np.where(confines == 0, log, -np.inf) if np.any(confines) else log
 
+    def slope(self, rows: Array, values: Array) -> Array:
+        if self._plan.slope is None:
+            return super().slope(rows, values)
+        scope = self._scope.columns(rows)
+        trial = replace(scope, values={**scope.values, self._plan.variable: values[None]})
+        return (self._plan.slope(trial)[0] + np.zeros((1, len(rows))))[0]
+
     def log_constant(self) -> Array:
         return self._constant + self._plan.normaliser(self._scope)[0] + np.zeros(self.count)
 
@@ -222,6 +255,8 @@ class SymbolicDensity(Density):
             marks.high = np.minimum(marks.high, np.where(slope > 0, root, free).min(axis=0))
         for mark in self._plan.marks:
             _add_mark(marks, mark.traits, *self._elementwise(mark.program, mark.group))
+        if (grain := self._plan.grain) > 1:
+            return replace(marks, grain=grain)
         marks.equations = [
             Equation(
                 partial(self._residual, compute), self._scope.lengths.get(f.group or "", 1), Trait.BRANCH in f.traits

@@ -31,8 +31,8 @@ class Tabulated(NamedTuple):
     has_ties: bool
 
 
-def tabulate(solve: Callable[[Array], Answer], x: Array, sample: Array, breaks: Array) -> Tabulated:
-    """`sample` holds a sorted, evenly drawn part of the finite observations x."""
+def tabulate(solve: Callable[[Array], Answer], x: Array, sample: Array, breaks: Array, complete: bool) -> Tabulated:
+    """`sample` holds a sorted, evenly drawn part of the finite observations x. `breaks` may be `complete`."""
     edges = _first_edges(sample, np.nextafter(x.min(), -np.inf), np.nextafter(x.max(), np.inf), breaks)
     low, high, held = edges[:-1], edges[1:], np.full(len(edges) - 1, np.inf)
     probes, checks = sample[np.linspace(0, len(sample) - 1, _PROBES).astype(int)], None
@@ -60,6 +60,9 @@ def tabulate(solve: Callable[[Array], Answer], x: Array, sample: Array, breaks: 
         polynomials = chebyshev.basis((probes[probe] - low[piece]) / (high - low)[piece], _RULE.size)
         fitted = chebyshev.evaluate(coefficients[:, piece], polynomials) + values[0, piece]
         np.maximum.at(error, piece, np.abs(fitted - checks[probe]) / 3)
+        if not complete:  # any feature of the model is then seen by some node, since their posteriors overlap
+            strides = np.abs(np.diff(values, axis=0)) / (8 * np.maximum(spread[1:], spread[:-1]))
+            error = np.where((strides > 1).any(axis=0), np.inf, error)
         good = (error <= allowed) & (tied.all(axis=0) | ~tied.any(axis=0))
         has_ties |= bool(tied[0, good].any())
         pieces.append(_pack(low[good], high[good], values[:, good], coefficients[:, good]))

@@ -112,5 +112,5 @@ def _refuse_dependent(system: Gram, norms: Array, column: int, rows: int, design
     raise DataError(
         f"The columns are linearly dependent: {name} is a combination of {listing(others)}, to within the rounding "
         f"of the data. {advice}, or pass {'a larger ' * bool(ridge)}ridge= to shrink the coefficients "
-"(--ridge on the command line)."
+        "(--ridge on the command line)."
     )

@@ -87,8 +87,15 @@ def _chain(node: Expr, slopes: list[Expr]) -> Expr | None:
             return apply("where", a < b if node.op == "min" else a > b, da, db)
         case "where" | "choose", (selector, *_), (_, *branches):
             return ZERO if set(branches) == {ZERO} else apply(node.op, selector, *branches)
-        case op, _, (du,) if op in _LINEAR:
-            return apply(op, du)
+        case "xlogy" | "xlog1py", (a, b), (da, db):
+            log = apply("log" if node.op == "xlogy" else "log1p", b)
+            return da * log + a * db / (b if node.op == "xlogy" else 1 + b)
+        case "logsum", pairs, _ if set(slopes[1::2]) == {ZERO}:
+            shares = [sign * apply("exp", log - node) for log, sign in zip(pairs[::2], pairs[1::2], strict=True)]
+            terms = (apply("where", apply("abs", w) > 0, w * du, 0) for w, du in zip(shares, slopes[::2], strict=True))
+            return total(terms) * apply("sumsign", *pairs)
+        case op, _, (du,) if op in (*_LINEAR, "sum"):
+            return ZERO if du is ZERO else apply(op, du, value=node.value)
         case op, (u,), (du,) if op in _SLOPES:
             return _SLOPES[op](u, node) * du
     return None
@@ -220,13 +227,17 @@ def signed_log(expr: Expr) -> tuple[Expr, Expr]:
         case "where", (condition, a, b):
             log, sign = (apply("where", condition, *pair) for pair in zip(signed_log(a), signed_log(b), strict=True))
             return log, sign
-        case "add", terms if any(_can_overflow(node) for node in nodes(terms)):
+        case "add", terms if can_overflow(expr):
             pairs = [part for term in terms for part in signed_log(term)]
             return apply("logsum", *pairs), ONE if set(pairs[1::2]) == {ONE} else apply("sumsign", *pairs)
     return apply("log", apply("abs", expr)), apply("sign", expr)
 
 
-def _can_overflow(node: Expr) -> bool:
+def can_overflow(expr: Expr) -> bool:
+    return any(map(_grows_fast, nodes([expr])))
+
+
+def _grows_fast(node: Expr) -> bool:
     if node.op == "pow":
         return not (isinstance(node.args[1].value, float) and abs(node.args[1].value) <= 4)
     return node.op in ("exp", "gamma", "binom", "cosh")

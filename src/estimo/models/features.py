@@ -79,11 +79,15 @@ def _of_node(node: Expr, variable: str) -> Iterator[Feature]:
             found = [(u, PEAK)]
         case "sin" | "cos" | "tan" | "sinc", (u,):
             found = [(pi * u if node.op == "sinc" else u, Trait.CYCLE)]
+        case "floor", (u,):
+            found = [(apply("sin", pi * u), Trait.EDGE), (pi * u, Trait.CYCLE)]
         case "exp", (u,) if is_complex(u):
             found = [(apply("im", u), Trait.CYCLE)]
         case "logsum", pairs:
             unmarked = (log for log in pairs[::2] if not any(part.op == "peak" for part in nodes([log])))
-            slopes = (derivative(log, variable) for log in unmarked)
+            slopes = (
+                derivative(log, variable) for log in unmarked if not any(part.op == "sum" for part in nodes([log]))
+            )
             found = [(slope, Trait.CENTRE | Trait.HIDDEN) for slope in slopes if slope is not None]
     return (Feature(expr, traits, None) for expr, traits in found)
 

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
+from typing import NoReturn
 
 import numpy as np
 
 from estimo.errors import listing, suggest
 from estimo.inputs import Array
 from estimo.models.calculus import Root, derivative, solve
+from estimo.models.cases import MOST_CASES, can_vanish, split
 from estimo.models.distributions import Law
 from estimo.models.expression import (
     INDEX,
@@ -17,6 +19,7 @@ from estimo.models.expression import (
     Expr,
     Table,
     apply,
+    every,
     guard,
     is_complex,
     log_integral,
@@ -33,7 +36,6 @@ from estimo.models.operations import OPERATIONS, STEPS, TRUTHS
 from estimo.models.specification import Specification, shown
 
 MOST_INTEGRALS = 2
-_MOST_WRITTEN_OUT = 16
 _MOST_OUTCOMES = 4096
 
 
@@ -111,57 +113,95 @@ class _Elimination:
 
     def _use_equation(self, name: str, function: Expr, group: str | None) -> None:
         """Bring in a variable that is a function of others, in place of one of them where it can be solved for."""
-        value = symbol(name)
-        moving = [v for v in function.symbols if self._kinds.get(v, "integer") != "integer"]
-        moving = [v for v in moving if derivative(function, v) is not ZERO]
+        value, moving = symbol(name), self._moving(function)
         if not moving and name == self._target:
             self._discrete, value = True, self._discrete_target(function)
-        candidates = [v for v in self._latents(group) if v in (moving or function.symbols)]
+        if found := self._pivot(function, value, group):
+            pivot, roots = found
+            self._add(group, self._change_variable(self._remove(pivot, group), pivot, function, roots))
+            self._equations = {
+                key: substitute(other, {pivot: roots[0].value}) for key, other in self._equations.items()
+            }
+        elif moving:
+            self._use_cases(name, function, group)
+        else:
+            self._add(group, guard(self._equals(function, value)))
+
+    def _moving(self, function: Expr) -> list[str]:
+        """The continuous variables with which a function moves."""
+        continuous = (name for name in function.symbols if self._kinds.get(name, "integer") != "integer")
+        return [name for name in continuous if derivative(function, name) is not ZERO]
+
+    def _pivot(self, function: Expr, value: Expr, group: str | None) -> tuple[str, list[Root]] | None:
+        """A latent variable that the equation function = value fixes, with its solutions."""
+        moving, complex_valued = self._moving(function), is_complex(function, self._spec.complex_symbols)
+        candidates = [v for v in reversed(self._latents(group)) if v in (moving or function.symbols)]
         if not moving:  # a short sum is safer than a division that must come out whole
             candidates = [v for v in candidates if self._kinds[v] == "integer" and not self._is_short(v)]
-        complex_valued = is_complex(function, self._spec.complex_symbols)
-        candidates.reverse()  # the last declared is the likeliest to be noise
-        for pivot in sorted(candidates, key=self._entanglement):
+        slopes = {name: slope for name in candidates if (slope := derivative(function, name))}
+        integers = {name for name, kind in self._kinds.items() if kind == "integer"}
+        guards = [term for terms in self._terms.values() for term in terms if term.op == "guard"]
+        # Plain additive noise is best, and of such the last declared.
+        for pivot in sorted(slopes, key=lambda name: (self._entanglement(name), not slopes[name].is_number)):
             roots, unsolved = solve(function, pivot, value)
             alike = (self._kinds[pivot] == "complex") == complex_valued
-            simple = len(roots) == 1 and (
-                not complex_valued or pivot not in (derivative(function, pivot) or function).symbols
-            )
-            if alike and roots and not unsolved and (simple or not (complex_valued or self._entanglement(pivot))):
-                return self._change_variable(pivot, function, roots, group)
-        if moving:
-            place = self._spec.places[name]
-            if not candidates:
-                hint = (
-                    f"Add continuous noise{' for each element' * bool(group)}, as in x = s + r with r ~ Normal(0, 1)."
-                )
-                raise place.error(f"{shown(name)} has no noise of its own, so it has no density", hint)
-            problem = f"this cannot be solved for {listing(map(shown, candidates))}, so its density is unknown"
-            raise place.error(problem, "Give its distribution directly, with ~ or as a density.")
-        self._add(group, guard(self._equals(function, value)))
+            simple = len(roots) == 1 and not (complex_valued and pivot in slopes[pivot].symbols)
+            solved = roots and not unsolved and (simple or not (complex_valued or self._entanglement(pivot)))
+            if alike and solved and not can_vanish(slopes[pivot], integers, guards):
+                return pivot, roots
         return None
+
+    def _use_cases(self, name: str, function: Expr, group: str | None) -> None:
+        """Solve an equation case by case. In a case where it is a constant, such as a clipping level, that has mass."""
+        value, cases = symbol(name), split(function, self._outcomes)
+        found = [None if form.is_number else self._pivot(form, value, group) for _, form in cases]
+        pivots = list(dict.fromkeys(entry[0] for entry in found if entry))
+        stuck = [form for (_, form), entry in zip(cases, found, strict=True) if not entry]
+        levels = [form for form in stuck if form.is_number and name != self._target]
+        if not pivots or len(levels) < len(stuck) or any(map(self._entanglement, pivots)):
+            self._refuse(name, next((form for form in stuck if form not in levels), function), group, len(cases) > 1)
+        shared, parts = total(self._remove(pivot, group) for pivot in pivots), []
+        off_levels = guard(every(apply("not", apply("close", value, level)) for level in levels))
+        for (condition, form), entry in zip(cases, found, strict=True):
+            log, unused = shared + guard(condition), [pivot for pivot in pivots if not entry or pivot != entry[0]]
+            if entry:
+                log = self._change_variable(log, entry[0], form, entry[1]) + off_levels
+            for pivot in unused:
+                log = log_integral(log, pivot, self._kinds[pivot] == "integer")
+            parts.append(log if entry else guard(apply("close", value, form)) + log)
+        self._count_integrals(len(pivots) - (not levels), pivots[0])
+        self._add(group, log_sum(parts))
+
+    def _refuse(self, name: str, form: Expr, group: str | None, in_some_case: bool) -> NoReturn:
+        place, latent = self._spec.places[name], [v for v in self._latents(group) if v in self._moving(form)]
+        if latent:
+            problem = f"this cannot always be solved for {listing(map(shown, latent))}, so its density is unknown"
+            raise place.error(problem, "Add noise to it, or give its distribution directly, with ~ or as a density.")
+        problem = f"{'in some cases ' * in_some_case}{shown(name)} has no noise of its own, so it has no density"
+        hint = f"Add continuous noise{' for each element' * bool(group)}, as in x = s + r with r ~ Normal(0, 1)."
+        if name == self._target:
+            hint = "A narrow Normal in a Mixture can stand for a value that has a probability of its own."
+        raise place.error(problem, hint)
 
     def _entanglement(self, variable: str) -> int:
         return sum(variable in function.symbols for function in self._equations.values())
 
     def _is_short(self, variable: str) -> bool:
-        return (self._outcomes.get(variable) or _MOST_OUTCOMES) <= _MOST_WRITTEN_OUT
+        return (self._outcomes.get(variable) or _MOST_OUTCOMES) <= MOST_CASES
 
-    def _change_variable(self, pivot: str, function: Expr, roots: list[Root], group: str | None) -> None:
-        log = self._remove(pivot, group)
-        if self._kinds[pivot] == "integer":
+    def _change_variable(self, log: Expr, pivot: str, function: Expr, roots: list[Root]) -> Expr:
+        slope = derivative(function, pivot)
+        assert slope is not None  # a pivot has one
+        if self._kinds[pivot] != "integer":
+            log -= (2 if self._kinds[pivot] == "complex" else 1) * apply("log", apply("abs", slope))
+        elif not (slope.value in (1, -1) and self._is_whole(function)):
             nearest = [apply("floor", root.value + 0.5) for root in roots]
             roots = [
                 Root(whole, root.condition & (apply("abs", whole - root.value) <= 1e-9))
                 for whole, root in zip(nearest, roots, strict=True)
             ]
             roots[1:] = [Root(r.value, r.condition & apply("not", apply("eq", r.value, nearest[0]))) for r in roots[1:]]
-        else:
-            slope = derivative(function, pivot)
-            assert slope is not None  # every function that can be undone has a derivative
-            log -= (2 if self._kinds[pivot] == "complex" else 1) * apply("log", apply("abs", slope))
-        self._add(group, log_sum(guard(root.condition) + substitute(log, {pivot: root.value}) for root in roots))
-        self._equations = {name: substitute(other, {pivot: roots[0].value}) for name, other in self._equations.items()}
+        return log_sum(guard(root.condition) + substitute(log, {pivot: root.value}) for root in roots)
 
     def _equals(self, function: Expr, value: Expr) -> Expr:
         """function = value. A rounded quantity is put as two inequalities, whose edges can be found."""
@@ -201,8 +241,17 @@ class _Elimination:
         count = self._outcomes.get(variable)
         if count and self._is_short(variable) and log.size * count < 10_000:
             return self._add(group, log_sum(substitute(log, {variable: number(value)}) for value in range(count)))
-        self._integrals += 1
-        if self._integrals > MOST_INTEGRALS or self._kinds[variable] == "complex":
+        parts = [variable]
+        if self._kinds[variable] == "complex":
+            parts = [f"#{part} {shown(variable)}" for part in ("re", "im")]
+            log = substitute(log, {variable: symbol(parts[0]) + 1j * symbol(parts[1])})
+        self._count_integrals(len(parts), variable)
+        for part in parts:
+            log = log_integral(log, part, self._kinds[variable] == "integer")
+        return self._add(group, log)
+
+    def _count_integrals(self, more: int, variable: str) -> None:
+        self._integrals += more
+        if self._integrals > MOST_INTEGRALS:
             hint = f"At most {MOST_INTEGRALS} real variables can be. Observe it, or fold it into another distribution."
             raise self._spec.places[variable].error(f"{shown(variable)} cannot be integrated out", hint)
-        return self._add(group, log_integral(log, variable, self._kinds[variable] == "integer"))

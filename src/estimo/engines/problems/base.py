@@ -49,8 +49,8 @@ class Problem(ABC):
 
     target: str = "s"
     observed: tuple[str, ...] = ("x",)
-    is_thread_safe: bool = False
-    """Whether its densities may be evaluated on several threads. A user's function might not allow that."""
+    is_transparent: bool = False
+    """Whether its formula is known. A user's function may hide features, and may not be safe on several threads."""
 
     @abstractmethod
     def arrange(self, x: Any) -> Observations:

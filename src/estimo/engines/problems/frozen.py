@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from estimo.models.programs import evaluate
 _LEVELS = np.arange(1, 128) / 128
 _STEPS = np.exp2(np.arange(-2, 120, 2.0))
 _MOST_FOLLOWED = 9
+T = TypeVar("T")
 _UNDERFLOWING: dict[str | None, Callable[..., tuple[str, Any, tuple[Any, Any]]]] = {
     "laplace": lambda loc=0.0, scale=1.0: ("Laplace", 0.0, (loc, scale)),
     "rice": lambda b, loc=0.0, scale=1.0: ("Rice", loc, (b * scale, scale)),
@@ -81,10 +82,17 @@ class FrozenProblem(Problem):
             ) from error
         if not self.low <= self.high:
             raise ModelError("The parameters of the prior are not valid. SciPy gives it no support.")
-        self._likelihood = likelihood
+        self._likelihood, family = likelihood, getattr(prior, "dist", prior)
+        if getattr(family, "name", None) == "vonmises":  # SciPy repeats its density along the whole line
+            self.low, self.high = prior.mean() - np.pi, prior.mean() + np.pi
         quantiles = [law.quantile(_LEVELS) for law in self.law.components]
         self.scale = min(row[95] - row[31] for row in quantiles) or 1.0
-        self.centres = np.unique(np.concatenate([_peaks(row) for row in quantiles]))
+        self.centres = np.unique(
+            np.concatenate([*map(_peaks, quantiles), *(law.support() for law in self.law.components)])
+        )
+        self.centres = self.centres[np.isfinite(self.centres)]
+        if (bins := getattr(family, "_hbins", None)) is not None:  # the edges of an rv_histogram
+            self.centres = self.low + (bins - bins[0]) * ((self.high - self.low) / (bins[-1] - bins[0]))
         typical = np.concatenate(quantiles)
         self.values = _listed_values(prior)
         try:
@@ -99,13 +107,20 @@ class FrozenProblem(Problem):
             at = typical[np.argwhere(np.isnan(np.atleast_1d(middle)))[0, 0]]
             raise ModelError(f"The likelihood has invalid parameters at s = {at:.6g}, which the prior allows.")
         self._width = middle.shape[1] if middle.ndim == 2 else None
-        outward = np.r_[typical.min() - self.scale * _STEPS, typical, typical.max() + self.scale * _STEPS]
-        ends = np.r_[self.low + self.scale / _STEPS, self.high - self.scale / _STEPS]
-        grid = np.unique(np.r_[outward, ends])
-        self._grid = grid[(grid > self.low) & (grid < self.high)]
+        self._typical = typical
+        self._grids: dict[int, tuple[Array, Array]] = {}
+
+    def _with_likelihood(self, s: Array, use: Callable[[_Law], T]) -> T:
+        """Integers are passed as floats, which do not wrap round, unless they serve as an index or a count."""
+        try:
+            return use(_Law(self._likelihood(s * 1.0)))
+        except (IndexError, TypeError):
+            if not self.law.discrete:
+                raise
+            return use(_Law(self._likelihood(s.astype(np.int64))))
 
     def given(self, s: Array) -> _Law:
-        return _Law(self._likelihood(s.astype(np.int64) if self.law.discrete and self.values is None else s))
+        return self._with_likelihood(s, lambda law: law)
 
     def log_joint(self, s: Array, rows: Array) -> Array:
         log = self.law.log(s, self.law.discrete)
@@ -116,9 +131,9 @@ class FrozenProblem(Problem):
 
     def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]:
         s = self.law.draw(rng, (count,))
-        if self._width == 1:
-            return {"s": s, "x": np.hstack([self.given(s).draw(rng, (count, 1)) for _ in range(length or 1)])}
-        return {"s": s, "x": self.given(s).draw(rng, (count, self._width) if self._width else (count,))}
+        shape, repeats = (count, self._width) if self._width else (count,), (length or 1) if self._width == 1 else 1
+        x = self._with_likelihood(s, lambda law: [law.draw(rng, shape) for _ in range(repeats)])
+        return {"s": s, "x": np.hstack(x)}
 
     def arrange(self, x: Any) -> Observations:
         array = real_observations(x)
@@ -151,14 +166,33 @@ class FrozenProblem(Problem):
             parts.reshape(3, *parts.shape[1:] or (1,), *(1,) * (not self._width)), (3, len(s), self._width or 1)
         )
 
-    @cached_property
-    def _on_grid(self) -> Array:
-        return self._signposts(self._grid)
+    def _grid(self, rows: Array) -> tuple[Array, Array]:
+        """Targets, with their signposts, that reach out until those pass the observations or stop moving.
+
+        Going no further matters, since some of SciPy's quantiles take very long at enormous parameters.
+        """
+        before = np.full((2, 3), np.nan)
+        for count in range(4, len(_STEPS) + 1, 4):
+            if count not in self._grids:
+                steps, typical = self.scale * _STEPS[:count], self._typical
+                near_ends = np.r_[self.low + self.scale / _STEPS[:count], self.high - self.scale / _STEPS[:count]]
+                grid = np.unique(np.r_[typical.min() - steps, typical, typical.max() + steps, near_ends])
+                grid = np.unique(np.round(grid)) if self.law.discrete and self.values is None else grid
+                grid = grid[(grid >= self.low) & (grid <= self.high)]
+                self._grids[count] = grid, self._signposts(grid)
+            grid, posts = self._grids[count]
+            extremes = np.array([np.fmin.reduce(posts, axis=(1, 2)), np.fmax.reduce(posts, axis=(1, 2))])
+            short = np.array([extremes[0] > rows.min(), extremes[1] < rows.max()])
+            nearing = ~(np.abs(extremes - before) <= 1e-9 * np.abs(extremes - np.array([[rows.min()], [rows.max()]])))
+            if not (short & nearing & np.isfinite(extremes)).any():
+                break
+            before = extremes
+        return grid, posts
 
     def crossings(self, rows: Array) -> list[Array]:
         """The targets at which an observation meets the lower end, the upper end and the median of its likelihood."""
-        found = []
-        for post, curve in enumerate(self._on_grid):
+        found, (grid, posts) = [], self._grid(rows)
+        for post, curve in enumerate(posts):
             if not (np.isfinite(curve).any() and (curve != curve[0]).any()):
                 found.append(np.empty((0, len(rows))))
                 continue
@@ -169,15 +203,22 @@ class FrozenProblem(Problem):
             gap = np.broadcast_to(curve, (len(curve), rows.shape[1]))[:, followed] - x
             cell, row, place = np.nonzero(((gap[1:] > 0) != (gap[:-1] > 0)) & np.isfinite(gap[1:] + gap[:-1]))
             element = np.minimum(followed[row, place], curve.shape[1] - 1)
-            found.append(by_row(row, self._solve(post, cell, element, x[row, place]), len(rows)))
+            found.append(
+                by_row(
+                    row,
+                    self._solve(
+                        post, grid[[cell, cell + 1]], gap[[cell, cell + 1], row, place], element, x[row, place]
+                    ),
+                    len(rows),
+                )
+            )
         return found
 
-    def _solve(self, post: int, cell: Array, element: Array, x: Array) -> Array:
+    def _solve(self, post: int, ends: Array, gaps: Array, element: Array, x: Array) -> Array:
         def gap(s: Array, element: Array, x: Array) -> Array:
             return self._signposts(s)[post, np.arange(len(s)), element.astype(np.intp)] - x
 
-        low, high = self._grid[cell], self._grid[cell + 1]
-        before, after = self._on_grid[post, [cell, cell + 1], element] - x
+        (low, high), (before, after) = ends, gaps
         guess = low + (high - low) * (before / (before - after))
         if not len(x) or self._discrete or self.law.discrete:
             return guess

@@ -42,9 +42,6 @@ class LogpdfProblem(Problem):
     def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]:
         raise ModelError("A log density does not tell where x lies, so it cannot be sampled. Write the model as text.")
 
-    def breaks(self) -> Array:
-        return np.array([self.points, 0 * self.points])
-
     def arrange(self, x: Any) -> Observations:
         array = real_observations(x)
         if not array.size or not np.isfinite(array).all():
@@ -114,4 +111,6 @@ class _LogpdfDensity(Density):
         marks.edges = [none, self.problem.points[:, None] + none]
         # The target is often in the units of the observations, and near them.
         marks.centres = [self.rows.T if self.rows.shape[1] < 3 else np.quantile(self.rows, [0, 0.5, 1], axis=1)]
+        marks.centres.append(-marks.centres[0][:1])
+        marks.grain = 64 if self.discrete else 1
         return marks

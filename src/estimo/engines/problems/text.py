@@ -20,7 +20,7 @@ from estimo.models.specification import Specification, shown
 
 
 class TextProblem(Problem):
-    is_thread_safe = True
+    is_transparent = True
 
     def __init__(self, spec: Specification, targets: Sequence[str], observed: Sequence[str] | None) -> None:
         self._spec, self._targets, self.target = spec, targets, ", ".join(targets)

@@ -80,6 +80,8 @@ class Landmarks:
     """From some points of each row, the fastest that any angle turns there."""
     opaque: bool = False
     """Whether there may be peaks that are not listed, so that the whole line must be searched."""
+    grain: int = 1
+    """Above 1, no integer tells anything of the next, and it takes this many in a row to be typical."""
 
 
 class Density(ABC):
@@ -101,6 +103,10 @@ class Density(ABC):
         return Landmarks(
             np.full(self.count, -np.inf), np.full(self.count, np.inf), np.full(self.count, np.inf), opaque=True
         )
+
+    def slope(self, rows: Array, values: Array) -> Array:
+        """The derivative of the log density, or NaN if that is not known."""
+        return np.full(len(rows), np.nan)
 
     def log_constant(self) -> Array:
         """The part of each log density that `log` leaves out."""

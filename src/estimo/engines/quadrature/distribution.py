@@ -76,12 +76,12 @@ class Distribution:
         one, none = np.ones(1), np.zeros(1)
         return Pieces.join([pieces, Pieces(np.array([self.count]), none, one, one, none, none, none, np.array([0]))])
 
-    def _running(self, amounts: Array) -> Array:
-        """For each ordered piece, the sum over the earlier ones of its row."""
+    def _running(self, amounts: Array, downward: bool = False) -> Array:
+        """For each ordered piece, the sum over the earlier ones of its row, or else over it and the later ones."""
         row, place = ranks(np.bincount(self.ordered.row))
         table = np.zeros((self.count + 1, place.max() + 2))
         table[row, place + 1] = amounts
-        return np.cumsum(table, axis=1)[row, place]
+        return np.cumsum(table[:, ::-1], axis=1)[row, -place - 2] if downward else np.cumsum(table, axis=1)[row, place]
 
     @cached_property
     def below(self) -> Array:
@@ -108,10 +108,15 @@ class Distribution:
     def _invert(self, rows: Array, q: Array) -> tuple[Array, Array]:
         """Where the cumulative probability reaches q, and the density there."""
         index = self._locate(rows, q, self.below)
+        short = q - self.below[index]
+        if (upper := q > 1 - 1e-5).any():  # a sum that is nearly 1 has no digits for the upper tail
+            from_top = -self._running(self.ordered.probability, downward=True)
+            index = np.where(upper, self._locate(rows, q - 1, from_top), index)
+            short = np.where(upper, q - 1 - from_top[index], short)
         piece = self.ordered[index]
         heights = self._heights[:, piece.shape]
         cumulative = _CUMULATIVE @ heights
-        goal = np.clip((q - self.below[index]) / piece.probability, 0, 1) * cumulative[-1]
+        goal = np.clip(short / piece.probability, 0, 1) * cumulative[-1]
         node, column = np.clip((cumulative < goal).sum(axis=0), 1, RULE.size - 1), np.arange(len(q))
         (low, high), (before, after) = RULE.nodes[[node - 1, node]], cumulative[[node - 1, node], column]
         start = low + (high - low) * np.clip(np.nan_to_num((goal - before) / (after - before)), 0, 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimo.engines.quadrature.density import Density, Fault, Points
-from estimo.engines.quadrature.panels import Panels, ranks, row_maximum
+from estimo.engines.quadrature.panels import ROUNDING, Panels, limit_memory, ranks, row_maximum
 from estimo.inputs import Array
 
 _OCTAVES = np.array([0, 2, 3.2, 4.2, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256])[:, None]
@@ -42,8 +42,12 @@ class _Reading(NamedTuple):
     """The change in that power from the probes before."""
 
 
-def _log_mass(density: Density, rows: Array, anchor: Array, offset: Array) -> Array:
+def _log_mass(density: Density, rows: Array, anchor: Array, offset: Array, grain: int = 1) -> Array:
     """The log of density times distance, which is about the mass near each probe."""
+    if grain > 1:
+        limit_memory(len(rows) * grain, density.count)
+        runs = offset + np.sign(offset) * np.arange(grain)[:, None, None]
+        return _log_mass(density, rows, anchor, runs.reshape(-1, len(rows))).reshape(runs.shape).max(axis=0)
     if density.discrete:
         offset = np.ceil(np.abs(offset)) * np.sign(offset)
         points = Points.at(rows, np.round(anchor) + offset)
@@ -81,10 +85,12 @@ def _ladder(start: Array, stop: Array) -> tuple[Array, Array]:
     return which, np.where(step == steps[which], stop[which], distance)
 
 
-def tails(density: Density, rows: Array, anchor: Array, unit: Array, order: int, depth: float, fault: Array) -> Ends:
+def tails(
+    density: Density, rows: Array, anchor: Array, unit: Array, order: int, depth: float, grain: int, fault: Array
+) -> Ends:
     """Edges that reach out from `anchor`, in the direction of `unit`, until the moment of `order` is complete."""
     offset = unit * np.exp2(_OCTAVES)
-    mass = _log_mass(density, rows, anchor, offset)
+    mass = _log_mass(density, rows, anchor, offset, grain)
     moment = mass + order * np.log(2) * _OCTAVES
     last, decay, drift = _read(mass, np.broadcast_to(np.log(2) * _OCTAVES, mass.shape))
     far = last >= _FAR
@@ -119,9 +125,10 @@ def approaches(density: Density, rows: Array, point: Array, room: Array, depth: 
     mass = _log_mass(density, rows, point, np.sign(room) * distance)
     last, decay, drift = _read(mass, np.log(distance))
     # A power law keeps its exponent as the probes close in; the slope of a smooth function fades away.
-    infinite = (decay < 1 - 1e-7) & (drift < 0.5 * (1 - decay))
+    blur = ROUNDING * np.abs(mass[last, np.arange(len(rows))])
+    infinite = (decay < 1 - 1e-7 - blur) & (drift < 0.5 * (1 - decay)) & (blur < 0.1)
     np.maximum.at(fault, rows[infinite & (decay < _LEVEL + drift)], Fault.IMPROPER)
-    smooth = (np.abs(decay - np.round(decay)) < 1e-6) | ~(decay < 7)
+    smooth = (np.abs(decay - np.round(decay)) < 1e-6 + blur) | ~(decay < 7)
     graded = (infinite | ~smooth | (mass.argmax(axis=0) > 0)) & (last >= 0) & (fault[rows] == 0)
     column = np.arange(len(rows))
     stop = np.minimum(_last_needed(mass, mass.max(axis=0) - depth) + 1, last)

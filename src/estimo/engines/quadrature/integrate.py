@@ -27,7 +27,8 @@ from estimo.inputs import Array
 
 TOLERANCE = 2e-10
 """For each panel, relative to its row. The estimate is that of interpolation, which far exceeds that of the sum."""
-Weight = Callable[[Points], Array]
+Weight = Callable[[Points], tuple[Array | None, Array]]
+"""Gives the logarithm of a factor that could overflow, if there is one, and the other factor."""
 
 _MOST_ROUNDS = 250
 _FEWEST_SMOOTHED = 2**16
@@ -149,19 +150,26 @@ def _weigh(panels: Measured, count: int, order: int) -> tuple[Array, Array, Arra
 
 def _measure_caps(caps: Caps, weight: Weight | None) -> Measured:
     none = np.zeros(len(caps))
-    level = weight(Points.at(caps.row, (caps.low + caps.width / 2)[None]))[0] if weight and len(caps) else none + 1
+    level, top = none + 1, caps.log_height
+    if weight and len(caps):
+        log, factor = weight(Points.at(caps.row, (caps.low + caps.width / 2)[None]))
+        level, top = factor[0], top if log is None else top + log[0]
     sums = np.outer([1, 0, 1 / 12], level), np.abs(level), caps.doubt * np.abs(level)
     final = np.full((3, len(caps)), np.nan)
-    return Measured(caps.row, caps.low, caps.high, caps.log_height, *sums, none, final, none > 0, none.astype(np.intp))
+    return Measured(caps.row, caps.low, caps.high, top, *sums, none, final, none > 0, none.astype(np.intp))
 
 
 def _measure(density: Density, panels: Panels, weight: Weight | None, tolerance: float, store: list[Array]) -> Measured:
     points = nodes_of(density, panels)
     log, top, undefined = sample(density, panels, points)
+    log_factor, factor = weight(points) if weight else (None, None)
+    if log_factor is not None:
+        log = np.where(log > -np.inf, log + log_factor, log)
+        top = log.max(axis=0)
     height = log - np.maximum(top, -1e308)
     np.exp(height, out=height)
     if weight:
-        height = np.where(height > 0, height * weight(points), 0)
+        height = np.where(height == 0, 0, height * factor)
     sums = _FUNCTIONALS @ height
     size = RULE.weights @ np.abs(height) if weight else sums[0].copy()
     error = np.abs(sums[3:]).sum(axis=0)

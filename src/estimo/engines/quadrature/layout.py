@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimo.engines.quadrature.chebyshev import bisect
-from estimo.engines.quadrature.density import Density, Equation, Fault, Landmarks
+from estimo.engines.quadrature.density import Density, Fault, Landmarks
 from estimo.engines.quadrature.ends import Caps, Ends, approaches, tails
-from estimo.engines.quadrature.panels import NODES, Panels, batches, between, keys, limit_memory, ranks
+from estimo.engines.quadrature.panels import NODES, RULE, Panels, between, keys, limit_memory, ranks
+from estimo.engines.quadrature.zeros import zeros
 from estimo.inputs import Array
 
 _SURVEY = np.exp2(np.arange(-20, 30, 2.0))
@@ -55,6 +55,8 @@ def lay_out(density: Density, order: int, tolerance: float) -> Layout:
         caps = caps[np.argsort(keys(caps.row, caps.low))]
         cap = np.maximum(np.searchsorted(keys(caps.row, caps.low), keys(panels.row, panels.low), side="right") - 1, 0)
         panels = panels[(caps.row[cap] != panels.row) | (panels.low < caps.low[cap]) | (panels.high > caps.high[cap])]
+    if plan.marks.grain > 1:
+        panels = plan.count_out(panels)
     kinks = np.unique(keys(*_flat(plan.within(plan.marks.kinks)))) if plan.marks.kinks else np.empty(0, complex)
     return Layout(panels, caps, kinks, plan.fault, plan.is_point)
 
@@ -117,7 +119,7 @@ class _Plan:
             return []
         outermost = np.array([np.fmin.reduce(self.breaks, axis=0), np.fmax.reduce(self.breaks, axis=0)])
         unit = (2 * side - 1) * self.scale[rows]
-        return [tails(self.density, rows, outermost[side, rows], unit, order, depth, self.fault)]
+        return [tails(self.density, rows, outermost[side, rows], unit, order, depth, self.marks.grain, self.fault)]
 
     def close_in(self, depth: float) -> list[Ends]:
         if self.density.discrete or not self.marks.singular:
@@ -153,6 +155,20 @@ class _Plan:
         rows, step = ranks(turns)
         return rows, low[rows] + (high - low)[rows] * step / turns[rows]
 
+    def count_out(self, panels: Panels) -> Panels:
+        """The same integers in panels so short that each is a node."""
+        parts = np.ceil(panels.width / RULE.size)
+        too_many = np.bincount(panels.row, parts, self.density.count) > self.density.most_panels
+        if not self.marks.opaque:  # a mere function is not known to be erratic
+            self.fault[too_many] = np.maximum(self.fault[too_many], Fault.IMPRECISE)
+        parts[too_many[panels.row]] = 1
+        limit_memory(parts.sum(), self.density.count)
+        parent, place = ranks(parts.astype(np.intp))
+        low = panels.low[parent] + RULE.size * place
+        return Panels(
+            panels.row[parent], low, np.where(place + 1 < parts[parent], low + RULE.size, panels.high[parent])
+        )
+
     def find_roots(self) -> None:
         """Add the zeros of the equations to the landmarks."""
         self.settle_breaks()
@@ -160,20 +176,5 @@ class _Plan:
         near = np.maximum(first - 12 * self.scale, self.low), np.minimum(last + 12 * self.scale, self.high)
         grid = between(*map(np.concatenate, zip(_flat(self.survey()), self.cycles(*near), strict=True)))
         for equation in self.marks.equations:
-            roots = by_row(*_zeros(equation, grid), self.density.count)
+            roots = by_row(*zeros(equation, grid), self.density.count)
             (self.marks.singular if equation.singular else self.marks.edges).append(roots)
-
-
-def _zeros(equation: Equation, grid: Panels) -> tuple[Array, Array]:
-    brackets = []
-    for element in range(equation.elements):
-        for panels in batches(grid):
-            points = panels.low + NODES.round(12) * panels.width
-            value = equation.function(panels.row, np.full(len(panels), element), points) + 0 * points
-            node, column = np.nonzero(((value[1:] > 0) != (value[:-1] > 0)) & ~np.isnan(value[1:] * value[:-1]))
-            ends = points[node, column], points[node + 1, column], value[node + 1, column] > 0
-            brackets.append((panels.row[column], np.full(len(node), element), *ends))
-    rows, elements, low, high, rising = map(np.concatenate, zip(*brackets, strict=True))
-    if not rows.size:
-        return rows, low
-    return rows, bisect(lambda s: (equation.function(rows, elements, s[None]) > 0).reshape(-1) == rising, low, high)

@@ -39,6 +39,7 @@ class _Summits(Panels):
     """The width of the panel in which it was found."""
     spread: Array
     is_turning: Array
+    is_flat: Array
 
 
 def maximise(density: Density, layout: Layout, noise: Array | None = None) -> Answer:
@@ -47,7 +48,7 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None) -> An
     best, breadth = np.full(count, -np.inf), np.zeros(count)
     spikes = layout.caps[~np.isnan(layout.caps.peak)]
     none = np.zeros(len(spikes))
-    found = [_Summits(spikes.row, spikes.peak, spikes.peak, none + 1e308, none, none, none, none > 0)]
+    found = [_Summits(spikes.row, spikes.peak, spikes.peak, none + 1e308, none, none, none, none > 0, none > 0)]
     best[spikes.row] = 1e308
     panels, broken = layout.panels, np.full(count, -np.inf)
     for round_number in range(_MOST_ROUNDS + 1):
@@ -104,10 +105,13 @@ def _examine(
         low, high = RULE.nodes[np.maximum(node - 1, 0)], RULE.nodes[np.minimum(node + 1, RULE.size - 1)]
         t[turning] = chebyshev.rising_root(-RULE.to_slope @ values, -RULE.to_curvature @ values, low, high, t[turning])
         gain[turning] = chebyshev.evaluate(RULE.to_coefficients @ values, chebyshev.basis(t[turning], RULE.size))
+    polynomials = chebyshev.basis(t, RULE.size - 1)
+    slope, curvature = (chebyshev.evaluate(matrix @ log, polynomials) for matrix in (RULE.to_slope, RULE.to_curvature))
+    flat = np.abs(slope) + np.abs(curvature) < 1e11 * (tail + fuzz)
     point = np.where(t == 1, panels.high, panels.low + t * panels.width)
     low, high = np.where(level, panels.low, point), np.where(level, panels.high, point)
     blur = fuzz + np.where(clear, tail + 2.0**-46 * np.abs(slopes).max(axis=0), 0)
-    return done, _Summits(panels.row, low, high, top + gain, blur, panels.width, spread, turning)[done]
+    return done, _Summits(panels.row, low, high, top + gain, blur, panels.width, spread, turning, flat)[done]
 
 
 def _examine_integers(
@@ -119,7 +123,9 @@ def _examine_integers(
     index = np.r_[which, np.flatnonzero(level)]
     low = panels.low[index] + np.r_[node, np.zeros(level.sum())]
     high, none = np.where(level[index], panels.high[index], low + 1), np.zeros(len(index))
-    return counted | level, _Summits(panels.row[index], low, high, top[index], fuzz[index], none, none, none > 0)
+    return counted | level, _Summits(
+        panels.row[index], low, high, top[index], fuzz[index], none, none, none > 0, none > 0
+    )
 
 
 def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array) -> Answer:
@@ -130,6 +136,7 @@ def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array) -
     row = summits.row
     # Neighbouring panels report the same summit. Only the first group of neighbours in a row is kept.
     apart = summits.low[1:] - summits.high[:-1] > 0.01 * (summits.reach[1:] + summits.reach[:-1])
+    apart &= summits.low[1:] - summits.high[:-1] > 1e-10 * np.abs(summits.low[1:])
     group = np.cumsum(np.r_[False, apart][: len(row)])
     is_first = group == group[np.searchsorted(row, row)]
     several = np.bincount(row[~is_first], minlength=count) > 0
@@ -139,9 +146,21 @@ def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array) -
     if density.discrete:
         value, is_level = density.target(np.ceil((low + high) / 2 - 0.5)), level > 1
     else:
-        value, is_level = low + (high - low) / 2, (level > 1e-3 * breadth) & (level > 4 * np.spacing(np.abs(high)))
+        value, is_level = low + (high - low) / 2, (level > 1e-3 * breadth) & (level > 1e-10 * np.abs(high))
         # A turning point is known far better than the heights can tell it from its neighbour's end.
         exact = np.flatnonzero(summits.is_turning & ~is_level[row])
         value[row[exact]] = summits.low[exact]
     fault[(several | is_level) & (fault == Fault.NONE)] = Fault.NOT_UNIQUE
+    if (flat := summits[summits.is_flat & ~is_level[row]]).row.size:
+        value[flat.row] = _polish(density, flat.row, value[flat.row], flat.reach / 20)
     return Answer(value, np.bincount(row, summits.spread, count) / 3, fault)
+
+
+def _polish(density: Density, rows: Array, start: Array, reach: Array) -> Array:
+    """The heights barely show where a summit without curvature lies, but the sign of the slope does."""
+    marks = density.landmarks()
+    low, high = np.maximum(start - reach, marks.low[rows]), np.minimum(start + reach, marks.high[rows])
+    bracketed = (density.slope(rows, low) > 0) & (density.slope(rows, high) < 0)
+    first = chebyshev.bisect(lambda s: density.slope(rows, s) <= 0, low, high)
+    last = chebyshev.bisect(lambda s: density.slope(rows, s) < 0, low, high)
+    return np.where(bracketed, (first + last) / 2, start)

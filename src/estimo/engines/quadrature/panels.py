@@ -119,7 +119,7 @@ def nodes_of(density: Density, panels: Panels) -> Points:
 
 
 def sample(density: Density, panels: Panels, points: Points) -> tuple[Array, Array, Array]:
-    """The log density at the nodes, its greatest value in each panel, and whether it is undefined somewhere inside."""
+    """The log density at the nodes, its greatest value in each panel, and whether it turns undefined while high."""
     log = np.broadcast_to(density.log(points), points.offset.shape)
     if density.discrete:
         log = np.where(is_counted(density, panels) & (panels.width < _COUNTING), -np.inf, log)
@@ -129,7 +129,9 @@ def sample(density: Density, panels: Panels, points: Points) -> tuple[Array, Arr
         log = log.copy()
         if not density.discrete:  # rounding may put an end node just past an edge of the support
             log[[0, -1]] = np.where(log[[0, -1]] < np.inf, log[[0, -1]], log[[1, -2]])
-        undefined = np.isnan(log).any(axis=0) | (density.discrete & (log == np.inf).any(axis=0))
+        gap, high = np.isnan(log), log > np.fmax.reduce(log, axis=0) - 20
+        beside = (gap[1:] & high[:-1]) | (gap[:-1] & high[1:])
+        undefined = beside.any(axis=0) | (density.discrete & (log == np.inf).any(axis=0))
         log[~(log < np.inf)] = np.where(density.discrete & (log[~(log < np.inf)] == np.inf), 1e300, -np.inf)
         top = log.max(axis=0)
     return log, top, undefined
@@ -138,8 +140,14 @@ def sample(density: Density, panels: Panels, points: Points) -> tuple[Array, Arr
 def ceiling(log: Array, top: Array) -> Array:
     """How high the log density might rise between the nodes."""
     # A concave function lies below the continuation of the chords on either side.
-    ends = log[[1, -2]]
-    bound = np.fmax(top, np.fmax.reduce(ends + np.maximum(ends - log[[2, -3]], 0) * (_GAPS[0] / _GAPS[1]), axis=0))
+    ends, inner = log[[0, -1]], log[[1, -2]]
+    continued = inner + (inner - log[[2, -3]]) * (_GAPS[0] / _GAPS[1])
+    # An end above that line shows a function that is not concave, and that may rise further still beside the end.
+    bound = np.fmax(
+        top,
+        np.fmax.reduce(np.where(ends > continued, 2 * ends - np.maximum(continued, inner - 1e3), continued), axis=0),
+    )
+    bound = np.where(bound < np.inf, bound, top)
     turning = np.flatnonzero((log[1:] > log[:-1]).any(axis=0) & (log[1:] < log[:-1]).any(axis=0))
     if turning.size:
         log = log[:, turning]

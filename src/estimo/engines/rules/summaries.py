@@ -94,7 +94,9 @@ def linex(a: float, density: Density) -> Answer:
     doubt = (tilted.error + posterior.integrals.error) / 100
     if (slight := log_ratio < 1e-3).any():
         # A ratio so near 1 has lost its digits. Its difference from 1 has not.
-        excess = refine(density, lay_out(density, 1, 1e-14), 0, TOLERANCE, lambda points: np.expm1(exponent(points)))
+        excess = refine(
+            density, lay_out(density, 1, 1e-14), 0, TOLERANCE, lambda points: (None, np.expm1(exponent(points)))
+        )
         unit = np.exp(excess.log_unit - posterior.integrals.log_total)
         slight &= np.abs(np.log1p(excess.total * unit) - log_ratio) < 1e-9
         log_ratio = np.where(slight, np.log1p(excess.total * unit), log_ratio)

@@ -17,7 +17,8 @@ def best_window(delta: float, density: Density) -> Answer:
     fault, width = posterior.fault, posterior.core_width
     if density.discrete:
         rows, centre, mass, is_level = _windows_of_atoms(posterior, delta)
-        smoothed = np.bincount(posterior.pieces.row, posterior.pieces.width > 1, density.count) > 0
+        pieces = posterior.pieces
+        smoothed = np.bincount(pieces.row, pieces.probability * (pieces.width > 1), density.count) > 1e-6
         fault = flag(fault, smoothed, Fault.IMPRECISE)
     else:
         rows, centre, mass, is_level = _turning_windows(posterior, delta)
