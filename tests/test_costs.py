@@ -111,6 +111,11 @@ def test_awkward_costs(text, cost, answer):
     assert optimum(text, cost) == pytest.approx(answer, rel=1e-8, abs=1e-8 * 100 * ("Student" in text))
 
 
+def test_a_circular_cost_gives_an_angle_in_range():
+    estimator = es.estimate.bayes(es.Model("s ~ Uniform(-pi, pi); x ~ VonMises(s, 5)"), "1 - cos(s - est)")
+    assert estimator([1, 3, -3.1]) == pytest.approx([1, 3, -3.1], rel=1e-8)
+
+
 def test_the_best_window_depends_on_its_width():
     mixture = "Mixture([0.3, 0.7], [Normal(0, 0.01), Normal(20, 1)])"
     assert optimum(mixture, costs.hit_or_miss(0.1)) == pytest.approx(0, abs=1e-8)

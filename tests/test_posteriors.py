@@ -161,6 +161,12 @@ TEXTBOOK = [
     ),
     ("s ~ Uniform(0, 100); x = sin(s) > 0.999", [1], {"mmse": lambda x: 15.5 * np.pi * x}),
     ("s ~ Uniform(0, 1000); x ~ Normal(s - floor(s), 0.01)", [0.3], {"mmse": lambda x: 499.5 + x}),
+    (
+        "s ~ Normal(0, 1); x ~ Normal(round(4*s), 1e-3)",
+        [0, 9],
+        {"mmse": lambda x: truncated_mean(0, 1, x / 4 - 1 / 8, x / 4 + 1 / 8)},
+    ),
+    ("s ~ Uniform(0, 1e6); x ~ Normal(floor(s), 1)", [777], {"mmse": lambda x: x + 0.5}),
     ("P(s) = 1e-6 for 0 <= s < 1e6; x = s % 1000", [377], {"mmse": lambda x: 499_500 + x}),
     ("P(s) = 1e-6 for 0 <= s < 1e6; x ~ Normal((-1)^s, 0.1)", [-1], {"mmse": lambda x: 500_000 + 0 * x}),
     (

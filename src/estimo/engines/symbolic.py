@@ -89,6 +89,7 @@ class Plan:
         self.is_nested = any(node.op == "integral" for node in nodes(moving, lambda node: variable in node.symbols))
         self._moving = total(moving)
         self._features = features(self._moving, variable)
+        self.is_staircase = all(Trait.STAIRS in f.traits for f in self._features if Trait.CYCLE in f.traits)
         body, confines = (
             self._at_nodes(total(t for t in moving if _is_guard(t) == wanted)) for wanted in (False, True)
         )
@@ -263,6 +264,7 @@ class SymbolicDensity(Density):
             )
             for compute, f in self._plan.searches
         ]
+        marks.is_staircase = self._plan.is_staircase
         marks.angular_rate = self._angular_rate if self._plan.angles else None
         return marks
 

@@ -27,6 +27,8 @@ class Trait(Flag):
     """Part of a mixture, so that it may leave no trace a short way off."""
     CYCLE = auto()
     """The expression is an angle. Its zeros do not matter, but its rate of change does."""
+    STAIRS = auto()
+    """The angle only counts steps. Where there are too many to list, the function is a ramp."""
 
 
 EXACT = Trait.EDGE | Trait.BRANCH
@@ -80,7 +82,7 @@ def _of_node(node: Expr, variable: str) -> Iterator[Feature]:
         case "sin" | "cos" | "tan" | "sinc", (u,):
             found = [(pi * u if node.op == "sinc" else u, Trait.CYCLE)]
         case "floor", (u,):
-            found = [(apply("sin", pi * u), Trait.EDGE), (pi * u, Trait.CYCLE)]
+            found = [(apply("sin", pi * u), Trait.EDGE), (pi * u, Trait.CYCLE | Trait.STAIRS)]
         case "exp", (u,) if is_complex(u):
             found = [(apply("im", u), Trait.CYCLE)]
         case "logsum", pairs:
@@ -100,7 +102,12 @@ def _through_integral(node: Expr, variable: str) -> Iterator[Feature]:
     body = substitute(integrand.body, values | {integrand.variable: symbol(inner)})
     yield from (feature for feature in features(body, variable) if inner not in feature.expr.symbols)
     moving = features(body, inner)[:_MOST_PAIRED]
-    roots = {feature: solve(feature.expr, inner).roots if feature.traits != Trait.CYCLE else [] for feature in moving}
+    roots = {
+        feature: solve(feature.expr, inner).roots if Trait.CYCLE not in feature.traits else [] for feature in moving
+    }
+    for feature in (feature for feature in moving if feature.traits & EXACT):
+        for root in roots[feature]:  # such as the place where two edges of a curved support are born
+            yield from (replace(own, group=own.group or feature.group) for own in features(root.value, variable))
     for (i, first), (j, second) in permutations(enumerate(moving), 2):
         # Each meeting is listed once, as the more telling feature evaluated at the other's root.
         rank = [(not roots[f], bool(f.traits & Trait.SCALED), place) for f, place in ((first, i), (second, j))]

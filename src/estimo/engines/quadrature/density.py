@@ -78,6 +78,8 @@ class Landmarks:
     equations: Sequence[Equation] = ()
     angular_rate: Callable[[Array], Array] | None = None
     """From some points of each row, the fastest that any angle turns there."""
+    is_staircase: bool = False
+    """Whether those angles only count steps, so that they need not all be resolved."""
     opaque: bool = False
     """Whether there may be peaks that are not listed, so that the whole line must be searched."""
     grain: int = 1

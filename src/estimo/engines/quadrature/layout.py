@@ -34,9 +34,9 @@ def lay_out(density: Density, order: int, tolerance: float) -> Layout:
     plan = _Plan(density, density.landmarks())
     depth = 5 - np.log(tolerance)
     if plan.marks.equations:
-        plan.find_roots()
+        plan.find_roots(depth)
     plan.settle_breaks()
-    ends = [*plan.reach_out(order, depth), *plan.close_in(depth)]
+    ends = [*plan.reach_out(order, depth, plan.fault), *plan.close_in(depth)]
     found = [_flat(plan.breaks), *((end.rows, end.edges) for end in ends)]
     rows, edges = map(np.concatenate, zip(*found, strict=True))
     if plan.marks.opaque or plan.marks.angular_rate:
@@ -113,13 +113,13 @@ class _Plan:
             points[:-1][crowded & ~is_exact[:-1] & is_exact[1:]] = np.nan
         self.breaks = points
 
-    def reach_out(self, order: int, depth: float) -> list[Ends]:
+    def reach_out(self, order: int, depth: float, fault: Array) -> list[Ends]:
         side, rows = np.nonzero(np.isinf([self.low, self.high]) & (self.fault == Fault.NONE))
         if not rows.size:
             return []
         outermost = np.array([np.fmin.reduce(self.breaks, axis=0), np.fmax.reduce(self.breaks, axis=0)])
         unit = (2 * side - 1) * self.scale[rows]
-        return [tails(self.density, rows, outermost[side, rows], unit, order, depth, self.marks.grain, self.fault)]
+        return [tails(self.density, rows, outermost[side, rows], unit, order, depth, self.marks.grain, fault)]
 
     def close_in(self, depth: float) -> list[Ends]:
         if self.density.discrete or not self.marks.singular:
@@ -147,10 +147,10 @@ class _Plan:
         """Edges that leave at most one turn of any angle in a panel."""
         rate = self.marks.angular_rate(low + NODES[::3] * (high - low)) if self.marks.angular_rate else 0.0
         turns = np.nan_to_num(np.ceil((high - low) * rate / (2 * np.pi)), posinf=0.0)
-        self.fault[turns > self.density.most_panels] = np.maximum(
-            self.fault[turns > self.density.most_panels], Fault.IMPRECISE
-        )
-        turns = np.where(turns > self.density.most_panels, 0, turns).astype(np.intp)
+        too_many = turns > self.density.most_panels / (10 if self.marks.is_staircase else 1)
+        if not self.marks.is_staircase:
+            self.fault[too_many] = np.maximum(self.fault[too_many], Fault.IMPRECISE)
+        turns = np.where(too_many, 0, turns).astype(np.intp)
         limit_memory(turns.sum(), len(turns))
         rows, step = ranks(turns)
         return rows, low[rows] + (high - low)[rows] * step / turns[rows]
@@ -169,12 +169,18 @@ class _Plan:
             panels.row[parent], low, np.where(place + 1 < parts[parent], low + RULE.size, panels.high[parent])
         )
 
-    def find_roots(self) -> None:
+    def find_roots(self, depth: float) -> None:
         """Add the zeros of the equations to the landmarks."""
         self.settle_breaks()
         first, last = np.fmin.reduce(self.breaks, axis=0), np.fmax.reduce(self.breaks, axis=0)
-        near = np.maximum(first - 12 * self.scale, self.low), np.minimum(last + 12 * self.scale, self.high)
-        grid = between(*map(np.concatenate, zip(_flat(self.survey()), self.cycles(*near), strict=True)))
+        low, high = np.maximum(first - 12 * self.scale, self.low), np.minimum(last + 12 * self.scale, self.high)
+        edges = self.survey()
+        if self.marks.angular_rate:  # the zeros have no end, so they are sought only where there is mass
+            for end in self.reach_out(0, depth, self.fault.copy()):
+                np.minimum.at(low, end.rows, end.edges)
+                np.maximum.at(high, end.rows, end.edges)
+            edges = np.clip(edges, low, high)
+        grid = between(*map(np.concatenate, zip(_flat(edges), self.cycles(low, high), strict=True)))
         for equation in self.marks.equations:
             roots = by_row(*zeros(equation, grid), self.density.count)
             (self.marks.singular if equation.singular else self.marks.edges).append(roots)

@@ -29,7 +29,9 @@ def least_risk(cost: Cost, density: Density) -> Answer:
     quantiles[:, posterior.fault > Fault.NONE] = np.nan
     typical, median = quantiles[1:-1], quantiles[len(quantiles) // 2]
     spread = np.fmax(posterior.core_width, (typical[-5] - typical[4]) / 4)
-    rows, trials = _trials(posterior, typical, spread)
+    marks = density.landmarks()
+    hull = density.target(np.array([marks.low, marks.high]))
+    rows, trials = _trials(posterior, typical, spread, hull)
     references, usual = _references(cost, typical, rows, trials)
     extent = np.clip(quantiles[[0, -1]], median - 1e3 * spread, median + 1e3 * spread)
     risk = Risk(cost, density, references[1:], usual, extent)
@@ -38,11 +40,11 @@ def least_risk(cost: Cost, density: Density) -> Answer:
     rows, trials = rows[usable], trials[usable]
     rough, size = risk(rows, trials, ROUGH)
     diverges = np.bincount(rows, (rough < np.inf) & (trials == references[0, rows]), count) == 0
-    promising, runaway = _promising(density, rows, trials, rough, size, typical)
+    promising, allowed, runaway = _promising(rows, trials, rough, size, typical, hull)
     fault = flag(flag(fault, diverges, Fault.NO_MOMENT), runaway, Fault.NO_MINIMUM)
     promising &= fault[rows] == Fault.NONE
     least = -row_maximum(rows[promising], -rough[promising], count)
-    panels = Panels(rows[:-1], trials[:-1], trials[1:])[promising[:-1] | promising[1:]]
+    panels = Panels(rows[:-1], trials[:-1], trials[1:])[(promising[:-1] | promising[1:]) & allowed[:-1] & allowed[1:]]
     unit = np.maximum(
         -row_maximum(rows[promising], -size[promising], count), 1e-6 * np.minimum(usual, np.abs(least) + 1e-300)
     )
@@ -67,12 +69,12 @@ def least_risk(cost: Cost, density: Density) -> Answer:
     )
 
 
-def _trials(posterior: Distribution, typical: Array, spread: Array) -> tuple[Array, Array]:
+def _trials(posterior: Distribution, typical: Array, spread: Array, hull: Array) -> tuple[Array, Array]:
     """Estimates to try, by row and in order: across the posterior, at its peaks, then ever further out."""
     discrete, pieces = posterior.density.discrete, posterior.ordered[:-1]
     unit = np.maximum(spread, 1e-3) if discrete else np.where(spread > 0, spread, 1.0)
     unit = np.maximum(unit, 64 * np.spacing(np.abs(typical[0])))
-    grid = np.vstack([typical, typical[0] - unit * _STEPS, typical[-1] + unit * _STEPS, _FIXED + 0 * typical[0]])
+    grid = np.vstack([typical, hull, typical[0] - unit * _STEPS, typical[-1] + unit * _STEPS, _FIXED + 0 * typical[0]])
     height = pieces.probability / pieces.width
     is_peak = (height > np.roll(height, 1) * (np.roll(pieces.row, 1) == pieces.row)) | discrete
     is_peak &= (height >= np.roll(height, -1) * (np.roll(pieces.row, -1) == pieces.row)) | discrete
@@ -103,25 +105,28 @@ def _references(cost: Cost, typical: Array, rows: Array, trials: Array) -> tuple
 
 
 def _promising(
-    density: Density, rows: Array, trials: Array, risk: Array, size: Array, typical: Array
-) -> tuple[Array, Array]:
-    """The trials beside which the minimum may lie, and the rows in which the risk is least at the very end."""
-    count, marks = density.count, density.landmarks()
+    rows: Array, trials: Array, risk: Array, size: Array, typical: Array, hull: Array
+) -> tuple[Array, Array, Array]:
+    """The trials beside which the minimum may lie, those that it may reach, and the rows that have none."""
+    count, (low, high) = typical.shape[1], hull[:, rows]
     inner = np.r_[False, rows[:-2] == rows[2:], False][: len(rows)]
     before, after = (np.where(inner, np.roll(risk, step), risk) for step in (1, -1))
     slack, rise = 10 * ROUGH * size, np.maximum(before, after) - risk
-    low, high = density.target(marks.low)[rows], density.target(marks.high)[rows]
     # A minimum among the values that the target can take is kept, whatever the cost does beyond them.
     within, possible = (trials > low) & (trials < high), (trials >= low) & (trials <= high)
-    is_best = within & (risk == -row_maximum(rows[possible], -risk[possible], count)[rows])
-    eligible = possible | (np.bincount(rows, is_best & (risk <= np.minimum(before, after)), count) == 0)[rows]
+    is_best = within & (risk <= -row_maximum(rows[possible], -risk[possible], count)[rows])
+    allowed = possible | (np.bincount(rows, is_best & (risk <= np.minimum(before, after)), count) == 0)[rows]
     # One amid the posterior's mass is given up only for a clearly better, since a cost may be periodic.
     central = (trials >= typical[0, rows]) & (trials <= typical[-1, rows])
     dips = central & (risk <= np.minimum(before, after)) & (rise > slack) & (rise < np.inf)
-    eligible &= central | (risk < -row_maximum(rows[dips], (rise + slack - risk)[dips], count)[rows])
+    eligible = allowed & (central | (risk < -row_maximum(rows[dips], (rise + slack - risk)[dips], count)[rows]))
     least = -row_maximum(rows[eligible], -risk[eligible], count)[rows]
     promising = eligible & inner & (risk <= np.minimum(before, after) + slack) & (risk - least <= rise + slack)
-    return promising & (risk < np.inf), np.bincount(rows, eligible & ~inner & (risk <= least + 1e-9 * size), count) > 0
+    return (
+        promising & (risk < np.inf),
+        allowed,
+        np.bincount(rows, eligible & ~inner & (risk <= least + 1e-9 * size), count) > 0,
+    )
 
 
 @dataclass
