@@ -114,6 +114,7 @@ def truncated_mean(centre, sd, low, high):
 
 # Each model, its observations, and its estimators in closed form.
 TEXTBOOK = [
+    ("p(s, x, y) = 6 for s > 0, x > 0, y > 0, s + x + y < 1", [[0.1, 0.2]], {"mmse": lambda x: (1 - x.sum(1)) / 2}),
     ("s ~ Bernoulli(0.5); w ~ Normal(0, 1); h ~ Normal(0, 2); x = s*h + w", [1, 4], {"mmse": lambda x: share(x, 5, 1)}),
     (
         "s ~ Bernoulli(0.5); a ~ Normal(0, 1); b ~ Normal(0, 2); x = s*b + (1 - s)*a",

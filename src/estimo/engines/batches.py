@@ -16,7 +16,7 @@ from estimo.inputs import Array
 from estimo.parallel import share
 
 METHODS = ("exact", "gaussian", "quadrature", "montecarlo")
-LARGE = 4096
+LARGE = 1024
 """From this many scalar observations on, a table pays."""
 _VALUES_AT_ONCE = 2**18
 T = TypeVar("T")

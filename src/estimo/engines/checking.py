@@ -96,7 +96,7 @@ class _Check:
         for condition, place in self._pending:
             within = {self._spec.groups.get(name) for name in condition.symbols} <= {None, group}
             if self._draws.count and within and condition.symbols <= known and len(factor.variables) == 1:
-                outside = factor.log_mass(factor.unnormalised() + guard(apply("not", condition)))
+                outside = factor.log_mass(factor.unnormalised + guard(apply("not", condition)))
                 if (self._draws.evaluate(outside, group) > -np.inf).any():
                     raise place.error(_BREACH, _TRUNCATION)
 

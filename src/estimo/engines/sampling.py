@@ -59,7 +59,7 @@ class Draws:
             self.values[factor.variables[0]] = factor.source.draw(self.rng, lambda expr: self.evaluate(expr, group))
             return
         for place, variable in enumerate(factor.variables):
-            marginal = factor.log_mass(factor.unnormalised(), factor.variables[place + 1 :])
+            marginal = factor.log_mass(factor.unnormalised, factor.variables[place + 1 :])
             drawn = np.concatenate([np.empty(0), *self._invert(marginal, variable, factor.kind == "integer", group)])
             self.values[variable] = drawn.reshape(self._shape(group)).astype(int if factor.kind == "integer" else float)
 

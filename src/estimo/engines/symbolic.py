@@ -131,6 +131,18 @@ class Plan:
                 and not solve(node.args[0] - node.args[1], variable).unsolved
             ):
                 return substitute(node, {variable: _INSIDE})  # its zeros are edges, so it holds across a whole panel
+            if (
+                node.op == "mul"
+                and node.args[0].is_number
+                and abs(node.args[0].value) < 1e3
+                and node.args[1].op == "sum"
+            ):
+                # A sum of logarithms is quickest as that of a product, which costs a rounding of 1 for each.
+                factor, summed = node.args
+                if summed.args[0].op == "log1p":
+                    return factor * apply(
+                        "sum", apply("log", 1 + self._at_nodes(summed.args[0].args[0])), value=summed.value
+                    )
             if node.op in COMPARISONS:
                 return apply(node.op, self._at_nodes(node.args[0] - node.args[1]), 0)
             match coefficients(node, variable, 1):
@@ -216,8 +228,8 @@ class SymbolicDensity(Density):
     def __init__(self, plan: Plan, scope: Scope, values: Array | None = None) -> None:
         self.count, self.discrete, self.values = len(scope.origin), plan.discrete, values
         self._plan, self._scope = plan, scope
-        if plan.is_nested:  # every node costs an integral of its own
-            self.most_panels = 1000
+        if plan.is_nested:
+            self.is_costly, self.most_panels = True, 1000
         guards, self._constant, *self._per_row = plan.rows(scope)
         self._possible = (guards == 0) & (self._constant != -np.inf)
 

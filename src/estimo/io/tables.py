@@ -3,6 +3,7 @@
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from os import PathLike
 
 import polars as pl
@@ -27,17 +28,19 @@ class TextTable:
         try:
             with open(path, "rb") as file:
                 data = file.read()
-            # Polars takes a first name such as x^2 for the start of a zlib stream, unless a mark comes before it.
-            cells = pl.read_csv(BOM_UTF8 + data if data[:2] == b"x^" else data, has_header=False, infer_schema=False)
         except OSError as error:
             raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
-        except pl.exceptions.PolarsError as error:
-            raise DataError(f"Cannot read {path}: {str(error).splitlines()[0].rstrip('.')}. {_FORMAT}") from None
-        text = pl.all().str.strip_chars()
-        cells = cells.select(text.replace("", None))
-        header, cells = dict(zip(cells.columns, cells.row(0), strict=True)), cells[1:]
+        # Polars takes a first name such as x^2 for the start of a zlib stream, unless a mark comes before it.
+        self._data = BOM_UTF8 + data if data[:2] == b"x^" else data
+        header = self._parse(n_rows=1).row(0, named=True)
+        try:
+            numbers = pl.read_csv(self._data, schema=dict.fromkeys(header, pl.Float64))
+        except pl.exceptions.PolarsError:  # some cell is not a bare number
+            numbers = self._text.select(pl.all().cast(pl.Float64, strict=False))
+        # Cells are kept as text only if some are not numbers, since that takes several times as long.
+        cells = self._text if any(numbers.null_count().row(0)) else numbers
         names = {
-            key: name or f"column {i + 1}" for i, (key, name) in enumerate(header.items()) if name or cells[key].count()
+            key: name or f"column {i}" for i, (key, name) in enumerate(header.items(), 1) if name or cells[key].count()
         }
         self._unnamed = [name for key, name in names.items() if not header[key]]
         if len(self._unnamed) == len(names):
@@ -45,10 +48,22 @@ class TextTable:
         if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
             raise DataError(f"{path} has several columns named {show(repeated[0])}. {_FORMAT}")
         filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        self._lines, cells = filled.arg_true() + 2, cells.filter(filled)
-        numbers = cells.select(pl.all().cast(pl.Float64, strict=False))
-        # Names are only ever keys here, because Polars reads some of them as patterns.
-        self._columns = {name: (cells[key].alias(name), numbers[key].alias(name)) for key, name in names.items()}
+        self._lines, cells, numbers = filled.arg_true() + 2, cells.filter(filled), numbers.filter(filled)
+        # The series get their names last, because Polars reads some of them as patterns.
+        self._columns = {name: (cells[key], numbers[key]) for key, name in names.items()}
+
+    def _parse(self, n_rows: int | None = None) -> pl.DataFrame:
+        """The first rows as text, the header among them."""
+        try:
+            cells = pl.read_csv(self._data, has_header=False, infer_schema=False, n_rows=n_rows)
+        except pl.exceptions.PolarsError as error:
+            cause = str(error).splitlines()[0].rstrip(".").replace("defined in 'Schema'", "the first line has")
+            raise DataError(f"Cannot read {self._path}: {cause}. {_FORMAT}") from None
+        return cells.select(pl.all().str.strip_chars().replace("", None))
+
+    @cached_property
+    def _text(self) -> pl.DataFrame:
+        return self._parse()[1:]
 
     def _first_text(self, name: str) -> int | None:
         text, numbers = self._columns[name]
@@ -58,7 +73,7 @@ class TextTable:
         return rows[0] if len(rows) else None
 
     def frame(self) -> pl.DataFrame:
-        return pl.DataFrame([pair[self._first_text(name) is None] for name, pair in self._columns.items()])
+        return pl.DataFrame({name: pair[self._first_text(name) is None] for name, pair in self._columns.items()})
 
     def others(self, names: Sequence[str]) -> list[str]:
         """The columns that are not among these."""
@@ -82,7 +97,7 @@ class TextTable:
                 raise DataError(f"{self._cell(rows[0], name)} is infinite. Correct or remove that row.")
             if not missing_allowed and len(rows := values.is_nan().fill_null(True).arg_true()):
                 raise DataError(f"{self._cell(rows[0], name)} is missing. Fill it in, or pass --missing drop.")
-        return pl.DataFrame([self._columns[name][1] for name in dict.fromkeys(names)])
+        return pl.DataFrame({name: self._columns[name][1] for name in names})
 
     def _cell(self, row: int, name: str) -> str:
         return f"In {self._path}, line {self._lines[row]} (data row {row}, counting from 0), column {show(name)},"

@@ -114,7 +114,7 @@ def _through_integral(node: Expr, variable: str) -> Iterator[Feature]:
         if rank[0] < rank[1] or (first.group and second.group):
             continue
         sharp = first.traits & EXACT and second.traits & EXACT
-        traits = EXACT if sharp else first.traits & ~EXACT or Trait.CENTRE
+        traits = (first.traits | second.traits) & EXACT if sharp else first.traits & ~EXACT or Trait.CENTRE
         for root in roots[second]:
             met = substitute(first.expr, {inner: root.value})
             yield replace(first, expr=met, traits=traits, group=first.group or second.group)

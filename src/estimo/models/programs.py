@@ -1,8 +1,9 @@
 """Evaluating expressions on arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from estimo.models.operations import OPERATIONS, take
 
 _PER_STEP = 32_768
 """Values in each array while a record is summed."""
+_PER_PRODUCT = 10
 
 
 @dataclass(frozen=True)
@@ -110,17 +112,27 @@ def _step(node: Expr, integrator: Integrator | None) -> tuple[Callable[..., Any]
             return lambda scope, *args: integrator(node.value, args, scope), True, node.args
         case "sum":
             shared = frontier(node.args[0], lambda part: part.indexed)
-            return partial(_sum, Program(node.args, integrator, shared), node), True, shared
+            body = node.args[0].args if node.args[0].op == "log" and node.args[0].indexed else node.args
+            return partial(_sum, Program(body, integrator, shared), node), True, shared
     return OPERATIONS[node.op], False, node.args
 
 
 def _sum(body: Program, node: Expr, scope: Scope, *shared: Any) -> Any:
-    length = scope.lengths[node.value]
-    if not node.args[0].indexed:
+    length, (term,) = scope.lengths[node.value], node.args
+    if not term.indexed:
         return length * body(scope, shared)[0]
     run = max(1, _PER_STEP // max([len(scope.origin), 1, *map(np.size, shared)]))
+    runs = (replace(scope, elements=slice(start, min(start + run, length))) for start in range(0, length, run))
+    blocks = (body(part, shared)[0] for part in runs)
     total: Any = 0.0
-    for start in range(0, length, run):
-        (terms,) = body(replace(scope, elements=slice(start, min(start + run, length))), shared)
+    for terms in _logs_of_products(blocks) if term.op == "log" else blocks:
         total = total + (terms if np.ndim(terms) < 3 else terms[0] if len(terms) == 1 else terms.sum(axis=0))
     return total[0] if np.shape(total)[:-1] == (1,) else total
+
+
+def _logs_of_products(blocks: Iterator[Array]) -> Iterator[Array]:
+    """Terms with the same sum as the logarithms of the blocks, from fewer logarithms."""
+    while group := list(islice(blocks, _PER_PRODUCT)):
+        if len(group[0]) == 1 and all(block.min(initial=1) > 1e-30 and block.max(initial=1) < 1e30 for block in group):
+            group = [reduce(np.multiply, group)]
+        yield from map(np.log, group)

@@ -1,6 +1,7 @@
 """What a model text says, once read."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from estimo.models.distributions import Kind, Law
 from estimo.models.expression import INDEX, Expr, guard, log_integral, symbol
@@ -37,19 +38,22 @@ class Factor:
             log_density = log_integral(log_density, variable, self.kind == "integer")
         return log_density
 
-    def unnormalised(self, observed: bool = False) -> Expr:
+    @cached_property
+    def unnormalised(self) -> Expr:
         if isinstance(self.source, Law):
-            return self.source.log_density(symbol(self.variables[0]), observed)
+            return self.source.log_density(symbol(self.variables[0]), observed=False)
         return self.source.log_size + guard(self.source.sign >= 0)
 
     def log_density(self, observed: bool) -> Expr:
-        log = self.unnormalised(observed)
-        return log - self.log_mass(log) if isinstance(self.source, Written) and self.source.proportional else log
+        log = self.unnormalised
+        if isinstance(self.source, Law):
+            return self.source.log_density(symbol(self.variables[0]), observed) if observed else log
+        return log - self.log_mass(log) if self.source.proportional else log
 
-    @property
+    @cached_property
     def parents(self) -> frozenset[str]:
         """The other names on which it depends."""
-        return self.unnormalised().symbols - {*self.variables, INDEX}
+        return self.unnormalised.symbols - {*self.variables, INDEX}
 
 
 @dataclass

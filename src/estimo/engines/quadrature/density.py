@@ -91,6 +91,8 @@ class Density(ABC):
 
     count: int
     discrete: bool = False
+    is_costly: bool = False
+    """Whether each value is an integral of its own."""
     most_panels: int = 50_000
     """For one row."""
     values: Array | None = None

@@ -10,6 +10,8 @@ from estimo.engines.quadrature.panels import ROUNDING, Panels, limit_memory, ran
 from estimo.inputs import Array
 
 _OCTAVES = np.array([0, 2, 3.2, 4.2, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256])[:, None]
+_NEAR = 6
+"""A costly density that has died away by this probe is not followed further."""
 _FAR = 11
 """A density that stops beyond this probe has underflowed, not ended."""
 _LEVEL = 1e-9
@@ -90,7 +92,11 @@ def tails(
 ) -> Ends:
     """Edges that reach out from `anchor`, in the direction of `unit`, until the moment of `order` is complete."""
     offset = unit * np.exp2(_OCTAVES)
-    mass = _log_mass(density, rows, anchor, offset, grain)
+    first = _NEAR if density.is_costly else len(offset)
+    mass = np.full(offset.shape, -np.inf)
+    mass[:first] = _log_mass(density, rows, anchor, offset[:first], grain)
+    if density.is_costly and (on := ~(mass[first - 1] < mass.max(axis=0) - 1e3)).any():
+        mass[first:, on] = _log_mass(density, rows[on], anchor[on], offset[first:, on], grain)
     moment = mass + order * np.log(2) * _OCTAVES
     last, decay, drift = _read(mass, np.broadcast_to(np.log(2) * _OCTAVES, mass.shape))
     far = last >= _FAR
@@ -128,7 +134,7 @@ def approaches(density: Density, rows: Array, point: Array, room: Array, depth: 
     blur = ROUNDING * np.abs(mass[last, np.arange(len(rows))])
     infinite = (decay < 1 - 1e-7 - blur) & (drift < 0.5 * (1 - decay)) & (blur < 0.1)
     np.maximum.at(fault, rows[infinite & (decay < _LEVEL + drift)], Fault.IMPROPER)
-    smooth = (np.abs(decay - np.round(decay)) < 1e-6 + blur) | ~(decay < 7)
+    smooth = (np.abs(decay - np.round(decay)) < np.where(decay > 1.5, 1e-2, 1e-6) + blur) | ~(decay < 7)
     graded = (infinite | ~smooth | (mass.argmax(axis=0) > 0)) & (last >= 0) & (fault[rows] == 0)
     column = np.arange(len(rows))
     stop = np.minimum(_last_needed(mass, mass.max(axis=0) - depth) + 1, last)
