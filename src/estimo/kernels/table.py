@@ -42,25 +42,30 @@ def look_up(pieces: Array, guesses: Array, origin: float, scale: float, x: Array
 
     `guesses` holds the likely piece for each cell of an even grid, the cell of x being (x - origin) * scale.
     """
-    inputs, outputs, table = doubles(address(x)), doubles(address(out)), doubles(address(pieces))
-    last_cell, missing = len(guesses) - 1.0, 0
-    for i in range(len(x)):
-        value = inputs[i]
-        cell = (value - origin) * scale
-        cell = cell if cell > 0 else 0.0
-        at = WIDTH * guesses[np.uint32(np.int32(cell if cell < last_cell else last_cell))]
-        if not (value > table[at + LOW] and value < table[at + HIGH]):
-            low, high = 0, len(pieces)
-            while high - low > 1:
-                middle = (low + high) >> 1
-                low, high = (middle, high) if table[WIDTH * middle + LOW] <= value else (low, middle)
-            at = WIDTH * low
+    table = doubles(address(pieces))
+    last_cell, missing, cells = len(guesses) - 1.0, 0, np.empty(512, np.int32)
+    for first in range(0, len(x), len(cells)):
+        count = min(len(cells), len(x) - first)
+        inputs, outputs = doubles(address(x) + 8 * first), doubles(address(out) + 8 * first)
+        for i in range(count):
+            cell = (inputs[i] - origin) * scale
+            cell = cell if cell > 0 else 0.0
+            cells[i] = np.int32(cell if cell < last_cell else last_cell)
+        for i in range(count):
+            value = inputs[i]
+            at = WIDTH * guesses[np.uint32(cells[i])]
             if not (value > table[at + LOW] and value < table[at + HIGH]):
-                outputs[i] = np.nan
-                missing += 1
-                continue
-        t = (value - table[at + MIDDLE]) * table[at + SCALE]
-        result = _polynomial(doubles(address(pieces) + 8 * (at + POWERS)), t)
-        result = result if result > table[at + LEAST] else table[at + LEAST]
-        outputs[i] = result if result < table[at + MOST] else table[at + MOST]
+                low, high = 0, len(pieces)
+                while high - low > 1:
+                    middle = (low + high) >> 1
+                    low, high = (middle, high) if table[WIDTH * middle + LOW] <= value else (low, middle)
+                at = WIDTH * low
+                if not (value > table[at + LOW] and value < table[at + HIGH]):
+                    outputs[i] = np.nan
+                    missing += 1
+                    continue
+            t = (value - table[at + MIDDLE]) * table[at + SCALE]
+            result = _polynomial(doubles(address(pieces) + 8 * (at + POWERS)), t)
+            result = result if result > table[at + LEAST] else table[at + LEAST]
+            outputs[i] = result if result < table[at + MOST] else table[at + MOST]
     return missing

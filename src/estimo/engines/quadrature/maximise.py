@@ -39,7 +39,8 @@ class _Summits(Panels):
     """The width of the panel in which it was found."""
     spread: Array
     is_turning: Array
-    is_flat: Array
+    doubt: Array
+    """How far off its place may be."""
 
 
 def maximise(density: Density, layout: Layout, noise: Array | None = None) -> Answer:
@@ -48,7 +49,7 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None) -> An
     best, breadth = np.full(count, -np.inf), np.zeros(count)
     spikes = layout.caps[~np.isnan(layout.caps.peak)]
     none = np.zeros(len(spikes))
-    found = [_Summits(spikes.row, spikes.peak, spikes.peak, none + 1e308, none, none, none, none > 0, none > 0)]
+    found = [_Summits(spikes.row, spikes.peak, spikes.peak, none + 1e308, none, none, none, none > 0, none)]
     best[spikes.row] = 1e308
     panels, broken = layout.panels, np.full(count, -np.inf)
     for round_number in range(_MOST_ROUNDS + 1):
@@ -107,11 +108,11 @@ def _examine(
         gain[turning] = chebyshev.evaluate(RULE.to_coefficients @ values, chebyshev.basis(t[turning], RULE.size))
     polynomials = chebyshev.basis(t, RULE.size - 1)
     slope, curvature = (chebyshev.evaluate(matrix @ log, polynomials) for matrix in (RULE.to_slope, RULE.to_curvature))
-    flat = np.abs(slope) + np.abs(curvature) < 1e11 * (tail + fuzz)
+    doubt = panels.width * 30 * (tail + fuzz) / (np.abs(slope) + np.abs(curvature))
     point = np.where(t == 1, panels.high, panels.low + t * panels.width)
     low, high = np.where(level, panels.low, point), np.where(level, panels.high, point)
     blur = fuzz + np.where(clear, tail + 2.0**-46 * np.abs(slopes).max(axis=0), 0)
-    return done, _Summits(panels.row, low, high, top + gain, blur, panels.width, spread, turning, flat)[done]
+    return done, _Summits(panels.row, low, high, top + gain, blur, panels.width, spread, turning, doubt)[done]
 
 
 def _examine_integers(
@@ -123,9 +124,7 @@ def _examine_integers(
     index = np.r_[which, np.flatnonzero(level)]
     low = panels.low[index] + np.r_[node, np.zeros(level.sum())]
     high, none = np.where(level[index], panels.high[index], low + 1), np.zeros(len(index))
-    return counted | level, _Summits(
-        panels.row[index], low, high, top[index], fuzz[index], none, none, none > 0, none > 0
-    )
+    return counted | level, _Summits(panels.row[index], low, high, top[index], fuzz[index], none, none, none > 0, none)
 
 
 def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array) -> Answer:
@@ -151,7 +150,8 @@ def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array) -
         exact = np.flatnonzero(summits.is_turning & ~is_level[row])
         value[row[exact]] = summits.low[exact]
     fault[(several | is_level) & (fault == Fault.NONE)] = Fault.NOT_UNIQUE
-    if (flat := summits[summits.is_flat & ~is_level[row]]).row.size:
+    flat = summits[(summits.doubt > 1e-9 * np.maximum(np.abs(value), breadth)[row]) & ~is_level[row]]
+    if len(flat):
         value[flat.row] = _polish(density, flat.row, value[flat.row], flat.reach / 20)
     return Answer(value, np.bincount(row, summits.spread, count) / 3, fault)
 
