@@ -96,7 +96,7 @@ class Fit(Result):
     def predict(self, X: Any) -> Array:
         """The fitted function at each row of X. The columns of a data frame are matched by name."""
         design, stop = self._design, self._design.stop
-        inputs = Columns(np.reshape(X, 1) if np.isscalar(X) else X, "X")
+        inputs = Columns([X] if np.isscalar(X) else X, "X")
         inputs.match(design.labels, design.inputs, others_allowed=True)
         # Measured from a point among the data, the terms do not cancel against the intercept.
         origin, level = self._working[-1, 1:stop], self._working[-1, stop:]
