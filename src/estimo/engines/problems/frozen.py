@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,67 +13,22 @@ from estimo.engines.quadrature.layout import by_row
 from estimo.errors import DataError, ModelError
 from estimo.inputs import Array
 from estimo.lazy import elementwise
-from estimo.models.distributions import Named
-from estimo.models.expression import symbol
-from estimo.models.programs import evaluate
+from estimo.models.scipy_laws import ScipyLaw
 
 _LEVELS = np.arange(1, 128) / 128
 _STEPS = np.exp2(np.arange(-2, 120, 2.0))
 _MOST_FOLLOWED = 9
 T = TypeVar("T")
-_UNDERFLOWING: dict[str | None, Callable[..., tuple[str, Any, tuple[Any, Any]]]] = {
-    "laplace": lambda loc=0.0, scale=1.0: ("Laplace", 0.0, (loc, scale)),
-    "rice": lambda b, loc=0.0, scale=1.0: ("Rice", loc, (b * scale, scale)),
-}
-"""SciPy takes the logarithm of these densities after they have underflowed, so ours stand in."""
 _LIKELIHOOD = (
     "likelihood must take an array s and return a SciPy distribution with one set of parameters for each s, as "
     "lambda s: scipy.stats.norm(s, 1) does. For a vector observation, add a last axis: norm(s[..., None], 1)."
 )
 
 
-class _Law:
-    """One face for SciPy's frozen distributions and its newer random variables."""
-
-    def __init__(self, law: Any) -> None:
-        self._law, self._is_classic = law, hasattr(law, "ppf")
-        self.support, self.mean, self.quantile = law.support, law.mean, law.ppf if self._is_classic else law.icdf
-
-    @cached_property
-    def discrete(self) -> bool:
-        if self._is_classic:
-            return hasattr(getattr(self._law, "dist", self._law), "logpmf")
-        return hasattr(self._law, "pmf") and bool(np.any(self._law.pmf(self._law.median()) > 0))
-
-    def log(self, x: Array, discrete: bool) -> Array:
-        name = getattr(getattr(self._law, "dist", self._law), "name", None)
-        if name in _UNDERFLOWING:
-            family, shift, arguments = _UNDERFLOWING[name](
-                *getattr(self._law, "args", ()), **getattr(self._law, "kwds", {})
-            )
-            log_density = Named(family, (symbol("a"), symbol("b"))).log_density(symbol("x"), observed=True)
-            return np.fmax(evaluate(log_density, x=x - shift, a=arguments[0], b=arguments[1]), -np.inf)
-        log = self._law.logpmf(x) if discrete else self._law.logpdf(x)
-        if discrete or not (log == -np.inf).any():
-            return log
-        # A zero inside an unbounded support is an underflow. As NaN, it is refused if the mass runs into it.
-        low, high = self.support()
-        return np.where((log == -np.inf) & (x > low) & (x < high) & np.isinf(high - low), np.nan, log)
-
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        if self._is_classic:
-            return self._law.rvs(size=shape, random_state=rng)
-        return self._law.sample(shape[: len(shape) - np.ndim(self.support()[0])], rng=rng)
-
-    @property
-    def components(self) -> list["_Law"]:
-        return [_Law(law) for law in getattr(self._law, "components", [self._law])]
-
-
 class FrozenProblem(Problem):
     def __init__(self, prior: Any, likelihood: Callable[[Any], Any]) -> None:
         try:
-            self.law = _Law(prior)
+            self.law = ScipyLaw(prior)
             self.low, self.high = map(float, self.law.support())
         except (AttributeError, TypeError, ValueError) as error:
             raise ModelError(
@@ -110,16 +64,16 @@ class FrozenProblem(Problem):
         self._typical = typical
         self._grids: dict[int, tuple[Array, Array]] = {}
 
-    def _with_likelihood(self, s: Array, use: Callable[[_Law], T]) -> T:
+    def _with_likelihood(self, s: Array, use: Callable[[ScipyLaw], T]) -> T:
         """Integers are passed as floats, which do not wrap round, unless they serve as an index or a count."""
         try:
-            return use(_Law(self._likelihood(s * 1.0)))
+            return use(ScipyLaw(self._likelihood(s * 1.0)))
         except (IndexError, TypeError):
             if not self.law.discrete:
                 raise
-            return use(_Law(self._likelihood(s.astype(np.int64))))
+            return use(ScipyLaw(self._likelihood(s.astype(np.int64))))
 
-    def given(self, s: Array) -> _Law:
+    def given(self, s: Array) -> ScipyLaw:
         return self._with_likelihood(s, lambda law: law)
 
     def log_joint(self, s: Array, rows: Array) -> Array:

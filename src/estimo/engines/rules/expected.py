@@ -62,7 +62,9 @@ class Risk:
         density = Repeated(self._density, rows)
         panels, caps = _copies(self._mesh, rows), _copies(self._caps, rows)
         if not density.discrete:
-            density.most_panels = 2 * int(np.bincount(panels.row).max(initial=0)) + (200 if tolerance == ROUGH else 2000)
+            density.most_panels = 2 * int(np.bincount(panels.row).max(initial=0)) + (
+                200 if tolerance == ROUGH else 2000
+            )
             for root in self._roots or [symbol("est")]:
                 panels = _cut(panels, evaluate(root, est=estimates) + 0 * estimates)
 
