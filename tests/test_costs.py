@@ -49,7 +49,7 @@ def test_gamma_posterior(cost, answer, given_as):
     [
         ("(est - s)^2", SHAPE / RATE),
         ("1e-30*(est - s)^2", SHAPE / RATE),
-        ("1000 + (est - s)^2", SHAPE / RATE),
+        ("1e10 + (est - s)^2", SHAPE / RATE),
         ("s*(s - est)^2", (SHAPE + 1) / RATE),
         ("(s^2 - est)^2", SHAPE * (SHAPE + 1) / RATE**2),
         ("(1e6*s - est)^2", 1e6 * SHAPE / RATE),
@@ -57,8 +57,9 @@ def test_gamma_posterior(cost, answer, given_as):
         ("est/s - log(est/s) - 1", (SHAPE - 1) / RATE),
         ("abs(s - est)/s", stats.gamma(SHAPE - 1, scale=1 / RATE).median()),
         ("3*(s - est) if s > est else est - s", stats.gamma(SHAPE, scale=1 / RATE).ppf(0.75)),
-        ("abs(s - est) > 0.4", 0.4 / np.tanh(0.4 * RATE / (SHAPE - 1))),
-        ("abs(s - est) > 0.01", 0.01 / np.tanh(0.01 * RATE / (SHAPE - 1))),
+        ("2*(abs(s - est) > 0.4)", 0.4 / np.tanh(0.4 * RATE / (SHAPE - 1))),
+        ("abs(est - s) > 1e-4", 1e-4 / np.tanh(1e-4 * RATE / (SHAPE - 1))),
+        ("2*(abs(s - est) > 0.01)", 0.01 / np.tanh(0.01 * RATE / (SHAPE - 1))),
     ],
 )
 def test_formulas(formula, answer):
@@ -185,6 +186,7 @@ def test_formulas_do_not_depend_on_units(loc, scale):
         ("Laplace(0, 1)", costs.linex(1), es.NoEstimate, "does not exist"),
         ("Exponential(rate=1)", costs.relative, es.NoEstimate, "1/s²"),
         ("Poisson(3)", costs.relative, es.NoEstimate, "1/s²"),
+        ("Gamma(2, rate=1)", lambda s, est: 1e8 + (s - est) ** 2, es.PrecisionError, "1e-8"),
         ("Normal(0, 1)", "s - est", es.NoEstimate, "no minimum"),
         ("Normal(0, 1)", "-(s - est)^2", es.NoEstimate, "no minimum"),
         ("Normal(0.5, 1)", costs.cross_entropy, es.ModelError, "between 0 and 1"),

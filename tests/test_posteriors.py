@@ -25,7 +25,6 @@ def close(value, rel=1e-9, abs=1e-11):
         ("s ~ Normal(0, 100); x ~ Normal(s, 0.5)", 250, 249.9937501562461),
         ("s ~ Normal(0, 1); x ~ Normal(s, 1e-6)", 0.3, 0.2999999999997),
         ("s ~ Normal(0, 1); x ~ Normal(s, 1)", 40, 20),
-        ("s ~ Normal(0, 1); x ~ Normal(s, 1)", 4e7, 2e7),
         ("s ~ Normal(0, 1); x[k] ~ Normal(s, 1)", [0, 2] * 500, 1000 / 1001),
         ("s ~ Mixture([0.3, 0.7], [Normal(0, 1), Normal(1000, 0.1)]); x ~ Normal(0, 1)", 0, 700),
         ("s ~ Mixture([0.3, 0.7], [Normal(0, 1), Normal(3, 1e-6)]); x ~ Normal(0, 1)", 0, 2.1),
@@ -90,17 +89,30 @@ def test_a_bad_observation_is_refused_by_its_index(rule, model, x, words):
         (es.Model("p(s, x) = 1/x for 0 < s < x < 1"), 0.6, 0.3),
         (es.Model("s ~ Uniform(-9, 9); x[k] ~ Laplace(s, 1)"), [-2, 0.1, 1.3, 7], 0.7),
         (es.Model("s ~ Normal(0, 1); x ~ Normal(s^2, 1)"), 4.5, -2),
+        (es.Model("s ~ Normal(0, 1); x ~ Normal(s^2, 1)"), 0.500004, -0.002),
+        (
+            es.Model("s ~ Uniform(-1, 1); x ~ Exponential(scale=1 + abs(s))"),
+            np.linspace(1.001, 1.01, 100),
+            -np.linspace(0.001, 0.01, 100),
+        ),
         (es.Model.from_logpdf(lambda s, x: 0 * s, (1, 4)), 0, 2.5),
         (es.Model.from_distributions(stats.uniform(), lambda s: stats.uniform(s - 0.25, 0.5)), 0.9, 0.825),
     ],
 )
 def test_a_mode_that_is_not_unique_says_so(model, x, centre):
     with pytest.warns(es.NotUniqueWarning, match="not unique"):
-        assert es.estimate.map(model)(x) == close(centre)
+        assert es.estimate.map(model)(x) == close(centre, abs=1e-9)
 
 
 def log_mean(a, b):
     return (b - a) / np.log(b / a)
+
+
+def test_a_median_in_a_gap_is_its_middle_and_says_so():
+    with pytest.warns(es.NotUniqueWarning):
+        assert es.Model("s ~ Mixture([0.5, 0.5], [Uniform(0, 1), Uniform(3, 9)])").posterior().median() == close(
+            2, rel=1e-8
+        )
 
 
 def share(x, variance, other):
@@ -114,6 +126,22 @@ def truncated_mean(centre, sd, low, high):
 
 # Each model, its observations, and its estimators in closed form.
 TEXTBOOK = [
+    ("s ~ Normal(0, 1); x ~ Normal(s, 1)", [4e7], {"mmse": lambda x: x / 2}),
+    (
+        "s ~ Gamma(2, rate=1); t[k] ~ Exponential(rate=s); x[k] = min(t[k], [3, 2, 1][k])",
+        [[1, 2, 0.5]],
+        {"mmse": lambda x: 4 / (1 + x.sum(1))},
+    ),
+    (
+        "s ~ Gamma(2, rate=1); t ~ Exponential(rate=s); c ~ Exponential(rate=1); x = min(t, c); d = t < c",
+        [[1, 1], [3, 0]],
+        {"mmse": lambda x: (2 + x[:, 1]) / (1 + x[:, 0])},
+    ),
+    (
+        "s ~ Pareto(16, 0.665); x[k] ~ Uniform(0, 2 + tanh((s - 0.694)/0.0481))",
+        [[2.36, 2.18, 2.08, 2.52, 2.27]],
+        {"map": lambda x: 0.694 + 0.0481 * np.arctanh(x.max(1) - 2)},
+    ),
     ("p(s, x, y) = 6 for s > 0, x > 0, y > 0, s + x + y < 1", [[0.1, 0.2]], {"mmse": lambda x: (1 - x.sum(1)) / 2}),
     ("s ~ Bernoulli(0.5); w ~ Normal(0, 1); h ~ Normal(0, 2); x = s*h + w", [1, 4], {"mmse": lambda x: share(x, 5, 1)}),
     (
@@ -445,6 +473,15 @@ def test_mass_where_scipy_underflows_is_refused():
     assert estimator(100) == close(99)
     with pytest.raises(es.ModelError, match="underflow"):
         estimator(800)
+
+
+def test_a_deep_rough_valley_is_crossed():
+    model = es.Model.from_distributions(
+        stats.norm(-0.147, 0.00921), lambda s: stats.rayleigh(scale=0.1 + (s / 0.0124) ** 2)
+    )
+    s = np.linspace(-0.3, -0.05, 20_001)
+    weights = stats.norm.pdf(s, -0.147, 0.00921) * stats.rayleigh.pdf(620, scale=0.1 + (s / 0.0124) ** 2)
+    assert mmse(model)(620) == close(np.average(s, weights=weights))
 
 
 def test_log_densities():

@@ -130,4 +130,9 @@ def _read(text: str, target: str) -> Cost:
     formula = formula if target == "est" else substitute(formula, {target: _S})
     if "est" not in formula.symbols:
         raise ModelError(f"The cost {text} does not depend on the estimate. Write it in s and est, as in abs(s - est).")
+    match formula.op, formula.args:
+        case "lt", (delta, size) if (
+            delta.is_number and delta.value > 0 and size in (absolute.definition, apply("abs", _EST - _S))
+        ):
+            return hit_or_miss(delta.value)
     return next((cost for cost in _PLAIN.values() if cost.definition is formula), None) or Cost(text, formula)

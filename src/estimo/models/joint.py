@@ -88,7 +88,9 @@ class _Elimination:
         self._values: Array | None = None
         self._integrals = 0
         for group in [*filter(None, self._terms), None]:
-            for name in [name for name in self._equations if spec.groups.get(name) == group]:
+            names = [name for name in self._equations if spec.groups.get(name) == group]
+            # Discrete functions go first: as plain conditions, they then follow each change of variable.
+            for name in sorted(names, key=lambda name: bool(self._moving(self._equations[name]))):
                 self._use_equation(name, self._equations.pop(name), group)
             for name in reversed(self._latents(group)):
                 self._integrate_out(name, group)
@@ -154,10 +156,12 @@ class _Elimination:
     def _use_cases(self, name: str, function: Expr, group: str | None) -> None:
         """Solve an equation case by case. In a case where it is a constant, such as a clipping level, that has mass."""
         value, cases = symbol(name), split(function, self._outcomes)
-        found = [None if form.is_number else self._pivot(form, value, group) for _, form in cases]
+        found = [self._pivot(form, value, group) if self._moving(form) else None for _, form in cases]
         pivots = list(dict.fromkeys(entry[0] for entry in found if entry))
         stuck = [form for (_, form), entry in zip(cases, found, strict=True) if not entry]
-        levels = [form for form in stuck if form.is_number and name != self._target]
+        levels = [
+            form for form in stuck if name != self._target and form.symbols.isdisjoint([*self._latent, self._target])
+        ]
         if not pivots or len(levels) < len(stuck) or any(map(self._entanglement, pivots)):
             self._refuse(name, next((form for form in stuck if form not in levels), function), group, len(cases) > 1)
         shared, parts = total(self._remove(pivot, group) for pivot in pivots), []

@@ -61,7 +61,7 @@ class FrozenProblem(Problem):
             at = typical[np.argwhere(np.isnan(np.atleast_1d(middle)))[0, 0]]
             raise ModelError(f"The likelihood has invalid parameters at s = {at:.6g}, which the prior allows.")
         self._width = middle.shape[1] if middle.ndim == 2 else None
-        self._typical = typical
+        self._typical = np.interp(np.arange(0, len(typical) - 0.9, 0.125), np.arange(len(typical)), np.sort(typical))
         self._grids: dict[int, tuple[Array, Array]] = {}
 
     def _with_likelihood(self, s: Array, use: Callable[[ScipyLaw], T]) -> T:

@@ -94,16 +94,21 @@ class Distribution:
 
     def quantile(self, rows: Array, q: Array) -> Array:
         """The least value with probability q at or below it. Where a gap makes that a stretch, the middle of it."""
+        return self.quantile_and_gap(rows, q)[0]
+
+    def quantile_and_gap(self, rows: Array, q: Array) -> tuple[Array, Array]:
+        in_gap = np.zeros(len(rows), bool)
         if self.density.discrete:
-            return self.density.target(np.ceil(self._invert(rows, q * (1 - 1e-12))[0] - 0.5))
+            return self.density.target(np.ceil(self._invert(rows, q * (1 - 1e-12))[0] - 0.5)), in_gap
         value, height = self._invert(rows, q)
         tail = np.minimum(q, 1 - q)
         if (thin := np.flatnonzero(height * self.spread[rows] < 1e-3 * tail)).size:
             # In a gap the answer leaps when q barely moves. In a tail it moves in step.
             steps = (-1e-6, -1e-9, 1e-9, 1e-6)
             far, before, after, beyond = (self._invert(rows[thin], (q + step * tail)[thin])[0] for step in steps)
-            value[thin] = np.where(after - before > 0.1 * (beyond - far), (before + after) / 2, value[thin])
-        return value
+            in_gap[thin] = after - before > np.maximum(0.1 * (beyond - far), 1e-6 * self.core_width[rows[thin]])
+            value[thin] = np.where(in_gap[thin], (before + after) / 2, value[thin])
+        return value, in_gap
 
     def _invert(self, rows: Array, q: Array) -> tuple[Array, Array]:
         """Where the cumulative probability reaches q, and the density there."""
@@ -124,6 +129,7 @@ class Distribution:
         integral[0] -= goal
         t = chebyshev.rising_root(integral, coefficients, low, high, start)
         height = np.maximum(heights[node - 1, column], heights[node, column]) / cumulative[-1]
+        height = np.where(np.abs(t - 0.5) < 0.5 - 1e-10, height, 0)  # a gap may begin where a piece ends
         return piece.low + t * piece.width, height * piece.probability / piece.width
 
     def _partial(self, rows: Array, values: Array) -> tuple[Array, Pieces, Array]:

@@ -22,6 +22,7 @@ from estimo.engines.quadrature.panels import (
     row_maximum,
     sample,
     window,
+    with_halving,
 )
 from estimo.inputs import Array
 
@@ -186,7 +187,8 @@ def _measure(density: Density, panels: Panels, weight: Weight | None, tolerance:
         start, stop = window(log > top[rough] - 30, margin=1)
         first = np.where((start > 0) & (stop - start < 0.6), start, start + (stop - start) / 4)
         last = np.where((stop < 1) & (stop - start < 0.6), stop, stop - (stop - start) / 4)
-        cuts[:, rough] = first, (start + stop) / 2, last
+        around = np.array([first, (start + stop) / 2, last])
+        cuts[:, rough] = np.where(excess[rough] > 30, with_halving(around, start, stop), around)
         cuts[:, rough[top[rough] - log.min(axis=0) < 32 * ROUNDING * np.abs(top[rough])]] = np.nan  # all rounding
     final = panels.width < 2 * least_width(density, panels)
     if density.discrete:

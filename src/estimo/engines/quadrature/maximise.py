@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimo.engines.quadrature import chebyshev
-from estimo.engines.quadrature.density import Answer, Density, Fault
+from estimo.engines.quadrature.density import Answer, Density, Fault, Points
 from estimo.engines.quadrature.layout import Layout
 from estimo.engines.quadrature.panels import (
     ROUNDING,
@@ -22,6 +22,7 @@ from estimo.engines.quadrature.panels import (
     row_maximum,
     sample,
     window,
+    with_halving,
 )
 from estimo.inputs import Array
 
@@ -43,8 +44,11 @@ class _Summits(Panels):
     """How far off its place may be."""
 
 
-def maximise(density: Density, layout: Layout, noise: Array | None = None) -> Answer:
-    """Of equally high points, the middle of the first stretch is taken. `noise` bounds each row's own error."""
+def maximise(density: Density, layout: Layout, noise: Array | None = None, unit: Array | None = None) -> Answer:
+    """Of equally high points, the middle of the first stretch is taken.
+
+    `noise` bounds each row's own error. With a `unit`, a row is imprecise if its summit is in doubt on that scale.
+    """
     count, fault = density.count, layout.fault.copy()
     best, breadth = np.full(count, -np.inf), np.zeros(count)
     spikes = layout.caps[~np.isnan(layout.caps.peak)]
@@ -73,10 +77,11 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None) -> An
         found.append(summits)
         np.maximum.at(broken, panels.row[done & undefined], top[done & undefined])
         start, stop = window(log[:, ~done] == 0, margin=2)
-        panels = divide(density, panels[~done], np.array([start, (start + stop) / 2, stop]), layout.kinks)
+        cuts = with_halving(np.array([start, (start + stop) / 2, stop]), start, stop)
+        panels = divide(density, panels[~done], cuts, layout.kinks)
     fault[(fault == Fault.NONE) & (best == -np.inf)] = Fault.IMPOSSIBLE
     fault[broken > best - 1] = Fault.UNDEFINED
-    return _choose(density, _Summits.join(found), breadth, fault)
+    return _choose(density, _Summits.join(found), breadth, fault, unit)
 
 
 def _examine(
@@ -108,7 +113,9 @@ def _examine(
         gain[turning] = chebyshev.evaluate(RULE.to_coefficients @ values, chebyshev.basis(t[turning], RULE.size))
     polynomials = chebyshev.basis(t, RULE.size - 1)
     slope, curvature = (chebyshev.evaluate(matrix @ log, polynomials) for matrix in (RULE.to_slope, RULE.to_curvature))
-    doubt = panels.width * 30 * (tail + fuzz) / (np.abs(slope) + np.abs(curvature))
+    doubt = panels.width * 30 * (tail + ROUNDING * (1 + np.abs(top))) / (np.abs(slope) + np.abs(curvature))
+    # A level end that curves upwards is a valley, with summits nearer than the next node.
+    done &= last | level | ~(at_end & (np.abs(slope) <= slack) & (curvature > 300 * slack))
     point = np.where(t == 1, panels.high, panels.low + t * panels.width)
     low, high = np.where(level, panels.low, point), np.where(level, panels.high, point)
     blur = fuzz + np.where(clear, tail + 2.0**-46 * np.abs(slopes).max(axis=0), 0)
@@ -127,7 +134,7 @@ def _examine_integers(
     return counted | level, _Summits(panels.row[index], low, high, top[index], fuzz[index], none, none, none > 0, none)
 
 
-def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array) -> Answer:
+def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array, unit: Array | None) -> Answer:
     count, row = density.count, summits.row
     surely = row_maximum(row, summits.height - 2 * summits.noise, count)
     summits = summits[summits.height + 2 * summits.noise >= surely[row]]
@@ -135,6 +142,13 @@ def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array) -
     row = summits.row
     # Neighbouring panels report the same summit. Only the first group of neighbours in a row is kept.
     apart = summits.low[1:] - summits.high[:-1] > 0.01 * (summits.reach[1:] + summits.reach[:-1])
+    if (
+        not density.discrete
+        and (near := np.flatnonzero(~apart & (summits.low[1:] > summits.high[:-1]) & (row[1:] == row[:-1]))).size
+    ):
+        middle = (summits.high[near] + summits.low[near + 1])[None] / 2
+        floor = np.minimum(*((summits.height - 4 * summits.noise)[at] for at in (near, near + 1)))
+        apart[near] = (density.log(Points.at(row[near], middle)) + 0 * middle)[0] < floor  # a valley lies between
     apart &= summits.low[1:] - summits.high[:-1] > 1e-10 * np.abs(summits.low[1:])
     group = np.cumsum(np.r_[False, apart][: len(row)])
     is_first = group == group[np.searchsorted(row, row)]
@@ -151,7 +165,10 @@ def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array) -
         value[row[exact]] = summits.low[exact]
     fault[(several | is_level) & (fault == Fault.NONE)] = Fault.NOT_UNIQUE
     flat = summits[(summits.doubt > 1e-9 * np.maximum(np.abs(value), breadth)[row]) & ~is_level[row]]
-    if len(flat):
+    if unit is not None:  # the doubt is about ten times the error
+        vague = flat.row[flat.is_turning & (flat.doubt > 1e-7 * np.maximum(np.abs(value), unit)[flat.row])]
+        fault[vague] = np.maximum(fault[vague], Fault.IMPRECISE)
+    elif len(flat):
         value[flat.row] = _polish(density, flat.row, value[flat.row], flat.reach / 20)
     return Answer(value, np.bincount(row, summits.spread, count) / 3, fault)
 

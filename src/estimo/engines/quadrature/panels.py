@@ -142,6 +142,7 @@ def ceiling(log: Array, top: Array) -> Array:
     # A concave function lies below the continuation of the chords on either side.
     ends, inner = log[[0, -1]], log[[1, -2]]
     continued = inner + (inner - log[[2, -3]]) * (_GAPS[0] / _GAPS[1])
+    continued = np.where(ends == -np.inf, 2 * continued - inner, continued)  # it may be only just past an edge
     # An end above that line shows a function that is not concave, and that may rise further still beside the end.
     bound = np.fmax(
         top,
@@ -167,6 +168,14 @@ def window(chosen: Array, margin: int) -> tuple[Array, Array]:
     first = np.maximum(chosen.argmax(axis=0) - margin, 0)
     last = np.minimum(RULE.size - 1 - chosen[::-1].argmax(axis=0) + margin, RULE.size - 1)
     return np.where(first > 0, RULE.nodes[first], 0.0), np.where(last < RULE.size - 1, RULE.nodes[last], 1.0)
+
+
+def with_halving(cuts: Array, start: Array, stop: Array) -> Array:
+    """Three cuts about a window. If that is short and at one end, one of them halves the panel instead."""
+    first, middle, last = cuts
+    left, right = (start == 0) & (stop < 0.25), (stop == 1) & (start > 0.75)
+    half = np.full(len(start), 0.5)
+    return np.where(left, [middle, last, half], np.where(right, [half, first, middle], cuts))
 
 
 def least_width(density: Density, panels: Panels) -> Array:

@@ -13,7 +13,7 @@ from estimo.engines.quadrature.layout import Layout, lay_out
 from estimo.engines.quadrature.panels import Panels, in_runs, ordering, ranks
 from estimo.inputs import Array
 from estimo.models.calculus import can_overflow, signed_log, solve
-from estimo.models.expression import Expr, apply, rewrite, symbol
+from estimo.models.expression import Expr, apply, rewrite, symbol, terms_of, total
 from estimo.models.features import EXACT, features
 from estimo.models.programs import evaluate
 
@@ -62,9 +62,8 @@ class Risk:
         density = Repeated(self._density, rows)
         panels, caps = _copies(self._mesh, rows), _copies(self._caps, rows)
         if not density.discrete:
-            density.most_panels = 2 * int(np.bincount(panels.row).max(initial=0)) + (
-                200 if tolerance == ROUGH else 2000
-            )
+            spare = 200 if tolerance == ROUGH else 2000
+            density.most_panels = 2 * int(np.bincount(panels.row).max(initial=0)) + spare
             for root in self._roots or [symbol("est")]:
                 panels = _cut(panels, evaluate(root, est=estimates) + 0 * estimates)
 
@@ -97,7 +96,8 @@ def _factored(cost: Expr) -> tuple[Expr | None, Expr]:
         log, sign = signed_log(node.args[0])
         return log + apply("log", sign)
 
-    tamed = rewrite(cost, safe_logarithm)
+    # A constant moves no minimum, and would cost digits.
+    tamed = rewrite(total(term for term in terms_of(cost) if not term.is_number), safe_logarithm)
     return signed_log(tamed) if can_overflow(tamed) else (None, tamed)
 
 

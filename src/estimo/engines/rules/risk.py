@@ -51,7 +51,7 @@ def least_risk(cost: Cost, density: Density) -> Answer:
     # The cost sees the target rounded to a float, which shows when the posterior is narrow beside its offset.
     noise = 2 * FINE + np.nan_to_num(np.spacing(np.abs(median)) / spread, posinf=0.0) * (not density.discrete)
     layout = Layout(panels, no_caps(), np.empty(0, complex), fault, np.zeros(count, bool))
-    value, _, found = maximise(_Merit(risk, least, unit, count), layout, noise)
+    value, _, found = maximise(_Merit(risk, least, unit, count), layout, noise, spread)
     if density.discrete:
         # A cost such as s != est rewards the target's own values alone, which no smooth search lands on.
         lowest = np.flatnonzero(promising & (rough == least[rows]))[::-1]

@@ -60,8 +60,8 @@ def tolerance_for(q: Array | float) -> float:
 
 def quantile(q: float, density: Density) -> Answer:
     posterior = Distribution(density, tolerance=tolerance_for(q))
-    value = posterior.quantile(np.arange(density.count), np.full(density.count, q))
-    return Answer(value, posterior.core_width, posterior.fault)
+    value, in_gap = posterior.quantile_and_gap(np.arange(density.count), np.full(density.count, q))
+    return Answer(value, posterior.core_width, flag(posterior.fault, in_gap, Fault.NOT_UNIQUE))
 
 
 def mode(density: Density) -> Answer:
