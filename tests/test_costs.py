@@ -112,6 +112,11 @@ def test_awkward_costs(text, cost, answer):
     assert optimum(text, cost) == pytest.approx(answer, rel=1e-8, abs=1e-8 * 100 * ("Student" in text))
 
 
+def test_a_huber_estimate_in_a_gap_is_its_middle_and_says_so():
+    with pytest.warns(es.NotUniqueWarning):
+        assert optimum("Mixture([0.5, 0.5], [Uniform(0, 1), Uniform(5, 6)])", costs.huber(0.5)) == pytest.approx(3)
+
+
 def test_a_circular_cost_gives_an_angle_in_range():
     estimator = es.estimate.bayes(es.Model("s ~ Uniform(-pi, pi); x ~ VonMises(s, 5)"), "1 - cos(s - est)")
     assert estimator([1, 3, -3.1]) == pytest.approx([1, 3, -3.1], rel=1e-8)

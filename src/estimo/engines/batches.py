@@ -75,11 +75,15 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
     return values, has_ties
 
 
+def _run_size(data: Observations, most: int) -> int:
+    return max(1, min(most, _VALUES_AT_ONCE // max(data.rows.shape[1], 1)))
+
+
 def each_run(
     problem: Problem, data: Observations, compute: Callable[[Density], T], rows: range, most: int = ROWS_AT_ONCE
 ) -> Iterator[tuple[slice, T]]:
     """The results for the posteriors of some rows, in runs that are small enough to work on at once."""
-    size = max(1, min(most, _VALUES_AT_ONCE // max(data.rows.shape[1], 1)))
+    size = _run_size(data, most)
     return in_runs(lambda run: compute(problem.density(data.rows[run], data.is_scalar)), rows.start, rows.stop, size)
 
 
@@ -95,7 +99,7 @@ def _directly(problem: Problem, data: Observations, rule: Rule, hasty: bool) -> 
             if hasty and result.fault[run].max() > Fault.NOT_UNIQUE:
                 break
 
-    share(work, count, rule.rows_at_once if problem.is_transparent else count + 1)
+    share(work, count, _run_size(data, rule.rows_at_once) if problem.is_transparent else count + 1)
     return result
 
 

@@ -31,7 +31,7 @@ from estimo.models.operations import COMPARISONS
 from estimo.models.programs import Program, Scope
 from estimo.models.records import reduce_sums
 
-ROWS_AT_ONCE = 1024
+ROWS_AT_ONCE = 2560
 _MOST_AT_ONCE = 64
 """Landmarks from one record."""
 _ANCHOR, _OFFSET, _INSIDE = map(symbol, ("#anchor", "#offset", "#inside"))
@@ -141,7 +141,7 @@ class Plan:
                 factor, summed = node.args
                 if summed.args[0].op == "log1p":
                     return factor * apply(
-                        "sum", apply("log", 1 + self._at_nodes(summed.args[0].args[0])), value=summed.value
+                        "sum", apply("log_factor", 1 + self._at_nodes(summed.args[0].args[0])), value=summed.value
                     )
             if node.op in COMPARISONS:
                 return apply(node.op, self._at_nodes(node.args[0] - node.args[1]), 0)

@@ -5,6 +5,7 @@ Besides the operations of `estimo.models.operations` there are:
 - `number` and `symbol`, the leaves. A symbol whose name ends in "[k]" stands for an element of a record.
 - `take`, an entry of a constant table.
 - `sum` of its argument over the elements of a record.
+- `log_factor`, a logarithm directly under a sum, of a value too near 1 or above it for a product to underflow.
 - `integral`, the logarithm of the integral of exp(body) over one variable, with its arguments put into the body.
 """
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial, reduce
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -112,7 +111,7 @@ def _step(node: Expr, integrator: Integrator | None) -> tuple[Callable[..., Any]
             return lambda scope, *args: integrator(node.value, args, scope), True, node.args
         case "sum":
             shared = frontier(node.args[0], lambda part: part.indexed)
-            body = node.args[0].args if node.args[0].op == "log" and node.args[0].indexed else node.args
+            body = node.args[0].args if node.args[0].op == "log_factor" else node.args
             return partial(_sum, Program(body, integrator, shared), node), True, shared
     return OPERATIONS[node.op], False, node.args
 
@@ -122,17 +121,23 @@ def _sum(body: Program, node: Expr, scope: Scope, *shared: Any) -> Any:
     if not term.indexed:
         return length * body(scope, shared)[0]
     run = max(1, _PER_STEP // max([len(scope.origin), 1, *map(np.size, shared)]))
-    runs = (replace(scope, elements=slice(start, min(start + run, length))) for start in range(0, length, run))
-    blocks = (body(part, shared)[0] for part in runs)
+
+    def block(start: int) -> Any:
+        return body(replace(scope, elements=slice(start, min(start + run, length))), shared)[0]
+
+    starts = range(0, length, run)
     total: Any = 0.0
-    for terms in _logs_of_products(blocks) if term.op == "log" else blocks:
+    for terms in _logs_of_products(block, starts) if term.op == "log_factor" else map(block, starts):
         total = total + (terms if np.ndim(terms) < 3 else terms[0] if len(terms) == 1 else terms.sum(axis=0))
     return total[0] if np.shape(total)[:-1] == (1,) else total
 
 
-def _logs_of_products(blocks: Iterator[Array]) -> Iterator[Array]:
+def _logs_of_products(block: Callable[[int], Array], starts: range) -> Iterator[Array]:
     """Terms with the same sum as the logarithms of the blocks, from fewer logarithms."""
-    while group := list(islice(blocks, _PER_PRODUCT)):
-        if len(group[0]) == 1 and all(block.min(initial=1) > 1e-30 and block.max(initial=1) < 1e30 for block in group):
-            group = [reduce(np.multiply, group)]
-        yield from map(np.log, group)
+    for first in range(0, len(starts), _PER_PRODUCT):
+        group = starts[first : first + _PER_PRODUCT]
+        product = reduce(np.multiply, map(block, group)) if starts.step == 1 else None
+        if product is not None and product.max(initial=0) < np.inf:
+            yield np.log(product)
+        else:
+            yield from (np.log(block(start)) for start in group)

@@ -17,7 +17,7 @@ ROUNDING = 2.0**-50
 _MOST_IN_ALL = 300_000
 _GAPS = np.diff(NODES, axis=0)
 _COUNTING = np.arange(RULE.size)[:, None] + 0.5
-_PER_CALL = 1024
+_PER_CALL = 2048
 T = TypeVar("T")
 
 

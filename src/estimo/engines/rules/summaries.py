@@ -117,7 +117,14 @@ def huber(delta: float, density: Density) -> Answer:
     # The tail beyond the window is known to a rounding of 1, and pulls with the strength of delta.
     beyond = row_maximum(posterior.pieces.row, posterior.pieces.high, density.count) > value + delta
     vague = beyond & (1e-16 * delta > ACCURACY * np.maximum(np.abs(value), posterior.spread)) & (not density.discrete)
-    return Answer(value, width, flag(posterior.fault, vague, Fault.IMPRECISE))
+    slides = (np.abs(ends[1] - ends[0]) > 1e-4 * np.maximum(posterior.spread, 1e-4 * np.abs(value))) & (
+        delta >= ACCURACY * width
+    )
+    return Answer(
+        value,
+        width,
+        flag(flag(posterior.fault, slides & (posterior.spread > 0), Fault.NOT_UNIQUE), vague, Fault.IMPRECISE),
+    )
 
 
 def _balance(posterior: Distribution, delta: float, median: Array, push: Array) -> Array:
