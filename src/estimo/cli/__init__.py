@@ -1,5 +1,7 @@
 """The command line. Each command loads what it needs when it runs, which keeps --help quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 from typing import Annotated
@@ -34,6 +36,9 @@ def _options(
 
 
 def main() -> None:
+    # Most of a run is importing, and searching those objects for garbage, then and at exit, is time lost.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.simplefilter("once", NotUniqueWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"estimo: note: {message}", file=sys.stderr)

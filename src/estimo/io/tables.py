@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
 
 import polars as pl
 
@@ -27,14 +28,15 @@ class TextTable:
         self._path = path
         try:
             with open(path, "rb") as file:
-                data = file.read()
+                head = file.read(2)
+                # Polars takes a first name such as x^2 for the start of a zlib stream, unless a mark comes before it.
+                mark = BOM_UTF8 * (head == b"x^")
+                self._data = Path(path).resolve() if file.seekable() and not mark else mark + head + file.read()
         except OSError as error:
             raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
-        # Polars takes a first name such as x^2 for the start of a zlib stream, unless a mark comes before it.
-        self._data = BOM_UTF8 + data if data[:2] == b"x^" else data
         header = self._parse(n_rows=1).row(0, named=True)
         try:
-            numbers = pl.read_csv(self._data, schema=dict.fromkeys(header, pl.Float64))
+            numbers = pl.read_csv(self._data, schema=dict.fromkeys(header, pl.Float64), glob=False)
         except pl.exceptions.PolarsError:  # some cell is not a bare number
             numbers = self._text.select(pl.all().cast(pl.Float64, strict=False))
         # Cells are kept as text only if some are not numbers, since that takes several times as long.
@@ -55,7 +57,7 @@ class TextTable:
     def _parse(self, n_rows: int | None = None) -> pl.DataFrame:
         """The first rows as text, the header among them."""
         try:
-            cells = pl.read_csv(self._data, has_header=False, infer_schema=False, n_rows=n_rows)
+            cells = pl.read_csv(self._data, has_header=False, infer_schema=False, n_rows=n_rows, glob=False)
         except pl.exceptions.PolarsError as error:
             cause = str(error).splitlines()[0].rstrip(".").replace("defined in 'Schema'", "the first line has")
             raise DataError(f"Cannot read {self._path}: {cause}. {_FORMAT}") from None
