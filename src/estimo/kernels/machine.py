@@ -28,6 +28,7 @@ def call(builder: Any, name: str, result: Any, *arguments: Any, fastmath: tuple[
 
 
 def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once."""
     return call(builder, f"llvm.fma.v{LANES}f64" if a.type == VECTOR else "llvm.fma.f64", a.type, a, b, c)
 
 
@@ -54,12 +55,6 @@ def store(builder: Any, value: Any, pointer: Any, offset: Any) -> None:
 
 def times(builder: Any, count: int, value: Any) -> Any:
     return builder.mul(value, value.type(count))
-
-
-@intrinsic
-def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, rounded once."""
-    return types.float64(*[types.float64] * 3), lambda _context, builder, _sig, args: emit_fma(builder, *args)
 
 
 @intrinsic
