@@ -27,6 +27,11 @@ class Fault(IntEnum):
     IMPOSSIBLE = 8
 
 
+def flag(fault: Array, where: Array, new: Fault) -> Array:
+    """The faults, with a new one in these rows unless they have a graver."""
+    return np.where(where, np.maximum(fault, new), fault)
+
+
 class Answer(NamedTuple):
     """A number for each row."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimo.engines.quadrature.density import Density, Fault, Points
+from estimo.engines.quadrature.density import Density, Fault, Points, flag
 from estimo.engines.quadrature.ends import Caps
 from estimo.engines.quadrature.layout import Layout, lay_out
 from estimo.engines.quadrature.panels import (
@@ -113,7 +113,7 @@ def refine(density: Density, layout: Layout, order: int, tolerance: float, weigh
         exhausted = (outstanding > 0) & (
             (np.bincount(row, minlength=count) > density.most_panels) | (round_number == _MOST_ROUNDS)
         )
-        fault[exhausted] = np.maximum(fault[exhausted], Fault.IMPRECISE)
+        fault = flag(fault, exhausted, Fault.IMPRECISE)
         busy = ((outstanding > 0) & (stalls < 3) & ~exhausted)[row]
         if not busy.any():
             finished.append(panels)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimo.engines.quadrature.density import Density, Fault, Landmarks
+from estimo.engines.quadrature.density import Density, Fault, Landmarks, flag
 from estimo.engines.quadrature.ends import Caps, Ends, approaches, tails
 from estimo.engines.quadrature.panels import NODES, RULE, Panels, between, keys, limit_memory, ranks
 from estimo.engines.quadrature.zeros import zeros
@@ -149,7 +149,7 @@ class _Plan:
         turns = np.nan_to_num(np.ceil((high - low) * rate / (2 * np.pi)), posinf=0.0)
         too_many = turns > self.density.most_panels / (10 if self.marks.is_staircase else 1)
         if not self.marks.is_staircase:
-            self.fault[too_many] = np.maximum(self.fault[too_many], Fault.IMPRECISE)
+            self.fault = flag(self.fault, too_many, Fault.IMPRECISE)
         turns = np.where(too_many, 0, turns).astype(np.intp)
         limit_memory(turns.sum(), len(turns))
         rows, step = ranks(turns)
@@ -160,7 +160,7 @@ class _Plan:
         parts = np.ceil(panels.width / RULE.size)
         too_many = np.bincount(panels.row, parts, self.density.count) > self.density.most_panels
         if not self.marks.opaque:  # a mere function is not known to be erratic
-            self.fault[too_many] = np.maximum(self.fault[too_many], Fault.IMPRECISE)
+            self.fault = flag(self.fault, too_many, Fault.IMPRECISE)
         parts[too_many[panels.row]] = 1
         limit_memory(parts.sum(), self.density.count)
         parent, place = ranks(parts.astype(np.intp))

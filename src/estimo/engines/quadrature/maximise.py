@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimo.engines.quadrature import chebyshev
-from estimo.engines.quadrature.density import Answer, Density, Fault, Points
+from estimo.engines.quadrature.density import Answer, Density, Fault, Points, flag
 from estimo.engines.quadrature.layout import Layout
 from estimo.engines.quadrature.panels import (
     ROUNDING,
@@ -70,7 +70,7 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None, unit:
         spread = panels.width * (RULE.weights @ np.exp(log))
         np.maximum.at(breadth, panels.row, np.where(top > best[panels.row] - 1, spread, 0))
         crowded = np.bincount(panels.row, minlength=count) > density.most_panels
-        fault[crowded] = np.maximum(fault[crowded], Fault.IMPRECISE)
+        fault = flag(fault, crowded, Fault.IMPRECISE)
         last = crowded[panels.row] | (panels.width < 2 * least_width(density, panels)) | (round_number == _MOST_ROUNDS)
         examine = _examine_integers if density.discrete else _examine
         done, summits = examine(density, panels, log, top, fuzz, last, spread)
@@ -141,15 +141,14 @@ def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array, u
     summits = summits[ordering(summits.row, summits.low)]
     row = summits.row
     # Neighbouring panels report the same summit. Only the first group of neighbours in a row is kept.
-    apart = summits.low[1:] - summits.high[:-1] > 0.01 * (summits.reach[1:] + summits.reach[:-1])
-    if (
-        not density.discrete
-        and (near := np.flatnonzero(~apart & (summits.low[1:] > summits.high[:-1]) & (row[1:] == row[:-1]))).size
-    ):
+    gap = summits.low[1:] - summits.high[:-1]
+    apart = gap > 0.01 * (summits.reach[1:] + summits.reach[:-1])
+    near = np.flatnonzero(~apart & (gap > 0) & (row[1:] == row[:-1]))
+    if near.size and not density.discrete:
         middle = (summits.high[near] + summits.low[near + 1])[None] / 2
         floor = np.minimum(*((summits.height - 4 * summits.noise)[at] for at in (near, near + 1)))
         apart[near] = (density.log(Points.at(row[near], middle)) + 0 * middle)[0] < floor  # a valley lies between
-    apart &= summits.low[1:] - summits.high[:-1] > 1e-10 * np.abs(summits.low[1:])
+    apart &= gap > 1e-10 * np.abs(summits.low[1:])
     group = np.cumsum(np.r_[False, apart][: len(row)])
     is_first = group == group[np.searchsorted(row, row)]
     several = np.bincount(row[~is_first], minlength=count) > 0

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimo.costs import Cost
-from estimo.engines.quadrature.density import Answer, Density, Fault, Points
+from estimo.engines.quadrature.density import Answer, Density, Fault, Points, flag
 from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.layout import Layout, by_row, no_caps
 from estimo.engines.quadrature.maximise import maximise
 from estimo.engines.quadrature.panels import Panels, ordering, ranks, row_maximum
 from estimo.engines.rules.expected import FINE, ROUGH, Risk
-from estimo.engines.rules.summaries import flag
 from estimo.inputs import Array
 
 _LEVELS = np.r_[1e-13, 0.002, np.arange(1, 16) / 16, 0.998, 1 - 1e-13][:, None]

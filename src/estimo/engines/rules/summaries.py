@@ -2,18 +2,13 @@
 
 import numpy as np
 
-from estimo.engines.quadrature.density import Answer, Density, Fault, Points, Tilted
+from estimo.engines.quadrature.density import Answer, Density, Fault, Points, Tilted, flag
 from estimo.engines.quadrature.distribution import ACCURACY, Distribution
 from estimo.engines.quadrature.integrate import TOLERANCE, integrate, refine
 from estimo.engines.quadrature.layout import lay_out
 from estimo.engines.quadrature.maximise import maximise
 from estimo.engines.quadrature.panels import row_maximum
 from estimo.inputs import Array
-
-
-def flag(fault: Array, where: Array, new: Fault) -> Array:
-    """The faults, with a new one in these rows unless they have a graver."""
-    return np.where(where, np.maximum(fault, new), fault)
 
 
 def _as_moment(fault: Array) -> Array:
@@ -117,14 +112,9 @@ def huber(delta: float, density: Density) -> Answer:
     # The tail beyond the window is known to a rounding of 1, and pulls with the strength of delta.
     beyond = row_maximum(posterior.pieces.row, posterior.pieces.high, density.count) > value + delta
     vague = beyond & (1e-16 * delta > ACCURACY * np.maximum(np.abs(value), posterior.spread)) & (not density.discrete)
-    slides = (np.abs(ends[1] - ends[0]) > 1e-4 * np.maximum(posterior.spread, 1e-4 * np.abs(value))) & (
-        delta >= ACCURACY * width
-    )
-    return Answer(
-        value,
-        width,
-        flag(flag(posterior.fault, slides & (posterior.spread > 0), Fault.NOT_UNIQUE), vague, Fault.IMPRECISE),
-    )
+    slides = np.abs(ends[1] - ends[0]) > np.maximum(1e-4 * posterior.spread, ACCURACY * np.abs(value))
+    fault = flag(posterior.fault, slides & (delta >= ACCURACY * width) & (posterior.spread > 0), Fault.NOT_UNIQUE)
+    return Answer(value, width, flag(fault, vague, Fault.IMPRECISE))
 
 
 def _balance(posterior: Distribution, delta: float, median: Array, push: Array) -> Array:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from estimo.engines.quadrature.chebyshev import bisect
-from estimo.engines.quadrature.density import Answer, Density, Fault, Points
+from estimo.engines.quadrature.density import Answer, Density, Fault, Points, flag
 from estimo.engines.quadrature.distribution import ACCURACY, Distribution
 from estimo.engines.quadrature.panels import NODES, keys, ordering, row_maximum
-from estimo.engines.rules.summaries import flag, mode
+from estimo.engines.rules.summaries import mode
 from estimo.inputs import Array
 
 _TIE = 1e-11
