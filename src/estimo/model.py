@@ -1,7 +1,6 @@
 """A statement of what is known about a target and the observations."""
 
 from collections.abc import Callable, Mapping, Sequence
-from operator import index
 from typing import Any, Self
 
 import numpy as np
@@ -122,4 +121,4 @@ def _names(names: str | Sequence[str], role: str) -> list[str]:
 def _count(value: Any, name: str, least: int) -> int:
     if not isinstance(value, int | np.integer) or not least <= value <= MOST_VALUES:
         raise DataError(f"{name} must be a whole number from {least} to {MOST_VALUES:,}, not {value!r}.")
-    return index(value)
+    return int(value)

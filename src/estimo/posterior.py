@@ -49,6 +49,10 @@ class Posterior(Result):
             return self.std() ** 2
 
     def std(self) -> Any:
+        return self._std.copy()
+
+    @cached_property
+    def _std(self) -> Any:
         return apply_rule(self._problem, self._data, rules.SD)
 
     def quantile(self, q: Any) -> Any:

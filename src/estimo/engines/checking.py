@@ -85,7 +85,7 @@ class _Check:
     def _assume(self) -> None:
         for condition, place in [entry for entry in self._pending if entry[0].symbols <= {*self._draws.values, INDEX}]:
             self._pending.remove((condition, place))
-            group = next(filter(None, map(self._spec.groups.get, condition.symbols)), None)
+            group = self._spec.group_of(condition)
             if self._draws.count and (group or INDEX not in condition.symbols):
                 is_sure = self._unsure.isdisjoint(condition.symbols)
                 self._require(condition, group, is_sure, place, _BREACH, _TRUNCATION)

@@ -131,18 +131,11 @@ class Plan:
                 and not solve(node.args[0] - node.args[1], variable).unsolved
             ):
                 return substitute(node, {variable: _INSIDE})  # its zeros are edges, so it holds across a whole panel
-            if (
-                node.op == "mul"
-                and node.args[0].is_number
-                and abs(node.args[0].value) < 1e3
-                and node.args[1].op == "sum"
-            ):
+            match node.op, node.args:
                 # A sum of logarithms is quickest as that of a product, which costs a rounding of 1 for each.
-                factor, summed = node.args
-                if summed.args[0].op == "log1p":
-                    return factor * apply(
-                        "sum", apply("log_factor", 1 + self._at_nodes(summed.args[0].args[0])), value=summed.value
-                    )
+                case "mul", (factor, Expr(op="sum", args=(Expr(op="log1p", args=(u,)),), value=group)):
+                    if factor.is_number and abs(factor.value) < 1e3:
+                        return factor * apply("sum", apply("log_factor", 1 + self._at_nodes(u)), value=group)
             if node.op in COMPARISONS:
                 return apply(node.op, self._at_nodes(node.args[0] - node.args[1]), 0)
             match coefficients(node, variable, 1):

@@ -12,7 +12,7 @@ import polars as pl
 from estimo.errors import DataError, suggest
 from estimo.results import show
 
-_MISSING = ["", "NA", "N/A", "#N/A", "null"]
+_MISSING = ["NA", "N/A", "#N/A", "null"]
 _FORMAT = "The file must be comma-separated UTF-8 text, with the column names on its first line."
 
 

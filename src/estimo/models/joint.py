@@ -81,7 +81,7 @@ class _Elimination:
         require_values(spec, needed - set(observed))
         for condition, _ in spec.assumptions:
             if condition.symbols <= needed:
-                self._add(next(filter(None, map(spec.groups.get, condition.symbols)), None), guard(condition))
+                self._add(spec.group_of(condition), guard(condition))
         self._latent = [name for name in self._kinds if name in needed and name not in kept]
         self._equations = {name: spec.definitions[name] for name in kept if name in spec.definitions}
         self._discrete = self._kinds.get(target) == "integer"

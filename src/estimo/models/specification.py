@@ -90,6 +90,10 @@ class Specification:
     def expression(self, variable: str) -> Expr:
         return self.definitions.get(variable) or symbol(variable)
 
+    def group_of(self, expr: Expr) -> str | None:
+        """The group of the records in an expression, if it holds any."""
+        return next(filter(None, map(self.groups.get, expr.symbols)), None)
+
     def is_random(self, variable: str) -> bool:
         return not self.expression(variable).symbols.isdisjoint(self.kinds)
 

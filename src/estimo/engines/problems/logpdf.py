@@ -60,14 +60,12 @@ class LogpdfProblem(Problem):
         """How the function takes these observations: as it should, inconclusively, or with an error."""
         low, high = self.support
         near = np.r_[0, np.exp2(np.arange(-15, 15)), -np.exp2(np.arange(-15, 15))]
-        s = low + (high - low) * np.linspace(0.01, 0.99, len(x)) if high - low < np.inf else near
-        s = (
-            low + np.abs(s)
-            if low > -np.inf and high == np.inf
-            else high - np.abs(s)
-            if low < high < np.inf == -low
-            else s
-        )
+        if high - low < np.inf:
+            s = low + (high - low) * np.linspace(0.01, 0.99, len(x))
+        elif np.isinf(low) == np.isinf(high):
+            s = near
+        else:
+            s = low + np.abs(near) if np.isinf(high) else high - np.abs(near)
         s = np.round(s) if self.discrete else s
         try:
             with np.errstate(all="ignore"):

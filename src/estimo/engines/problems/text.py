@@ -102,7 +102,7 @@ class TextProblem(Problem):
         spec = self._spec
         sizes = [spec.lengths.get(spec.groups[name]) if name in spec.groups else 1 for name in self._variables]
         free = [name for name, size in zip(self._variables, sizes, strict=True) if size is None]
-        if len({spec.groups[name] for name in free}) > 1 and len(free) > 1:
+        if len({spec.groups[name] for name in free}) > 1:
             hint = "Only one length can be read from the data. State the others, as in for k < 10."
             raise spec.places[free[-1]].error("two unrelated records have no length", hint)
         stated = sum(filter(None, sizes))

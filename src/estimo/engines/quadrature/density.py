@@ -139,7 +139,7 @@ class Tilted(Density):
 
     def __post_init__(self) -> None:
         self.count, self.discrete, self.values = self.base.count, self.base.discrete, self.base.values
-        self.most_panels = self.base.most_panels
+        self.most_panels = self.base.most_panels  # but not is_costly: a tilt can revive a tail that has died away
 
     def log(self, points: Points) -> Array:
         log = self.base.log(points)

@@ -24,6 +24,11 @@ class Layout:
     is_point: Array
     """Rows whose support is a single point."""
 
+    @classmethod
+    def given(cls, panels: Panels, caps: Caps, fault: Array) -> "Layout":
+        """Panels that were chosen without landmarks."""
+        return cls(panels, caps, np.empty(0, complex), fault, np.zeros(len(fault), bool))
+
 
 def no_caps() -> Caps:
     return Caps(np.empty(0, np.intp), *np.empty((5, 0)))

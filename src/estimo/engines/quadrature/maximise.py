@@ -20,6 +20,7 @@ from estimo.engines.quadrature.panels import (
     nodes_of,
     ordering,
     row_maximum,
+    row_minimum,
     sample,
     window,
     with_halving,
@@ -153,7 +154,7 @@ def _choose(density: Density, summits: _Summits, breadth: Array, fault: Array, u
     is_first = group == group[np.searchsorted(row, row)]
     several = np.bincount(row[~is_first], minlength=count) > 0
     summits, row = summits[is_first], row[is_first]
-    low, high = -row_maximum(row, -summits.low, count), row_maximum(row, summits.high, count)
+    low, high = row_minimum(row, summits.low, count), row_maximum(row, summits.high, count)
     level = np.bincount(row, summits.width, count)
     if density.discrete:
         value, is_level = density.target(np.ceil((low + high) / 2 - 0.5)), level > 1

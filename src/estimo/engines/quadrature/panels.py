@@ -87,6 +87,10 @@ def row_maximum(rows: Array, values: Array, count: int) -> Array:
     return result
 
 
+def row_minimum(rows: Array, values: Array, count: int) -> Array:
+    return -row_maximum(rows, -values, count)
+
+
 def ranks(counts: Array) -> tuple[Array, Array]:
     """For groups of these sizes, the group of each member and its place in it."""
     group = np.repeat(np.arange(len(counts)), counts)

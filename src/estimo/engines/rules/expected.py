@@ -70,7 +70,7 @@ class Risk:
         def weight(points: Points) -> tuple[Array | None, Array]:
             return factors(self._cost, density.target(points.values), estimates[points.rows])
 
-        layout = Layout(panels, caps, np.empty(0, complex), np.zeros(len(rows), np.int8), np.zeros(len(rows), bool))
+        layout = Layout.given(panels, caps, np.zeros(len(rows), np.int8))
         integrals = refine(density, layout, 0, tolerance, weight)
         if tolerance == FINE:
             np.fmax.at(self.error, rows, integrals.error * (integrals.fault == Fault.IMPRECISE))

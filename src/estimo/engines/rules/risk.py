@@ -9,7 +9,7 @@ from estimo.engines.quadrature.density import Answer, Density, Fault, Points, fl
 from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.layout import Layout, by_row, no_caps
 from estimo.engines.quadrature.maximise import maximise
-from estimo.engines.quadrature.panels import Panels, ordering, ranks, row_maximum
+from estimo.engines.quadrature.panels import Panels, ordering, ranks, row_maximum, row_minimum
 from estimo.engines.rules.expected import FINE, ROUGH, Risk
 from estimo.inputs import Array
 
@@ -42,14 +42,14 @@ def least_risk(cost: Cost, density: Density) -> Answer:
     promising, allowed, runaway = _promising(rows, trials, rough, size, typical, hull)
     fault = flag(flag(fault, diverges, Fault.NO_MOMENT), runaway, Fault.NO_MINIMUM)
     promising &= fault[rows] == Fault.NONE
-    least = -row_maximum(rows[promising], -rough[promising], count)
+    least = row_minimum(rows[promising], rough[promising], count)
     panels = Panels(rows[:-1], trials[:-1], trials[1:])[(promising[:-1] | promising[1:]) & allowed[:-1] & allowed[1:]]
     unit = np.maximum(
-        -row_maximum(rows[promising], -size[promising], count), 1e-6 * np.minimum(usual, np.abs(least) + 1e-300)
+        row_minimum(rows[promising], size[promising], count), 1e-6 * np.minimum(usual, np.abs(least) + 1e-300)
     )
     # The cost sees the target rounded to a float, which shows when the posterior is narrow beside its offset.
     noise = 2 * FINE + np.nan_to_num(np.spacing(np.abs(median)) / spread, posinf=0.0) * (not density.discrete)
-    layout = Layout(panels, no_caps(), np.empty(0, complex), fault, np.zeros(count, bool))
+    layout = Layout.given(panels, no_caps(), fault)
     value, _, found = maximise(_Merit(risk, least, unit, count), layout, noise, spread)
     if density.discrete:
         # A cost such as s != est rewards the target's own values alone, which no smooth search lands on.
@@ -113,13 +113,13 @@ def _promising(
     slack, rise = 10 * ROUGH * size, np.maximum(before, after) - risk
     # A minimum among the values that the target can take is kept, whatever the cost does beyond them.
     within, possible = (trials > low) & (trials < high), (trials >= low) & (trials <= high)
-    is_best = within & (risk <= -row_maximum(rows[possible], -risk[possible], count)[rows])
+    is_best = within & (risk <= row_minimum(rows[possible], risk[possible], count)[rows])
     allowed = possible | (np.bincount(rows, is_best & (risk <= np.minimum(before, after)), count) == 0)[rows]
     # One amid the posterior's mass is given up only for a clearly better, since a cost may be periodic.
     central = (trials >= typical[0, rows]) & (trials <= typical[-1, rows])
     dips = central & (risk <= np.minimum(before, after)) & (rise > slack) & (rise < np.inf)
-    eligible = allowed & (central | (risk < -row_maximum(rows[dips], (rise + slack - risk)[dips], count)[rows]))
-    least = -row_maximum(rows[eligible], -risk[eligible], count)[rows]
+    eligible = allowed & (central | (risk < row_minimum(rows[dips], (risk - (rise + slack))[dips], count)[rows]))
+    least = row_minimum(rows[eligible], risk[eligible], count)[rows]
     promising = eligible & inner & (risk <= np.minimum(before, after) + slack) & (risk - least <= rise + slack)
     return (
         promising & (risk < np.inf),

@@ -7,7 +7,7 @@ from estimo.engines.quadrature.distribution import ACCURACY, Distribution
 from estimo.engines.quadrature.integrate import TOLERANCE, integrate, refine
 from estimo.engines.quadrature.layout import lay_out
 from estimo.engines.quadrature.maximise import maximise
-from estimo.engines.quadrature.panels import row_maximum
+from estimo.engines.quadrature.panels import row_maximum, row_minimum
 from estimo.inputs import Array
 
 
@@ -121,7 +121,8 @@ def _balance(posterior: Distribution, delta: float, median: Array, push: Array) 
     """Newton's method, kept safe by bisection."""
     rows = np.arange(posterior.count)
     pieces = posterior.pieces
-    first, last = (sign * row_maximum(pieces.row, sign * pieces.origin + pieces.width, len(rows)) for sign in (-1, 1))
+    first = row_minimum(pieces.row, pieces.origin - pieces.width, len(rows))
+    last = row_maximum(pieces.row, pieces.origin + pieces.width, len(rows))
     estimate, low, high = median, np.maximum(median - delta, first), np.minimum(median + delta, last)
     for _ in range(100):
         below, within = posterior.cdf(rows, estimate - delta), posterior.cdf(rows, estimate + delta)

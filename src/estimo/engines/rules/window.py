@@ -5,7 +5,7 @@ import numpy as np
 from estimo.engines.quadrature.chebyshev import bisect
 from estimo.engines.quadrature.density import Answer, Density, Fault, Points, flag
 from estimo.engines.quadrature.distribution import ACCURACY, Distribution
-from estimo.engines.quadrature.panels import NODES, keys, ordering, row_maximum
+from estimo.engines.quadrature.panels import NODES, keys, ordering, row_maximum, row_minimum
 from estimo.engines.rules.summaries import mode
 from estimo.inputs import Array
 
@@ -65,10 +65,8 @@ def _turning_windows(posterior: Distribution, delta: float) -> tuple[Array, Arra
     sign = trend(rows, centre)
     # A window that only touches the mass from the left can only gain, and one from the right only lose.
     present = np.unique(pieces.row)
-    first, last = (
-        side * row_maximum(pieces.row, side * end, posterior.count)[present]
-        for side, end in ((-1, pieces.low), (1, pieces.high))
-    )
+    first = row_minimum(pieces.row, pieces.low, posterior.count)[present]
+    last = row_maximum(pieces.row, pieces.high, posterior.count)[present]
     rows, centre = np.r_[rows, present, present], np.r_[centre, first - 2 * delta, last + 2 * delta]
     sign = np.r_[sign, np.ones(len(present)), -np.ones(len(present))]
     order = ordering(rows, centre)
