@@ -1,6 +1,8 @@
 import sys
+from importlib import import_module
+from pkgutil import iter_modules
 
-from benchmarks import least_squares, posteriors, processes
+import benchmarks
 from benchmarks.harness import measure
 
 
@@ -12,7 +14,8 @@ def duration(seconds):
 def main(words):
     print("| Workload | Peer | Peer's time | estimo | Ratio | Target |\n|---|---|---|---|---|---|")
     all_agree = True
-    for workload in (*least_squares.WORKLOADS, *posteriors.WORKLOADS, *processes.WORKLOADS):
+    names = [module.name for module in iter_modules(benchmarks.__path__) if module.name not in ("__main__", "harness")]
+    for workload in (workload for name in names for workload in import_module(f"benchmarks.{name}").WORKLOADS):
         if all(word in workload.name for word in words):
             ours, theirs, agree = measure(workload)
             ratio = f"{float(f'{theirs / ours:.3g}'):,g}x" if agree else "RESULTS DIFFER"

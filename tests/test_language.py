@@ -180,7 +180,7 @@ def test_a_mistake_gets_its_line_a_caret_and_a_hint():
 )
 def test_mistakes(text, words):
     with pytest.raises(es.ModelError, match=words) as caught:
-        es.estimate.mmse(es.Model(text))
+        es.estimate.mmse(es.Model(text))(0.5)
     assert all(part in str(caught.value) for part in ("line ", "^", "hint: "))
 
 

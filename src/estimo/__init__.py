@@ -1,9 +1,9 @@
 """The best estimator from a model or from data, and how far to trust it."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, NotUniqueWarning, PrecisionError
+from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEstimate, NotUniqueWarning, PrecisionError
+from estimo.lazy import exports
 
 if TYPE_CHECKING:
     from estimo import costs, estimate, learn, lstsq
@@ -17,6 +17,7 @@ __all__ = [
     "EstimoError",
     "Model",
     "ModelError",
+    "NoClosedForm",
     "NoEstimate",
     "NotUniqueWarning",
     "Posterior",
@@ -28,16 +29,14 @@ __all__ = [
     "read",
 ]
 
-_HOMES = {"Model": "model", "Posterior": "posterior", "read": "io"}
-
-
-def __getattr__(name: str) -> Any:
-    # Everything loads on first use, which keeps `import estimo` and `--help` quick.
-    if name not in __all__:
-        raise AttributeError(f"module 'estimo' has no attribute {name!r}")
-    module = import_module(f"estimo.{_HOMES.get(name, name)}")
-    globals()[name] = getattr(module, name) if name in _HOMES else module
-    return globals()[name]
+# Everything loads on first use, which keeps `import estimo` and `--help` quick.
+__getattr__ = exports(
+    __name__,
+    {name: name for name in ("costs", "estimate", "learn", "lstsq")}
+    | dict.fromkeys(["Gaussian", "Moments"], "gaussian")
+    | dict.fromkeys(["assess", "bayesian_bound", "crb", "fisher_information", "sweep"], "assessment")
+    | {"Model": "model", "Posterior": "posterior", "read": "io"},
+)
 
 
 def __dir__() -> list[str]:

@@ -19,6 +19,10 @@ class NoEstimate(EstimoError):
     """The quantity asked for does not exist, as with the mean of a Cauchy posterior."""
 
 
+class NoClosedForm(EstimoError):
+    """A formula was asked for, and none was found within the time limit."""
+
+
 class PrecisionError(EstimoError):
     """The answer exists but could not be computed to the promised accuracy."""
 

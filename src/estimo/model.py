@@ -5,12 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from estimo.engines.batches import choose_method, observe
+from estimo.engines.batches import observe
 from estimo.engines.checking import check
 from estimo.engines.problems.base import Problem
 from estimo.engines.problems.frozen import FrozenProblem
 from estimo.engines.problems.logpdf import LogpdfProblem
 from estimo.engines.problems.text import TextProblem
+from estimo.engines.routes.choice import choose_route
 from estimo.engines.sampling import MOST_VALUES
 from estimo.errors import DataError, ModelError
 from estimo.inputs import Array
@@ -92,7 +93,7 @@ class Model:
         Raises DataError, naming its index, for an observation that is not finite or that the model rules out.
         """
         problem = self._problem.prior() if x is None else self._problem
-        return Posterior(problem, observe(problem, () if x is None else x), choose_method(method))
+        return Posterior(choose_route(problem, method), observe(problem, () if x is None else x))
 
     def sample(self, n: int, seed: Any = 0, *, length: int | None = None) -> dict[str, Array]:
         """n independent draws of every random variable, by name. `length` is for records that state none."""

@@ -11,23 +11,14 @@ from estimo.engines.quadrature.density import Answer, Density, Fault
 from estimo.engines.quadrature.panels import in_runs
 from estimo.engines.rules import Rule
 from estimo.engines.symbolic import ROWS_AT_ONCE
-from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, NotUniqueWarning, PrecisionError, suggest
+from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, NotUniqueWarning, PrecisionError
 from estimo.inputs import Array
 from estimo.parallel import share
 
-METHODS = ("exact", "gaussian", "quadrature", "montecarlo")
 LARGE = 1024
 """From this many scalar observations on, a table pays."""
 _VALUES_AT_ONCE = 2**18
 T = TypeVar("T")
-
-
-def choose_method(method: str | None) -> str:
-    if method is not None and method not in METHODS:
-        raise ModelError(f"Unknown method {method!r}. {suggest(str(method), METHODS)}")
-    if method not in (None, "quadrature"):
-        raise ModelError(f'The method "{method}" is not available for this model. Use "quadrature", or leave it out.')
-    return "quadrature"
 
 
 def observe(problem: Problem, x: object) -> Observations:
@@ -46,7 +37,7 @@ def apply_rule(problem: Problem, data: Observations, rule: Rule) -> Array:
             has_ties = settle(fault, data, rule.quantity)
     if has_ties:
         message = f"The optimum of the {rule.quantity} is not unique. The centre of the first best stretch is returned."
-        warn(message.replace("optimum of the posterior", "posterior"), NotUniqueWarning, stacklevel=3)
+        warn(message.replace("optimum of the posterior", "posterior"), NotUniqueWarning, stacklevel=5)
     return values.reshape(data.shape)[()]
 
 

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import log, pi
+from math import pi
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.models.expression import ONE, ZERO, Expr, Table, apply, every, guard, log_sum, number, total
+from estimo.models.expression import ONE, PI, ZERO, Expr, Table, apply, every, guard, log_sum, number, total
 
 Kind: TypeAlias = Literal["real", "integer", "complex"]
 Evaluate: TypeAlias = Callable[[Expr], Array]
@@ -98,7 +98,7 @@ def _laplace(x: Expr, loc: Expr, scale: Expr) -> Expr:
 
 def _student(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
     z = (x - loc) / scale
-    constant = -log(pi) if df is ONE else -apply("betaln", df / 2, 0.5) - 0.5 * _log(df)
+    constant = -_log(PI) if df is ONE else -apply("betaln", df / 2, 0.5) - 0.5 * _log(df)
     return -0.5 * (df + 1) * apply("log1p", z**2 / df) - _log(scale) + constant + _peak(z)
 
 
@@ -138,7 +138,7 @@ _BY_SCALE = ("scale", "rate", lambda scale: 1 / scale)
 FAMILIES = {
     "Normal": Family(
         ("mean", "sd"),
-        lambda x, mean, sd: _bell((x - mean) / sd) - _log(sd) - 0.5 * log(2 * pi),
+        lambda x, mean, sd: _bell((x - mean) / sd) - _log(sd) - 0.5 * _log(2 * PI),
         lambda rng, mean, sd: rng.normal(mean, sd),
         positive=("sd",),
         alternative=("var", "sd", lambda var: apply("sqrt", var)),
@@ -215,7 +215,7 @@ FAMILIES = {
     ),
     "LogNormal": Family(
         ("mu", "sigma"),
-        lambda x, mu, sigma: _bell((_log(x) - mu) / sigma) - _log(x) - _log(sigma) - 0.5 * log(2 * pi),
+        lambda x, mu, sigma: _bell((_log(x) - mu) / sigma) - _log(x) - _log(sigma) - 0.5 * _log(2 * PI),
         lambda rng, mu, sigma: rng.lognormal(mu, sigma),
         support=lambda x, mu, sigma: x > 0,
         positive=("sigma",),

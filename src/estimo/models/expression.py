@@ -11,7 +11,7 @@ Besides the operations of `estimo.models.operations` there are:
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from math import inf
+from math import inf, pi
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -27,7 +27,7 @@ INDEX = "[k]"
 class Expr:
     """One node. Build it with `apply`, the helpers below or Python's operators, which also fold constants."""
 
-    __slots__ = ("__weakref__", "args", "depth", "indexed", "op", "size", "symbols", "value")
+    __slots__ = ("__weakref__", "args", "depth", "indexed", "op", "origin", "size", "symbols", "value")
     _known: "WeakValueDictionary[Any, Expr]" = WeakValueDictionary()  # noqa: RUF012
     op: str
     args: tuple["Expr", ...]
@@ -38,13 +38,15 @@ class Expr:
     depth: int
     size: int
     """The number of nodes if none were shared."""
+    origin: tuple[str, tuple["Expr", ...]] | None
+    """For a number, the operation that was folded into it, from which closed forms recover its exact value."""
 
-    def __new__(cls, op: str, args: tuple["Expr", ...] = (), value: Any = None) -> "Expr":
+    def __new__(cls, op: str, args: tuple["Expr", ...] = (), value: Any = None, origin: Any = None) -> "Expr":
         key = (op, args, value)
         if (node := cls._known.get(key)) is not None:
             return node
         node = super().__new__(cls)
-        node.op, node.args, node.value = key
+        node.op, node.args, node.value, node.origin = *key, origin
         node.symbols = frozenset([value] if op == "symbol" else ()).union(*(arg.symbols for arg in args))
         node.indexed = value.endswith(INDEX) if op == "symbol" else op != "sum" and any(arg.indexed for arg in args)
         node.depth = 1 + max((arg.depth for arg in args), default=0)
@@ -123,16 +125,16 @@ class Integrand:
     parameters: tuple[str, ...]
 
 
-def number(value: Any) -> Expr:
+def number(value: Any, origin: tuple[str, tuple[Expr, ...]] | None = None) -> Expr:
     value = complex(value)
-    return Expr("number", value=value if value.imag else value.real + 0.0)
+    return Expr("number", (), value if value.imag else value.real + 0.0, origin)
 
 
 def symbol(name: str) -> Expr:
     return Expr("symbol", value=name)
 
 
-ZERO, ONE, NEVER = number(0), number(1), number(-inf)
+ZERO, ONE, NEVER, PI = number(0), number(1), number(-inf), number(pi)
 
 
 def apply(op: str, *operands: Operand, value: Any = None) -> Expr:
@@ -141,7 +143,9 @@ def apply(op: str, *operands: Operand, value: Any = None) -> Expr:
     if (op in OPERATIONS or op == "take") and all(arg.is_number for arg in args):
         values = [arg.value for arg in args]
         with np.errstate(all="ignore"):
-            return number(take(value.entries, *values) if op == "take" else OPERATIONS[op](*values))
+            if op == "take":
+                return number(take(value.entries, *values))
+            return number(OPERATIONS[op](*values), (op, args))
     match op, args:
         case "add", (first, *rest):
             terms = tuple(term for term in (*(first.args if first.op == "add" else [first]), *rest) if term is not ZERO)

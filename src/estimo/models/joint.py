@@ -1,6 +1,6 @@
-"""The joint density of a target and the observations: changes of variable done, other variables integrated out."""
+"""The joint density of the targets and the observations: changes of variable done, other variables integrated out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -42,14 +42,21 @@ _MOST_OUTCOMES = 4096
 @dataclass(frozen=True)
 class Joint:
     log_density: Expr
-    target: str
-    discrete: bool
-    values: Array | None
-    """The increasing values of a discrete target that the density knows by their places 0, 1, ..."""
+    """Parameters without a value stay in it as symbols."""
+    targets: tuple[str, ...]
+    discrete: frozenset[str]
+    """The targets that are whole numbers in the density."""
+    values: Mapping[str, Array]
+    """The increasing values of each discrete target that the density knows by their places 0, 1, ..."""
+    latent: tuple[str, ...]
+    """Other random variables that are still in the density."""
 
 
-def joint(spec: Specification, target: str, observed: Sequence[str]) -> Joint:
-    return _Elimination(spec, target, observed).result
+def joint(
+    spec: Specification, targets: Sequence[str], observed: Sequence[str], *, integrate: bool = True, plain: bool = False
+) -> Joint:
+    """Unless `integrate`, single variables that would take an integral stay. `plain` is the form for closed forms."""
+    return _Elimination(spec, targets, observed, integrate, plain).result
 
 
 def require_values(spec: Specification, names: Iterable[str]) -> None:
@@ -65,9 +72,12 @@ def require_values(spec: Specification, names: Iterable[str]) -> None:
 
 
 class _Elimination:
-    def __init__(self, spec: Specification, target: str, observed: Sequence[str]) -> None:
-        self._spec, self._kinds, self._target = spec, spec.kinds, target
-        kept = [*observed, target]
+    def __init__(
+        self, spec: Specification, targets: Sequence[str], observed: Sequence[str], integrate: bool, plain: bool
+    ) -> None:
+        self._spec, self._kinds, self._targets = spec, spec.kinds, tuple(targets)
+        self._integrate, self._plain = integrate, plain
+        kept = [*observed, *targets]
         needed = {name for variable in kept for name in spec.expression(variable).symbols}
         # The terms of the log density: those of one element of each group of records, and under None the rest.
         self._terms: dict[str | None, list[Expr]] = {None: []}
@@ -76,16 +86,15 @@ class _Elimination:
             if not needed.isdisjoint(factor.variables):
                 name, source = factor.variables[0], factor.source
                 needed |= {*factor.parents, *factor.variables}
-                self._add(spec.groups.get(name), factor.log_density(name in observed))
+                self._add(spec.groups.get(name), factor.log_density(name in observed, plain))
                 self._outcomes[name] = source.outcomes() if isinstance(source, Law) else None
-        require_values(spec, needed - set(observed))
         for condition, _ in spec.assumptions:
             if condition.symbols <= needed:
                 self._add(spec.group_of(condition), guard(condition))
         self._latent = [name for name in self._kinds if name in needed and name not in kept]
         self._equations = {name: spec.definitions[name] for name in kept if name in spec.definitions}
-        self._discrete = self._kinds.get(target) == "integer"
-        self._values: Array | None = None
+        self._discrete = {target for target in targets if self._kinds.get(target) == "integer"}
+        self._values: dict[str, Array] = {}
         self._integrals = 0
         for group in [*filter(None, self._terms), None]:
             names = [name for name in self._equations if spec.groups.get(name) == group]
@@ -98,7 +107,8 @@ class _Elimination:
                 self._add(None, Expr("sum", (total(self._terms.pop(group)),), group))
         for name in self._equations:
             raise spec.places[name].error(f"{shown(name)} has no noise of its own", "Add a record such as r[k] to it.")
-        self.result = Joint(total(self._terms[None]), target, self._discrete, self._values)
+        log_density = total(self._terms[None])
+        self.result = Joint(log_density, self._targets, frozenset(self._discrete), self._values, tuple(self._latent))
 
     def _add(self, group: str | None, log: Expr) -> None:
         self._terms.setdefault(group, []).extend(terms_of(log))
@@ -116,8 +126,9 @@ class _Elimination:
     def _use_equation(self, name: str, function: Expr, group: str | None) -> None:
         """Bring in a variable that is a function of others, in place of one of them where it can be solved for."""
         value, moving = symbol(name), self._moving(function)
-        if not moving and name == self._target:
-            self._discrete, value = True, self._discrete_target(function)
+        if not moving and name in self._targets:
+            self._discrete.add(name)
+            value = self._discrete_target(name, function)
         if found := self._pivot(function, value, group):
             pivot, roots = found
             self._add(group, self._change_variable(self._remove(pivot, group), pivot, function, roots))
@@ -160,7 +171,9 @@ class _Elimination:
         pivots = list(dict.fromkeys(entry[0] for entry in found if entry))
         stuck = [form for (_, form), entry in zip(cases, found, strict=True) if not entry]
         levels = [
-            form for form in stuck if name != self._target and form.symbols.isdisjoint([*self._latent, self._target])
+            form
+            for form in stuck
+            if name not in self._targets and form.symbols.isdisjoint([*self._latent, *self._targets])
         ]
         if not pivots or len(levels) < len(stuck) or any(map(self._entanglement, pivots)):
             self._refuse(name, next((form for form in stuck if form not in levels), function), group, len(cases) > 1)
@@ -183,7 +196,7 @@ class _Elimination:
             raise place.error(problem, "Add noise to it, or give its distribution directly, with ~ or as a density.")
         problem = f"{'in some cases ' * in_some_case}{shown(name)} has no noise of its own, so it has no density"
         hint = f"Add continuous noise{' for each element' * bool(group)}, as in x = s + r with r ~ Normal(0, 1)."
-        if name == self._target:
+        if name in self._targets:
             hint = "A narrow Normal in a Mixture can stand for a value that has a probability of its own."
         raise place.error(problem, hint)
 
@@ -218,19 +231,21 @@ class _Elimination:
                 return (apply("abs", level - roots[0].value) <= 1e-9) & (level <= inner) & (inner < level + 1)
         return apply("close", function, value)
 
-    def _discrete_target(self, function: Expr) -> Expr:
+    def _discrete_target(self, target: str, function: Expr) -> Expr:
         """The target's value as a function of the integer that stands for it."""
-        place, names = symbol(self._target), sorted(function.symbols)
+        place, names = symbol(target), sorted(function.symbols)
         counts = [self._outcomes.get(name) or _MOST_OUTCOMES + 1 for name in names]
         if prod(counts) <= _MOST_OUTCOMES:
             cases = (dict(zip(names, map(number, case), strict=True)) for case in product(*map(range, counts)))
             values = np.unique([substitute(function, case).value for case in cases])
-            self._values = values[np.r_[True, ~OPERATIONS["close"](values[1:], values[:-1]).astype(bool)]]
-            self._add(None, guard((place >= 0) & (place <= len(self._values) - 1)))
-            return apply("take", place, value=Table(self._values))
+            self._values[target] = values = values[
+                np.r_[True, ~OPERATIONS["close"](values[1:], values[:-1]).astype(bool)]
+            ]
+            self._add(None, guard((place >= 0) & (place <= len(values) - 1)))
+            return apply("take", place, value=Table(values))
         if not self._is_whole(function):
             hint = "Estimate the whole number itself, and convert the estimate."
-            raise self._spec.places[self._target].error("this discrete target is not a whole number", hint)
+            raise self._spec.places[target].error("this discrete target is not a whole number", hint)
         return place
 
     def _is_whole(self, expr: Expr) -> bool:
@@ -241,9 +256,13 @@ class _Elimination:
         return expr.op in STEPS | TRUTHS or self._kinds.get(expr.value) == "integer"
 
     def _integrate_out(self, variable: str, group: str | None) -> None:
-        log = self._remove(variable, group)
         count = self._outcomes.get(variable)
-        if count and self._is_short(variable) and log.size * count < 10_000:
+        size = sum(term.size for term in self._terms[group] if variable in term.symbols)
+        is_listed = count and self._is_short(variable) and size * count < 10_000
+        if not (is_listed or group or self._integrate):
+            return None
+        log = self._remove(variable, group)
+        if count and is_listed:
             return self._add(group, log_sum(substitute(log, {variable: number(value)}) for value in range(count)))
         parts = [variable]
         if self._kinds[variable] == "complex":
@@ -256,6 +275,6 @@ class _Elimination:
 
     def _count_integrals(self, more: int, variable: str) -> None:
         self._integrals += more
-        if self._integrals > MOST_INTEGRALS:
+        if self._integrals > MOST_INTEGRALS and not self._plain:
             hint = f"At most {MOST_INTEGRALS} real variables can be. Observe it, or fold it into another distribution."
             raise self._spec.places[variable].error(f"{shown(variable)} cannot be integrated out", hint)

@@ -173,7 +173,7 @@ class _Reader:
     def _density(self, pieces: list[Statement]) -> None:
         first = pieces[0]
         variables = tuple(self._declare(token, bool(first.index)) for token in first.declared)
-        log, sign, domain, hints, overlaps = NEVER, ONE, ZERO, [], []
+        log, plain, sign, domain, hints, overlaps = NEVER, NEVER, ONE, ZERO, [], []
         for piece in reversed(pieces):
             formula = self._formula(piece, piece.body)
             density = formula.require_real(formula.scalar(formula.tree), formula.tree)
@@ -183,7 +183,7 @@ class _Reader:
             # Two pieces of a mass function may share an end at which they agree.
             differs = apply("abs", piece_log - log) > 1e-9 if first.discrete else ONE
             overlaps.append(guard(condition & differs) + log)
-            log = guard(condition) + piece_log if log is NEVER else apply("where", condition, piece_log, log)
+            log, plain = _piece(condition, piece_log, log), _piece(condition, apply("log", density), plain)
             sign = piece_sign if len(pieces) == 1 else apply("where", condition, piece_sign, sign)
             domain = apply("or", domain, every(part for part in parts if part.symbols.isdisjoint(variables)))
             # An exponential changes on the scale on which its exponent passes -1.
@@ -195,7 +195,8 @@ class _Reader:
         if total([log, guard(sign >= 0)]) is NEVER:
             raise first.place.error("this density is nowhere positive", "Check its formula and its conditions.")
         overlap = total([log_sum(overlaps), *whole])
-        written = Written(total([log, *whole, *hints]), sign, domain, overlap, tuple(given), first.proportional)
+        log, plain = total([log, *whole, *hints]), total([plain, *whole])
+        written = Written(log, sign, domain, overlap, tuple(given), first.proportional, plain)
         self.specification.factors.append(
             Factor(variables, "integer" if first.discrete else "real", written, first.place)
         )
@@ -259,6 +260,10 @@ class _Reader:
                 problem = f"the record has {spec.lengths[group]} elements, but a list serves only {spec.longest[group]}"
                 raise statement.place.error(problem, "Give the list an entry for each element.")
         return others
+
+
+def _piece(condition: Expr, log: Expr, elsewhere: Expr) -> Expr:
+    return guard(condition) + log if elsewhere is NEVER else apply("where", condition, log, elsewhere)
 
 
 def _list_limits(expr: Expr) -> Iterator[int]:

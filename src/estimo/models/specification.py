@@ -21,6 +21,8 @@ class Written:
     """The logarithm of what later pieces put where an earlier one applies."""
     given: tuple[str, ...]
     proportional: bool
+    plain: Expr
+    """Its logarithm with nothing rearranged against overflow, for closed forms."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,11 @@ class Factor:
             return self.source.log_density(symbol(self.variables[0]), observed=False)
         return self.source.log_size + guard(self.source.sign >= 0)
 
-    def log_density(self, observed: bool) -> Expr:
+    def log_density(self, observed: bool, plain: bool = False) -> Expr:
         log = self.unnormalised
         if isinstance(self.source, Law):
             return self.source.log_density(symbol(self.variables[0]), observed) if observed else log
+        log = self.source.plain if plain else log
         return log - self.log_mass(log) if self.source.proportional else log
 
     @cached_property

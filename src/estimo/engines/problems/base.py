@@ -52,13 +52,27 @@ class Problem(ABC):
     is_transparent: bool = False
     """Whether its formula is known. A user's function may hide features, and may not be safe on several threads."""
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The name of each component of the target."""
+        return (self.target,)
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether estimates have a last axis for those components."""
+        return False
+
+    @property
+    def has_complex_target(self) -> bool:
+        return False
+
     @abstractmethod
     def arrange(self, x: Any) -> Observations:
         """The user's observations as rows."""
 
     @abstractmethod
     def density(self, rows: Array, is_scalar: bool) -> Density:
-        """The joint density, as a function of the target, for each row."""
+        """The joint density, as a function of a real scalar target, for each row."""
 
     @abstractmethod
     def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]: ...

@@ -12,8 +12,8 @@ from estimo.engines.sampling import draw_all
 from estimo.engines.symbolic import SymbolicDensity, plan_for
 from estimo.errors import DataError, ModelError, listing, suggest
 from estimo.inputs import Array, as_double, as_numbers
-from estimo.models.expression import INDEX, is_complex, log_integral
-from estimo.models.joint import Joint, joint
+from estimo.models.expression import INDEX, Expr, is_complex, log_integral
+from estimo.models.joint import Joint, joint, require_values
 from estimo.models.programs import Scope
 from estimo.models.roles import choose_observed
 from estimo.models.specification import Specification, shown
@@ -23,51 +23,74 @@ class TextProblem(Problem):
     is_transparent = True
 
     def __init__(self, spec: Specification, targets: Sequence[str], observed: Sequence[str] | None) -> None:
-        self._spec, self._targets, self.target = spec, targets, ", ".join(targets)
+        self.spec, self.target_names, self.target = spec, tuple(targets), ", ".join(targets)
         self.observed = choose_observed(spec, targets, observed)
-        self._variables = [variable for name in self.observed for variable in spec.members[name]]
-        self._is_scalar = len(self._variables) == 1 and self._variables[0] not in spec.groups
+        self.variables = [variable for name in self.observed for variable in spec.members[name]]
+        self.is_scalar = len(self.variables) == 1 and self.variables[0] not in spec.groups
+
+    @cached_property
+    def targets(self) -> tuple[str, ...]:
+        """The variables that the target stands for."""
+        members = self.spec.members
+        if absent := [name for name in self.target_names if name not in members]:
+            raise ModelError(
+                f"The model has no {absent[0]} to estimate. Name the target. {suggest(absent[0], members)}"
+            )
+        targets = tuple(variable for name in self.target_names for variable in members[name])
+        for record in (target for target in targets if target in self.spec.groups):
+            raise self.spec.places[record].error(
+                f"the target {shown(record)} is a record", "Estimate single variables, or a MultivariateNormal."
+            )
+        return targets
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.targets
+
+    @property
+    def is_vector(self) -> bool:
+        return self.targets != self.target_names[:1]
+
+    @property
+    def has_complex_target(self) -> bool:
+        return any(map(self.is_complex, self.targets))
 
     @cached_property
     def joint(self) -> Joint:
-        spec = self._spec
-        if absent := [name for name in self._targets if name not in spec.members]:
-            raise ModelError(
-                f"The model has no {absent[0]} to estimate. Name the target. {suggest(absent[0], spec.members)}"
-            )
-        target, *others = (variable for name in self._targets for variable in spec.members[name])
-        if others or target in spec.groups or is_complex(spec.expression(target), spec.complex_symbols):
-            hint = "Estimate one real quantity at a time, such as t = re(s) or t = s[0], with the rest integrated out."
-            raise spec.places[target].error(f"the target {self.target} is not one real number", hint)
-        if not spec.is_random(target):
-            hint = f"A Bayes estimate needs a prior. Add one, as in {target} ~ Normal(0, 10)."
-            raise spec.places[target].error(f"the target {target} has no distribution", hint)
-        return joint(spec, target, self._variables)
+        """The density of the targets and the observations, in which every parameter has a value."""
+        self.require_posterior()
+        found = joint(self.spec, self.targets, self.variables)
+        self.require_values(found.log_density)
+        return found
+
+    def require_values(self, expr: Expr) -> None:
+        require_values(self.spec, expr.symbols - {*self.variables, *self.targets})
 
     def require_posterior(self) -> None:
-        _ = self.joint
+        for target in (target for target in self.targets if not self.spec.is_random(target)):
+            hint = f"A Bayes estimate needs a prior. Add one, as in {target} ~ Normal(0, 10), or use ml."
+            raise self.spec.places[target].error(f"the target {target} has no distribution", hint)
 
     def prior(self) -> "TextProblem":
-        return TextProblem(self._spec, self._targets, ())
+        return TextProblem(self.spec, self.target_names, ())
 
     def require_evidence(self) -> None:
-        if given := [variable for variable in self._variables if not self._spec.is_random(variable)]:
+        if given := [variable for variable in self.variables if not self.spec.is_random(variable)]:
             hint = f"The evidence needs the joint density. Add the distribution of {shown(given[0])}."
-            raise self._spec.places[given[0]].error(f"the model is conditional on {shown(given[0])}", hint)
+            raise self.spec.places[given[0]].error(f"the model is conditional on {shown(given[0])}", hint)
 
     def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]:
-        return draw_all(self._spec, count, rng, length)
+        return draw_all(self.spec, count, rng, length)
 
     def arrange(self, x: Any) -> Observations:
-        self.require_posterior()
         array = self._by_name(x) if isinstance(x, Mapping) else as_double(as_numbers(x, "The observation"))
-        if not self._variables and array.shape[-1:] != (0,):
+        if not self.variables and array.shape[-1:] != (0,):
             raise ModelError(
                 "The model observes nothing. Add an observation, such as x ~ Normal(s, 1), or pass observed=."
             )
-        data = Observations.of(array if self._is_scalar else np.atleast_1d(array), self._is_scalar)
+        data = Observations.of(array if self.is_scalar else np.atleast_1d(array), self.is_scalar)
         for variable, columns in self._columns(data.rows.shape[1]).items():
-            if data.rows.dtype.kind == "c" and not self._is_complex(variable) and data.rows[:, columns].imag.any():
+            if data.rows.dtype.kind == "c" and not self.is_complex(variable) and data.rows[:, columns].imag.any():
                 raise DataError(f"The observation of {shown(variable)} is complex, but the model makes it real.")
         return data
 
@@ -75,9 +98,9 @@ class TextProblem(Problem):
         if absent := [name for name in self.observed if name not in values]:
             raise DataError(f"The observation lacks {absent[0]}. It needs {listing(self.observed)}.")
         arrays = [as_double(as_numbers(values[name], name)) for name in self.observed]
-        if self._is_scalar or not arrays:
+        if self.is_scalar or not arrays:
             return arrays[0] if arrays else np.empty(0)
-        is_single = [self._spec.members[name] == (name,) for name in self.observed]
+        is_single = [self.spec.members[name] == (name,) for name in self.observed]
         arrays = [
             array[..., None] if single else np.atleast_1d(array)
             for array, single in zip(arrays, is_single, strict=True)
@@ -88,20 +111,20 @@ class TextProblem(Problem):
             raise DataError(f"The batches of {listing(self.observed)} differ in shape.") from None
         columns = self._columns(sum(array.shape[-1] for array in arrays))
         for name, array in zip(self.observed, arrays, strict=True):
-            if array.shape[-1] != sum(columns[part].stop - columns[part].start for part in self._spec.members[name]):
+            if array.shape[-1] != sum(columns[part].stop - columns[part].start for part in self.spec.members[name]):
                 raise DataError(
                     f"{name} has {array.shape[-1]} values, which does not fit the model or the other records."
                 )
         return np.concatenate([np.broadcast_to(array, (*batch, array.shape[-1])) for array in arrays], axis=-1)
 
-    def _is_complex(self, variable: str) -> bool:
-        return is_complex(self._spec.expression(variable), self._spec.complex_symbols)
+    def is_complex(self, variable: str) -> bool:
+        return is_complex(self.spec.expression(variable), self.spec.complex_symbols)
 
     def _columns(self, width: int) -> dict[str, slice]:
         """Where each observed variable lies in a row. Records of no stated length share what is left equally."""
-        spec = self._spec
-        sizes = [spec.lengths.get(spec.groups[name]) if name in spec.groups else 1 for name in self._variables]
-        free = [name for name, size in zip(self._variables, sizes, strict=True) if size is None]
+        spec = self.spec
+        sizes = [spec.lengths.get(spec.groups[name]) if name in spec.groups else 1 for name in self.variables]
+        free = [name for name, size in zip(self.variables, sizes, strict=True) if size is None]
         if len({spec.groups[name] for name in free}) > 1:
             hint = "Only one length can be read from the data. State the others, as in for k < 10."
             raise spec.places[free[-1]].error("two unrelated records have no length", hint)
@@ -110,7 +133,7 @@ class TextProblem(Problem):
         if spare or length < 1:
             parts = (
                 f"{shown(name)} ({size or 'n'})" if name in spec.groups else name
-                for name, size in zip(self._variables, sizes, strict=True)
+                for name, size in zip(self.variables, sizes, strict=True)
             )
             raise DataError(
                 f"An observation has {width} values on its last axis, but must hold {listing(parts)}, in that order."
@@ -120,23 +143,28 @@ class TextProblem(Problem):
         stops = np.cumsum([size or length for size in sizes]).tolist()
         return {
             name: slice(stop - (size or length), stop)
-            for name, size, stop in zip(self._variables, sizes, stops, strict=True)
+            for name, size, stop in zip(self.variables, sizes, stops, strict=True)
         }
 
-    def density(self, rows: Array, is_scalar: bool) -> Density:
-        values, records, lengths = {}, {}, dict(self._spec.lengths)
+    def scope(self, rows: Array) -> Scope:
+        """Some observations as the values of their symbols."""
+        values, records, lengths = {}, {}, dict(self.spec.lengths)
         for variable, columns in self._columns(rows.shape[1]).items():
-            part = rows[:, columns] if rows.dtype.kind != "c" or self._is_complex(variable) else rows[:, columns].real
+            part = rows[:, columns] if rows.dtype.kind != "c" or self.is_complex(variable) else rows[:, columns].real
             if variable.endswith(INDEX):
-                records[variable], lengths[self._spec.groups[variable]] = part, part.shape[1]
+                records[variable], lengths[self.spec.groups[variable]] = part, part.shape[1]
             else:
                 values[variable] = part[:, 0]
-        plan = plan_for(self.joint.log_density, self.joint.target, self.joint.discrete)
-        return SymbolicDensity(plan, Scope(values, np.arange(len(rows)), records, lengths), self.joint.values)
+        return Scope(values, np.arange(len(rows)), records, lengths)
+
+    def density(self, rows: Array, is_scalar: bool) -> Density:
+        found, (target,) = self.joint, self.targets
+        plan = plan_for(found.log_density, target, target in found.discrete)
+        return SymbolicDensity(plan, self.scope(rows), found.values.get(target))
 
     def breaks(self) -> Array | None:
-        (variable,), spec = self._variables, self._spec
+        (variable,), spec = self.variables, self.spec
         if all(spec.kinds.get(name) == "integer" for name in spec.expression(variable).symbols):
             return None
-        marginal = log_integral(self.joint.log_density, self.joint.target, self.joint.discrete)
+        marginal = log_integral(self.joint.log_density, self.targets[0], bool(self.joint.discrete))
         return plan_for(marginal, variable, False).places(Scope({}, np.zeros(1, np.intp), {}, spec.lengths))

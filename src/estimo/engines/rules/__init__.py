@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from estimo.costs import Cost
 from estimo.engines.quadrature.density import Answer, Density
@@ -11,26 +11,32 @@ from estimo.engines.symbolic import ROWS_AT_ONCE
 
 
 class Rule(NamedTuple):
+    kind: Literal["mean", "mode", "sd", "quantile", "log_evidence", "log_mass", "cost"]
+    """What is asked, for routes that do not go through `compute`."""
     quantity: str
     """What messages call the answer, or the moment that it rests on."""
     compute: Callable[[Density], Answer]
     rows_at_once: int = ROWS_AT_ONCE
+    level: float = 0.5
+    """Of a quantile."""
+    cost: Cost | None = None
 
 
-MEAN = Rule("posterior mean", summaries.mean)
-MODE = Rule("posterior mode", summaries.mode)
-SD = Rule("posterior variance", summaries.sd)
-LOG_EVIDENCE = Rule("evidence", summaries.log_evidence)
-LOG_MASS = Rule("posterior", summaries.log_mass)
+MEAN = Rule("mean", "posterior mean", summaries.mean)
+MODE = Rule("mode", "posterior mode", summaries.mode)
+SD = Rule("sd", "posterior variance", summaries.sd)
+LOG_EVIDENCE = Rule("log_evidence", "evidence", summaries.log_evidence)
+LOG_MASS = Rule("log_mass", "posterior", summaries.log_mass)
 
 
 def quantile(q: float) -> Rule:
-    return Rule("posterior median" if q == 0.5 else f"posterior {q:g}-quantile", partial(summaries.quantile, q))
+    quantity = "posterior median" if q == 0.5 else f"posterior {q:g}-quantile"
+    return Rule("quantile", quantity, partial(summaries.quantile, q), level=q)
 
 
 def optimum_of(cost: Cost) -> Rule:
     """The rule that minimises the posterior's expected cost."""
-    expected = f"expected cost {cost}"
+    rule = Rule("cost", f"expected cost {cost}", partial(risk.least_risk, cost), cost=cost)
     match cost.kind:
         case "squared":
             return MEAN
@@ -39,13 +45,14 @@ def optimum_of(cost: Cost) -> Rule:
         case "pinball":
             return quantile(cost.parameter)
         case "relative":
-            return Rule("posterior mean of 1/s², on which the relative cost rests,", summaries.relative)
+            quantity = "posterior mean of 1/s², on which the relative cost rests,"
+            return rule._replace(quantity=quantity, compute=summaries.relative)
         case "cross_entropy":
-            return Rule(expected, summaries.probability)
+            return rule._replace(compute=summaries.probability)
         case "linex":
-            return Rule(expected, partial(summaries.linex, cost.parameter))
+            return rule._replace(compute=partial(summaries.linex, cost.parameter))
         case "huber":
-            return Rule(expected, partial(summaries.huber, cost.parameter))
+            return rule._replace(compute=partial(summaries.huber, cost.parameter))
         case "hit_or_miss":
-            return Rule(expected, partial(window.best_window, cost.parameter), 256)
-    return Rule(expected, partial(risk.least_risk, cost), 32)
+            return rule._replace(compute=partial(window.best_window, cost.parameter), rows_at_once=256)
+    return rule._replace(rows_at_once=32)

@@ -1,0 +1,89 @@
+"""What all estimators share."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimo.costs import Cost
+from estimo.engines.batches import observe
+from estimo.engines.problems.base import Observations
+from estimo.errors import DataError
+from estimo.model import Model, problem_of
+from estimo.results import Result, Table, axes
+
+
+class Estimator(Result):
+    """A function from observations to estimates: call it as `est(x)`.
+
+    A scalar observation maps an array of any shape to the same shape. A vector observation or target lies on the last
+    axis, and leading axes are a batch. A mapping from the observed names to arrays, such as a sample, also serves.
+    """
+
+    def __init__(self, model: Model, rule: str, cost: Cost | None, method: str) -> None:
+        self._model, self._problem, self._rule, self._cost, self._method = model, problem_of(model), rule, cost, method
+
+    def __call__(self, x: Any) -> Any:
+        """Raises DataError for an observation that the model rules out, and NoEstimate if there is no optimum."""
+        return self._estimate(observe(self._problem, x))
+
+    @abstractmethod
+    def _estimate(self, data: Observations) -> Any: ...
+
+    def _derive(self) -> Any:
+        """The checked closed form, or None."""
+        return None
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    @property
+    def rule(self) -> str:
+        """The name of the call that made it, such as "mmse"."""
+        return self._rule
+
+    @property
+    def cost(self) -> Cost | None:
+        """The cost that it minimises, if there is one."""
+        return self._cost
+
+    @property
+    def method(self) -> str:
+        """The route by which estimates are computed."""
+        return self._method
+
+    @cached_property
+    def _formula(self) -> Any:
+        return self._derive()
+
+    @property
+    def formula(self) -> Any:
+        """The closed form as a SymPy expression, or None if none is found within the time limit."""
+        return self._formula
+
+    def to_dict(self) -> dict[str, Any]:
+        roles = {"target": self._problem.target, "observed": list(self._problem.observed)}
+        cost = self._cost and self._cost.label
+        return {"rule": self._rule, "cost": cost, **roles, "method": self._method, "formula": self.formula}
+
+    def _title(self) -> str:
+        has_own_cost = self._rule in ("bayes", "constrained")
+        kind = self._rule.title() if has_own_cost else self._rule.upper()
+        cost, given = f" under the cost {self._cost}" * has_own_cost, ", ".join(self._problem.observed)
+        return f"{kind} estimator{cost} of {self._problem.target} from {given or 'no observation'}, by {self._method}"
+
+    def _table(self) -> Table:
+        return Table(self._title(), (), ())
+
+    def plot(self, ax: Any = None, x: Any = None) -> Any:
+        """Draw the estimate against a scalar observation, over x or else over what the model makes likely."""
+        data = observe(self._problem, self._model.sample(400) if x is None else x)
+        if not data.is_scalar or data.rows.dtype.kind == "c":
+            raise DataError("Only an estimator from one real observation can be drawn as a curve.")
+        points = np.sort(data.rows[:, 0])
+        points = points[4:-4] if x is None else points
+        ax = axes(ax, self._problem.observed[0], f"estimate of {self._problem.target}")
+        ax.plot(points, self(points), "o" if self._problem.breaks() is None else "-", label=self._rule)
+        return ax
