@@ -10,15 +10,25 @@ from estimo.engines import rules
 from estimo.engines.batches import LARGE
 from estimo.engines.problems.base import Observations
 from estimo.engines.routes.base import Route
-from estimo.errors import DataError, ModelError, NoEstimate
+from estimo.errors import DataError, ModelError, NoEstimate, listing, suggest
 from estimo.inputs import Array, as_numbers, as_probability, read_only
 from estimo.results import Result, Table, axes, plain, show
 
 SPREAD_COLUMNS = ("posterior sd", "95% low", "95% high")
+_RULES = {
+    "mean": rules.MEAN,
+    "median": rules.quantile(0.5),
+    "mode": rules.MODE,
+    "std": rules.SD,
+    "log_evidence": rules.LOG_EVIDENCE,
+}
 
 
 class Posterior(Result):
-    """Made by `Model.posterior`. Each summary is a number for one observation, and an array for a batch."""
+    """Made by `Model.posterior`. Each summary is a number for one observation, and an array for a batch.
+
+    A vector target adds a last axis. Its mode, density and evidence are joint, and the rest go component by component.
+    """
 
     def __init__(self, route: Route, data: Observations) -> None:
         self._route, self._problem, self._data = route, route.problem, data._replace(rows=read_only(data.rows.copy()))
@@ -41,9 +51,27 @@ class Posterior(Result):
         return self._route.apply(self._data, rules.MODE)
 
     def var(self) -> Any:
-        """Raises NoEstimate if the tails are too heavy for a variance."""
+        """Raises NoEstimate if the tails are too heavy for a variance. For a complex target it is E|s - mean|²."""
         with np.errstate(over="ignore"):
             return self.std() ** 2
+
+    def cov(self) -> Array:
+        """The covariance of a vector target, E[(s - mean)(s - mean)ᴴ], on two last axes."""
+        return self._route.covariance(self._data)
+
+    def error(self, summary: str | float = "mean") -> Any:
+        """A bound on the Monte Carlo error of a summary, given by name, or of the quantile at a level.
+
+        None for the other methods, which reach 1e-8.
+        """
+        if not isinstance(summary, str):
+            return self._route.error(self._data, rules.quantile(as_probability(summary, "A quantile's level")))
+        if summary == "var":
+            error = self.error("std")
+            return None if error is None else error * (2 * self._std + error)
+        if summary not in _RULES:
+            raise DataError(f"Unknown summary {summary}. {suggest(summary, [*_RULES, 'var'])}")
+        return self._route.error(self._data, _RULES[summary])
 
     def std(self) -> Any:
         return self._std.copy()
@@ -68,11 +96,21 @@ class Posterior(Result):
 
     def pdf(self, s: Any) -> Any:
         """The density at s, or the probability if the target is discrete. An array s broadcasts against the batch."""
-        return self._route.query(self._data, "pdf", _real(s))
+        return self._route.query(self._data, "pdf", self._points(s))
 
     def cdf(self, s: Any) -> Any:
-        """The probability that the target is at most s."""
-        return np.clip(self._route.query(self._data, "cdf", _real(s)), 0, 1)
+        """The probability that the target is at most s. For a vector, that of each component on its own."""
+        if self._problem.has_complex_target:
+            raise ModelError("A complex target has no cdf. Make re(s) or abs(s) the target, as in a = abs(s).")
+        return np.clip(self._route.query(self._data, "cdf", self._points(s)), 0, 1)
+
+    def _points(self, s: Any) -> Array:
+        array, labels = as_numbers(s, "s"), self._problem.labels
+        if (array.dtype.kind == "c" and not self._problem.has_complex_target) or np.isnan(array).any():
+            raise DataError("s must hold real numbers, and no NaN.")
+        if self._problem.is_vector and array.shape[-1:] != (len(labels),):
+            raise DataError(f"s has shape {array.shape}, but its last axis must hold {listing(labels)}.")
+        return array
 
     @cached_property
     def _log_evidence(self) -> Any:
@@ -87,49 +125,73 @@ class Posterior(Result):
     def _summaries(self) -> dict[str, Any]:
         """None stands for what does not exist."""
         found: dict[str, Any] = dict.fromkeys(["mean", "var", "std", "median", "interval", "log_evidence"])
+        found |= {"cov": None} if self._problem.is_vector else {}
         for name in found:
             with suppress(NoEstimate, ModelError):
                 found[name] = self.log_evidence if name == "log_evidence" else getattr(self, name)()
+        if self.method == "montecarlo":
+            stated = [name for name in _RULES if found.get(name) is not None]
+            found["error"] = {name: self.error(name) for name in stated}
         return found
 
     def to_dict(self) -> dict[str, Any]:
-        return plain({"target": self._problem.target, "method": self._route.method} | self._summaries())
+        labels = {"components": self._problem.labels} if self._problem.is_vector else {}
+        return plain({"target": self._problem.target, **labels, "method": self._route.method} | self._summaries())
 
     def _table(self) -> Table:
         data = self._data
-        head = Posterior(self._route, data._replace(rows=data.rows[:10], shape=(len(data.rows[:10]),)))
+        count = min(len(data.rows), max(1, 10 // len(self._problem.labels)))
+        head = Posterior(self._route, data._replace(rows=data.rows[:count], shape=(count,)))
         found = head._summaries()
-        rows = summary_rows(head, found, found["mean"], found["median"])
-        header = [", ".join(self._problem.observed), "mean", "median", *SPREAD_COLUMNS]
-        notes = [f"and {len(data.rows) - len(rows):,} more observations"] * (len(data.rows) > len(rows))
+        columns = {"mean": found["mean"], "median": found["median"]}
+        columns |= {f"{name} ±": error for name, error in found.get("error", {}).items() if name in columns}
+        names = sorted(columns)
+        rows = summary_rows(head, found, *map(columns.get, names))
+        header = [", ".join(self._problem.observed), *names, *SPREAD_COLUMNS]
+        notes = [f"and {len(data.rows) - count:,} more observations"] * (len(data.rows) > count)
         return Table(f"Posterior of {self._problem.target}, by {self._route.method}", header, rows, notes)
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the density for each of up to ten observations. Returns the axes."""
+        """Draw the density for each of up to ten observations, or that of each component. Returns the axes."""
         data, ax = self._data, axes(ax, self._problem.target, "posterior")
         for row in range(min(len(data.rows), 10)):
             one = Posterior(self._route, data._replace(rows=data.rows[row : row + 1], shape=()))
+            if self._problem.is_vector or self._problem.has_complex_target or self.method != "quadrature":
+                one._plot_marginals(ax, f"{data.value(row)}: " * (len(data.rows) > 1))
+                continue
             s = np.unique(one.quantile(np.linspace(0.002, 0.998, 400)))
             with np.errstate(all="ignore"):
                 discrete = self._problem.density(data.rows[:1], data.is_scalar).discrete
             s = s if discrete else np.union1d(s, np.linspace(1.1 * s[0] - 0.1 * s[-1], 1.1 * s[-1] - 0.1 * s[0], 400))
             ax.plot(s, one.pdf(s), "o" if discrete else "-", label=data.value(row))
-        if len(data.rows) > 1:
+        if len(ax.lines) > 1:
             ax.legend()
         return ax
 
+    def _plot_marginals(self, ax: Any, prefix: str) -> None:
+        """Each density is read from the spacing of quantiles, which every route gives."""
+        levels = np.sin(np.linspace(0.04, np.pi / 2 - 0.04, 60 if self.method == "montecarlo" else 200)) ** 2
+        quantiles = self.quantile(levels).reshape(len(levels), -1)
+        for label, column in zip(self._problem.labels, quantiles.T, strict=True):
+            parts = {f"re {label}": column.real, f"im {label}": column.imag} if column.imag.any() else {label: column}
+            for name, s in parts.items():
+                values, which = np.unique(s.real, return_inverse=True)
+                if len(values) < len(s):  # only a discrete component repeats a quantile
+                    ax.plot(values, np.bincount(which, np.gradient(levels)), "o", label=prefix + name)
+                else:
+                    ax.plot(values, 1 / np.gradient(values, levels), label=prefix + name)
+
 
 def summary_rows(posterior: Posterior, summaries: dict[str, Any], *estimates: Any) -> list[list[str]]:
-    """For each observation of a flat batch: itself, some estimates, and then the SPREAD_COLUMNS."""
+    """For each observation of a flat batch and each component: their names, some estimates, and the SPREAD_COLUMNS."""
+    problem, data = posterior._problem, posterior._data
+    shape = len(data.rows), len(problem.labels)
+    interval = summaries["interval"]
+    low, high = (None, None) if interval is None else np.moveaxis(np.reshape(interval, (*shape, 2)), -1, 0)
+    columns = [None if part is None else np.reshape(part, shape) for part in (*estimates, summaries["std"], low, high)]
     rows = []
-    for i, (low, high) in enumerate(summaries["interval"]):
-        cells = ["none" if column is None else column[i] for column in (*estimates, summaries["std"])]
-        rows.append([posterior._data.value(i), *(show(cell, high - low) for cell in (*cells, low, high))])
+    for place in np.ndindex(shape):
+        name = data.value(place[0]) + f": {problem.labels[place[1]]}" * problem.is_vector
+        spread = 0.0 if low is None or high is None else abs(high[place] - low[place])
+        rows.append([name, *("none" if column is None else show(column[place], spread) for column in columns)])
     return rows
-
-
-def _real(s: Any) -> Array:
-    array = as_numbers(s, "s")
-    if array.dtype.kind == "c" or np.isnan(array).any():
-        raise DataError("s must hold real numbers, and no NaN.")
-    return array

@@ -28,7 +28,11 @@ class Route(ABC):
 
     @abstractmethod
     def query(self, data: Observations, what: Query, argument: Array) -> Array:
-        """A function of the posterior, at arguments that broadcast against the batch."""
+        """A function of the posterior, at arguments that broadcast against the batch.
+
+        For a vector target, "quantile" adds a last axis. The argument of "pdf" and "cdf" has one already, which the
+        joint "pdf" drops and the marginal "cdf" keeps. A complex quantile holds those of the two parts.
+        """
 
     def covariance(self, data: Observations) -> Array:
         """The posterior covariance of a vector target, on two last axes."""
@@ -56,3 +60,10 @@ def pair_with_rows(data: Observations, argument: Array, name: str) -> tuple[Arra
             f"{name} has shape {argument.shape}, which does not broadcast against the batch's {data.shape}."
         ) from None
     return rows, argument
+
+
+def pair_points(data: Observations, points: Array, is_vector: bool) -> tuple[Array, Array]:
+    """The same for values of the target. They come back with a last axis of components, even if there is one only."""
+    points = points if is_vector else points[..., None]
+    rows, _ = pair_with_rows(data, np.empty(points.shape[:-1], bool), "s, less its components," if is_vector else "s")
+    return rows, np.broadcast_to(points * 1.0, (*rows.shape, points.shape[-1]))
