@@ -114,11 +114,12 @@ def test_empty_and_repetitive_batches(x):
     assert mmse(LAPLACE)(x).shape == x.shape
 
 
-def test_many_vectors_from_several_threads():
+@pytest.mark.parametrize("method", ["gaussian", "quadrature"])
+def test_many_vectors_from_several_threads(method):
     model = es.Model("s ~ Normal(0, 1); x[k] ~ Normal(s, 1) for k < 10")
     x = model.sample(12_000)["x"].reshape(4, 3000, 10)
     with ThreadPoolExecutor(4) as pool:
-        estimates = np.array(list(pool.map(mmse(model), x)))
+        estimates = np.array(list(pool.map(mmse(model, method), x)))
     assert np.allclose(estimates, x.sum(axis=-1) / 11, rtol=0, atol=1e-10)
 
 

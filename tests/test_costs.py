@@ -13,8 +13,8 @@ SHAPE, RATE = 3.0 + COUNTS, 3.0
 NORMAL = es.Model("s ~ Normal(0, 1); x ~ Normal(s, 1)")
 
 
-def optimum(text, cost, x=0.0):
-    return es.estimate.bayes(es.Model(f"s ~ {text}; x ~ Normal(0, 1)"), cost)(x)
+def optimum(text, cost, method="quadrature"):
+    return es.estimate.bayes(es.Model(f"s ~ {text}; x ~ Normal(0, 1)"), cost, method)(0.0)
 
 
 def huber_optimum(law, delta):
@@ -66,9 +66,10 @@ def test_formulas(formula, answer):
     assert es.estimate.bayes(GAMMA, formula)(COUNTS) == pytest.approx(answer, rel=1e-8)
 
 
+@pytest.mark.parametrize("method", ["gaussian", "quadrature"])
 @pytest.mark.parametrize("a", [1e-12, -1e-6, 1e-3, 0.05, 1, -30, 400])
-def test_linex_of_any_strength(a):
-    assert es.estimate.bayes(NORMAL, costs.linex(a))(1.0) == pytest.approx(0.5 - a / 4, rel=1e-9)
+def test_linex_of_any_strength(a, method):
+    assert es.estimate.bayes(NORMAL, costs.linex(a), method)(1.0) == pytest.approx(0.5 - a / 4, rel=1e-9)
 
 
 @pytest.mark.parametrize("delta", [1e-14, 1e-9, 1e-7, 1e-4, 3, 50])
@@ -109,7 +110,8 @@ def test_far_quantiles(q):
     ids=str,
 )
 def test_awkward_costs(text, cost, answer):
-    assert optimum(text, cost) == pytest.approx(answer, rel=1e-8, abs=1e-8 * 100 * ("Student" in text))
+    for method in ["quadrature"] + ["gaussian"] * text.startswith("Normal"):
+        assert optimum(text, cost, method) == pytest.approx(answer, rel=1e-8, abs=1e-8 * 100 * ("Student" in text))
 
 
 def test_a_huber_estimate_in_a_gap_is_its_middle_and_says_so():
@@ -209,8 +211,9 @@ def test_formulas_do_not_depend_on_units(loc, scale):
     ],
 )
 def test_refusals(text, cost, error, words):
-    with pytest.raises(error, match=words):
-        optimum(text, cost)
+    for method in ["quadrature"] + ["gaussian"] * text.startswith("Normal"):
+        with pytest.raises(error, match=words):
+            optimum(text, cost, method)
 
 
 def test_listed_costs_have_their_stated_values():

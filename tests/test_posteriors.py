@@ -12,6 +12,7 @@ from estimo.estimate import mad, mmse
 
 TONE = np.cos(2 * np.pi * 0.1234 * np.arange(64)) + 0.5 * np.random.default_rng(0).standard_normal(64)
 LOG2 = np.log(2)
+BOTH_ROUTES = pytest.mark.parametrize("method", ["gaussian", "quadrature"])
 
 
 def close(value, rel=1e-9, abs=1e-11):
@@ -39,8 +40,9 @@ def test_hard_means(text, x, mean, method):
     assert model.posterior(x, method=method).mean() == close(mean, rel=1e-12)
 
 
-def test_the_evidence_of_a_long_record_does_not_underflow():
-    posterior = es.Model("s ~ Normal(0, 1); x[k] ~ Normal(s, 1)").posterior([0, 2] * 500)
+@BOTH_ROUTES
+def test_the_evidence_of_a_long_record_does_not_underflow(method):
+    posterior = es.Model("s ~ Normal(0, 1); x[k] ~ Normal(s, 1)").posterior([0, 2] * 500, method)
     assert posterior.log_evidence == close(-1422.8924110938, rel=1e-13)
 
 
@@ -339,9 +341,11 @@ TEXTBOOK = [
 def test_textbook_problems(text, at, answers):
     model, x = es.Model(text), np.array(at, float)
     for rule, answer in answers.items():
-        assert getattr(es.estimate, rule)(model)(x) == close(answer(x), abs=1e-11 if np.any(answer(x) == 0) else 0), (
-            rule
-        )
+        truth = close(answer(x), abs=1e-11 if np.any(answer(x) == 0) else 0)
+        chosen = getattr(es.estimate, rule)(model)
+        assert chosen(x) == truth, rule
+        if chosen.method != "quadrature":
+            assert getattr(es.estimate, rule)(model, method="quadrature")(x) == truth, rule
 
 
 @pytest.mark.parametrize(
@@ -524,15 +528,16 @@ def test_bad_functions_are_refused(build, error, words):
         mmse(build())([[1.0, 2.0], [4, 9], [0, 1]])
 
 
+@BOTH_ROUTES
 @given(st.integers(-100, 100), st.floats(-6, 6), st.floats(-1e6, 1e6), st.floats(-60, 60))
-def test_gaussian_models_in_any_units(exponent, log_ratio, offset, z):
+def test_gaussian_models_in_any_units(method, exponent, log_ratio, offset, z):
     prior_sd = 10.0**exponent
     noise_sd, mean = prior_sd * 10**log_ratio, offset * prior_sd
     x = mean + z * np.hypot(prior_sd, noise_sd)
     gain = 1 / (1 + 100**log_ratio)
     centre, sd = mean + gain * (x - mean), noise_sd * np.sqrt(gain)
     constants = {"m": mean, "a": prior_sd, "b": noise_sd}
-    posterior = es.Model("s ~ Normal(m, a); x ~ Normal(s, b)", constants=constants).posterior(x)
+    posterior = es.Model("s ~ Normal(m, a); x ~ Normal(s, b)", constants=constants).posterior(x, method)
     size = max(abs(centre), sd, 1e-6 * abs(mean))
     assert [posterior.mean(), posterior.median(), posterior.mode()] == close([centre] * 3, rel=0, abs=1e-8 * size)
     assert posterior.var() == close(sd**2, rel=1e-7, abs=0)
@@ -549,15 +554,18 @@ def test_gamma_poisson_models(shape, log_rate, counts):
     assert posterior.interval(0.9) == close(truth.interval(0.9), rel=1e-8, abs=1e-8 * truth.std())
 
 
+@BOTH_ROUTES
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
-def test_a_spread_whose_square_is_out_of_range(unit):
-    posterior = es.Model(f"s ~ Normal(0, {unit}); x ~ Normal(s, {unit})").posterior(unit)
+def test_a_spread_whose_square_is_out_of_range(unit, method):
+    posterior = es.Model(f"s ~ Normal(0, {unit}); x ~ Normal(s, {unit})").posterior(unit, method)
     assert (posterior.mean(), posterior.std()) == close([unit / 2, unit / 2**0.5], abs=0)
 
 
-def test_queries_broadcast_against_the_batch():
+@BOTH_ROUTES
+def test_queries_broadcast_against_the_batch(method):
     x = np.array([0.0, 2, 4])
-    posterior, truth = es.Model("s ~ Normal(0, 1); x ~ Normal(s, 1)").posterior(x), stats.norm(x / 2, np.sqrt(0.5))
+    posterior = es.Model("s ~ Normal(0, 1); x ~ Normal(s, 1)").posterior(x, method)
+    truth = stats.norm(x / 2, np.sqrt(0.5))
     column = np.array([[0.1], [0.8]])
     assert posterior.pdf(column) == close(truth.pdf(column))
     assert posterior.cdf(column) == close(truth.cdf(column))

@@ -1,0 +1,164 @@
+"""Covariances, held as factors. A singular one splits a vector into noisy parts and exact ones."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from estimo.engines.gaussian.algebra import EPSILON, cholesky, difference, linalg, or_one, solve_triangle, times
+from estimo.errors import ModelError
+from estimo.inputs import Array
+
+SLACK = 1e-9
+"""How far a correlation may be out, by the rounding of the user's own arithmetic, before it is called a mistake."""
+
+
+class Whitener(ABC):
+    """A linear map that takes a random vector to `rank` uncorrelated parts of unit variance, and then zeros."""
+
+    rank: int
+    log_det: float
+    """Minus the logarithm of its determinant."""
+
+    @abstractmethod
+    def split(self, columns: Array) -> Array:
+        """The map applied to columns, as a new array."""
+
+    @abstractmethod
+    def before(self, rows: Array) -> Array:
+        """Rows of weights on the parts, as weights on the vector."""
+
+    @abstractmethod
+    def exact_sizes(self, sizes: Array) -> Array:
+        """For entries of these magnitudes, the magnitude of the terms in each exact part."""
+
+
+class Covariance(Whitener):
+    root: Array
+    """Times its adjoint, the covariance. A diagonal one is held as a vector."""
+    sd: Array
+
+    @abstractmethod
+    def join(self, parts: Array) -> Array:
+        """The inverse of `split`."""
+
+
+class Diagonal(Covariance):
+    def __init__(self, sd: Array) -> None:
+        self.sd = self.root = sd
+        self.rank = int(np.count_nonzero(sd))
+        is_regular = self.rank == len(sd)
+        order: Any = slice(None) if is_regular else np.argsort(sd == 0, kind="stable")
+        self._order, self._back = order, order if is_regular else np.argsort(order)
+        self._unit = sd if is_regular else or_one(sd[self._order])
+        self.log_det = np.log(self._unit).sum()
+
+    def split(self, columns: Array) -> Array:
+        return times(1 / self._unit, columns[self._order])
+
+    def join(self, parts: Array) -> Array:
+        return times(self._unit, parts)[self._back]
+
+    def before(self, rows: Array) -> Array:
+        return (rows / self._unit)[:, self._back]
+
+    def exact_sizes(self, sizes: Array) -> Array:
+        return sizes[self._order][self.rank :]
+
+
+class Dense(Covariance):
+    """Raises ModelError with `complaint` unless the matrix is positive semidefinite.
+
+    `scale` is the size, as a standard deviation, of the numbers from which each row was computed.
+    """
+
+    def __init__(self, matrix: Array, complaint: str, scale: Array | None = None) -> None:
+        self.sd = np.sqrt(np.maximum(matrix.diagonal().real, 0))
+        scale, root = self.sd if scale is None else scale, cholesky(matrix)
+        self._order = np.arange(len(matrix))
+        if root is None or (root.diagonal().real < 1e-3 * scale).any():
+            root, self._order = _pivoted_root(matrix, scale, complaint)
+        self.rank, self._back = root.shape[1], np.argsort(self._order)
+        self._lower, self.root = root[: self.rank], root if (np.diff(self._order) > 0).all() else root[self._back]
+        self._relation = solve_triangle(self._lower.T, root[self.rank :].T, lower=False).T
+        self._exact_scale = scale[self._order][self.rank :, None]
+        self._relation[np.abs(self._relation) * scale[self._order][: self.rank] < 1e-13 * self._exact_scale] = 0
+        self.log_det = np.log(self._lower.diagonal().real).sum()
+
+    def split(self, columns: Array) -> Array:
+        kept, rest = np.split(columns[self._order], [self.rank])
+        exact = difference(rest, self._relation @ kept, np.abs(self._relation) @ np.abs(kept), roundings=1e5)
+        return np.vstack([solve_triangle(self._lower, kept, lower=True), exact])
+
+    def join(self, parts: Array) -> Array:
+        kept = self._lower @ parts[: self.rank]
+        return np.vstack([kept, parts[self.rank :] + self._relation @ kept])[self._back]
+
+    def before(self, rows: Array) -> Array:
+        noisy, exact = np.split(rows, [self.rank], axis=1)
+        kept = solve_triangle(self._lower.T, noisy.T, lower=False).T - exact @ self._relation
+        return np.hstack([kept, exact])[:, self._back]
+
+    def exact_sizes(self, sizes: Array) -> Array:
+        kept, rest = np.split(sizes[self._order], [self.rank])
+        # A variance that was lost in rounding still allows a deviation of its square root.
+        return rest + np.abs(self._relation) @ kept + 1e6 * self._exact_scale
+
+
+def _pivoted_root(matrix: Array, scale: Array, complaint: str) -> tuple[Array, Array]:
+    """A lower trapezoidal factor of the matrix with its rows in the order returned."""
+    unit = or_one(scale)
+    scaled = matrix / unit / unit[:, None]
+    (factorise,) = linalg.get_lapack_funcs(["pstrf"], [scaled])
+    tolerance = 4 * (len(matrix) + 4) * EPSILON
+    packed, order, rank, _ = factorise(scaled, tol=tolerance, lower=True)
+    rank *= scaled.diagonal().real.max() > tolerance  # LAPACK does not test its first pivot
+    root, order = np.tril(packed)[:, :rank], order - 1
+    rest = order[rank:]
+    left = scaled[np.ix_(rest, rest)] - root[rank:] @ root[rank:].conj().T
+    if not np.abs(left).max(initial=0) <= SLACK or matrix[scale == 0].any():
+        raise ModelError(complaint)
+    return root * unit[order, None], order
+
+
+def factor(cov: Array, name: str, scale: Array | None = None) -> Covariance:
+    """The factor of a covariance that is a matrix, or a diagonal held as a vector."""
+    if cov.ndim == 1:
+        return Diagonal(np.sqrt(cov))
+    complaint = (
+        f"{name} is not positive semidefinite: it gives some combination a negative variance. Check its entries, "
+        "and give them in full precision if it is singular."
+    )
+    return Dense(cov, complaint, scale)
+
+
+class Blocks(Whitener):
+    """Noise that is correlated only within each element of some records.
+
+    Each step takes from one run of entries a multiple of another. What is left has the standard deviations `sd`.
+    """
+
+    def __init__(self, steps: Sequence[tuple[slice, slice, Array]], sd: Array) -> None:
+        self._steps, self._diagonal = steps, Diagonal(sd)
+        self.rank, self.log_det = self._diagonal.rank, self._diagonal.log_det
+
+    def split(self, columns: Array) -> Array:
+        columns = columns.astype(np.result_type(columns, *(gain for *_, gain in self._steps)))
+        sizes = np.abs(columns)
+        for run, source, gain in self._steps:
+            sizes[run] += times(np.abs(gain), sizes[source])
+            columns[run] = difference(columns[run], times(gain, columns[source]), sizes[run], roundings=8)
+        return self._diagonal.split(columns)
+
+    def before(self, rows: Array) -> Array:
+        rows = self._diagonal.before(rows)
+        for run, source, gain in reversed(self._steps):
+            rows[:, source] -= rows[:, run] * gain
+        return rows
+
+    def exact_sizes(self, sizes: Array) -> Array:
+        sizes = sizes.copy()
+        for run, source, gain in self._steps:
+            sizes[run] += times(np.abs(gain), sizes[source])
+        return self._diagonal.exact_sizes(sizes)

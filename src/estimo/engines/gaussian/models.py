@@ -1,0 +1,123 @@
+"""The two ways to give a Gaussian model in numbers: by its moments, and as x = H s + noise."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from estimo.engines.gaussian.algebra import adjoint, after, dense, lengths, or_one, times
+from estimo.engines.gaussian.conditional import Conditional, condition
+from estimo.engines.gaussian.covariance import SLACK, Covariance, Dense, Diagonal, factor
+from estimo.engines.gaussian.updates import Direct, Tall
+from estimo.errors import ModelError
+from estimo.inputs import Array
+
+_INCONSISTENT = (
+    "cov_sx is too large for cov_s and cov_x: together they are not positive semidefinite, as when a correlation "
+    "exceeds 1. Check the three, and that they are variances rather than standard deviations."
+)
+
+
+@dataclass
+class Linear:
+    """x = offset + H s + noise. Only `design`, which is H as the noise splits it, is kept."""
+
+    mean_s: Array
+    prior: Covariance
+    offset: Array
+    design: Array
+    noise: Covariance
+    mean_x: Array
+
+    @property
+    def linear(self) -> "Linear":
+        return self
+
+    @cached_property
+    def conditional(self) -> Conditional:
+        root, (count, size) = self.prior.root, self.design.shape
+        if root.ndim == 1 and self.noise.rank == count >= size == self.prior.rank:
+            update = Tall(np.ones(size), self.design, 1 / root)  # this spares a pass over the design
+            return Conditional(self.mean_s, self.mean_x, self.noise, update, np.empty((0, 0)))
+        design = after(self.design, root)
+        if self.noise.rank < count and root.ndim == 2:
+            # An exact observation of what the prior fixes must not seem to tell anything.
+            exact = design[self.noise.rank :]
+            exact[lengths(exact) < 1e-12 * (np.abs(self.design[self.noise.rank :]) @ self.prior.sd)] = 0
+        return condition(self.mean_s, root, self.mean_x, design, self.noise)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        def white(size: int) -> Array:
+            if self.mean_x.dtype.kind == "c":
+                return (rng.standard_normal((count, 2 * size)).view(complex) * 0.5**0.5).T
+            return rng.standard_normal((count, size)).T
+
+        deviation = times(self.prior.root, white(self.prior.root.shape[-1]))
+        parts = self.design @ deviation
+        parts[: self.noise.rank] += white(self.noise.rank)
+        x = self.noise.join(parts).T + self.mean_x
+        return np.ascontiguousarray(deviation.T + self.mean_s), np.ascontiguousarray(x)
+
+
+class Joint:
+    """Means and covariances, of which a diagonal one is a vector. Raises ModelError unless they are consistent.
+
+    The scales are the sizes of the numbers from which the covariances were computed, if those were larger.
+    """
+
+    def __init__(
+        self,
+        means: tuple[Array, Array],
+        cov_s: Array,
+        cov_x: Array,
+        cov_sx: Array,
+        scales: tuple[Array, Array] | None = None,
+    ) -> None:
+        (self.mean_s, self.mean_x), self.cov_s, self.cov_x, self.cov_sx = means, cov_s, cov_x, cov_sx
+        self.prior = factor(cov_s, "cov_s", scales and scales[0])
+        self._spread = factor(cov_x, "cov_x", scales and scales[1])
+        self._scale_s, self._scale_x = scales or (self.prior.sd, self._spread.sd)
+        cross, left = _regress(cov_s, cov_sx, self._spread, self._scale_s, self._scale_x)
+        span = np.empty((len(self.mean_x) - self._spread.rank, 0))
+        self.conditional = _Shared(self.mean_s, self.mean_x, self._spread, Direct(cross, left.root), span)
+
+    @cached_property
+    def linear(self) -> Linear:
+        if len(self.mean_x) > 10_000:
+            raise ModelError("This needs the covariance of x given s, which is too large here. Use Gaussian.linear.")
+        cross, noise = _regress(self.cov_x, adjoint(self.cov_sx), self.prior, self._scale_x, self._scale_s)
+        slopes = _weights(cross, self.prior)
+        return Linear(
+            self.mean_s, self.prior, self.mean_x - slopes @ self.mean_s, noise.split(slopes), noise, self.mean_x
+        )
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        return self.linear.draw(count, rng)
+
+
+def _weights(cross: Array, given: Covariance) -> Array:
+    return given.before(np.hstack([cross, np.zeros((len(cross), len(given.sd) - given.rank))]))
+
+
+def _regress(cov: Array, cross: Array, given: Covariance, scale: Array, given_scale: Array) -> tuple[Array, Dense]:
+    """The covariance of one vector with the white parts of another, and the covariance that this leaves."""
+    explained, unexplained = np.split(adjoint(given.split(adjoint(cross))), [given.rank], axis=1)
+    allowed = (
+        0 if isinstance(given, Diagonal) else SLACK**0.5 * np.outer(scale, given.exact_sizes(0 * given.sd[:, None]))
+    )
+    if (np.abs(unexplained) > 1e-6 * allowed).any():
+        raise ModelError(_INCONSISTENT)
+    scale = np.maximum(scale, lengths(_weights(explained, given) * given_scale))
+    return explained, Dense(dense(cov) - explained @ adjoint(explained), _INCONSISTENT, scale)
+
+
+class _Shared(Conditional):
+    """Of all the weights that serve redundant observations, it has the least in units of their spreads."""
+
+    @cached_property
+    def weights(self) -> Array:
+        spread = self._noise
+        if not (self.is_redundant and isinstance(spread, Dense)):
+            return super().weights
+        unit = or_one(spread.sd)
+        return self._update.gain() @ np.linalg.pinv(spread.root / unit[:, None], rtol=0) / unit

@@ -1,0 +1,5 @@
+"""What is known, given as means and covariances."""
+
+from estimo.gaussian.model import Gaussian
+
+__all__ = ["Gaussian"]
