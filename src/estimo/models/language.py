@@ -1,6 +1,7 @@
 """Reading model text. The text is data: nothing in it is ever run."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -39,12 +40,20 @@ MOST_STATEMENTS = 200
 MOST_ELEMENTS = 10**8
 
 
-def read_model(text: str, constants: Mapping[str, Any]) -> Specification:
+@dataclass
+class Reading(Specification):
+    """A specification with what it was read from."""
+
+    text: str = ""
+    constants: dict[str, Value] = field(default_factory=dict)
+
+
+def read_model(text: str, constants: Mapping[str, Any]) -> Reading:
     parsed = [split(tokens) for tokens in statements(text)]
     if len(parsed) > MOST_STATEMENTS:
         problem = f"the model has more than {MOST_STATEMENTS} statements"
         raise parsed[MOST_STATEMENTS].place.error(problem, "Write repeated observations as a record, x[k].")
-    specification = _Reader(parsed, constants).specification
+    specification = _Reader(text, parsed, constants).specification
     if not specification.factors:
         raise ModelError('The model gives no distribution. Write, for example, "s ~ Normal(0, 1); x ~ Normal(s, 1)".')
     return specification
@@ -67,8 +76,8 @@ def read_function(text: str, variables: Sequence[str]) -> Expr:
 
 
 class _Reader:
-    def __init__(self, parsed: list[Statement], constants: Mapping[str, Any]) -> None:
-        self.specification = Specification()
+    def __init__(self, text: str, parsed: list[Statement], constants: Mapping[str, Any]) -> None:
+        self.specification = Reading(text=text)
         self._declarations = _declarations(parsed)
         self._values: dict[str, Value] = {name: number(value) for name, value in BUILT_IN.items()}
         self._records = {name for statement in parsed if statement.index for name in statement.names}
@@ -83,7 +92,7 @@ class _Reader:
                 raise self._declarations[name][0].place.error(f"{name} is also given as a constant", hint)
             if name not in mentioned:
                 raise ModelError(f"The constant {name} does not occur in the model. {suggest(str(name), mentioned)}")
-            self._values[name] = _constant(name, value)
+            self._values[name] = self.specification.constants[name] = _constant(name, value)
         self.specification.members = dict.fromkeys(self._declarations, ())
         for pieces in self._in_dependency_order():
             {"law": self._law, "definition": self._definition, "density": self._density}[pieces[0].form](pieces)

@@ -14,6 +14,9 @@ from estimo.models.operations import OPERATIONS, take
 _PER_STEP = 32_768
 """Values in each array while a record is summed."""
 _PER_PRODUCT = 10
+_ORDER_STATISTICS: dict[str, Callable[..., Any]] = {"least": np.min, "greatest": np.max, "median": np.median}
+REDUCTIONS = frozenset({"sum", *_ORDER_STATISTICS})
+"""Operations over the elements of a record, whose group is the node's value."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,10 @@ class Program:
         steps: list[tuple[int, Callable[..., Any], bool, list[int]]] = []
 
         def visit(root: Expr) -> None:
-            for node in nodes([root], lambda node: node not in slots and node.op not in ("sum", "peak")):
+            for node in nodes([root], lambda node: node not in slots and node.op not in REDUCTIONS | {"peak"}):
                 if node not in slots:
                     function, needs_scope, args = _step(node, integrator)
-                    for arg in args if node.op == "sum" else ():
+                    for arg in args if node.op in REDUCTIONS else ():
                         visit(arg)
                     slots[node] = len(self._start)
                     self._start.append(node.value if node.is_number else 0.0)
@@ -109,10 +112,10 @@ def _step(node: Expr, integrator: Integrator | None) -> tuple[Callable[..., Any]
         case "integral":
             assert integrator
             return lambda scope, *args: integrator(node.value, args, scope), True, node.args
-        case "sum":
-            shared = frontier(node.args[0], lambda part: part.indexed)
+        case op if op in REDUCTIONS:
+            shared = frontier(node.args[0], lambda part: part.indexed and part.op not in REDUCTIONS)
             body = node.args[0].args if node.args[0].op == "log_factor" else node.args
-            return partial(_sum, Program(body, integrator, shared), node), True, shared
+            return partial(_sum if op == "sum" else _rank, Program(body, integrator, shared), node), True, shared
     return OPERATIONS[node.op], False, node.args
 
 
@@ -130,6 +133,12 @@ def _sum(body: Program, node: Expr, scope: Scope, *shared: Any) -> Any:
     for terms in _logs_of_products(block, starts) if term.op == "log_factor" else map(block, starts):
         total = total + (terms if np.ndim(terms) < 3 else terms[0] if len(terms) == 1 else terms.sum(axis=0))
     return total[0] if np.shape(total)[:-1] == (1,) else total
+
+
+def _rank(body: Program, node: Expr, scope: Scope, *shared: Any) -> Any:
+    terms = body(replace(scope, elements=slice(0, scope.lengths[node.value])), shared)[0]
+    found = _ORDER_STATISTICS[node.op](terms, axis=0)
+    return found[0] if len(found) == 1 else found
 
 
 def _logs_of_products(block: Callable[[int], Array], starts: range) -> Iterator[Array]:
