@@ -6,10 +6,11 @@ from itertools import zip_longest
 from math import pi, sqrt
 from typing import NamedTuple
 
-from estimo.models.expression import ONE, ZERO, Expr, Operand, apply, nodes, number, total
+from estimo.models.expression import ONE, ZERO, Expr, Operand, apply, is_complex, nodes, number, total
 from estimo.models.operations import STEPS, TRUTHS
 
 _LINEAR = ("re", "im", "conj")
+_STILL = STEPS | TRUTHS | {"take", "guard", "peak", "sumsign"}
 # The derivative of each function of one argument, from that argument u and the function's value f.
 _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "exp": lambda u, f: f,
@@ -23,7 +24,12 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "sin": lambda u, f: apply("cos", u),
     "cos": lambda u, f: -apply("sin", u),
     "tan": lambda u, f: 1 + f**2,
-    "sinc": lambda u, f: apply("where", apply("eq", u, 0), 0, (apply("cos", pi * u) - f) / u),
+    "sinc": lambda u, f: apply(
+        "where",
+        apply("abs", u) < 3e-3,
+        pi**2 * u * ((pi * u) ** 2 / 30 - (pi * u) ** 4 / 840 - 1 / 3),
+        (apply("cos", pi * u) - f) / u,
+    ),
     "sinh": lambda u, f: apply("cosh", u),
     "cosh": lambda u, f: apply("sinh", u),
     "tanh": lambda u, f: 1 - f**2,
@@ -36,6 +42,10 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "erfc": lambda u, f: -2 / sqrt(pi) * apply("exp", -(u**2)),
     "gamma": lambda u, f: f * apply("digamma", u),
     "gammaln": lambda u, f: apply("digamma", u),
+    "digamma": lambda u, f: apply("zeta", 2, u),
+    "i0e": lambda u, f: apply("i0e_slope", 1, u),
+    "softplus": lambda u, f: apply("expit", u),
+    "expit": lambda u, f: f * apply("expit", -u),
 }
 # For each one-to-one function: its inverse, and the range of values for which that holds.
 _INVERSES: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr], Expr]]] = {
@@ -56,49 +66,91 @@ _INVERSES: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr], Expr]]] = {
 }
 
 
-def derivative(root: Expr, variable: str) -> Expr | None:
-    """The derivative between jumps, or None where there is no rule for it."""
+def derivative(
+    root: Expr,
+    variable: str,
+    complex_symbols: frozenset[str] = frozenset(),
+    of_integral: Callable[[Expr, list[Expr]], Expr | None] = lambda *_: None,
+) -> Expr | None:
+    """The derivative between jumps, or None where there is no rule for it.
+
+    `estimo.models.leibniz.full_derivative` also goes through integrals, which makes it costly to evaluate.
+    """
     slopes: dict[Expr, Expr] = {}
 
     def moves(node: Expr) -> bool:
-        return variable in node.symbols and node.op not in STEPS | TRUTHS | {"take", "guard", "peak", "sumsign"}
+        return variable in node.symbols and node.op not in _STILL
 
     for node in nodes([root], moves):
-        slope = _chain(node, [slopes[arg] for arg in node.args]) if moves(node) else ZERO
+        slope: Expr | None = ZERO
+        if moves(node):
+            inner = [slopes[arg] for arg in node.args]
+            slope = of_integral(node, inner) if node.op == "integral" else _chain(node, inner, complex_symbols)
         if slope is None:
             return None
         slopes[node] = slope
     return slopes[root]
 
 
-def _chain(node: Expr, slopes: list[Expr]) -> Expr | None:
+def _chain(node: Expr, slopes: list[Expr], complex_symbols: frozenset[str]) -> Expr | None:
     match node.op, node.args, slopes:
         case "symbol", _, _:
             return ONE
+        case _ if all(slope is ZERO for slope in slopes):
+            return ZERO
         case "add", _, _:
             return total(slopes)
         case "mul", (a, b), (da, db):
             return da * b + a * db
-        case "div", (_, b), (da, db):
-            return (da - node * db) / b
+        case "div" | "xdiv", (_, b), (da, db):
+            return _over(da - node * db, b) if node.op == "xdiv" else (da - node * db) / b
+        case "pow", (Expr(op="abs", args=(u,)), Expr(value=2)), _ if is_complex(u, complex_symbols):
+            return slopes[0].args[0] * 2 if slopes[0].op == "xdiv" else 2 * node.args[0] * slopes[0]
         case "pow", (a, b), (da, db):
-            return da * b * a ** (b - 1) + (ZERO if db is ZERO else db * node * apply("log", a))
+            # An element whose base stays at 0, as t[k]^b does at t = 0, adds nothing.
+            can_stay = da.indexed and not (isinstance(b.value, float) and (b.value >= 1 or b.value % 1 == 0))
+            by_base = b * _over(da * node, a) if can_stay else da * b * a ** (b - 1)
+            if db is ZERO:
+                return by_base
+            return by_base + (db * node * apply("log", a) if a.is_number else db * apply("xlogy", node, a))
+        case "sqrt", _, (du,) if du.indexed:
+            return 0.5 * _over(du, node)
+        case "abs", (u,), (du,) if is_complex(u, complex_symbols):
+            return _over(apply("re", apply("conj", u) * du), node)
         case "min" | "max", (a, b), (da, db):
             return apply("where", a < b if node.op == "min" else a > b, da, db)
         case "where" | "choose", (selector, *_), (_, *branches):
             return ZERO if set(branches) == {ZERO} else apply(node.op, selector, *branches)
         case "xlogy" | "xlog1py", (a, b), (da, db):
-            log = apply("log" if node.op == "xlogy" else "log1p", b)
-            return da * log + a * db / (b if node.op == "xlogy" else 1 + b)
-        case "logsum", pairs, _ if set(slopes[1::2]) == {ZERO}:
-            shares = [sign * apply("exp", log - node) for log, sign in zip(pairs[::2], pairs[1::2], strict=True)]
-            terms = (apply("where", apply("abs", w) > 0, w * du, 0) for w, du in zip(shares, slopes[::2], strict=True))
-            return total(terms) * apply("sumsign", *pairs)
+            return apply(node.op, da, b) + _over(a * db, b if node.op == "xlogy" else 1 + b)
+        case "logsum", pairs, _:
+            terms = []
+            for log, sign, dlog, dsign in zip(pairs[::2], pairs[1::2], slopes[::2], slopes[1::2], strict=True):
+                share = apply("exp", log - node)
+                terms.append(apply("where", share > 0, share * (sign * dlog + dsign), 0))
+            return total(terms) * (ONE if set(pairs[1::2]) == {ONE} else apply("sumsign", *pairs))
+        case "betaln", (a, b), (da, db):
+            return da * _digamma(a) + db * _digamma(b) - (da + db) * _digamma(a + b)
+        case "binom", (n, k), (dn, dk):
+            return node * (dn * _digamma(n + 1) - dk * _digamma(k + 1) - (dn - dk) * _digamma(n - k + 1))
+        case "zeta", (n, u), (_, du):
+            return -n * apply("zeta", n + 1, u) * du
+        case "i0e_slope", (n, u), (_, du):
+            return apply("i0e_slope", n + 1, u) * du
         case op, _, (du,) if op in (*_LINEAR, "sum"):
-            return ZERO if du is ZERO else apply(op, du, value=node.value)
+            return apply(op, du, value=node.value)
         case op, (u,), (du,) if op in _SLOPES:
             return _SLOPES[op](u, node) * du
     return None
+
+
+def _over(a: Expr, b: Expr) -> Expr:
+    """a / b, taken as 0 where a is 0."""
+    return a / b if a.is_number or b.is_number else apply("xdiv", a, b)
+
+
+def _digamma(u: Expr) -> Expr:
+    return apply("digamma", u)
 
 
 def coefficients(root: Expr, variable: str, degree: int) -> list[Expr] | None:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
-from estimo.models.expression import INDEX, Expr, guard, nodes, terms_of, total
+from estimo.models.expression import INDEX, Expr, guard, is_complex, nodes, terms_of, total
 from estimo.models.joint import joint
+from estimo.models.leibniz import full_derivative
 from estimo.models.specification import Factor, Specification, shown
 
 
@@ -16,6 +17,14 @@ class Likelihood:
     unknowns: tuple[str, ...]
     """The targets, and then the other parameters that have no value."""
     discrete: frozenset[str]
+    complex_symbols: frozenset[str] = frozenset()
+
+    def derivative(self, *names: str) -> Expr | None:
+        """The exact derivative of `log` by each of these real unknowns in turn, or None if there is no rule for it."""
+        slope: Expr | None = self.log
+        for name in names:
+            slope = slope and full_derivative(slope, name, self.complex_symbols)
+        return slope
 
 
 def likelihood(spec: Specification, targets: Sequence[str], observed: Sequence[str], plain: bool = False) -> Likelihood:
@@ -35,7 +44,10 @@ def likelihood(spec: Specification, targets: Sequence[str], observed: Sequence[s
         ratio = (-term for term in terms_of(prior.log_density) if term.op not in ("guard", "peak"))
         log, discrete = total([both.log_density, *ratio]), both.discrete
     others = sorted(log.symbols - {*targets, *observed, INDEX}, key=lambda name: spec.places[name])
-    return Likelihood(log, (*targets, *others), discrete)
+    complex_symbols = (
+        name for name in [*targets, *observed] if is_complex(spec.expression(name), spec.complex_symbols)
+    )
+    return Likelihood(log, (*targets, *others), discrete, frozenset(complex_symbols))
 
 
 def _support(prior: Factor, plain: bool) -> list[Expr]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from math import comb, pi, prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,23 @@ def _power(base: Any, exponent: Any) -> Any:
 def _times_logarithm(logarithm: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
     """x * logarithm(y), taken as 0 where x is 0."""
     return lambda x, y: x * logarithm(y) if np.all(x) else np.where(x == 0, 0.0, x * logarithm(y))
+
+
+def _ratio(x: Any, y: Any) -> Any:
+    """x / y, taken as 0 where x is 0."""
+    return np.divide(x, y) if np.all(y) else np.where(x == 0, 0.0, np.divide(x, y))
+
+
+def _bessel_slope(order: float, u: Any) -> Any:
+    """A derivative of i0e. Far out the Bessel functions cancel, and the asymptotic series does not."""
+    n, size = int(order), np.abs(u)
+    bessels = [special.i0e(size), special.i1e(size), *(special.ive(j, size) for j in range(2, n + 1))]
+    near = sum((-1) ** j * comb(2 * n, n + j) * bessels[abs(j)] for j in range(-n, n + 1)) / 2**n
+    series = [
+        prod((2 * i + 1) ** 2 / (8 * i + 8) for i in range(k)) * prod(k + 0.5 + i for i in range(n)) for k in range(14)
+    ]
+    far = np.polyval(series[::-1], 1 / size) * size ** (-0.5 - n) / sqrt(2 * pi)
+    return np.where(size > 50, far, near) * np.where(u < 0, 1, (-1) ** n)
 
 
 def _scaled_sum(logs: Any, signs: Any) -> tuple[Any, Any]:
@@ -73,6 +91,12 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{"a" + name: getattr(np, "arc" + name) for name in ("sin", "cos", "tan", "sinh", "tanh")},
     **{name: _special(name) for name in ("erf", "erfc", "gamma", "gammaln", "digamma", "betaln", "binom", "i0e")},
+    # These arise from derivatives. Hurwitz's zeta(n, u) gives those of digamma.
+    "zeta": _special("zeta"),
+    "i0e_slope": _bessel_slope,
+    "xdiv": _ratio,
+    "softplus": lambda u: np.maximum(u, 0) + np.log1p(np.exp(-np.abs(u))),
+    "expit": _special("expit"),
     "xlogy": _times_logarithm(np.log),
     "xlog1py": _times_logarithm(np.log1p),
     # Both take pairs (log |term|, sign of the term).
