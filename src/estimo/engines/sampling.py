@@ -1,6 +1,6 @@
 """Drawing from a model that was given as text, each variable after those on which it depends."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,11 @@ from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.panels import in_runs
 from estimo.engines.symbolic import ROWS_AT_ONCE, SymbolicDensity, plan_for, program
 from estimo.errors import DataError
-from estimo.inputs import Array
+from estimo.inputs import Array, as_double
 from estimo.models.distributions import Law
-from estimo.models.expression import INDEX, Expr, substitute, symbol
+from estimo.models.expression import INDEX, Expr, nodes, substitute, symbol
 from estimo.models.joint import require_values
-from estimo.models.programs import Scope
+from estimo.models.programs import Scope, evaluate
 from estimo.models.specification import Factor, Specification, shown
 
 MOST_VALUES = 2 * 10**8
@@ -48,9 +48,26 @@ class Draws:
         return renamed, Scope(values, np.zeros(shape[0] * shape[1] if values else 1, np.intp))
 
     def evaluate(self, expr: Expr, group: str | None) -> Array:
+        if not any(node.op in ("integral", "sum") for node in nodes([expr])):
+            known = self.values | ({INDEX: self._indices[group]} if group else {})
+            values = {name: as_double(known[name]) for name in expr.symbols}
+            return np.broadcast_to(evaluate(expr, **values), self._shape(group))
         flat, scope = self._flatten(expr, group)
         value, shape = np.asarray(program(flat)(scope)[0]), self._shape(group)
         return value.reshape(shape) if value.size == shape[0] * shape[1] else np.broadcast_to(value.flat[0], shape)
+
+    def columns(self, variables: Sequence[str]) -> Array:
+        """Some variables side by side."""
+        spec = self.spec
+        parts = [
+            self.values[name] if name in self.values else self.evaluate(spec.expression(name), spec.groups.get(name))
+            for name in variables
+        ]
+        return (
+            np.require(parts[0], requirements="W")
+            if len(parts) == 1
+            else np.hstack([np.empty((self.count, 0), bool), *parts])
+        )
 
     def draw(self, factor: Factor) -> None:
         """Raises ValueError where the distribution's arguments do not allow a draw."""
@@ -89,24 +106,42 @@ def draw_all(spec: Specification, count: int, rng: np.random.Generator, length: 
     names = {name: parts for name, parts in spec.members.items() if parts and spec.is_random(parts[0])}
     needed = [spec.expression(parts[0]).symbols for parts in names.values()] + [f.parents for f in spec.factors]
     require_values(spec, frozenset().union(*needed))
-    indices = {}
-    for variable, group in spec.groups.items():
+    lengths = record_lengths(spec, [variable for variable in spec.groups if spec.is_random(variable)], length, "length")
+    if (size := max(lengths.values(), default=0)) * count > MOST_VALUES:
+        raise DataError(
+            f"{count:,} records of {size:,} values exceed the limit of {MOST_VALUES:,}. Draw them in parts."
+        )
+    draws = draw_factors(spec, count, rng, lengths, {})
+    result = {}
+    for name, parts in names.items():
+        columns = draws.columns(parts)
+        result[name] = columns[:, 0] if parts == (name,) else columns
+    return result
+
+
+def record_lengths(spec: Specification, records: Iterable[str], length: int | None, argument: str) -> dict[str, int]:
+    """The length of the group of each record. `length`, passed as `argument`, serves those that state none."""
+    lengths = {}
+    for variable in records:
+        group = spec.groups[variable]
         size = spec.lengths.get(group) or length or spec.longest.get(group)
-        if spec.is_random(variable):
-            if not size:
-                raise DataError(
-                    f"The record {shown(variable)} has no length. Pass length=, or write for k < 10 in the model."
-                )
-            if size > spec.longest.get(group, size):
-                raise DataError(
-                    f"length is {size}, but a list that {shown(variable)} uses has only {spec.longest[group]} entries."
-                )
-            if size * count > MOST_VALUES:
-                raise DataError(
-                    f"{count:,} records of {size:,} values exceed the limit of {MOST_VALUES:,}. Draw them in parts."
-                )
-            indices[group] = np.arange(size, dtype=float)[None]
-    draws = Draws(spec, count, rng, indices)
+        if not size:
+            raise DataError(
+                f"The record {shown(variable)} has no length. Pass {argument}=, or write for k < 10 in the model."
+            )
+        if size > spec.longest.get(group, size):
+            raise DataError(
+                f"{argument} is {size}, but a list that {shown(variable)} uses has only {spec.longest[group]} entries."
+            )
+        lengths[group] = size
+    return lengths
+
+
+def draw_factors(
+    spec: Specification, count: int, rng: np.random.Generator, lengths: Mapping[str, int], given: Mapping[str, Any]
+) -> Draws:
+    draws = Draws(spec, count, rng, {group: np.arange(size, dtype=float)[None] for group, size in lengths.items()})
+    draws.values |= {name: np.full((count, 1), value) for name, value in given.items()}
     for factor in spec.factors:
         try:
             draws.draw(factor)
@@ -114,11 +149,4 @@ def draw_all(spec: Specification, count: int, rng: np.random.Generator, length: 
             raise factor.place.error(
                 f"this cannot be drawn from: {error}", "Check the range of its arguments."
             ) from None
-    result = {}
-    for name, parts in names.items():
-        columns = [
-            draws.values[p] if p in draws.values else draws.evaluate(spec.expression(p), spec.groups.get(p))
-            for p in parts
-        ]
-        result[name] = np.hstack(columns)[:, 0] if parts == (name,) else np.hstack(columns)
-    return result
+    return draws

@@ -45,7 +45,7 @@ class Reading(Specification):
     """A specification with what it was read from."""
 
     text: str = ""
-    constants: dict[str, Value] = field(default_factory=dict)
+    constants: dict[str, Expr | Table] = field(default_factory=dict)
 
 
 def read_model(text: str, constants: Mapping[str, Any]) -> Reading:
@@ -301,7 +301,7 @@ def _density_key(statement: Statement) -> tuple[Any, ...]:
     return statement.form, set(statement.names), statement.index, statement.discrete, statement.proportional
 
 
-def _constant(name: str, value: Any) -> Value:
+def _constant(name: str, value: Any) -> Expr | Table:
     array = as_double(as_numbers(value, f"The constant {name}")).copy()
     if not np.isfinite(array).all() or not array.size:
         raise ModelError(f"The constant {name} must hold finite numbers.")

@@ -1,0 +1,255 @@
+"""Expectations under one experiment, by the route that suits it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from time import monotonic
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimo.engines.expectation.charts import Chart
+from estimo.engines.expectation.experiment import Experiment, LogpdfExperiment
+from estimo.engines.expectation.integrand import Function, Integrand, Statistic, Undefined
+from estimo.engines.expectation.montecarlo import mean_and_bound
+from estimo.engines.expectation.nested import Nested, TooHard
+from estimo.engines.problems.base import Observations
+from estimo.engines.routes.base import check_method
+from estimo.errors import DataError, ModelError, NoEstimate, PrecisionError
+from estimo.inputs import Array
+
+TRIALS, FEWEST_TRIALS, MOST_TRIALS = 200_000, 100, 10**7
+_VALUES_AT_ONCE, _MOST_KEPT = 2**17, 2**23
+_WORST_QUADRATURE = 1e-4
+"""With a greater relative error than this, draws do as well."""
+
+
+class Estimate(NamedTuple):
+    value: Array
+    """One for each component. Where that diverges it is infinite, or NaN if it has no sign."""
+    error: Array
+    """A bound on the error of each, which is infinite where it diverges."""
+    method: str
+    trials: int | None = None
+
+
+class Nodes(NamedTuple):
+    """A weighted sum over these rows is an expectation."""
+
+    s: Array
+    x: Array
+    weights: Array
+
+
+class JointMoments(NamedTuple):
+    """Of the targets followed by the observations."""
+
+    mean: Array
+    cov: Array
+    """E[(a - mean) conj(b - mean)]."""
+    method: str
+    error: float
+    """A bound on the error of any entry, relative to the standard deviations that go with it."""
+
+
+class Expectations:
+    """Averages many functions under one experiment. All of them see the same draws.
+
+    `seconds` limits the time of each average by cutting its trials.
+    """
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        method: str | None = None,
+        trials: float = TRIALS,
+        seed: Any = 0,
+        seconds: float = np.inf,
+    ) -> None:
+        check_method(method, ("quadrature", "montecarlo"), "an average over this model")
+        if isinstance(trials, float) and trials.is_integer():
+            trials = int(trials)
+        if not isinstance(trials, int | np.integer) or not FEWEST_TRIALS <= trials <= MOST_TRIALS:
+            raise DataError(f"trials must be a whole number from {FEWEST_TRIALS} to {MOST_TRIALS:,}, not {trials!r}.")
+        try:
+            self._seed = np.random.default_rng(seed).integers(2**63, size=2).tolist()
+        except (TypeError, ValueError):
+            raise DataError(f"seed must be a whole number, 0 or more, or a NumPy generator, not {seed!r}.") from None
+        self.experiment, self._method, self._trials, self._seconds = experiment, method, int(trials), seconds
+        self._untried = iter(()) if method == "montecarlo" else experiment.charts()
+        self._charts: list[Chart] = []
+        self._kept: dict[int, tuple[Array, Array]] = {}
+
+    def of(
+        self,
+        function: Function,
+        statistic: Statistic | None = None,
+        kinks: Callable[[Array], Sequence[Array]] | None = None,
+        *,
+        infinite: bool = False,
+    ) -> Estimate:
+        """The mean of each array that `function(s, y)` lists, for rows s of targets and y of observations.
+
+        With a `statistic`, y is that of the rows of observations, and it is taken as seldom as can be. `kinks(y)`
+        lists values of a single target at which the function jumps or bends, which saves finding them.
+        Raises NoEstimate for a mean that diverges, unless `infinite`.
+        """
+        with np.errstate(all="ignore"):
+            integrand, deadline = self._integrand(function, statistic, kinks), monotonic() + self._seconds
+            try:
+                found = self._by_quadrature(integrand, deadline - self._seconds / 2 if deadline < np.inf else deadline)
+                estimate = found[0] if found else self._by_draws(integrand, deadline)
+            except Undefined as error:
+                data = Observations.of(
+                    error.args[0] if len(error.args[0]) > 1 else error.args[0][0], len(error.args[0]) == 1
+                )
+                raise NoEstimate(
+                    f"The estimate or its cost is undefined (NaN) for the {data.describe(0)}, which the model can "
+                    "give, so there is no average. Make it defined for every observation."
+                ) from None
+        if integrand.is_complex:
+            (real, imaginary), errors = np.split(estimate.value, 2), np.split(estimate.error, 2)
+            estimate = estimate._replace(value=np.array(list(map(complex, real, imaginary))), error=np.hypot(*errors))
+        if not (infinite or np.isfinite(estimate.error).all()):
+            doubt = ", or its tails are too heavy for draws to find it" * (estimate.method == "montecarlo")
+            raise NoEstimate(f"An expectation that this needs is infinite under the model{doubt}.")
+        return estimate
+
+    def nodes(
+        self,
+        function: Function,
+        statistic: Statistic | None = None,
+        kinks: Callable[[Array], Sequence[Array]] | None = None,
+    ) -> Nodes:
+        """Rows and weights that serve this function as `of` does, and others as well as they are like it."""
+        with np.errstate(all="ignore"), suppress(Undefined):
+            integrand = self._integrand(function, statistic, kinks)
+            if found := self._by_quadrature(integrand, np.inf):
+                return _nodes(found[1], integrand)
+        s, x = map(np.concatenate, zip(*self.draws(), strict=True))
+        return Nodes(s, x, np.full(len(s), 1 / len(s)))
+
+    @cached_property
+    def pilot(self) -> tuple[Array, Array]:
+        """A few typical rows of targets and observations."""
+        with np.errstate(all="ignore"):
+            if not isinstance(self.experiment, LogpdfExperiment):
+                return self.experiment.pilot
+            nothing = Integrand(lambda s, x: [], None, None)
+            if not (found := self._by_quadrature(nothing, np.inf, refuse=False)):
+                raise ModelError(
+                    "Averaging over a log density needs it to be a joint density of s and one real or whole x, which "
+                    "integrates to 1, and it takes quadrature. Keep all its constants, or write the model as text."
+                )
+            s, x, weights = _nodes(found[1], nothing)
+            chosen = np.random.default_rng(0).choice(len(s), 33, p=weights / weights.sum())
+            return s[chosen], x[chosen]
+
+    def _integrand(self, function: Function, statistic: Statistic | None, kinks: Any) -> Integrand:
+        integrand = Integrand(function, statistic, kinks)
+        integrand.try_on(self.pilot[0][:2], self.pilot[1][:2])
+        return integrand
+
+    def _by_quadrature(
+        self, integrand: Integrand, deadline: float, refuse: bool = True
+    ) -> tuple[Estimate, Chart] | None:
+        for chart in self._each_chart():
+            try:
+                value, size, error = Nested(chart, integrand, deadline).total()
+            except TooHard:
+                break
+            # The mass is known, so a chart that has missed some of it gives itself away.
+            if not (abs(value[0] - 1) <= chart.slack + min(error[0], 1e-5) and 0 < value[0] < np.inf):
+                self._charts.remove(chart)
+                continue
+            error = (error + size * (1e-10 + error[0] / value[0]))[1:] / value[0]
+            if self._method or not (error > _WORST_QUADRATURE * size[1:] / value[0]).any():
+                return Estimate(value[1:] / value[0], error, "quadrature"), chart
+            break
+        if refuse and (self._method == "quadrature" or isinstance(self.experiment, LogpdfExperiment)):
+            raise PrecisionError(
+                "This average is beyond quadrature, which serves up to three continuous variables and functions "
+                'that are not too rough or slow. Use method="montecarlo", on a model that can be drawn from.'
+            )
+        return None
+
+    def _each_chart(self) -> Iterator[Chart]:
+        yield from list(self._charts)
+        for chart in self._untried:
+            self._charts.append(chart)
+            yield chart
+
+    def draws(self) -> Iterator[tuple[Array, Array]]:
+        """All the trials in runs of bounded size, which start short so that a slow function shows itself soon."""
+        most, start = max(1, _VALUES_AT_ONCE // self.experiment.width if self.experiment.width else _VALUES_AT_ONCE), 0
+        while start < self._trials:
+            count = min(most, self._trials - start, max(FEWEST_TRIALS, 15 * start))
+            if not (run := self._kept.get(start)):
+                with np.errstate(all="ignore"):
+                    run = self.experiment.draw(count, np.random.Generator(np.random.SFC64([*self._seed, start])))
+                if self._trials * self.experiment.width <= _MOST_KEPT:
+                    self._kept[start] = run
+            yield run
+            start += count
+
+    def _by_draws(self, integrand: Integrand, deadline: float) -> Estimate:
+        values, done, started = np.empty((integrand.width, self._trials)), 0, monotonic()
+        for s, x in self.draws():
+            affordable = (deadline - monotonic()) / (monotonic() - started + 1e-9) * done
+            count = len(s) if done < FEWEST_TRIALS else int(np.clip(affordable, 0, len(s)))
+            if count:
+                values[:, done : done + count] = part = integrand.values(s[:count], integrand.statistic_of(x[:count]))
+                if np.isnan(part).any():
+                    raise Undefined(x[np.isnan(part).any(axis=0).argmax()])
+            done += count
+            if count < len(s):
+                break
+        value, error = np.array([mean_and_bound(row[:done]) for row in values]).reshape(-1, 2).T
+        return Estimate(value, error, "montecarlo", done)
+
+    def moments(self) -> JointMoments:
+        """Raises NoEstimate unless every target and observation has a finite variance."""
+        centre = np.array([middle(column) for column in np.hstack(self.pilot).T])
+        size, (first, second) = len(centre), np.triu_indices(len(centre))
+
+        def products(s: Array, x: Array) -> list[Array]:
+            parts = np.ascontiguousarray((np.hstack([s, x]) - centre).T)
+            pairs = zip(first, second, strict=True) if size <= 6 else zip(range(size), range(size), strict=True)
+            return [*parts, *(parts[a] * parts[b].conj() for a, b in pairs)]
+
+        found = self.of(products, infinite=True) if size <= 64 else None
+        if found and not np.isfinite(found.error).all():
+            raise NoEstimate(
+                "The target or an observation has no finite variance under the model, or tails too heavy to find it."
+            )
+        if found and size <= 6:
+            shift, raw = found.value[:size], np.zeros((size, size), found.value.dtype)
+            raw[second, first], raw[first, second] = found.value[size:].conj(), found.value[size:]
+        else:
+            shift, raw = np.zeros(size, centre.dtype), np.zeros((size, size), centre.dtype)
+            for run in self.draws():
+                parts = np.hstack(run) - centre
+                shift, raw = shift + parts.sum(axis=0) / self._trials, raw + parts.T @ parts.conj() / self._trials
+        cov = raw - np.outer(shift, shift.conj())
+        if not found or size > 6:
+            return JointMoments(centre + shift, cov, "montecarlo", 7 / np.sqrt(self._trials))
+        sd = np.sqrt(np.maximum(cov.diagonal().real, 1e-300))
+        error = (found.error / np.r_[sd, sd[first] * sd[second]]).max()
+        return JointMoments(centre + shift, cov, found.method, float(error))
+
+
+def middle(values: Array) -> Any:
+    """A typical value, about which moments keep their digits."""
+    values = values[np.isfinite(values)]
+    if values.dtype.kind == "c":
+        return complex(middle(values.real), middle(values.imag))
+    return np.sort(values)[len(values) // 2] if len(values) else 0.0
+
+
+def _nodes(chart: Chart, integrand: Integrand) -> Nodes:
+    runs = [
+        (chart.targets(place, len(weights)), chart.observations(place, len(weights)), weights)
+        for place, weights in Nested(chart, integrand).nodes()
+    ]
+    s, x, weights = map(np.concatenate, zip(*runs, strict=True))
+    return Nodes(s, x, weights / weights.sum())
