@@ -10,9 +10,9 @@ import numpy as np
 
 from estimo.engines.expectation.charts import Chart
 from estimo.engines.expectation.experiment import Experiment, LogpdfExperiment
-from estimo.engines.expectation.integrand import Function, Integrand, Statistic, Undefined
+from estimo.engines.expectation.integrand import Function, Integrand, Statistic, TooHard, Undefined
 from estimo.engines.expectation.montecarlo import mean_and_bound
-from estimo.engines.expectation.nested import Nested, TooHard
+from estimo.engines.expectation.nested import Nested
 from estimo.engines.problems.base import Observations
 from estimo.engines.routes.base import check_method
 from estimo.errors import DataError, ModelError, NoEstimate, PrecisionError
@@ -96,16 +96,16 @@ class Expectations:
         """
         with np.errstate(all="ignore"):
             integrand, deadline = self._integrand(function, statistic, kinks), monotonic() + self._seconds
+            integrand.deadline = monotonic() + self._seconds / 2
             try:
-                found = self._by_quadrature(integrand, deadline - self._seconds / 2 if deadline < np.inf else deadline)
+                found = self._by_quadrature(integrand)
                 estimate = found[0] if found else self._by_draws(integrand, deadline)
             except Undefined as error:
-                data = Observations.of(
-                    error.args[0] if len(error.args[0]) > 1 else error.args[0][0], len(error.args[0]) == 1
-                )
-                raise NoEstimate(
-                    f"The estimate or its cost is undefined (NaN) for the {data.describe(0)}, which the model can "
-                    "give, so there is no average. Make it defined for every observation."
+                (row,) = error.args
+                where = (Observations.of(row, False) if len(row) > 1 else Observations.of(row[0], True)).describe(0)
+                raise integrand.failure or NoEstimate(
+                    f"The estimate or its cost is undefined (NaN) for the {where}, which the model can give, so "
+                    "there is no average. Make it defined for every observation."
                 ) from None
         if integrand.is_complex:
             (real, imaginary), errors = np.split(estimate.value, 2), np.split(estimate.error, 2)
@@ -124,7 +124,7 @@ class Expectations:
         """Rows and weights that serve this function as `of` does, and others as well as they are like it."""
         with np.errstate(all="ignore"), suppress(Undefined):
             integrand = self._integrand(function, statistic, kinks)
-            if found := self._by_quadrature(integrand, np.inf):
+            if found := self._by_quadrature(integrand):
                 return _nodes(found[1], integrand)
         s, x = map(np.concatenate, zip(*self.draws(), strict=True))
         return Nodes(s, x, np.full(len(s), 1 / len(s)))
@@ -136,7 +136,7 @@ class Expectations:
             if not isinstance(self.experiment, LogpdfExperiment):
                 return self.experiment.pilot
             nothing = Integrand(lambda s, x: [], None, None)
-            if not (found := self._by_quadrature(nothing, np.inf, refuse=False)):
+            if not (found := self._by_quadrature(nothing, refuse=False)):
                 raise ModelError(
                     "Averaging over a log density needs it to be a joint density of s and one real or whole x, which "
                     "integrates to 1, and it takes quadrature. Keep all its constants, or write the model as text."
@@ -150,13 +150,15 @@ class Expectations:
         integrand.try_on(self.pilot[0][:2], self.pilot[1][:2])
         return integrand
 
-    def _by_quadrature(
-        self, integrand: Integrand, deadline: float, refuse: bool = True
-    ) -> tuple[Estimate, Chart] | None:
+    def _by_quadrature(self, integrand: Integrand, refuse: bool = True) -> tuple[Estimate, Chart] | None:
         for chart in self._each_chart():
             try:
-                value, size, error = Nested(chart, integrand, deadline).total()
+                value, size, error = Nested(chart, integrand).total()
             except TooHard:
+                break
+            except Undefined:
+                if not isinstance(integrand.failure, PrecisionError):
+                    raise
                 break
             # The mass is known, so a chart that has missed some of it gives itself away.
             if not (abs(value[0] - 1) <= chart.slack + min(error[0], 1e-5) and 0 < value[0] < np.inf):
@@ -193,6 +195,7 @@ class Expectations:
             start += count
 
     def _by_draws(self, integrand: Integrand, deadline: float) -> Estimate:
+        integrand.failure = None
         values, done, started = np.empty((integrand.width, self._trials)), 0, monotonic()
         for s, x in self.draws():
             affordable = (deadline - monotonic()) / (monotonic() - started + 1e-9) * done

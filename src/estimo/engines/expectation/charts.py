@@ -69,16 +69,16 @@ class Chart(ABC):
         return self.ground([])
 
 
-class _Axis(NamedTuple):
+class Axis(NamedTuple):
     name: str
     discrete: bool
-    points: int
+    points: int = _PER_LINE
 
 
 class TextChart(Chart):
     """`guides` are log densities that show where each variable lies, given the outer ones. The last is the joint."""
 
-    def __init__(self, axes: Sequence[_Axis], guides: Sequence[Expr], s: Sequence[Expr], x: Sequence[Expr]) -> None:
+    def __init__(self, axes: Sequence[Axis], guides: Sequence[Expr], s: Sequence[Expr], x: Sequence[Expr]) -> None:
         self._names, self._s, self._x = [axis.name for axis in axes], s, x
         self._plans = [plan_for(guide, axis.name, axis.discrete) for axis, guide in zip(axes, guides, strict=True)]
         self.depth = len(axes)
@@ -126,10 +126,8 @@ class TextCharts:
         spec = self._spec
         if not circular(spec).isdisjoint(observed):  # its density repeats along the whole line
             return
-        for function in (spec.definitions[name] for name in observed if name in spec.definitions):
-            continuous = (name for name in function.symbols if spec.kinds.get(name, "integer") != "integer")
-            if all(derivative(function, name) is ZERO for name in continuous):
-                return
+        if any(name in spec.definitions and is_discrete(spec, name) for name in observed):
+            return
         # A target that is a function follows from the variables that it is a function of.
         unknown = list(
             dict.fromkeys(n for name in random for n in sorted(spec.expression(name).symbols) if n in spec.kinds)
@@ -138,30 +136,25 @@ class TextCharts:
         if any(node.op == "close" for node in nodes([found.log_density])):
             return
         axes = [axis for name in (*observed, *found.targets, *found.latent) for axis in self._axes(name)]
-        guides = [self._written_out(found.log_density)]
-        for axis in reversed(axes[1:]):
-            guides.insert(0, log_integral(guides[0], axis.name, axis.discrete))
         if len(axes) <= 3 or not (found.targets or found.latent):
+            guides = marginals(self._written_out(found.log_density), axes)
             x = [self._written_out(symbol(name), place) for name in observed for place in self._places(name)]
             yield from self._chart(axes, guides, truths, x)
 
     def _as_drawn(self, truths: Sequence[Expr], observed: Sequence[str]) -> Iterator[TextChart]:
-        spec, axes, guides, logs = self._spec, list[_Axis](), list[Expr](), []
+        spec, axes, guides, logs = self._spec, list[Axis](), list[Expr](), []
         for factor in spec.factors:
             own = [self._axes(name) for name in factor.variables]
             for number_, place in enumerate(self._places(factor.variables[0])):
                 size = 1 + (factor.kind == "complex")
                 element = [axis for each in own for axis in each[number_ * size : (number_ + 1) * size]]
-                marginals = [self._written_out(factor.log_density(observed=False), place)]
-                logs.append(marginals[0])
-                for axis in reversed(element[1:]):
-                    marginals.insert(0, log_integral(marginals[0], axis.name, axis.discrete))
-                axes, guides = axes + element, guides + marginals
+                logs.append(self._written_out(factor.log_density(observed=False), place))
+                axes, guides = axes + element, guides + marginals(logs[-1], element)
         x = [self._written_out(spec.expression(name), place) for name in observed for place in self._places(name)]
         yield from self._chart(axes, [*guides[:-1], total(logs)], truths, x)
 
     def _chart(
-        self, axes: list[_Axis], guides: list[Expr], truths: Sequence[Expr], x: list[Expr]
+        self, axes: list[Axis], guides: list[Expr], truths: Sequence[Expr], x: list[Expr]
     ) -> Iterator[TextChart]:
         names, s = {axis.name for axis in axes}, [self._written_out(truth) for truth in truths]
         bodies = (node.value.body for node in nodes(guides[-1:]) if node.op == "integral")
@@ -179,17 +172,17 @@ class TextCharts:
     def _places(self, variable: str) -> Sequence[int | None]:
         return range(self._lengths[self._spec.groups[variable]]) if variable.endswith(INDEX) else [None]
 
-    def _axes(self, variable: str) -> list[_Axis]:
+    def _axes(self, variable: str) -> list[Axis]:
         spec = self._spec
         names = [_element(variable, place) for place in self._places(variable)]
         if is_complex(spec.expression(variable), spec.complex_symbols):
             self._parts |= {name: symbol(f"re {name}") + 1j * symbol(f"im {name}") for name in names}
-            return [_Axis(f"{part} {name}", False, _PER_LINE) for name in names for part in ("re", "im")]
+            return [Axis(f"{part} {name}", False) for name in names for part in ("re", "im")]
         if spec.kinds.get(variable) != "integer":
-            return [_Axis(name, False, _PER_LINE) for name in names]
+            return [Axis(name, False) for name in names]
         source = next(factor.source for factor in spec.factors if variable in factor.variables)
         outcomes = source.outcomes() if isinstance(source, Law) else None
-        return [_Axis(name, True, min(outcomes or _PER_COUNT, 4 * _PER_LINE)) for name in names]
+        return [Axis(name, True, min(outcomes or _PER_COUNT, 4 * _PER_LINE)) for name in names]
 
     def _written_out(self, expr: Expr, place: int | None = None) -> Expr:
         """The expression in single real variables. `place` is the element that it stands for, if it stands for one."""
@@ -205,6 +198,20 @@ class TextCharts:
 
         whole = rewrite(expr, spell) if place is None else element(expr, place)
         return substitute(whole, {**self._parts, **self._given})
+
+
+def marginals(log_density: Expr, axes: Sequence[Axis]) -> list[Expr]:
+    """For each axis, the log density with the later ones integrated out."""
+    found = [log_density]
+    for axis in reversed(axes[1:]):
+        found.insert(0, log_integral(found[0], axis.name, axis.discrete))
+    return found
+
+
+def is_discrete(spec: Specification, variable: str) -> bool:
+    function = spec.expression(variable)
+    continuous = (name for name in function.symbols if spec.kinds.get(name, "integer") != "integer")
+    return all(derivative(function, name) is ZERO for name in continuous)
 
 
 def circular(spec: Specification) -> set[str]:

@@ -43,7 +43,7 @@ class Experiment:
     @property
     def is_scalar(self) -> bool:
         """Whether an observation is one number, and not a vector."""
-        return self.problem.arrange(self.pilot[1][:1].ravel()[:1] if self.width == 1 else self.pilot[1][0]).is_scalar
+        return self.problem.arrange(self._one[0]).is_scalar
 
     @property
     def width(self) -> int:
@@ -87,12 +87,12 @@ class _FrozenExperiment(Experiment):
         if not law.log(s[:1], law.discrete)[0] > -np.inf:
             raise DataError(f"at gives s = {value:g}, which its prior rules out.")
         given = self.problem.given(s)
-        shape = np.broadcast_shapes(np.shape(given.support()[0]) or (count,))
+        shape = (count, *np.shape(self.problem.given(s[:1]).quantile(0.5))[1:])
         repeats = (self.n or 1) if shape[1:] == (1,) else 1
         return s[:, None], np.hstack([given.draw(rng, shape).reshape(count, -1) * 1.0 for _ in range(repeats)])
 
     def charts(self) -> Iterator[Chart]:
-        if self.is_scalar:
+        if self.width == 1:
             discrete = self.problem.given(self.pilot[0][:, 0]).discrete
             yield OpaqueChart(self.problem, discrete, self.pilot[1][:, 0], self._target())
 
@@ -117,8 +117,8 @@ class TextExperiment(Experiment):
             hint = f"Averaging over the observations needs the joint density. Add the distribution of {shown(given)}."
             raise model.places[given].error(f"the model is conditional on {shown(given)}", hint)
         known = {name: value for name, value in at.items() if name not in model.members or _is_parameter(model, name)}
-        self._fixed = _conditions(problem, {name: value for name, value in at.items() if name not in known})
-        self.values = {name: number(value) for name, value in (known | self._fixed).items() if not value.ndim}
+        self.fixed = _conditions(problem, {name: value for name, value in at.items() if name not in known})
+        self.values = {name: number(value) for name, value in (known | self.fixed).items() if not value.ndim}
         """Of the single parameters, and of the targets that are held fixed."""
         self.truths = [substitute(model.expression(name), self.values) for name in problem.targets]
         spec = with_constants(model, known) if known else model
@@ -142,9 +142,9 @@ class TextExperiment(Experiment):
         """Those on which the needed variables depend, given the fixed ones. Their parents are added to the needed."""
         kept, above = list[Factor](), set[str]()
         for factor in reversed(spec.factors):
-            free = tuple(name for name in factor.variables if name not in self._fixed)
+            free = tuple(name for name in factor.variables if name not in self.fixed)
             if len(free) < len(factor.variables) or not above.isdisjoint(free):
-                above |= factor.parents & spec.kinds.keys() - self._fixed.keys()
+                above |= factor.parents & spec.kinds.keys() - self.fixed.keys()
             if len(free) < len(factor.variables):
                 self._require_possible(factor)
             if not needed.isdisjoint(free):
@@ -165,16 +165,16 @@ class TextExperiment(Experiment):
             term for term in factor.unnormalised.args if term.op == "guard" and term.symbols <= self.values.keys()
         ]
         if any(substitute(term, self.values).value != 0 for term in guards):
-            values = listing(f"{name} = {self._fixed[name]:g}" for name in factor.variables if name in self._fixed)
+            values = listing(f"{name} = {self.fixed[name]:g}" for name in factor.variables if name in self.fixed)
             raise DataError(f"at gives {values}, which its distribution rules out.")
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        draws = draw_factors(self.spec, count, rng, self.lengths, self._fixed)
+        draws = draw_factors(self.spec, count, rng, self.lengths, self.fixed)
         s = np.hstack([draws.evaluate(truth, None) for truth in self.truths])
         return as_double(s), as_double(draws.columns(self.problem.variables))
 
     def charts(self) -> Iterator[Chart]:
-        given = {name: self.values[name] for name in self._fixed}
+        given = {name: self.values[name] for name in self.fixed}
         return TextCharts(self.spec, self.lengths, given).both(
             self.truths, self.problem.targets, self.problem.variables
         )
@@ -206,11 +206,15 @@ def _conditions(problem: TextProblem, at: Mapping[str, Array]) -> dict[str, Arra
     return fixed
 
 
+def constants_of(spec: Specification) -> dict[str, Any]:
+    constants = spec.constants if isinstance(spec, Reading) else {}
+    return {name: part.value if isinstance(part, Expr) else part.entries for name, part in constants.items()}
+
+
 def with_constants(spec: Specification, values: Mapping[str, Any]) -> Reading:
     """The same text, read with these constants besides or instead of its own."""
     assert isinstance(spec, Reading)
-    old = {name: part.value if isinstance(part, Expr) else part.entries for name, part in spec.constants.items()}
-    changed = read_model(spec.text, old | dict(values))
+    changed = read_model(spec.text, constants_of(spec) | dict(values))
     check(changed)
     return changed
 

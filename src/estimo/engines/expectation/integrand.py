@@ -2,18 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from estimo.errors import EstimoError
 from estimo.inputs import Array
 
 Function: TypeAlias = Callable[[Array, Array], Sequence[Any]]
 Statistic: TypeAlias = Callable[[Array], Array]
+_MOST_RETRIES = 200
 
 
 class Undefined(Exception):
     """The function is NaN at an observation, which is the argument, and others that have some probability."""
+
+
+class TooHard(Exception):
+    """The quadrature has spent its nodes or its time, or would."""
 
 
 @dataclass
@@ -24,6 +31,13 @@ class Integrand:
     width: int = 0
     """The number of real components: a complex one counts twice."""
     is_complex: bool = False
+    deadline: float = np.inf
+    """For quadrature, on the monotonic clock."""
+    failure: EstimoError | None = None
+    """The latest refusal of the statistic."""
+
+    def __post_init__(self) -> None:
+        self._longest, self._pace, self._retries = 2, 0.0, 0
 
     def try_on(self, s: Array, x: Array) -> None:
         """Learn the shape of the function's values."""
@@ -37,12 +51,35 @@ class Integrand:
 
     def statistic_where(self, x: Array, live: Array) -> Array:
         """The statistic of the observations that can occur, and NaN for the others."""
-        if self.statistic is None or live.all():
-            return self.statistic_of(x)
-        found = self.statistic_of(x[live]) if live.any() else self._example[:0]
-        whole = np.full((len(x), found.shape[1]), np.nan, np.result_type(found, float))
+        if self.statistic is None:
+            return x
+        rows, start, parts = x if live.all() else x[live], 0, [self._example[:0] * 1.0]
+        while start < len(rows):  # runs grow, so that a slow statistic shows itself soon
+            run, started = rows[start : start + 32 * self._longest], monotonic()
+            if started + self._pace * (len(rows) - start) * (self._longest > 32) > self.deadline:
+                raise TooHard
+            parts.append(self._where_defined(run))
+            if len(run) >= self._longest:
+                self._longest, self._pace = len(run), (monotonic() - started) / len(run)
+            start += len(run)
+        found = np.concatenate(parts)
+        if len(found) == len(x):
+            return found
+        whole = np.full((len(x), found.shape[1]), np.nan, found.dtype)
         whole[live] = found
         return whole
+
+    def _where_defined(self, x: Array) -> Array:
+        """Nodes reach to the very edge of what can occur, where a refusal may have no weight. It becomes NaN."""
+        try:
+            return self.statistic_of(x)
+        except EstimoError as error:
+            self.failure, self._retries = error, self._retries + 1
+            if self._retries > _MOST_RETRIES:
+                raise TooHard from None
+            if len(x) == 1:
+                return np.full((1, self._example.shape[1]), np.nan)
+            return np.concatenate([self._where_defined(half) for half in np.array_split(x, 2)])
 
     def kinks_of(self, statistic: Array) -> Array:
         return np.real(np.reshape(self.kinks(statistic) if self.kinks else [], (-1, len(statistic))))

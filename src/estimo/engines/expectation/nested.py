@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimo.engines.expectation.charts import Chart
-from estimo.engines.expectation.integrand import Integrand, Undefined
+from estimo.engines.expectation.integrand import Integrand, TooHard, Undefined
 from estimo.engines.expectation.strips import FUNCTIONALS, WEIGHTS, Ground, Strips, beyond, extend, nearest, subdivide
 from estimo.engines.quadrature.density import Points
 from estimo.engines.quadrature.panels import RULE, in_runs
@@ -20,10 +20,6 @@ _MOST_NODES = 4e7
 _MOST_ROUNDS = 80
 _ROWS_AT_ONCE, _STRIPS_AT_ONCE = 2048, 1024
 _NEGLIGIBLE = 1e-13
-
-
-class TooHard(Exception):
-    """The quadrature has spent its nodes or its time."""
 
 
 class Sums(NamedTuple):
@@ -68,12 +64,17 @@ class _Measured(Strips):
 
 
 class Nested:
-    def __init__(self, chart: Chart, integrand: Integrand, deadline: float = np.inf) -> None:
-        self._chart, self._integrand, self._deadline = chart, integrand, deadline
-        self._spent, self._scale = 0.0, np.zeros((1, 1))
+    def __init__(self, chart: Chart, integrand: Integrand) -> None:
+        self._chart, self._integrand = chart, integrand
+        self._spent, self._scale, self._given = 0.0, np.zeros((1, 1)), 0
 
     def total(self) -> Sums:
         return Sums(*(part[:, 0] for part in self._integrate(_Rows([], np.ones(1)))))
+
+    def each(self, outer: list[Array]) -> Sums:
+        """The integral over the other variables, for each of some values of the outermost."""
+        self._given = len(outer)
+        return self._integrate(_Rows(outer, np.ones(len(outer[0]))))
 
     def nodes(self, rows: _Rows | None = None) -> Iterator[tuple[list[Array], Array]]:
         """The coordinates and the weights of a rule that suits this integrand."""
@@ -121,8 +122,9 @@ class Nested:
             row = strips.row
             size = _by_row(row, strips.size, count)
             # A row that weighs little in the whole is allowed a share of the whole's error.
-            scale = np.maximum(self._scale, _typical_total(size * rows.weight)) if level else np.zeros((1, 1))
-            allowed = TOLERANCE * (size + scale * 0.005**level / rows.weight)
+            nesting = level - self._given
+            scale = np.maximum(self._scale, _typical_total(size * rows.weight)) if nesting else np.zeros((1, 1))
+            allowed = TOLERANCE * (size + scale * 0.005**nesting / rows.weight)
             doubt = strips.error * np.where(np.isnan(strips.diverges), 1, np.abs(strips.diverges))
             runaway = np.where(doubt > allowed[:, row], strips.diverges, 0)
             # What is unresolved and of the other sign may diverge too.
@@ -163,7 +165,7 @@ class Nested:
                 sums[:, :, live] = self._integrate(inner[live])
             return Sums(*(sums.reshape(3, -1, *shape) * stretch))
         self._spent += points.offset.size * self._chart.effort
-        if self._spent > _MOST_NODES or monotonic() > self._deadline:
+        if self._spent > _MOST_NODES or monotonic() > self._integrand.deadline:
             raise TooHard
         mass, outer = _heights(ground, points) * stretch, rows[points.rows]
         coordinates = [*outer.coordinates, points.values]

@@ -1,0 +1,166 @@
+"""One face for the estimators that can be assessed: ours, formulas and functions."""
+
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from estimo.engines.expectation.experiment import Experiment, TextExperiment
+from estimo.engines.gaussian.problem import GaussianProblem
+from estimo.engines.problems.text import TextProblem
+from estimo.errors import EstimoError, ModelError, listing
+from estimo.estimate.estimator import Estimator
+from estimo.inputs import Array, as_double
+from estimo.models.estimators import read_estimators, require_elements
+from estimo.models.expression import INDEX, Expr, nodes, substitute
+from estimo.models.joint import require_values
+from estimo.models.language import read_model
+from estimo.models.programs import Program, Scope
+
+_SHIFT_COSTS = ("squared", "absolute", "pinball", "linex", "huber", "hit_or_miss")
+_CONVENTION = (
+    "An estimator function takes a batch of observations, with the elements of a vector on the last axis, and returns "
+    "an estimate for each, as lambda x: x.mean(axis=-1) does. The components of a vector target go on the last axis."
+)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    label: str
+    apply: Callable[[Array], Array]
+    """From rows of observations to rows of estimates."""
+    is_linear: bool = False
+    """Whether it is known to be a constant plus a linear function."""
+    accuracy: float = 1e-15
+    """Of each estimate, relative to the larger of its size and the spread of its error."""
+
+
+def candidate_of(est: Any, experiment: Experiment, example: Array) -> Candidate:
+    """`example` holds some rows of observations."""
+    if isinstance(est, Estimator):
+        return _ours(est, experiment)
+    if (text := formula_text(est)) is not None:
+        return _formula(text, experiment)
+    if not callable(est):
+        raise ModelError(f"An estimator is one from es.estimate, a formula or a function, not {type(est).__name__}.")
+    if getattr(est, "__module__", "").startswith("estimo.estimate"):
+        raise ModelError(f"Build the estimator first, as in es.estimate.{est.__name__}(model).")
+    return _function(est, experiment, example)
+
+
+def formula_text(est: Any) -> str | None:
+    """The text of a formula, a SymPy expression, a number, or a list of those."""
+    sympy = sys.modules.get("sympy")
+    if sympy and isinstance(est, sympy.MatrixBase | sympy.Tuple):
+        est = list(est)
+    if isinstance(est, list | tuple):
+        parts = [formula_text(part) for part in est]
+        return None if None in parts or not parts else f"[{', '.join(map(str, parts))}]"
+    is_formula = isinstance(est, str | int | float | complex | np.number) or (sympy and isinstance(est, sympy.Basic))
+    return str(est) if is_formula else None
+
+
+def _ours(est: Estimator, experiment: Experiment) -> Candidate:
+    problem, own = experiment.problem, est.model
+    if own.observed != problem.observed and set(own.observed) == set(problem.observed):
+        raise ModelError(f"The estimator observes {listing(own.observed)}, but the model has them in another order.")
+
+    def apply(x: Array) -> Array:
+        try:
+            found = np.reshape(est(x[:, 0] if experiment.is_scalar else x), (len(x), -1))
+        except EstimoError as error:
+            reason = re.sub(r" at index \d+", "", str(error))
+            raise type(error)(
+                f"The estimator fails on data that the model can give, so it has no average. {reason}"
+            ) from None
+        if found.shape[1] != len(problem.labels):
+            raise ModelError(f"The estimator is for {own.target}, but the model's target is {problem.target}.")
+        return found
+
+    shifts = est.cost is None or est.cost.kind in _SHIFT_COSTS
+    is_linear = est.rule == "lmmse" or (est.method == "gaussian" and shifts and est.rule != "constrained")
+    label = f"{est.rule} under {est.cost}" if est.rule == "bayes" else est.rule
+    return Candidate(label, apply, is_linear, 1e-13 if is_linear else 1e-9)
+
+
+def _formula(text: str, experiment: Experiment) -> Candidate:
+    problem = experiment.problem
+    if not isinstance(problem, TextProblem):  # its observation is x, or the record x[k]
+        is_complex = isinstance(problem, GaussianProblem) and problem.has_complex_target
+        law = "ComplexNormal(s, var=1)" if is_complex else "Normal(s, 1)"
+        problem = TextProblem(read_model(f"x{'[k]' * (not experiment.is_scalar)} ~ {law}", {}), ["s"], None)
+    values = experiment.values if isinstance(experiment, TextExperiment) else {}
+    parts = read_estimators(text, problem.spec, problem.observed)
+    if cheats := [name for name in problem.target_names if any(name in part.symbols for part in parts)]:
+        raise ModelError(f"The estimator {text} uses the target {cheats[0]}. Write it in {listing(problem.observed)}.")
+    parts = [substitute(part, values) for part in parts]
+    if len(parts) != len(labels := experiment.problem.labels):
+        raise ModelError(
+            f"One formula is needed for each of {listing(labels)}, in a list if several, not {len(parts)}."
+        )
+    require_values(problem.spec, {name for part in parts for name in part.symbols} - {*problem.variables})
+    for part in parts:
+        require_elements(part, problem.scope(np.empty((0, experiment.width))).lengths)
+    program = Program(parts)
+
+    def apply(x: Array) -> Array:
+        scope: Scope = problem.scope(x)
+        columns = [np.broadcast_to(np.reshape(column, -1), len(x)) for column in program(scope)]
+        return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
+
+    return Candidate(text, apply, all(_is_linear(part, frozenset(problem.variables)) for part in parts))
+
+
+def _is_linear(formula: Expr, observed: frozenset[str]) -> bool:
+    def moves(node: Expr) -> bool:
+        return not observed.isdisjoint(node.symbols - {INDEX})
+
+    for node in filter(moves, nodes([formula], moves)):
+        match node.op, [moves(arg) for arg in node.args]:
+            case ("symbol" | "add" | "sum" | "re" | "im" | "conj", _) | ("mul" | "div", [True, False]):
+                pass
+            case "mul" | "where", [False, *_]:
+                pass
+            case _:
+                return False
+    return True
+
+
+def _function(function: Callable[[Any], Any], experiment: Experiment, example: Array) -> Candidate:
+    shape = (len(experiment.problem.labels),) * experiment.problem.is_vector
+
+    def call(x: Array, batch: tuple[int, ...]) -> Array:
+        try:
+            found = np.asarray(function(x.copy()))
+        except Exception as error:
+            raise ModelError(f"The estimator raised {type(error).__name__}: {error}. {_CONVENTION}") from error
+        if found.shape not in {batch + shape, batch + (shape or (1,))} or found.dtype.kind not in "biufc":
+            raise ModelError(f"{_CONVENTION} For shape {x.shape} it gave {found.dtype} of shape {found.shape}.")
+        return as_double(found).reshape(*batch, -1)
+
+    def at_once(x: Array) -> Array:
+        return call(x[:, 0] if experiment.is_scalar else x, (len(x),))
+
+    def one_by_one(x: Array) -> Array:
+        return np.array([call(row, ()) for row in (x[:, 0] if experiment.is_scalar else x)])
+
+    label = getattr(function, "__name__", "function").replace("<lambda>", "function")
+    # A function for one observation, such as np.mean, may accept a batch and then mix its rows.
+    trial = np.resize(
+        example, (next(size for size in (7, 11, 13) if size not in (*shape, example.shape[1])), example.shape[1])
+    )
+    with suppress(ModelError):
+        whole, part = at_once(trial), at_once(trial[4:1:-1])
+        scale = np.nan_to_num(np.abs(whole), posinf=0).max()
+        if np.allclose(whole[4:1:-1], part, rtol=1e-6, atol=1e-6 * scale, equal_nan=True):
+            return Candidate(label, at_once)
+    try:
+        one_by_one(trial[:2])
+    except ModelError:
+        at_once(trial)  # it gives other values each time, as a randomised estimator does
+        return Candidate(label, at_once)
+    return Candidate(label, one_by_one)

@@ -1,0 +1,126 @@
+"""Assessing one estimator at one setting."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from estimo.assessment.bounds import cramer_rao
+from estimo.assessment.candidates import Candidate, candidate_of
+from estimo.assessment.figures import Assessment, Figures
+from estimo.assessment.moments import Found, by_algebra, by_averaging
+from estimo.costs import Cost, CostLike, as_cost, squared
+from estimo.engines.expectation.averages import TRIALS, Expectations
+from estimo.engines.expectation.experiment import Experiment, experiment_of
+from estimo.engines.expectation.sources import Sources, is_gaussian
+from estimo.engines.routes.base import check_method
+from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NotUniqueWarning, listing
+from estimo.model import Model, problem_of
+
+_MOST_ALGEBRA = 3e8
+"""Sources times observed values."""
+_BOUND_ACCURACY = 1e-8
+
+
+def assess(
+    est: Any,
+    model: Model,
+    cost: CostLike | None = None,
+    at: Mapping[str, Any] | None = None,
+    n: int | None = None,
+    trials: int = TRIALS,
+    seed: Any = 0,
+    exact: bool = False,
+    method: str | None = None,
+    *,
+    time_limit: float | None = 30.0,
+) -> Assessment:
+    """The bias, variance, mean squared error and risk of an estimator, beside the Cramér-Rao bound.
+
+    `est` is an estimator from `es.estimate`, a formula such as "mean(x)", or a function of a batch of observations.
+    `at` gives the true values of the parameters, and may hold a random target fixed. `n` is the length of a record.
+    A simulation that would pass `time_limit` seconds runs fewer trials, and says so.
+
+    Raises an EstimoError if the estimator fails on data that the model can give.
+    """
+    problem = problem_of(model)
+    check_method(method)
+    chosen = squared if cost is None else as_cost(cost, problem.target)
+    if exact or method == "exact":
+        return closed_form(est, model, chosen, at, n)
+    if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit > 0):
+        raise DataError(f"time_limit must be a positive number of seconds, or None, not {time_limit!r}.")
+    with np.errstate(all="ignore"), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", NotUniqueWarning)
+        experiment = experiment_of(problem, at, n)
+        averages = Expectations(
+            experiment, None if method == "gaussian" else method, trials, seed, time_limit or np.inf
+        )
+        candidate = candidate_of(est, experiment, averages.pilot[1])
+        found = _by_best_route(candidate, averages, chosen, method)
+        notes = _remarks(found, trials) + _add_bound(found, experiment)
+    if any(issubclass(warning.category, NotUniqueWarning) for warning in caught):
+        notes.append("For some observations several estimates are equally good, and the estimator picks one.")
+    for warning in {str(w.message): w for w in caught if not issubclass(w.category, NotUniqueWarning)}.values():
+        warnings.warn(warning.message, stacklevel=2)
+    figures, errors = (Figures.of_arrays(part, problem.is_vector) for part in found[:2])
+    about = candidate.label, problem.labels, chosen.label, describe(experiment.at, n)
+    return Assessment(figures, errors, found.method, *about, found.trials, tuple(notes))
+
+
+def closed_form(est: Any, model: Model, cost: Cost, at: Mapping[str, Any] | None, n: int | None) -> Assessment:
+    """The assessment as SymPy expressions."""
+    raise NoClosedForm("No closed form was found for this assessment. Leave exact out to get it in numbers.")
+
+
+def describe(at: Mapping[str, Any], n: int | None) -> str:
+    values = [f"{name} = {value.item():.8g}" if value.size == 1 else f"the given {name}" for name, value in at.items()]
+    return f" at {listing(values)}" * bool(values) + f" with n = {n}" * (n is not None)
+
+
+def _by_best_route(candidate: Candidate, averages: Expectations, cost: Cost, method: str | None) -> Found:
+    experiment = averages.experiment
+    if method in (None, "gaussian") and candidate.is_linear and is_gaussian(experiment):
+        sources = Sources(experiment)
+        is_real = "c" not in (sources.s.dtype.kind, candidate.apply(sources.x).dtype.kind)
+        if (is_real or cost.kind == "squared") and (method or sources.count * experiment.width <= _MOST_ALGEBRA):
+            return by_algebra(candidate, sources, cost)
+    if method == "gaussian":
+        raise ModelError(
+            'The method "gaussian" needs a linear Gaussian model, an estimator that is known to be linear, and for '
+            "complex data the squared cost. Leave it out."
+        )
+    return by_averaging(candidate, averages, cost)
+
+
+def _remarks(found: Found, trials: int) -> list[str]:
+    notes = []
+    if unbounded := [name for name, error in found.errors.items() if not np.isfinite(error).all()]:
+        reason = "diverges"
+        if found.trials:
+            reason = "seems to diverge: its tails are too heavy for these trials to give a number"
+        notes.append(f"No finite {listing(unbounded)}: the average {reason}. A bounded cost still has a risk.")
+    if found.trials and found.trials < trials:
+        notes.append(f"The time limit cut the trials from {int(trials):,}. Raise time_limit= for narrower bounds.")
+    return notes
+
+
+def _add_bound(found: Found, experiment: Experiment) -> list[str]:
+    """Enter the bound and the efficiency, or else say why there are none."""
+    if not experiment.has_fixed_target:
+        return ["No Cramér-Rao bound: the target is random. Fix it with at=, or see es.bayesian_bound."]
+    try:
+        bound = cramer_rao(experiment).diagonal().real
+    except EstimoError as error:
+        return [str(error)]
+    variance, doubt = found.values["variance"], found.errors["variance"]
+    found.values["crb"], found.errors["crb"] = bound, _BOUND_ACCURACY * bound
+    if not variance.all():
+        return ["No efficiency: the estimate does not vary."]
+    efficiency = found.values["efficiency"] = bound / variance
+    found.errors["efficiency"] = np.where(doubt < variance, bound / (variance - doubt) - efficiency, np.inf)
+    found.errors["efficiency"] += _BOUND_ACCURACY * efficiency
+    if (np.abs(found.values["bias"]) > found.errors["bias"]).any():
+        return ["The estimator is biased, and the bound is for unbiased ones."]
+    return []

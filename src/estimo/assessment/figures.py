@@ -1,0 +1,143 @@
+"""The figures of an assessment, and how they are shown."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from estimo.inputs import read_only
+from estimo.results import Result, Table, axes, plain
+
+
+@dataclass(frozen=True)
+class Figures(Mapping[str, Any]):
+    """Each is a number or a SymPy expression, an array of them for a vector target, or None if it does not apply."""
+
+    bias: Any = None
+    variance: Any = None
+    error_variance: Any = None
+    mse: Any = None
+    risk: Any = None
+    crb: Any = None
+    efficiency: Any = None
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (field.name for field in fields(self))
+
+    def __len__(self) -> int:
+        return len(fields(self))
+
+    @classmethod
+    def of_arrays(cls, arrays: Mapping[str, Any], is_vector: bool) -> "Figures":
+        """From an entry for each target. A single figure that is NaN does not exist, and becomes None."""
+        if is_vector:
+            return cls(**{name: read_only(np.array(array)) for name, array in arrays.items()})
+        return cls(**{name: None if np.isnan(array[0]) else array[0].item() for name, array in arrays.items()})
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Assessment(Result):
+    """How good an estimator is. `error` bounds the error of each figure, as `error.bias` or `error["bias"]`."""
+
+    figures: Figures
+    error: Figures
+    method: str
+    estimator: str
+    labels: Sequence[str]
+    """Of the components of the target."""
+    cost: str
+    setting: str = ""
+    """The true values and the length, in words."""
+    trials: int | None = None
+    notes: Sequence[str] = ()
+
+    @property
+    def bias(self) -> Any:
+        """E[estimate] - truth."""
+        return self.figures.bias
+
+    @property
+    def variance(self) -> Any:
+        """Of the estimate."""
+        return self.figures.variance
+
+    @property
+    def error_variance(self) -> Any:
+        """Of the error. It differs from `variance` only for a random target."""
+        return self.figures.error_variance
+
+    @property
+    def mse(self) -> Any:
+        return self.figures.mse
+
+    @property
+    def risk(self) -> Any:
+        """The mean cost, which by default is the squared error."""
+        return self.figures.risk
+
+    @property
+    def crb(self) -> Any:
+        """The Cramér-Rao bound on the variance of unbiased estimators."""
+        return self.figures.crb
+
+    @property
+    def efficiency(self) -> Any:
+        """crb / variance. A biased estimator can exceed 1."""
+        return self.figures.efficiency
+
+    def to_dict(self) -> dict[str, Any]:
+        about = {"estimator": self.estimator, "target": list(self.labels), "cost": self.cost, "method": self.method}
+        figures, errors = ({name: _plain(value) for name, value in part.items()} for part in (self.figures, self.error))
+        return {**about, **figures, "error": errors, "trials": self.trials, "notes": list(self.notes)}
+
+    def _table(self) -> Table:
+        route = self.method + (f" with {self.trials:,} trials" if self.trials else "")
+        title = f"Assessment of {self.estimator} for {', '.join(self.labels)}{self.setting}, by {route}"
+        rows = []
+        for name, figure in self.figures.items():
+            cells = [f"risk, {self.cost}" if name == "risk" else name]
+            for value, error in zip(self._each(figure), self._each(self.error[name]), strict=True):
+                cells += with_error(value, error)
+            rows.append(cells)
+        return Table(title, ["", *(cell for label in self.labels for cell in (label, "±"))], rows, self.notes)
+
+    def _each(self, figure: Any) -> list[Any]:
+        return list(figure) if np.ndim(figure) else [figure] * len(self.labels)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the mean squared error of each target as error variance plus squared bias, beside the bound."""
+        ax, places = axes(ax, "mean squared error", ""), np.arange(len(self.labels))
+        spread, mse, doubt, bound = (
+            np.array([np.nan if value is None else value for value in self._each(figure)], float)
+            for figure in (self.error_variance, self.mse, self.error.mse, self.crb)
+        )
+        spread, mse, doubt = (np.where(np.isfinite(mse), part, np.nan) for part in (spread, mse, doubt))
+        ax.barh(places, spread, 0.5, label="error variance")
+        ax.barh(places, mse - spread, 0.5, left=spread, xerr=np.nan_to_num(doubt), label="squared bias")
+        if np.isfinite(bound).any():
+            ax.vlines(bound, places - 0.35, places + 0.35, "black", "dashed", label="Cramér-Rao bound")
+        ax.set_yticks(places, self.labels, parse_math=False)
+        ax.set_ylim(len(places) - 0.4, -1)
+        ax.legend(ncols=3, loc="upper center")
+        return ax
+
+
+def with_error(value: Any, error: Any) -> list[str]:
+    """Two cells: a figure to the digits that its error leaves it, and that error."""
+    if not isinstance(value, float | complex):
+        return ["-" if value is None else str(value), ""]
+    if not (np.isfinite(value) and error):
+        return ["-" if np.isnan(value) else format(value, ".8g"), ""]
+    digits = np.floor(np.log10(max(abs(value), error))) - np.floor(np.log10(error)) + 2 if error < np.inf else 2
+    return [format(0.0 if abs(value) < error / 50 else value, f".{int(np.clip(digits, 2, 8))}g"), format(error, ".2g")]
+
+
+def _plain(value: Any) -> Any:
+    value = plain(value)
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, int | float | dict | None) else str(value)

@@ -1,0 +1,142 @@
+"""The bias, the variances and the risk of an estimator, in numbers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimo.assessment.candidates import Candidate
+from estimo.costs import Cost
+from estimo.engines.expectation.averages import Expectations, middle
+from estimo.engines.expectation.experiment import experiment_of
+from estimo.engines.expectation.sources import Sources
+from estimo.engines.problems.text import TextProblem
+from estimo.engines.rules.expected import _break_points
+from estimo.errors import ModelError
+from estimo.inputs import Array
+from estimo.models.expression import Expr
+from estimo.models.language import read_model
+from estimo.models.operations import TRUTHS
+from estimo.models.programs import evaluate
+
+_RADIAL = ("absolute", "hit_or_miss", "huber")
+"""Costs of the size of the error, which a complex error has too."""
+
+
+class Found(NamedTuple):
+    """Each figure by name, with an entry for each target."""
+
+    values: dict[str, Array]
+    errors: dict[str, Array]
+    method: str
+    trials: int | None = None
+
+
+def _square(values: Array) -> Array:
+    return values.real**2 + values.imag**2 if values.dtype.kind == "c" else values * values
+
+
+def _cost_of(cost: Cost, s: Array, est: Array) -> Array:
+    if "c" not in (s.dtype.kind, est.dtype.kind):
+        return cost(s, est)
+    values = cost(np.abs(s - est), 0.0) if cost.kind in _RADIAL else None if cost.kind else cost(s, est)
+    if values is None or values.dtype.kind == "c":
+        raise ModelError(f"The cost {cost} is not real for a complex error. Write one such as abs(s - est)**2.")
+    return values
+
+
+def by_averaging(candidate: Candidate, averages: Expectations, cost: Cost) -> Found:
+    # Moments about a typical value keep their digits, and are nearly uncorrelated with the means.
+    s, x = (part[:17] for part in averages.pilot)
+    est, is_fixed = candidate.apply(x), averages.experiment.has_fixed_target
+    usual_error, usual = (np.array([middle(column) for column in part.T]) for part in (est - s, est))
+    has_cost = cost.kind != "squared"
+
+    def parts(s: Array, est: Array) -> list[Array]:
+        found = []
+        for target in range(s.shape[1]):
+            truth, guess = s[:, target], est[:, target]
+            error = guess - truth
+            found += [shifted := error - usual_error[target], _square(shifted), _square(error)]
+            found += [] if is_fixed else [centred := guess - usual[target], _square(centred)]
+            found += [_cost_of(cost, truth, guess)] if has_cost else []
+        return found
+
+    roots = _break_points(cost.definition) if isinstance(cost.definition, Expr) else None
+
+    def kinks(est: Array) -> list[Array]:
+        return [est[:, 0]] if roots is None else [evaluate(root, est=est[:, 0]) + 0 * est[:, 0] for root in roots]
+
+    found = averages.of(parts, candidate.apply, kinks if has_cost else None, infinite=True)
+    value, error = (part.reshape(s.shape[1], -1).T for part in found[:2])
+    error_variance = _variance(value[:2], error[:2])
+    pairs = {
+        "bias": (value[0] + usual_error, error[0]),
+        "variance": error_variance if is_fixed else _variance(value[3:5], error[3:5]),
+        "error_variance": error_variance,
+        "mse": (value[2].real, error[2]),
+        "risk": (value[-1 if has_cost else 2].real, error[-1 if has_cost else 2]),
+    }
+    if found.trials and isinstance(cost.definition, Expr) and cost.definition.op in TRUTHS:
+        pairs["risk"] = pairs["risk"][0], np.maximum(pairs["risk"][1], 8 / found.trials)  # even if no draw missed
+    return _finished(pairs, candidate, np.abs(usual), found.method, found.trials)
+
+
+def _variance(value: Array, error: Array) -> tuple[Array, Array]:
+    """From a mean and a mean square."""
+    exists = np.isfinite(error).all(axis=0)
+    variance = np.where(exists, np.maximum(value[1].real - _square(value[0]), 0), np.inf)
+    return variance, np.where(exists, error[1] + (2 * np.abs(value[0]) + error[0]) * error[0], np.inf)
+
+
+def _finished(pairs: dict[str, Any], candidate: Candidate, size: Array, method: str, trials: int | None) -> Found:
+    """The bounds allow for the rounding of estimates of this size, and for the estimator's own accuracy."""
+    values, errors = ({name: pair[part] for name, pair in pairs.items()} for part in (0, 1))
+    if not np.isfinite(errors["bias"]).all():  # then no mean square exists either
+        for part, name in ((part, name) for part in (values, errors) for name in ("error_variance", "mse")):
+            part[name] = np.where(np.isfinite(errors["bias"]), part[name], np.inf)
+    spread = np.sqrt(np.where(np.isfinite(values["mse"]), values["mse"], 0))
+    slip = candidate.accuracy * spread + np.minimum(candidate.accuracy, 1e-14) * size
+    errors["bias"] = errors["bias"] + slip
+    for name in ("variance", "error_variance", "mse"):
+        errors[name] = errors[name] + (2 * np.sqrt(np.nan_to_num(values[name], posinf=0)) + slip) * slip
+    errors["risk"] = errors["risk"] + np.abs(np.nan_to_num(values["risk"])) * 2 * slip / np.where(
+        spread, spread, np.inf
+    )
+    return Found(values, errors, method, trials)
+
+
+def by_algebra(candidate: Candidate, sources: Sources, cost: Cost) -> Found:
+    """For a linear estimator in a Gaussian experiment, whose variance is the sum of what each source adds."""
+    centre, lever = candidate.apply(sources.x), sources.lever()
+    squares = np.zeros((4, sources.s.size))
+    for s, x in sources.raised(lever):
+        truth, guess = (s - sources.s) / lever, (candidate.apply(x) - centre) / lever
+        error = guess - truth
+        squares += np.sum([_square(guess), _square(error), _square(truth), (truth * error.conj()).real], axis=1)
+    bias, (variance, error_variance, *_) = (centre - sources.s)[0], squares
+    figures = {"bias": bias, "variance": variance, "error_variance": error_variance}
+    figures |= dict.fromkeys(["mse", "risk"], error_variance + _square(bias))
+    if not all(np.isfinite(value).all() for value in figures.values()):
+        raise ModelError(f"The estimator {candidate.label} is undefined, or too large for a number. Check its formula.")
+    pairs = {name: (value, 1e-13 * np.abs(value)) for name, value in figures.items()}
+    if cost.kind != "squared":
+        risks = [_normal_risk(cost, *column) for column in zip(sources.s[0], bias, *squares[1:], strict=True)]
+        pairs["risk"] = tuple(np.transpose(risks))
+    size = np.abs(centre[0]) + np.abs(sources.s[0]) + np.sqrt(variance)
+    return _finished(pairs, candidate, size, "gaussian", None)
+
+
+def _normal_risk(
+    cost: Cost, mean: float, bias: float, error_variance: float, variance: float, covariance: float
+) -> tuple[float, float]:
+    """The mean cost, and a bound on its error, where the target and the error are jointly normal."""
+    slope = covariance / np.sqrt(error_variance) if error_variance else 0.0
+    rest = np.sqrt(max(variance - slope**2, 0))
+
+    def costs(other: Array, z: Array) -> list[Array]:
+        s = mean + slope * z[:, 0] + rest * other[:, 0]
+        return [cost(s, s + bias + np.sqrt(error_variance) * z[:, 0])]
+
+    standard = TextProblem(read_model("s ~ Normal(0, 1); z ~ Normal(0, 1)", {}), ["s"], None)
+    found = Expectations(experiment_of(standard)).of(costs, infinite=True)
+    return found.value[0], found.error[0]
