@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from estimo.models.estimators import read_estimators, require_elements
 from estimo.models.expression import INDEX, Expr, nodes, substitute
 from estimo.models.joint import require_values
 from estimo.models.language import read_model
-from estimo.models.programs import Program, Scope
+from estimo.models.programs import Program
 
 _SHIFT_COSTS = ("squared", "absolute", "pinball", "linex", "huber", "hit_or_miss")
 _CONVENTION = (
@@ -37,6 +37,7 @@ class Candidate:
     """Whether it is known to be a constant plus a linear function."""
     accuracy: float = 1e-15
     """Of each estimate, relative to the larger of its size and the spread of its error."""
+    is_formula: bool = False
 
 
 def candidate_of(est: Any, experiment: Experiment, example: Array) -> Candidate:
@@ -108,11 +109,13 @@ def _formula(text: str, experiment: Experiment) -> Candidate:
     program = Program(parts)
 
     def apply(x: Array) -> Array:
-        scope: Scope = problem.scope(x)
+        scope = replace(problem.scope(x), in_order=True)
         columns = [np.broadcast_to(np.reshape(column, -1), len(x)) for column in program(scope)]
         return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
 
-    return Candidate(text, apply, all(_is_linear(part, frozenset(problem.variables)) for part in parts))
+    return Candidate(
+        text, apply, all(_is_linear(part, frozenset(problem.variables)) for part in parts), is_formula=True
+    )
 
 
 def _is_linear(formula: Expr, observed: frozenset[str]) -> bool:

@@ -8,6 +8,7 @@ from estimo.assessment.candidates import Candidate
 from estimo.costs import Cost
 from estimo.engines.expectation.averages import Expectations, middle
 from estimo.engines.expectation.experiment import experiment_of
+from estimo.engines.expectation.montecarlo import mean_and_bound
 from estimo.engines.expectation.sources import Sources
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.rules.expected import _break_points
@@ -66,12 +67,19 @@ def by_averaging(candidate: Candidate, averages: Expectations, cost: Cost) -> Fo
     def kinks(est: Array) -> list[Array]:
         return [est[:, 0]] if roots is None else [evaluate(root, est=est[:, 0]) + 0 * est[:, 0] for root in roots]
 
-    found = averages.of(parts, candidate.apply, kinks if has_cost else None, infinite=True)
+    # Functions that users wrote may not be safe on several threads.
+    threads = candidate.is_formula and roots is not None and averages.experiment.problem.is_transparent
+    found = averages.of(parts, candidate.apply, kinks if has_cost else None, infinite=True, threads=threads)
     value, error = (part.reshape(s.shape[1], -1).T for part in found[:2])
-    error_variance = _variance(value[:2], error[:2])
+    draws = None if found.draws is None else found.draws.reshape(s.shape[1], len(value), -1).swapaxes(0, 1)
+
+    def variance(place: int) -> tuple[Array, Array]:
+        return _variance(value[place : place + 2], error[place : place + 2], None if draws is None else draws[place])
+
+    error_variance = variance(0)
     pairs = {
         "bias": (value[0] + usual_error, error[0]),
-        "variance": error_variance if is_fixed else _variance(value[3:5], error[3:5]),
+        "variance": error_variance if is_fixed else variance(3),
         "error_variance": error_variance,
         "mse": (value[2].real, error[2]),
         "risk": (value[-1 if has_cost else 2].real, error[-1 if has_cost else 2]),
@@ -81,11 +89,14 @@ def by_averaging(candidate: Candidate, averages: Expectations, cost: Cost) -> Fo
     return _finished(pairs, candidate, np.abs(usual), found.method, found.trials)
 
 
-def _variance(value: Array, error: Array) -> tuple[Array, Array]:
-    """From a mean and a mean square."""
+def _variance(value: Array, error: Array, draws: Array | None) -> tuple[Array, Array]:
+    """From a mean and a mean square, and the draws behind that mean if there are any."""
     exists = np.isfinite(error).all(axis=0)
     variance = np.where(exists, np.maximum(value[1].real - _square(value[0]), 0), np.inf)
-    return variance, np.where(exists, error[1] + (2 * np.abs(value[0]) + error[0]) * error[0], np.inf)
+    bound = error[1] + 2 * np.abs(value[0]) * error[0]
+    for target in () if draws is None else np.flatnonzero(exists):  # about the mean itself, the bound is closer
+        bound[target] = min(bound[target], mean_and_bound(_square(draws[target] - value[0, target]))[1])  # type: ignore[index]
+    return variance, np.where(exists, bound + error[0] ** 2, np.inf)
 
 
 def _finished(pairs: dict[str, Any], candidate: Candidate, size: Array, method: str, trials: int | None) -> Found:

@@ -30,10 +30,12 @@ class Scope:
     lengths: Mapping[str, int] = field(default_factory=dict)
     elements: Array | slice | None = None
     """The element that each column reads, or a run of elements to put on a new first axis."""
+    in_order: bool = False
+    """Whether column i is known to read row i, which spares a copy."""
 
     def columns(self, which: Any, **changes: Any) -> "Scope":
         values = {name: value[which] for name, value in self.values.items()}
-        return replace(self, values=values, origin=self.origin[which], **changes)
+        return replace(self, values=values, origin=self.origin[which], in_order=False, **changes)
 
     def read(self, name: str) -> Any:
         if name in self.values:
@@ -43,7 +45,7 @@ class Scope:
             return elements * 1.0 if name == INDEX else self.records[name][self.origin, elements]  # type: ignore[operator]
         if name == INDEX:
             return np.arange(elements.start, elements.stop, dtype=float)[:, None, None]
-        block = self.records[name][self.origin, elements].T
+        block = self.records[name][slice(None) if self.in_order else self.origin, elements].T
         # NumPy loops over the axis that is contiguous, which should be the longer one.
         return (np.ascontiguousarray(block) if block.shape[1] > block.shape[0] else block)[:, None]
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from estimo.engines.expectation.charts import Chart
 from estimo.engines.expectation.experiment import Experiment, LogpdfExperiment
+from estimo.engines.expectation.generator import Generator
 from estimo.engines.expectation.integrand import Function, Integrand, Statistic, TooHard, Undefined
 from estimo.engines.expectation.montecarlo import mean_and_bound
 from estimo.engines.expectation.nested import Nested
@@ -17,9 +19,10 @@ from estimo.engines.problems.base import Observations
 from estimo.engines.routes.base import check_method
 from estimo.errors import DataError, ModelError, NoEstimate, PrecisionError
 from estimo.inputs import Array
+from estimo.parallel import share
 
 TRIALS, FEWEST_TRIALS, MOST_TRIALS = 200_000, 100, 10**7
-_VALUES_AT_ONCE, _MOST_KEPT = 2**17, 2**23
+_VALUES_AT_ONCE, _ROWS_AT_ONCE, _MOST_KEPT = 2**18, 2**15, 2**23
 _WORST_QUADRATURE = 1e-4
 """With a greater relative error than this, draws do as well."""
 
@@ -31,6 +34,8 @@ class Estimate(NamedTuple):
     """A bound on the error of each, which is infinite where it diverges."""
     method: str
     trials: int | None = None
+    draws: Array | None = None
+    """The value of each component in each trial."""
 
 
 class Nodes(NamedTuple):
@@ -78,7 +83,8 @@ class Expectations:
         self.experiment, self._method, self._trials, self._seconds = experiment, method, int(trials), seconds
         self._untried = iter(()) if method == "montecarlo" else experiment.charts()
         self._charts: list[Chart] = []
-        self._kept: dict[int, tuple[Array, Array]] = {}
+        self._kept: dict[range, tuple[Array, Array]] = {}
+        self._is_reused = False
 
     def of(
         self,
@@ -87,19 +93,20 @@ class Expectations:
         kinks: Callable[[Array], Sequence[Array]] | None = None,
         *,
         infinite: bool = False,
+        threads: bool = False,
     ) -> Estimate:
         """The mean of each array that `function(s, y)` lists, for rows s of targets and y of observations.
 
         With a `statistic`, y is that of the rows of observations, and it is taken as seldom as can be. `kinks(y)`
         lists values of a single target at which the function jumps or bends, which saves finding them.
-        Raises NoEstimate for a mean that diverges, unless `infinite`.
+        Raises NoEstimate for a mean that diverges, unless `infinite`. `threads` says that both may run on several.
         """
         with np.errstate(all="ignore"):
             integrand, deadline = self._integrand(function, statistic, kinks), monotonic() + self._seconds
             integrand.deadline = monotonic() + self._seconds / 2
             try:
                 found = self._by_quadrature(integrand)
-                estimate = found[0] if found else self._by_draws(integrand, deadline)
+                estimate = found[0] if found else self._by_draws(integrand, deadline, threads)
             except Undefined as error:
                 (row,) = error.args
                 where = (Observations.of(row, False) if len(row) > 1 else Observations.of(row[0], True)).describe(0)
@@ -109,7 +116,8 @@ class Expectations:
                 ) from None
         if integrand.is_complex:
             (real, imaginary), errors = np.split(estimate.value, 2), np.split(estimate.error, 2)
-            estimate = estimate._replace(value=np.array(list(map(complex, real, imaginary))), error=np.hypot(*errors))
+            value = np.array(list(map(complex, real, imaginary)))
+            estimate = estimate._replace(value=value, error=np.hypot(*errors), draws=None)
         if not (infinite or np.isfinite(estimate.error).all()):
             doubt = ", or its tails are too heavy for draws to find it" * (estimate.method == "montecarlo")
             raise NoEstimate(f"An expectation that this needs is infinite under the model{doubt}.")
@@ -181,34 +189,48 @@ class Expectations:
             self._charts.append(chart)
             yield chart
 
-    def draws(self) -> Iterator[tuple[Array, Array]]:
-        """All the trials in runs of bounded size, which start short so that a slow function shows itself soon."""
-        most, start = max(1, _VALUES_AT_ONCE // self.experiment.width if self.experiment.width else _VALUES_AT_ONCE), 0
-        while start < self._trials:
-            count = min(most, self._trials - start, max(FEWEST_TRIALS, 15 * start))
-            if not (run := self._kept.get(start)):
-                with np.errstate(all="ignore"):
-                    run = self.experiment.draw(count, np.random.Generator(np.random.SFC64([*self._seed, start])))
-                if self._trials * self.experiment.width <= _MOST_KEPT:
-                    self._kept[start] = run
-            yield run
-            start += count
+    @cached_property
+    def _runs(self) -> list[range]:
+        """The trials in runs of bounded size, which start short so that a slow function shows itself soon."""
+        most, edges = int(np.clip(_VALUES_AT_ONCE // max(self.experiment.width, 1), 1, _ROWS_AT_ONCE)), [0]
+        while edges[-1] < self._trials:
+            edges.append(min(edges[-1] + min(most, max(FEWEST_TRIALS, 31 * edges[-1])), self._trials))
+        return [range(start, stop) for start, stop in pairwise(edges)]
 
-    def _by_draws(self, integrand: Integrand, deadline: float) -> Estimate:
+    def _draw(self, run: range) -> tuple[Array, Array]:
+        if not (rows := self._kept.get(run)):
+            rows = self.experiment.draw(len(run), Generator(np.random.SFC64([*self._seed, run.start])))
+            if self._is_reused and self._trials * self.experiment.width <= _MOST_KEPT:
+                self._kept[run] = rows
+        return rows
+
+    def draws(self) -> Iterator[tuple[Array, Array]]:
+        """Rows of targets and of observations for all the trials, a run at a time."""
+        return map(np.errstate(all="ignore")(self._draw), self._runs)
+
+    def _by_draws(self, integrand: Integrand, deadline: float, threads: bool) -> Estimate:
         integrand.failure = None
         values, done, started = np.empty((integrand.width, self._trials)), 0, monotonic()
-        for s, x in self.draws():
-            affordable = (deadline - monotonic()) / (monotonic() - started + 1e-9) * done
-            count = len(s) if done < FEWEST_TRIALS else int(np.clip(affordable, 0, len(s)))
-            if count:
-                values[:, done : done + count] = part = integrand.values(s[:count], integrand.statistic_of(x[:count]))
-                if np.isnan(part).any():
-                    raise Undefined(x[np.isnan(part).any(axis=0).argmax()])
-            done += count
-            if count < len(s):
+
+        def work(runs: list[range], stop: int, first: int, last: int) -> None:
+            for run in runs[first:last]:
+                s, x = (part[: stop - run.start] for part in self._draw(run))
+                part = integrand.values(s, integrand.statistic_of(x), values[:, run.start : run.start + len(s)])
+                if np.isnan(part.sum()) and (undefined := np.isnan(part).any(axis=0)).any():
+                    raise Undefined(x[undefined.argmax()])
+
+        while waiting := [run for run in self._runs if run.start >= done]:
+            # Each wave is timed before the next, which is many times longer, is begun.
+            wave = [run for run in waiting if run.start < max(FEWEST_TRIALS, 16 * done if done < 1000 else 128 * done)]
+            affordable = done + (deadline - monotonic()) / (monotonic() - started) * done if done else np.inf
+            stop = int(min(wave[-1].stop, max(affordable, done)))
+            runs = [run for run in wave if run.start < stop]
+            share(partial(work, runs, stop), len(runs), 2 if threads else len(runs) + 1)
+            if (done := stop) < wave[-1].stop:
                 break
+        self._is_reused = True
         value, error = np.array([mean_and_bound(row[:done]) for row in values]).reshape(-1, 2).T
-        return Estimate(value, error, "montecarlo", done)
+        return Estimate(value, error, "montecarlo", done, values[:, :done])
 
     def moments(self) -> JointMoments:
         """Raises NoEstimate unless every target and observation has a finite variance."""

@@ -62,7 +62,9 @@ class Chart(ABC):
 
     def ground(self, outer: list[Array]) -> Ground:
         density = self.density(outer)
-        return Ground.of(density, density.log_constant() if len(outer) + 1 == self.depth else np.zeros(density.count))
+        if len(outer) + 1 == self.depth:
+            return Ground.of(density, density.log_constant(), is_marginal=False)
+        return Ground.of(density, np.zeros(density.count), density.is_costly and isinstance(density, SymbolicDensity))
 
     @cached_property
     def outermost(self) -> Ground:

@@ -84,10 +84,9 @@ class Integrand:
     def kinks_of(self, statistic: Array) -> Array:
         return np.real(np.reshape(self.kinks(statistic) if self.kinks else [], (-1, len(statistic))))
 
-    def values(self, s: Array, statistic: Array) -> Array:
-        """A row for each component."""
+    def values(self, s: Array, statistic: Array, values: Array) -> Array:
+        """Fill in `values`, which has a row for each component."""
         parts = list(self.function(s, statistic))
-        values = np.empty((self.width, len(s)))
         for row, part in zip(
             values, [*map(np.real, parts), *map(np.imag, parts)] if self.is_complex else parts, strict=True
         ):

@@ -55,7 +55,9 @@ class _Measured(Strips):
     """The error that extending it can reduce."""
     error: Array
     diverges: Array
-    """Signed as the infinity that a component runs off to, if the error times this matters. NaN is for both."""
+    """The sign of the infinity that a component runs off to, if its error matters. NaN is for both."""
+    final: Array
+    """Whether it is too narrow to divide."""
     heights: Array
     """Those of its roughest component."""
 
@@ -125,12 +127,7 @@ class Nested:
             nesting = level - self._given
             scale = np.maximum(self._scale, _typical_total(size * rows.weight)) if nesting else np.zeros((1, 1))
             allowed = TOLERANCE * (size + scale * 0.005**nesting / rows.weight)
-            doubt = strips.error * np.where(np.isnan(strips.diverges), 1, np.abs(strips.diverges))
-            runaway = np.where(doubt > allowed[:, row], strips.diverges, 0)
-            # What is unresolved and of the other sign may diverge too.
-            against = (strips.value[0] * _by_row(row, runaway, count)[:, row] < 0) & (strips.error > 0.1 * strips.size)
-            runaway[against & (strips.error > 1e3 * allowed[:, row])] = np.nan
-            limits = _by_row(row, np.where(runaway == 0, 0, runaway * np.inf), count)
+            limits = _limits(strips, allowed)
             allowed = np.where(limits == 0, np.maximum(allowed, 1e-305), np.inf)[:, row]
             rough, short = (strips.roughness / allowed).max(axis=0), (strips.remainder / allowed).max(axis=0) > 1
             # Rounding noise shows as an error that is small and that dividing does not reduce.
@@ -172,19 +169,19 @@ class Nested:
         heights = np.empty((self._integrand.width + 1, *shape))
         heights[0] = mass
         values = heights[1:]
-        values[:] = self._evaluate(coordinates, outer.statistic, mass > 0).reshape(values.shape)
+        self._evaluate(coordinates, outer.statistic, mass > 0, values.reshape(len(values), mass.size))
         if not np.isfinite(values.sum()):
             self._mend(values, mass * outer.weight, coordinates, ground.density.discrete)
         values *= mass
         return Sums(heights, np.abs(heights), np.zeros((1, 1, 1)))
 
-    def _evaluate(self, coordinates: list[Array], statistic: Array | None, live: Array) -> Array:
+    def _evaluate(self, coordinates: list[Array], statistic: Array | None, live: Array, out: Array) -> None:
         flat = [np.broadcast_to(values, live.shape).ravel() for values in coordinates]
         if statistic is None:
             statistic = self._integrand.statistic_where(self._chart.observations(flat, live.size), live.ravel())
         else:
             statistic = np.tile(statistic, (len(live), 1))
-        return self._integrand.values(self._chart.targets(flat, live.size), statistic)
+        self._integrand.values(self._chart.targets(flat, live.size), statistic, out)
 
     def _mend(self, values: Array, mass: Array, coordinates: list[Array], discrete: bool) -> None:
         """Replace what is not finite at one point of a continuum, or where there is no mass to speak of."""
@@ -215,9 +212,6 @@ class Nested:
         sums, inherited = FUNCTIONALS @ heights, WEIGHTS @ errors if errors.size > 1 else np.zeros_like(size)
         own = np.abs(sums[:, 1:]).sum(axis=1) * ~strips.counted(discrete)
         final = (np.abs(strips.width) < nearest(strips.anchor + strips.high)) & (not discrete)
-        # What is still rough at the resolution of floating point, and matters, is a pole.
-        if final.any():
-            diverges = np.where(final & (diverges == 0), 1e-6 * np.sign(sums[:, 0]) * _is_pole(sizes), diverges)
         rest, remainder = np.zeros((2, *size.shape))
         if (open_ := np.flatnonzero(~np.isnan(strips.horizon))).size:
             ends = strips[open_]
@@ -235,7 +229,7 @@ class Nested:
         worst = (roughness / np.maximum(size.sum(axis=1, keepdims=True), 1e-300)).argmax(axis=0)
         shown = heights[worst, :, np.arange(len(strips))].T
         figures = np.array([sums[:, 0], rest]), size + np.abs(rest), roughness, remainder * ~at_limit, error
-        return _Measured(*vars(strips).values(), *figures, diverges, shown)  # type: ignore[call-arg]
+        return _Measured(*vars(strips).values(), *figures, diverges, final, shown)  # type: ignore[call-arg]
 
 
 def _heights(ground: Ground, points: Points) -> Array:
@@ -243,9 +237,19 @@ def _heights(ground: Ground, points: Points) -> Array:
     return np.broadcast_to(np.exp(np.where(log < np.inf, log, -np.inf)), points.offset.shape)
 
 
-def _is_pole(sizes: Array) -> Array:
-    ranked = np.sort(sizes, axis=1)
-    return (ranked[:, -1] > 4 * ranked[:, RULE.size // 3]) & (ranked[:, 0] > 0)
+def _limits(strips: _Measured, allowed: Array) -> Array:
+    """By component and row: 0, or the infinity that the integral runs off to, or NaN for both."""
+    if not (strips.diverges.any() or strips.final.any()):
+        return np.zeros_like(allowed)
+    row, count = strips.row, allowed.shape[1]
+    signs = np.where(strips.error > allowed[:, row], strips.diverges, 0)
+    # A strip at the resolution of floating point that has no mass, and yet much of the integral, holds a pole.
+    share = strips.size * TOLERANCE / allowed[:, row]
+    signs = np.where(strips.final & (share > 1e-3) & (share[0] < 1e-7) & (signs == 0), np.sign(strips.value[0]), signs)
+    # What is unresolved and of the other sign may diverge too.
+    against = (strips.value[0] * _by_row(row, signs, count)[:, row] < 0) & (strips.error > 0.1 * strips.size)
+    signs[against & (share > 1e-6)] = np.nan
+    return _by_row(row, np.where(signs == 0, 0, signs * np.inf), count)
 
 
 def _close(strips: _Measured, which: Array) -> _Measured:

@@ -8,7 +8,7 @@ from numpy.polynomial.chebyshev import chebvander
 
 from estimo.engines.quadrature.density import Density, Landmarks, Points
 from estimo.engines.quadrature.layout import lay_out
-from estimo.engines.quadrature.panels import RULE, Panels, divide, ranks, row_maximum, row_minimum
+from estimo.engines.quadrature.panels import RULE, Panels, between, divide, ranks, row_maximum, row_minimum
 from estimo.inputs import Array
 
 # The end nodes lie far enough inside that an estimator need not be defined on the very edge of the support.
@@ -20,6 +20,7 @@ FUNCTIONALS = np.vstack([WEIGHTS, _TO_COEFFICIENTS[-3:]])
 _GAPS = np.diff(_NODES, axis=0)
 _COUNTING = np.arange(RULE.size)[:, None] + 0.5
 _MIDDLE = RULE.size // 2
+_REACH = np.array([[4.5], [12]])
 _GRADING = np.array([0, 0.1, 0.3, 0.6, 1])[:, None]
 
 
@@ -96,14 +97,19 @@ class Ground(NamedTuple):
     """What the log density leaves out."""
 
     @classmethod
-    def of(cls, density: Density, constant: Array) -> "Ground":
+    def of(cls, density: Density, constant: Array, is_marginal: bool) -> "Ground":
         marks = density.landmarks()
+        endless = np.isinf([marks.low, marks.high])
+        if is_marginal and not (density.discrete or marks.opaque or marks.equations or marks.angular_rate):
+            return cls(
+                density, _skeleton(marks), Strips.plain(np.empty(0, np.intp), *np.empty((2, 0))), endless, constant
+            )
         layout = lay_out(_Surveyed(density, marks), 0, 1e-7)
         caps = layout.caps[np.isfinite(layout.caps.peak)]
         reach = np.where(caps.peak == caps.low, caps.width, -caps.width)
         poles = Strips(caps.row, reach, reach / 16, caps.peak, np.ones(len(caps), bool), np.abs(reach) / 16)
         panels = layout.panels[~layout.is_point[layout.panels.row]]
-        return cls(density, panels, poles, np.isinf([marks.low, marks.high]), constant)
+        return cls(density, panels, poles, endless, constant)
 
     def strips(self, cuts: Array) -> Strips:
         """The first strips, with an edge at each of the `cuts`, which have a column for each row."""
@@ -127,6 +133,19 @@ class Ground(NamedTuple):
         return Strips.join([strips[~(left | right)], *tails, self.poles])
 
 
+def _skeleton(marks: Landmarks) -> Panels:
+    """Panels between the landmarks and a little past them, for a density that is too costly to probe."""
+    points = np.vstack([marks.low, marks.high, *marks.edges, *marks.singular, *marks.centres])
+    points = np.where((points >= marks.low) & (points <= marks.high) & np.isfinite(points), points, np.nan)
+    points[0, np.isnan(points).all(axis=0) & (marks.low < marks.high)] = 0
+    first, last = np.fmin.reduce(points), np.fmax.reduce(points)
+    unit = np.where(last > first, last - first, np.where(first, np.abs(first), 1))
+    reach = _REACH * np.maximum(np.where(marks.scale < np.inf, marks.scale, unit), nearest(first))
+    outer = np.where(np.isinf(marks.low), first - reach, np.nan), np.where(np.isinf(marks.high), last + reach, np.nan)
+    points = np.vstack([points, *outer])
+    return between(np.nonzero(~np.isnan(points))[1], points[~np.isnan(points)])
+
+
 def beyond(strips: Strips, distance: Array, mass: Array) -> tuple[Array, Array, Array]:
     """What lies past some open strips by a power law, its error, and whether it diverges.
 
@@ -140,7 +159,8 @@ def beyond(strips: Strips, distance: Array, mass: Array) -> tuple[Array, Array, 
     error = np.where(clean, np.abs(rest * drift / decay) * (4 + 1 / decay), 4 * size[:, -4:].max(axis=1))
     far = (np.abs(strips.high) >= strips.horizon) == strips.outward
     level = size[:, _MIDDLE + 1 :].max(axis=1) > (1 - 1e-4) * size[:, :_MIDDLE].max(axis=1)
-    return rest, error, (far | (np.abs(strips.high) == strips.horizon)) & level & ~(drift > 0.01)
+    # The mass itself is finite, so until it falls the tail has not begun.
+    return rest, error, (far | (np.abs(strips.high) == strips.horizon)) & level & ~level[0] & ~(drift > 0.01)
 
 
 def extend(strips: Strips, discrete: bool) -> Strips:

@@ -1,0 +1,102 @@
+"""Assessments beside what one writes by hand. Our time includes reading the model, and finding bounds on the errors."""
+
+from math import exp, pi, sqrt
+
+import numpy as np
+from scipy import integrate, stats
+
+import estimo as es
+from benchmarks.harness import Contest, Workload
+
+TRIALS = 200_000
+SPARSE = "s ~ Laplace(0, 1); x ~ Normal(s, 1)"
+
+
+def simulation(text, formula, at, n, draw, by_hand):
+    """Two simulations agree only to their own errors."""
+
+    def ours():
+        return es.assess(formula, es.Model(text), at=at, n=n, trials=TRIALS).mse
+
+    def theirs():
+        error = by_hand(draw(np.random.default_rng(0), (TRIALS, n))) - at["s"]
+        return error.mean() ** 2 + error.var()
+
+    return Contest(ours, theirs, tolerance=0.03)
+
+
+def sample_variance(n):
+    return simulation(
+        "x[k] ~ Normal(m, var=s)",
+        "sum((x[k] - mean(x))^2)/(n - 1)",
+        {"m": 1, "s": 4},
+        n,
+        lambda rng, shape: rng.normal(1, 2, shape),
+        lambda x: x.var(axis=1, ddof=1),
+    )
+
+
+def greatest(n):
+    def draw(rng, shape):
+        return rng.uniform(0, 2, shape)
+
+    return simulation("x[k] ~ Uniform(0, s)", "max(x)", {"s": 2}, n, draw, lambda x: x.max(axis=1))
+
+
+def sample_mean(n):
+    def draw(rng, shape):
+        return rng.normal(1, 2, shape)
+
+    return simulation("x[k] ~ Normal(s, 2)", "mean(x)", {"s": 1}, n, draw, lambda x: x.mean(axis=1))
+
+
+def soft_threshold():
+    """The peer integrates one half of a symmetric plane, and is told of the kinks."""
+
+    def loss(x, s):
+        estimate = x - 1 if x > 1 else x + 1 if x < -1 else 0
+        return (s - estimate) ** 2 * exp(-s - (x - s) ** 2 / 2) / sqrt(2 * pi)
+
+    def theirs():
+        pieces = [(-12, -1), (-1, 1), (1, 52)]
+        return sum(integrate.dblquad(loss, 0, 40, *piece, epsabs=1e-9, epsrel=1e-8)[0] for piece in pieces)
+
+    return Contest(lambda: es.assess("sign(x)*max(abs(x) - 1, 0)", es.Model(SPARSE)).mse, theirs, tolerance=3e-8)
+
+
+def least_error():
+    """The peer has the estimate at each x as a ratio of two integrals."""
+
+    def moment(power, x):
+        def weighted(s):
+            return s**power * exp(-abs(s) - (x - s) ** 2 / 2) / (2 * sqrt(2 * pi))
+
+        return integrate.quad(weighted, x - 10, x + 10, epsabs=0, points=[0] if x < 10 else None)[0]
+
+    def ours():
+        model = es.Model(SPARSE)
+        return es.assess(es.estimate.mmse(model), model).mse
+
+    def theirs():
+        return 2 * integrate.quad(lambda x: moment(2, x) - moment(1, x) ** 2 / moment(0, x), 0, 40)[0]
+
+    return Contest(ours, theirs, tolerance=3e-8)
+
+
+def cauchy_bound():
+    def theirs():
+        information = stats.cauchy.expect(lambda z: (2 * z / (1 + z * z)) ** 2)
+        return 1 / (10 * information)
+
+    return Contest(lambda: es.crb(es.Model("x[k] ~ Cauchy(s, 1)"), {"s": 0}, 10), theirs)
+
+
+WORKLOADS = [
+    Workload("MSE of a sample variance, n = 10", "NumPy simulation", None, lambda: sample_variance(10)),
+    Workload("MSE of a sample variance, n = 200", "NumPy simulation", None, lambda: sample_variance(200)),
+    Workload("MSE of a sample maximum, n = 20", "NumPy simulation", None, lambda: greatest(20)),
+    Workload("MSE of a sample mean, n = 100", "NumPy simulation", 2, lambda: sample_mean(100)),
+    Workload("MSE of a soft threshold", "dblquad", 2, soft_threshold),
+    Workload("MSE of a posterior mean", "nested quad", 2, least_error),
+    Workload("Cramér-Rao bound of a Cauchy location", "scipy.stats expect", None, cauchy_bound),
+]
