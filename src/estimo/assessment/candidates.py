@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from estimo.engines.expectation.experiment import Experiment, TextExperiment
+from estimo.engines.expectation.experiment import Experiment, TextExperiment, with_constants
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import EstimoError, ModelError, listing
@@ -38,6 +38,7 @@ class Candidate:
     accuracy: float = 1e-15
     """Of each estimate, relative to the larger of its size and the spread of its error."""
     is_formula: bool = False
+    is_random: bool = False
 
 
 def candidate_of(est: Any, experiment: Experiment, example: Array) -> Candidate:
@@ -94,7 +95,12 @@ def _formula(text: str, experiment: Experiment) -> Candidate:
         is_complex = isinstance(problem, GaussianProblem) and problem.has_complex_target
         law = "ComplexNormal(s, var=1)" if is_complex else "Normal(s, 1)"
         problem = TextProblem(read_model(f"x{'[k]' * (not experiment.is_scalar)} ~ {law}", {}), ["s"], None)
-    values = experiment.values if isinstance(experiment, TextExperiment) else {}
+    values = {}
+    if isinstance(experiment, TextExperiment):
+        spec, values = problem.spec, experiment.values
+        lists = {name: value for name, value in experiment.at.items() if name + INDEX in spec.groups}
+        spec = replace(with_constants(spec, lists) if lists else spec, lengths=experiment.lengths)
+        problem = TextProblem(spec, problem.target_names, problem.observed)
     parts = read_estimators(text, problem.spec, problem.observed)
     if cheats := [name for name in problem.target_names if any(name in part.symbols for part in parts)]:
         raise ModelError(f"The estimator {text} uses the target {cheats[0]}. Write it in {listing(problem.observed)}.")
@@ -153,17 +159,17 @@ def _function(function: Callable[[Any], Any], experiment: Experiment, example: A
 
     label = getattr(function, "__name__", "function").replace("<lambda>", "function")
     # A function for one observation, such as np.mean, may accept a batch and then mix its rows.
-    trial = np.resize(
-        example, (next(size for size in (7, 11, 13) if size not in (*shape, example.shape[1])), example.shape[1])
-    )
+    count = next(size for size in (7, 11, 13) if size not in (*shape, example.shape[1]))
+    trial = np.resize(example, (count, example.shape[1]))
     with suppress(ModelError):
-        whole, part = at_once(trial), at_once(trial[4:1:-1])
-        scale = np.nan_to_num(np.abs(whole), posinf=0).max()
-        if np.allclose(whole[4:1:-1], part, rtol=1e-6, atol=1e-6 * scale, equal_nan=True):
+        whole = at_once(trial)
+        if not _agree(whole, at_once(trial)):
+            return Candidate(label, at_once, is_random=True)
+        if _agree(whole[4:1:-1], at_once(trial[4:1:-1])):
             return Candidate(label, at_once)
-    try:
-        one_by_one(trial[:2])
-    except ModelError:
-        at_once(trial)  # it gives other values each time, as a randomised estimator does
-        return Candidate(label, at_once)
-    return Candidate(label, one_by_one)
+    return Candidate(label, one_by_one, is_random=not _agree(one_by_one(trial), one_by_one(trial)))
+
+
+def _agree(some: Array, others: Array) -> bool:
+    spread = np.nan_to_num(np.abs(some - some[0]), posinf=0).max()
+    return np.allclose(some, others, rtol=1e-13, atol=1e-6 * spread, equal_nan=True)

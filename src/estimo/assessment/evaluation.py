@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from estimo.engines.expectation.averages import TRIALS, Expectations
 from estimo.engines.expectation.experiment import Experiment, experiment_of
 from estimo.engines.expectation.sources import Sources, is_gaussian
 from estimo.engines.routes.base import check_method
-from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NotUniqueWarning, listing
+from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEstimate, NotUniqueWarning, listing
 from estimo.model import Model, problem_of
 
-_MOST_ALGEBRA = 3e8
+_MOST_ALGEBRA = 2e9
 """Sources times observed values."""
 _BOUND_ACCURACY = 1e-8
+RANDOM_TARGET = "No Cramér-Rao bound: the target is random. Fix it with at=, or see es.bayesian_bound."
+BIASED = "The estimator is biased, and the bound is for unbiased ones."
 
 
 def assess(
@@ -85,22 +88,23 @@ def _by_best_route(candidate: Candidate, averages: Expectations, cost: Cost, met
         sources = Sources(experiment)
         is_real = "c" not in (sources.s.dtype.kind, candidate.apply(sources.x).dtype.kind)
         if (is_real or cost.kind == "squared") and (method or sources.count * experiment.width <= _MOST_ALGEBRA):
-            return by_algebra(candidate, sources, cost)
+            with suppress(NoEstimate):  # the cost is undefined somewhere, and the general route tells where
+                return by_algebra(candidate, sources, cost)
     if method == "gaussian":
         raise ModelError(
             'The method "gaussian" needs a linear Gaussian model, an estimator that is known to be linear, and for '
             "complex data the squared cost. Leave it out."
         )
+    if candidate.is_random and not method:
+        averages.forgo_quadrature()
     return by_averaging(candidate, averages, cost)
 
 
 def _remarks(found: Found, trials: int) -> list[str]:
     notes = []
     if unbounded := [name for name, error in found.errors.items() if not np.isfinite(error).all()]:
-        reason = "diverges"
-        if found.trials:
-            reason = "seems to diverge: its tails are too heavy for these trials to give a number"
-        notes.append(f"No finite {listing(unbounded)}: the average {reason}. A bounded cost still has a risk.")
+        reason = "The average diverges" if not found.trials else "The tails are too heavy for a trustworthy average"
+        notes.append(f"{reason} for: {listing(unbounded)}. A bounded cost, such as hit_or_miss, still has a risk.")
     if found.trials and found.trials < trials:
         notes.append(f"The time limit cut the trials from {int(trials):,}. Raise time_limit= for narrower bounds.")
     return notes
@@ -109,7 +113,7 @@ def _remarks(found: Found, trials: int) -> list[str]:
 def _add_bound(found: Found, experiment: Experiment) -> list[str]:
     """Enter the bound and the efficiency, or else say why there are none."""
     if not experiment.has_fixed_target:
-        return ["No Cramér-Rao bound: the target is random. Fix it with at=, or see es.bayesian_bound."]
+        return [RANDOM_TARGET]
     try:
         bound = cramer_rao(experiment).diagonal().real
     except EstimoError as error:
@@ -122,5 +126,5 @@ def _add_bound(found: Found, experiment: Experiment) -> list[str]:
     found.errors["efficiency"] = np.where(doubt < variance, bound / (variance - doubt) - efficiency, np.inf)
     found.errors["efficiency"] += _BOUND_ACCURACY * efficiency
     if (np.abs(found.values["bias"]) > found.errors["bias"]).any():
-        return ["The estimator is biased, and the bound is for unbiased ones."]
+        return [BIASED]
     return []

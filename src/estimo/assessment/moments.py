@@ -91,10 +91,10 @@ def by_averaging(candidate: Candidate, averages: Expectations, cost: Cost) -> Fo
 
 def _variance(value: Array, error: Array, draws: Array | None) -> tuple[Array, Array]:
     """From a mean and a mean square, and the draws behind that mean if there are any."""
-    exists = np.isfinite(error).all(axis=0)
+    exists = np.isfinite(value).all(axis=0)
     variance = np.where(exists, np.maximum(value[1].real - _square(value[0]), 0), np.inf)
     bound = error[1] + 2 * np.abs(value[0]) * error[0]
-    for target in () if draws is None else np.flatnonzero(exists):  # about the mean itself, the bound is closer
+    for target in () if draws is None else np.flatnonzero(bound < np.inf):  # about the mean itself, the bound is closer
         bound[target] = min(bound[target], mean_and_bound(_square(draws[target] - value[0, target]))[1])  # type: ignore[index]
     return variance, np.where(exists, bound + error[0] ** 2, np.inf)
 
@@ -102,9 +102,8 @@ def _variance(value: Array, error: Array, draws: Array | None) -> tuple[Array, A
 def _finished(pairs: dict[str, Any], candidate: Candidate, size: Array, method: str, trials: int | None) -> Found:
     """The bounds allow for the rounding of estimates of this size, and for the estimator's own accuracy."""
     values, errors = ({name: pair[part] for name, pair in pairs.items()} for part in (0, 1))
-    if not np.isfinite(errors["bias"]).all():  # then no mean square exists either
-        for part, name in ((part, name) for part in (values, errors) for name in ("error_variance", "mse")):
-            part[name] = np.where(np.isfinite(errors["bias"]), part[name], np.inf)
+    for part in (values, errors):  # without a mean there is no mean square
+        part["mse"] = np.where(np.isfinite(part["bias"]), part["mse"], np.inf)
     spread = np.sqrt(np.where(np.isfinite(values["mse"]), values["mse"], 0))
     slip = candidate.accuracy * spread + np.minimum(candidate.accuracy, 1e-14) * size
     errors["bias"] = errors["bias"] + slip

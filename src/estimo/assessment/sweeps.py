@@ -1,9 +1,7 @@
 """Assessing estimators over a range of one parameter, or of the length of the record."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ import numpy as np
 from estimo import estimate
 from estimo.assessment.bounds import bayesian_bound
 from estimo.assessment.consistency import Consistency, judge
-from estimo.assessment.evaluation import assess, describe
+from estimo.assessment.evaluation import BIASED, RANDOM_TARGET, assess, describe
 from estimo.assessment.figures import Assessment, with_error
 from estimo.costs import CostLike
 from estimo.engines.expectation.averages import TRIALS
@@ -21,6 +19,7 @@ from estimo.errors import DataError, EstimoError
 from estimo.estimate.estimator import Estimator
 from estimo.inputs import Array, as_numbers, read_only
 from estimo.model import Model, problem_of
+from estimo.models.language import Reading
 from estimo.results import Result, Table, axes, plain
 
 _MOST_VALUES = 1000
@@ -39,6 +38,7 @@ class Sweep(Result):
     """The Cramér-Rao bound, or for a random target the Bayesian one. NaN where none applies."""
     bound_name: str
     setting: str
+    notes: Sequence[str]
 
     def _figure(self, label: str, name: str, part: str = "figures") -> Array:
         found = (getattr(assessment, part)[name] for assessment in self.assessments[label])
@@ -70,7 +70,13 @@ class Sweep(Result):
         verdicts = {label: found._asdict() for label, found in self.consistency.items()}
         each = {label: [one.to_dict() for one in row] for label, row in self.assessments.items()}
         figures = {"values": self.values, "mse": self.mse, "error": self.error, "bound": self.bound}
-        return {"over": self.over, **plain(figures), "consistency": verdicts, "assessments": each}
+        return {
+            "over": self.over,
+            **plain(figures),
+            "consistency": verdicts,
+            "notes": list(self.notes),
+            "assessments": each,
+        }
 
     def _columns(self, values: Array) -> Array:
         return values.reshape(len(self.values), -1).T
@@ -90,9 +96,9 @@ class Sweep(Result):
             for row, bound in zip(rows, self._columns(self.bound)[place], strict=True):
                 row.append(with_error(bound, 0)[0])
         notes = [f"{label}: {found.verdict}. {found.reason}" for label, found in self.consistency.items()]
-        everything = (note for row in self.assessments.values() for one in row for note in one.notes)
-        notes += dict.fromkeys(n for n in everything if "bound" not in n or np.isnan(self.bound).all() or "time" in n)
-        return Table(f"Mean squared error for {', '.join(self._first.labels)}{self.setting}", header, rows, notes)
+        return Table(
+            f"Mean squared error for {', '.join(self._first.labels)}{self.setting}", header, rows, [*notes, *self.notes]
+        )
 
     def plot(self, ax: Any = None, target: str | None = None) -> Any:
         """Draw each mean squared error with its error bar beside the bound, for one component of the target or all."""
@@ -148,48 +154,44 @@ def sweep(
         raise DataError("at must map names to values, and there must be an estimator to assess.")
     if method == "exact":
         raise DataError("A sweep is in numbers. Leave method out, or use es.assess(..., exact=True) for a formula.")
-    constants = constants_of(problem.spec) if isinstance(problem, TextProblem) else {}
-    is_length = (
-        over == "n"
-        and over not in constants
-        and not (isinstance(problem, TextProblem) and over in problem.spec.members)
-    )
+    spec = problem.spec if isinstance(problem, TextProblem) else None
+    is_length = over == "n" and not (spec and over in (*spec.members, *constants_of(spec)))
     if is_length and (points % 1).any():
         raise DataError("The values of n must be whole numbers. Round them.")
+    fixed = {name: value for name, value in (at or {}).items() if name != over}
     rows: dict[str, list[Assessment]] = {}
-    bounds, is_bayesian, fixed = [], False, {name: value for name, value in (at or {}).items() if name != over}
+    bounds, notes, bound_name = [], list[str](), "Cramér-Rao bound"
     for value in points.tolist():
-        here, truth, length = model, fixed, int(value) if is_length else n
-        if over in constants and isinstance(problem, TextProblem):
-            here = Model(problem.spec.text, problem.target_names, problem.observed, constants | {over: value})  # type: ignore[attr-defined]
-        elif not is_length:
-            truth = fixed | {over: value}
-        for label, one in est.items() if isinstance(est, Mapping) else [(None, est)]:
+        length, label = int(value) if is_length else n, None
+        try:
+            here = model if is_length else _with_constant(model, over, value)
+            truth = fixed if is_length or here is not model else fixed | {over: value}
+            for label, one in est.items() if isinstance(est, Mapping) else [(None, est)]:
+                one = _rebuilt(one, model, here)
+                found = assess(one, here, cost, truth, length, trials, seed, method=method, time_limit=time_limit)
+                rows.setdefault(found.estimator if label is None else str(label), []).append(found)
+                notes += [note for note in found.notes if note not in (BIASED, RANDOM_TARGET)]
+        except EstimoError as error:
+            raise type(error)(f"At {over} = {value:g}{f', for {label}' * bool(label)}: {error}") from None
+        bounds.append(np.full(np.shape(found.mse), np.nan if found.crb is None else found.crb))
+        if RANDOM_TARGET in found.notes:
+            bound_name = "Bayesian bound"
             try:
-                found = assess(
-                    _rebuilt(one, model, here),
-                    here,
-                    cost,
-                    truth,
-                    length,
-                    trials,
-                    seed,
-                    False,
-                    method,
-                    time_limit=time_limit,
-                )
+                bounds[-1].flat = bayesian_bound(here, truth, length).diagonal().real
             except EstimoError as error:
-                raise type(error)(f"At {over} = {value:g}{f', for {label}' * bool(label)}: {error}") from None
-            rows.setdefault(found.estimator if label is None else str(label), []).append(found)
-        bound = np.full(np.shape(found.mse), np.nan if found.crb is None else found.crb)
-        with suppress(EstimoError):
-            if found.crb is None:
-                bound, is_bayesian = bayesian_bound(here, truth, length).diagonal().real.reshape(bound.shape), True
-        bounds.append(bound)
-    assessments = MappingProxyType({label: tuple(row) for label, row in rows.items()})
+                notes.append(str(error))
+    assessments = {label: tuple(row) for label, row in rows.items()}
     setting = describe({name: np.asarray(value) for name, value in fixed.items()}, None if is_length else n)
-    name = "Bayesian bound" if is_bayesian else "Cramér-Rao bound"
-    return Sweep(over, read_only(points), assessments, read_only(np.array(bounds)), name, setting)
+    bound = read_only(np.array(bounds))
+    return Sweep(over, read_only(points), assessments, bound, bound_name, setting, tuple(dict.fromkeys(notes)))
+
+
+def _with_constant(model: Model, name: str, value: float) -> Model:
+    """The model with another value for one of its constants. If the name is none, the model itself."""
+    problem = problem_of(model)
+    if not (isinstance(problem, TextProblem) and isinstance(problem.spec, Reading) and name in problem.spec.constants):
+        return model
+    return Model(problem.spec.text, problem.target_names, problem.observed, constants_of(problem.spec) | {name: value})
 
 
 def _rebuilt(est: Any, model: Model, changed: Model) -> Any:

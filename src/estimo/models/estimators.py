@@ -59,6 +59,10 @@ def require_elements(formula: Expr, lengths: Mapping[str, int]) -> None:
                     raise DataError(f"The estimator uses {name}[{value:g}], but {name} has {length} elements.")
 
 
+def _angle(y: Expr, x: Expr) -> Expr:
+    return apply("im", apply("log", x + 1j * y))
+
+
 class _Estimator(Formula):
     def __init__(self, tokens: Sequence[Token], spec: Specification, observed: Sequence[str], free: bool) -> None:
         self._spec, self._observed, self._free = spec, observed, free
@@ -156,6 +160,11 @@ class _Estimator(Formula):
                     value, condition = (self.scalar(part, depth) for part in piece.elts)
                     result = apply("where", condition, value, result)
                 return self._checked(result, node)
+            case "arg" | "angle", [argument]:
+                z = self.scalar(argument, depth)
+                return _angle(apply("im", z), apply("re", z))
+            case "atan2" | "arctan2", [y, x]:
+                return _angle(*(self.require_real(self.scalar(part, depth), part) for part in (y, x)))
             case "Eq" | "Ne" as name, [a, b]:
                 equal = apply("eq", self.scalar(a, depth), self.scalar(b, depth))
                 return equal if name == "Eq" else apply("not", equal)

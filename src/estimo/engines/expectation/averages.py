@@ -153,6 +153,9 @@ class Expectations:
             chosen = np.random.default_rng(0).choice(len(s), 33, p=weights / weights.sum())
             return s[chosen], x[chosen]
 
+    def forgo_quadrature(self) -> None:
+        self._untried, self._charts = iter(()), []
+
     def _integrand(self, function: Function, statistic: Statistic | None, kinks: Any) -> Integrand:
         integrand = Integrand(function, statistic, kinks)
         integrand.try_on(self.pilot[0][:2], self.pilot[1][:2])
