@@ -26,7 +26,7 @@ def full_derivative(root: Expr, variable: str, complex_symbols: frozenset[str] =
 
 
 @lru_cache(maxsize=256)
-def _opened(node: Expr) -> tuple[Expr, str]:
+def opened(node: Expr) -> tuple[Expr, str]:
     """The body of an integral with its arguments put in, and the name of its variable there."""
     integrand: Integrand = node.value
     inner = f"#over{node.size}:{integrand.body.size}"
@@ -35,7 +35,7 @@ def _opened(node: Expr) -> tuple[Expr, str]:
 
 
 def _of_integral(variable: str, complex_symbols: frozenset[str], node: Expr, _: list[Expr]) -> Expr | None:
-    body, inner = _opened(node)
+    body, inner = opened(node)
     discrete = node.value.discrete
     # An integral that came from an earlier derivative has a weight, which is differentiated outside its logarithm.
     weighted = next((term for term in terms_of(body) if _weight(term) is not ONE), ZERO)

@@ -97,6 +97,9 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "xdiv": _ratio,
     "softplus": lambda u: np.maximum(u, 0) + np.log1p(np.exp(-np.abs(u))),
     "expit": _special("expit"),
+    # Sums over a record that lies along the last axis.
+    "total": lambda terms: np.add.reduce(terms, axis=-1, keepdims=True),
+    "dot": lambda a, b: np.vecdot(a, b)[..., None] if a.dtype.kind != "c" else (a * b).sum(axis=-1, keepdims=True),
     "xlogy": _times_logarithm(np.log),
     "xlog1py": _times_logarithm(np.log1p),
     # Both take pairs (log |term|, sign of the term).

@@ -1,0 +1,120 @@
+"""The maximum of a log density of no special form."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from estimo.engines.likelihood.climb import climb
+from estimo.engines.likelihood.diagnosis import diagnose
+from estimo.engines.likelihood.forms import Piece, joined
+from estimo.engines.likelihood.jobs import Job
+from estimo.engines.likelihood.landscape import Landscape, Terrain
+from estimo.engines.likelihood.proposals import Proposals
+from estimo.engines.likelihood.region import Region
+from estimo.engines.likelihood.search import Search
+from estimo.engines.likelihood.smoothing import Smoothing
+from estimo.engines.likelihood.surface import Outcome, Summits
+from estimo.engines.likelihood.symmetry import choose_copy, unwrapped
+from estimo.engines.likelihood.tape import Tape, in_parts
+from estimo.inputs import Array
+from estimo.models.expression import Expr, apply
+
+_FACTORS = np.r_[16.0 ** np.arange(-16, -1), 2.0 ** np.arange(-6, 7), 16.0 ** np.arange(2, 17)]
+_SWEEPS = 3
+
+
+class General:
+    def __init__(self, region: Region, hints: Sequence[Expr], complex_symbols: frozenset[str]) -> None:
+        self._region, self._complex = region, complex_symbols
+        self.landscape = Landscape(region.body, region.constraints, region.unknowns, complex_symbols)
+        self.proposals = Proposals(region.terms, region.unknowns, hints)
+
+    @cached_property
+    def smoothing(self) -> Smoothing:
+        return Smoothing(self._region, self._complex)
+
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self._region.terms, self._region.unknowns, self.proposals)
+
+    @cached_property
+    def _violation(self) -> Tape:
+        squares = (Piece(apply("min", margin, 0) ** 2, group) for margin, group in self._region.margins)
+        touching = (Piece(margin <= 0, group) for margin, group in self._region.margins)
+        return Tape([joined(squares), joined(touching)], self._region.unknowns)
+
+    def _scores(self, terrain: Terrain, rows: Array, points: Array) -> tuple[Array, Array]:
+        """The heights strictly inside the constraints, and how far each point is outside."""
+        heights = terrain.heights(rows, points)
+        if not self._region.margins:
+            return heights, np.zeros(len(rows))
+        excess, touching = in_parts(
+            lambda *part: list(self._violation.table(terrain.data, *part).T), terrain.data.longest, rows, points
+        )
+        return np.where(touching == 0, heights, -np.inf), excess
+
+    def terrain(self, job: Job) -> Terrain:
+        periods = self._region.periods
+        return Terrain(self.landscape, job.data, *unwrapped(job.low, job.high, periods), self._region.is_scale, periods)
+
+    def evaluate(self, job: Job) -> Summits:
+        """For a problem that has no unknowns left."""
+        result = Summits.at(job.start, Outcome.FOUND)
+        result.height = self.terrain(job).heights(np.arange(job.data.count), job.start)
+        result.outcome[result.height == -np.inf] = Outcome.IMPOSSIBLE
+        return result
+
+    def direct(self, job: Job) -> Summits:
+        """One climb from a guess, which settles most likelihoods that have a single peak."""
+        terrain, rows = self.terrain(job), np.arange(job.data.count)
+        first = self.proposals.guess(terrain, rows, job.start)
+        if self.smoothing.has_kinks:
+            return self.smoothing.follow(terrain, rows, self._inside(terrain, rows, first))
+        return climb(terrain, rows, first, 60)
+
+    def thorough(self, job: Job, starts: Sequence[Array]) -> Summits:
+        """Climbs from each of these starts, in which NaN is to be guessed, and from what a search finds."""
+        terrain, rows = self.terrain(job), np.arange(job.data.count)
+        firsts = [self._inside(terrain, rows, self.proposals.guess(terrain, rows, start)) for start in starts]
+        finish = partial(self._finish, terrain)
+        found = self._search.run(terrain, rows, job.start, np.stack(firsts, axis=1), finish, job.search)
+        limits, order = (job.low, job.high, self._region.periods), range(job.low.shape[1])
+        found.point = choose_copy(terrain.heights, found.point, found.noise, job.start, *limits, order)
+        return found
+
+    def _finish(self, terrain: Terrain, rows: Array, ends: Summits, origins: Array) -> Summits:
+        if not self.smoothing.is_needed:
+            return diagnose(terrain, rows, ends)
+        # A climb that has stalled against a constraint is drawn back from it.
+        back = ends.point + 0.01 * (origins - ends.point) * bool(self._region.margins)
+        found = self.smoothing.follow(
+            terrain, rows, np.where(np.isfinite(terrain.heights(rows, back))[:, None], back, origins)
+        )
+        is_lower = found.is_found & (found.height < ends.height - 1e-7 - 30 * ends.noise)
+        if (is_lower := is_lower | (found.outcome == Outcome.IMPOSSIBLE)).any():
+            found[is_lower] = diagnose(terrain, rows[is_lower], ends[is_lower])
+        return found
+
+    def _inside(self, terrain: Terrain, rows: Array, points: Array) -> Array:
+        """The points, with those where the density is zero or undefined moved to where it is not."""
+        outside = np.flatnonzero(~np.isfinite(self._scores(terrain, rows, points)[0]))
+        if outside.size:
+            (points[outside],) = in_parts(partial(self._sweep, terrain), 16, rows[outside], points[outside])
+        return points
+
+    def _sweep(self, terrain: Terrain, rows: Array, points: Array) -> list[Array]:
+        """Each unknown in turn tries steps of every size. Outside the constraints, less violation is better."""
+        size, each = points.shape[1], np.arange(len(rows))
+        for place in [*range(size)] * _SWEEPS:
+            now, low, high = points[:, place, None], terrain.low[rows, place, None], terrain.high[rows, place, None]
+            step = np.abs(now + (now == 0)) * _FACTORS
+            values = np.hstack([now, now + step, now - step, now * _FACTORS])
+            values = np.where((values > low) & (values < high), values, now)
+            pool = np.where(np.arange(size) == place, values[..., None], points[:, None])
+            scores = self._scores(terrain, rows.repeat(pool.shape[1]), pool.reshape(-1, size))
+            heights, excess = (part.reshape(values.shape) for part in scores)
+            is_inside = np.isfinite(heights)
+            score = np.where(is_inside.any(axis=1, keepdims=True), np.where(is_inside, heights, -np.inf), -excess)
+            points = pool[each, np.nan_to_num(score, nan=-np.inf).argmax(axis=1)]
+        return [points]

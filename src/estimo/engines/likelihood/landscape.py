@@ -1,0 +1,84 @@
+"""Any log density as a surface, with exact derivatives."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from estimo.engines.likelihood.surface import EPSILON, Expansion, Surface
+from estimo.engines.likelihood.tape import Data, Tape, in_parts
+from estimo.errors import ModelError
+from estimo.inputs import Array
+from estimo.models.expression import Expr, apply, nodes, terms_of, total
+from estimo.models.leibniz import full_derivative
+from estimo.models.records import separate_sums
+
+_INTEGRAL_NOISE = 1e-13
+
+
+def slope_of(expr: Expr, name: str, complex_symbols: frozenset[str]) -> Expr:
+    if (slope := full_derivative(expr, name, complex_symbols)) is None:
+        raise ModelError(
+            f"The likelihood has no derivative by {name}: a variable is integrated out across jumps that move with it "
+            "and cannot be solved for. Give the other unknowns values, or write the density of the observations."
+        )
+    return slope
+
+
+class Landscape:
+    """A function of some unknowns, compiled. `confines` is minus infinity where they break a constraint."""
+
+    def __init__(self, body: Expr, confines: Expr, unknowns: Sequence[str], complex_symbols: frozenset[str]) -> None:
+        self.unknowns, self._complex = tuple(unknowns), complex_symbols
+        self._body = separate_sums(body, unknowns)
+        terms = terms_of(self._body)
+        self._level = [
+            self._body,
+            confines,
+            total(apply("abs", t) for t in terms if not t.symbols.isdisjoint(unknowns)),
+        ]
+        self.heights = Tape(self._level, unknowns)
+        moving = [node for node in nodes([self._body, confines]) if not node.symbols.isdisjoint(unknowns)]
+        self.reads_elements = any(node.op == "sum" for node in moving)
+        self.has_integrals = any(node.op == "integral" for node in moving)
+
+    @cached_property
+    def expansion(self) -> Tape:
+        names = self.unknowns
+        slopes = [slope_of(self._body, name, self._complex) for name in names]
+        bends = {
+            (i, j): -slope_of(slopes[i], names[j], self._complex)
+            for i in range(len(names))
+            for j in range(i, len(names))
+        }
+        matrix = [bends[min(i, j), max(i, j)] for i in range(len(names)) for j in range(len(names))]
+        return Tape([*self._level, *slopes, *matrix], names)
+
+
+class Terrain(Surface):
+    """A landscape for a batch of data sets."""
+
+    def __init__(
+        self, landscape: Landscape, data: Data, low: Array, high: Array, is_scale: Array, periods: Array
+    ) -> None:
+        self._landscape, self.data, self.low, self.high = landscape, data, low, high
+        self.is_scale, self.periods, self.is_costly = is_scale, periods, landscape.has_integrals
+        self._width = data.longest if landscape.reads_elements else 1
+        self._least_noise = _INTEGRAL_NOISE * data.longest * landscape.has_integrals
+
+    def _table(self, tape: Tape, rows: Array, points: Array) -> tuple[Array, Array]:
+        (table,) = in_parts(lambda *part: [tape.table(self.data, *part)], self._width, rows, points)
+        return np.where((table[:, 1] == 0) & ~np.isnan(table[:, 0]), table[:, 0], -np.inf), table[:, 2:]
+
+    def heights(self, rows: Array, points: Array) -> Array:
+        return self._table(self._landscape.heights, rows, points)[0]
+
+    def expand(self, rows: Array, points: Array) -> Expansion:
+        (height, table), size = self._table(self._landscape.expansion, rows, points), points.shape[1]
+        slope, curvature = table[:, 1 : 1 + size], table[:, 1 + size :].reshape(-1, size, size)
+        # The terms are rounded, and so is whatever an unknown is added to.
+        reach = np.fmin(np.sqrt(np.abs(table[:, 1 + size :: size + 1])) * np.abs(points), 1e13).sum(axis=1)
+        return Expansion(height, slope, curvature, 2 * EPSILON * (table[:, 0] + reach) + self._least_noise)
+
+    def is_precise(self, rows: Array, points: Array) -> Array:
+        return ~(EPSILON * self._table(self._landscape.heights, rows, points)[1][:, 0] > 1e-7 * self.data.longest)

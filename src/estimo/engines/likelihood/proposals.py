@@ -1,0 +1,176 @@
+"""Plausible values of each unknown, in its own units: those that bring some part of the formula to a moderate size."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from estimo.engines.likelihood.forms import Piece, angle_of, parts_of
+from estimo.engines.likelihood.surface import Surface
+from estimo.engines.likelihood.tape import Tape, in_group
+from estimo.inputs import Array
+from estimo.models.calculus import solve
+from estimo.models.expression import INDEX, ZERO, Expr, apply, nodes, substitute, symbol, terms_of, total
+
+_LEVEL = symbol("#level")
+_UNITLESS = {"peak", "exp", "expm1", "tanh", "erf", "erfc", "atan", "sinh", "cosh", "softplus", "sinc", "log1p"}
+_MOST_ROOTS = 12
+_SAMPLED = 255
+
+
+class _Root(NamedTuple):
+    value: Expr
+    is_peak: bool
+    is_place: bool
+    """Whether it is a position among those of a record's elements."""
+
+
+class Proposals:
+    """`hints` are expressions that are 0 near the optimum. Parts that hold an `ignored` symbol are not used."""
+
+    def __init__(
+        self, pieces: Sequence[Piece], unknowns: Sequence[str], hints: Sequence[Expr] = (), ignored: Sequence[str] = ()
+    ) -> None:
+        self._unknowns, self._pieces, self._ignored = tuple(unknowns), pieces, ignored
+        self._tapes: dict[tuple[Expr, ...], Tape] = {}
+        self._exact = [[r.value for hint in hints for r in solve(hint, name).roots][:2] for name in unknowns]
+
+    @cached_property
+    def _roots(self) -> list[list[_Root]]:
+        parts = [
+            part
+            for part in dict.fromkeys(parts_of(self._pieces, self._unknowns))
+            if part.expr.symbols.isdisjoint(self._ignored)
+        ]
+        return [list(dict.fromkeys(_roots(parts, name)))[:_MOST_ROOTS] for name in self._unknowns]
+
+    @cached_property
+    def is_place(self) -> list[bool]:
+        return [any(root.is_place for root in roots) for roots in self._roots]
+
+    @cached_property
+    def is_delay(self) -> list[bool]:
+        """Whether an unknown is a position along known abscissae, where each element may make a peak of its own."""
+        return [any(root.is_place and _is_design(root.value) for root in roots) for roots in self._roots]
+
+    @cached_property
+    def order(self) -> list[int]:
+        """Hinted unknowns come first, and then positions, since widths are measured from those."""
+        places = range(len(self._unknowns))
+        return sorted(places, key=lambda place: 0 if self._exact[place] else 2 - self.is_place[place])
+
+    def is_hinted(self, place: int) -> bool:
+        return bool(self._exact[place])
+
+    def _tape(self, outputs: Sequence[Expr]) -> Tape:
+        if (key := tuple(outputs)) not in self._tapes:
+            self._tapes[key] = Tape(key, (*self._unknowns, _LEVEL.value))
+        return self._tapes[key]
+
+    def guess(self, surface: Surface, rows: Array, start: Array) -> Array:
+        """One likely point for each data set. Entries of `start` that are not NaN are kept."""
+        low, high = surface.low[rows], surface.high[rows]
+        start = np.where(surface.is_scale & (start <= 0), np.nan, start)
+        point = np.where(np.isnan(start), _default(surface, rows), start)
+        for place in self.order:
+            if np.isnan(start[:, place]).any():
+                value = self._typical(surface, rows, point, place)
+                usable = np.isnan(start[:, place]) & (value > low[:, place]) & (value < high[:, place])
+                point[:, place] = np.where(usable, value, point[:, place])
+        return point
+
+    def _typical(self, surface: Surface, rows: Array, point: Array, place: int) -> Array:
+        """The hinted value, or else the median of those that put an element at its peak, or one width from it."""
+        if self._exact[place]:
+            return self._tape(self._exact[place]).table(surface.data, rows, np.column_stack([point, rows])).max(axis=1)
+        value = np.full(len(rows), np.nan)
+        low, high = surface.low[rows, place, None], surface.high[rows, place, None]
+        for root in (root for root in self._roots[place] if root.is_peak):
+            for levels in ((0,), (1, -1)):
+                if not np.isnan(value).any():
+                    return value
+                tape = self._tape([substitute(root.value, {_LEVEL.value: ZERO + level}) for level in levels])
+                values = tape(surface.data, rows, np.column_stack([point, rows]))
+                found = np.hstack([_thinned(each, len(rows)) for each in values])
+                found = np.sort(np.where((found > low) & (found < high), found, np.nan), axis=1)
+                valid = (~np.isnan(found)).sum(axis=1)
+                middle = found[np.arange(len(rows)), valid // 2 - (valid == 0)]
+                value = np.where(np.isnan(value) & (3 * valid >= found.shape[1]), middle, value)
+        return value
+
+    def draw(
+        self, surface: Surface, rows: Array, points: Array, place: int, count: int, rng: np.random.Generator
+    ) -> Array:
+        """`count` values of one unknown for each point. All data sets share the random numbers."""
+        per_row = len(rows) // len(np.unique(rows))
+        uniform = np.tile(rng.random((5, per_row * count)), len(rows) // per_row)
+        rows, points = rows.repeat(count), points.repeat(count, axis=0)
+        low, high, now = surface.low[rows, place], surface.high[rows, place], points[:, place]
+        sign = np.where(uniform[0] < 0.5, -1, 1)
+        value = np.full(len(rows), np.nan)
+        if roots := self._roots[place]:
+            # The elements are taken evenly, and most draws of a place put it right at one.
+            slot = np.arange(len(rows)) % count
+            centred = max(count - 24, count / 2) * self.is_place[place]
+            elements = (
+                np.where(slot < centred, (slot + uniform[1]) / max(centred, 1), uniform[1]) * surface.data.longest
+            )
+            level = np.where((slot < centred) | (uniform[2] < 0.1), 0, sign * 10 ** (3.3 * uniform[3] - 1.3))
+            tape = self._tape([root.value for root in roots])
+            found = tape.table(surface.data, rows, np.column_stack([points, level]), elements.astype(np.intp)).real
+            found = np.abs(found) if surface.is_scale[place] else found
+            valid = (found > low[:, None]) & (found < high[:, None]) & (found != 0)
+            rank = (np.arange(len(roots)) + (uniform[4] * len(roots)).astype(int)[:, None]) % len(roots) + 1
+            rank += len(roots) * np.array([root.is_place for root in roots]) * (slot < centred)[:, None]
+            value = np.where(valid, found, np.nan)[np.arange(len(rows)), (valid * rank).argmax(axis=1)]
+        factor = 10 ** (5 * uniform[3] - 2.5)
+        nearby = np.where(
+            np.isfinite(low),
+            low + np.abs(now - low + (now == low)) * factor,
+            high - np.abs(high - now + (now == high)) * factor,
+        )
+        nearby = np.where(np.isfinite(nearby), nearby, sign * factor * np.abs(now + (now == 0)))
+        period = surface.periods[place]
+        within = (
+            low + (high - low) * uniform[1]
+            if not period
+            else np.where(np.isfinite(high - low), low + (high - low) * uniform[1], now + period * uniform[1])
+        )
+        return np.where(np.isnan(value) | (period > 0), np.where(np.isfinite(within), within, nearby), value)
+
+
+def _thinned(values: Array, count: int) -> Array:
+    values = np.atleast_2d(values).real
+    return np.broadcast_to(values, (count, values.shape[1]))[:, :: values.shape[1] // _SAMPLED + 1]
+
+
+def _default(surface: Surface, rows: Array) -> Array:
+    low, high = surface.low[rows], surface.high[rows]
+    above, below = low + np.abs(low + (low == 0)), high - np.abs(high + (high == 0))
+    inside = np.where(
+        np.isinf(low), np.where(np.isinf(high), 0, below), np.where(np.isinf(high), above, (low + high) / 2)
+    )
+    return np.where((low < 0) & (high > 0) & np.isinf(high - low), 0, inside)
+
+
+def _is_design(root: Expr) -> bool:
+    return all(name.startswith("#") for name in root.symbols if name.endswith(INDEX))
+
+
+def _roots(parts: list[Piece], name: str) -> Iterator[_Root]:
+    for node, group in sorted(parts, key=lambda part: part.expr.op != "peak"):
+        equation, is_place = None, False
+        if name not in node.symbols or angle_of(node):
+            continue
+        if node.op in _UNITLESS or (node.op == "pow" and name in node.args[1].symbols):
+            equation = node.args[-1] - _LEVEL
+        elif node.op in ("add", "lt", "le", "min", "max"):
+            # A term of a sum matters most where it is about as large as the rest, or cancels it.
+            terms = terms_of(node if node.op == "add" else node.args[0] - node.args[1])
+            own, rest = (total(term for term in terms if (name in term.symbols) == wanted) for wanted in (True, False))
+            if rest is not ZERO and not any(part.op in ("peak", "guard") for part in nodes(terms)):
+                equation = own - rest * apply("where", apply("eq", _LEVEL, 0), -1, _LEVEL)
+                is_place = rest.indexed and not own.indexed
+        for root in solve(equation, name).roots if equation else ():
+            yield _Root(in_group(root.value, group), node.op == "peak", is_place)

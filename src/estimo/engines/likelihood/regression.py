@@ -1,0 +1,146 @@
+"""Minimising the loss of a block: least squares, or least absolute residuals in one unknown."""
+
+from functools import cached_property
+
+import numpy as np
+
+from estimo.engines.likelihood.diagnosis import diagnose
+from estimo.engines.likelihood.jobs import Job
+from estimo.engines.likelihood.proposals import Proposals
+from estimo.engines.likelihood.region import Region
+from estimo.engines.likelihood.search import Search
+from estimo.engines.likelihood.separation import Block
+from estimo.engines.likelihood.spread import inverted
+from estimo.engines.likelihood.squares import Residuals, Squares
+from estimo.engines.likelihood.surface import EPSILON, Outcome, Summits
+from estimo.engines.likelihood.symmetry import choose_copy, unwrapped
+from estimo.engines.likelihood.tape import Data, Tape, in_group, in_parts
+from estimo.inputs import Array
+from estimo.models.calculus import coefficients
+
+_CANCELLING = 1e6
+"""Terms so much larger than what they fit are on their way to merging, with infinite coefficients."""
+
+
+class LeastSquares:
+    """Points and bounds cover all of the region's unknowns. Bounds on the linear unknowns are not enforced."""
+
+    def __init__(self, block: Block, region: Region, held: list[str], complex_symbols: frozenset[str]) -> None:
+        self.residuals = Residuals(block.residuals, block.names, held, complex_symbols)
+        self._pieces, self._region = block.residuals, region
+        self._all = [region.unknowns.index(name) for name in self.residuals.names]
+        self._linear, self._curved = self._all[: len(self.residuals.linear)], self._all[len(self.residuals.linear) :]
+
+    @cached_property
+    def _search(self) -> tuple[Proposals, Search]:
+        proposals = Proposals(self._pieces, self.residuals.nonlinear, ignored=self.residuals.linear)
+        return proposals, Search(self._pieces, self.residuals.nonlinear, proposals, self.residuals.linear)
+
+    def _surface(self, data: Data, low: Array, high: Array) -> Squares:
+        region, curved = self._region, self._curved
+        low, high = unwrapped(low[:, curved], high[:, curved], region.periods[curved])
+        return Squares(self.residuals, data, low, high, region.is_scale[curved], region.periods[curved])
+
+    def solve(self, job: Job) -> Summits:
+        """The height that comes back is the loss."""
+        data, low, high, start, search = job
+        surface, rows = self._surface(data, low, high), np.arange(data.count)
+        result, curved = Summits.at(start, Outcome.FOUND), self._curved
+        if curved:
+            proposals, searcher = self._search
+            given = start[:, curved]
+            starts = [given, *([given * np.nan] if search and not np.isnan(given).all() else [])]
+            firsts = np.stack([proposals.guess(surface, rows, start) for start in starts], axis=1)
+            ends = searcher.run(surface, rows, given, firsts, lambda r, e, _: diagnose(surface, r, e), search)
+            result.point[:, curved], result.blame[:, curved] = ends.point, ends.blame
+            result.outcome, result.noise = ends.outcome, ends.noise
+
+        def complete(rows: Array, points: Array) -> list[Array]:
+            found = surface.project(rows, points)
+            return [found.linear, np.vecdot(found.residual, found.residual), found.size, found.dependent]
+
+        linear, loss, sizes, dependent = in_parts(complete, surface.length, rows, result.point[:, curved])
+        result.point[:, self._linear] = linear
+        rounding = surface.local(rows, ends.point).rounding if curved else EPSILON * sizes.sum(axis=1)
+        result.height = np.where(loss <= rounding**2, 0, loss)
+        merging = (sizes[:, 1:] > _CANCELLING * sizes[:, :1]) & np.array(self.residuals.bends_with, bool)
+        for blame, outcome in ((merging * np.sign(linear), Outcome.RUNAWAY), (dependent, Outcome.FLAT)):
+            if (faulty := np.flatnonzero(blame.any(axis=1) & (result.outcome <= outcome))).size:
+                result.blame[faulty[result.outcome[faulty] < outcome]] = 0
+                result.outcome[faulty], result.blame[faulty[:, None], self._linear] = outcome, blame[faulty]
+        if curved:
+            self._blame_followers(surface, result)
+            places, floor = self._all, (4 * rounding) ** 2
+            limits = low[:, places], high[:, places], self._region.periods[places]
+            result.point[:, places] = choose_copy(
+                lambda rows, points: surface.height_of(surface.losses(rows, points) + floor[rows]),
+                result.point[:, places],
+                result.noise,
+                start[:, places],
+                *limits,
+                order=[*range(len(self._linear), len(places)), *range(len(self._linear))],
+            )
+        return result
+
+    def _blame_followers(self, surface: Squares, result: Summits) -> None:
+        """Linear unknowns that move with one that is not identified are not identified either."""
+        if (rows := np.flatnonzero(result.outcome == Outcome.FLAT)).size and self._linear:
+            point = result.point[rows][:, self._curved]
+            step = (
+                result.blame[rows][:, self._curved] * np.abs(point + (point == 0)) * np.linspace(1, 2, point.shape[1])
+            )
+            moves = np.abs(surface.local(rows, point).follow @ step[..., None])[..., 0]
+            result.blame[rows[:, None], self._linear] |= moves > 1e-6 * np.abs(result.point[rows][:, self._linear])
+
+    def covariance(self, job: Job) -> tuple[Array, Array, Array, Array]:
+        """The inverse Hessian of half the loss, the places of its unknowns, the loss, and which minima are smooth."""
+        data, low, high, point, _ = job
+        surface, rows, curved = self._surface(data, low, high), np.arange(data.count), point[:, self._curved]
+
+        def invert(rows: Array, curved: Array) -> list[Array]:
+            found, first = surface.project(rows, curved), len(self._linear)
+            cov, is_smooth = np.zeros((len(rows), len(self._all), len(self._all))), np.ones(len(rows), bool)
+            if self._curved:
+                local = surface.local(rows, curved)
+                own = inverted(local.newton, np.ones(curved.shape, bool))
+                spread = np.concatenate([-local.follow, np.broadcast_to(np.eye(curved.shape[1]), own.shape)], axis=1)
+                cov += spread @ own @ spread.swapaxes(1, 2)
+                excess = np.vecdot(local.pull, np.vecdot(own, local.pull[:, None]))
+                is_smooth = excess <= 1e-8 * local.loss / surface.length + (10 * local.rounding) ** 2
+            cov[:, :first, :first] += found.inverse @ found.inverse.swapaxes(1, 2)
+            return [cov, np.vecdot(found.residual, found.residual), is_smooth]
+
+        cov, loss, is_smooth = in_parts(invert, surface.length, rows, curved)
+        is_smooth &= ((point > low) & (point < high))[:, self._all].all(axis=1)
+        return cov, np.array(self._all), loss, is_smooth
+
+
+class WeightedMedian:
+    def __init__(self, block: Block, region: Region) -> None:
+        ((residual, group),), (name,) = block.residuals, block.names
+        line = coefficients(residual, name, 1)
+        assert line  # the block was checked
+        self._line = Tape([in_group(part, group) for part in line], ())
+        self._place = region.unknowns.index(name)
+
+    def solve(self, job: Job) -> Summits:
+        data, low, high, start, _ = job
+        rows, result = np.arange(data.count), Summits.at(start, Outcome.FOUND)
+        offset, slope = self._line(data, rows, start[:, :0])
+        roots = np.broadcast_to(np.nan_to_num(-offset / slope), (data.count, np.broadcast(offset, slope).shape[1]))
+        if np.shape(slope)[1:] in ((), (1,)):
+            middle = [(roots.shape[1] - 1) // 2, roots.shape[1] // 2]
+            ends = np.sort(roots, axis=1)[:, middle]
+        else:
+            order = np.argsort(roots, axis=1)
+            weight = np.take_along_axis(np.broadcast_to(np.abs(slope), roots.shape), order, axis=1).cumsum(axis=1)
+            places = [(weight < weight[:, -1:] * (0.5 + side * 1e-14)).sum(axis=1) for side in (-1, 1)]
+            ends = roots[rows[:, None], order[rows[:, None], np.column_stack(places)]]
+        ends = np.clip(ends, low[:, self._place, None], high[:, self._place, None])
+        result.point[:, self._place] = centre = ends[:, 0] + (ends[:, 1] - ends[:, 0]) / 2
+        result.height = np.abs(offset + slope * centre[:, None]).sum(axis=1)
+        result.height[result.height <= 2 * EPSILON * np.abs(offset + 0 * roots).sum(axis=1)] = 0
+        result.outcome[ends[:, 0] < ends[:, 1]] = Outcome.NOT_UNIQUE
+        is_flat = ~np.any(slope + 0 * roots, axis=1)
+        result.outcome[is_flat], result.blame[is_flat, self._place] = Outcome.FLAT, 1
+        return result

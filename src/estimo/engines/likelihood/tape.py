@@ -1,0 +1,111 @@
+"""Evaluating expressions at many trial points. Each array has a row for a point and a column for a record's element.
+
+Whatever does not depend on the unknowns, such as a sufficient statistic, is computed once for each data set.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from estimo.engines.symbolic import program
+from estimo.inputs import Array
+from estimo.models.expression import INDEX, Expr, frontier, rewrite, substitute, symbol
+from estimo.models.programs import Program, Scope
+
+VALUES_AT_ONCE = 2**15
+
+
+def in_group(expr: Expr, group: str | None) -> Expr:
+    """The expression with its index tied to one group of records."""
+    return substitute(expr, {INDEX: symbol("#" + group)}) if group else expr
+
+
+def _with_axes(expr: Expr) -> Expr:
+    def change(node: Expr) -> Expr | None:
+        if node.op != "sum":
+            return None
+        body = in_group(_with_axes(node.args[0]), node.value)
+        if not node.args[0].indexed:
+            return symbol(f"#length {node.value}.") * body
+        if body.op == "mul" and all(factor.indexed for factor in node.args[0].args):
+            return Expr("dot", body.args)
+        return Expr("total", (body,))
+
+    return rewrite(expr, change)
+
+
+@lru_cache(maxsize=1024)
+def _program(parts: tuple[Expr, ...]) -> Program:
+    return program(*parts)
+
+
+class Data:
+    """A batch of data sets."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.count, self.longest = scope, len(scope.origin), max(scope.lengths.values(), default=1)
+        values: dict[str, Any] = {name: np.reshape(value, (-1, 1)) for name, value in scope.values.items()}
+        first, last = scope.origin[0], scope.origin[-1]
+        in_order = self.count == 1 or (np.diff(scope.origin) == 1).all()
+        which = slice(first, last + 1) if in_order or (scope.origin == first).all() else scope.origin
+        values |= {name: record[which] for name, record in scope.records.items()}
+        self._values, self._known = values, dict[Expr, Any]()
+
+    def record(self, name: str) -> Array:
+        return self._values[name]
+
+    def known(self, parts: Sequence[Expr]) -> list[Any]:
+        """The values of expressions that hold no unknown."""
+        if missing := tuple(part for part in parts if part not in self._known):
+            for group, length in self.scope.lengths.items():
+                self._values[f"#length {group}."] = float(length)
+                if any("#" + group in part.symbols for part in missing):
+                    self._values["#" + group] = np.arange(float(length))[None]
+            scope = Scope(self._values, self.scope.origin[:, None], self.scope.records, self.scope.lengths)
+            self._known.update(zip(missing, _program(missing)(scope), strict=True))
+        return [self._known[part] for part in parts]
+
+    def given(self, rows: Array | slice, names: Iterable[str], points: Array) -> Scope:
+        """Some of the data sets, with values for more symbols."""
+        scope = self.scope.columns(rows)
+        return replace(scope, values={**scope.values, **dict(zip(names, points.T, strict=True))})
+
+
+class Tape:
+    """Some expressions, ready to be evaluated at values of the unknowns."""
+
+    def __init__(self, outputs: Sequence[Expr], unknowns: Sequence[str]) -> None:
+        whole = _with_axes(Expr("list", tuple(outputs))) if outputs else Expr("list")
+        parts = frontier(whole, lambda node: node.op == "list" or not node.symbols.isdisjoint(unknowns))
+        self._fixed = [part for part in parts if part.symbols.isdisjoint(unknowns)]
+        self._program = program(*whole.args, given=[*self._fixed, *map(symbol, unknowns)])
+        self._count = len(outputs)
+
+    def __call__(self, data: Data, rows: Array, points: Array, elements: Array | None = None) -> list[Any]:
+        """With `elements`, each point reads only that element of each record."""
+        given = data.known(self._fixed)
+        if elements is not None:
+            given = [v[rows % len(v), elements % v.shape[1]][:, None] if np.ndim(v) else v for v in given]
+        elif data.count > 1:
+            given = [value.take(rows, axis=0) if np.ndim(value) and len(value) > 1 else value for value in given]
+        scope = Scope({}, data.scope.origin[rows, None], data.scope.records, data.scope.lengths)
+        return self._program(scope, [*given, *points.T[:, :, None]])
+
+    def table(self, data: Data, rows: Array, points: Array, elements: Array | None = None) -> Array:
+        """Outputs that are single numbers, with a row for each point."""
+        table = np.empty((self._count, len(rows), 1))
+        for place, value in enumerate(self(data, rows, points, elements)):
+            table[place] = value
+        return table[:, :, 0].T
+
+
+def in_parts(compute: Callable[[Array, Array], Sequence[Array]], width: int, rows: Array, points: Array) -> list[Array]:
+    """`compute(rows, points)`, for so few points at a time that arrays of this width stay in the cache."""
+    size = max(1, VALUES_AT_ONCE // max(width, 4))
+    if len(rows) <= size:
+        return list(compute(rows, points))
+    parts = [compute(rows[start : start + size], points[start : start + size]) for start in range(0, len(rows), size)]
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
