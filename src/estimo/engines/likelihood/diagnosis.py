@@ -1,5 +1,7 @@
 """Why a climb did not settle: each unknown is moved in turn while the others follow, and the heights are compared."""
 
+from typing import Any
+
 import numpy as np
 
 from estimo.engines.likelihood.climb import climb
@@ -105,10 +107,10 @@ def _judge(surface: Surface, rows: Array, ends: Summits, polished: Array, drops:
     gains = -np.where((direction < 0)[..., None], inward, outward) * _blur(ends)
     soars = (direction != 0) & surface.is_scale & (gains[..., 2] > 0.3) & (gains[..., 2] > 1.5 * gains[..., 1])
     spiked = ends.has_spike | (ends.height == np.inf) | (drops == -np.inf).any(axis=(1, 2))
-    outcomes: list[tuple[Array, int]] = [
+    outcomes: list[tuple[Any, Outcome]] = [
         (spiked | soars.any(axis=1), Outcome.UNBOUNDED),
         (direction.any(axis=1), Outcome.RUNAWAY),
-        (rises.any(axis=1) | ~is_precise, Outcome.UNSETTLED),
+        (np.logical_or(~is_precise, rises.any(axis=1)), Outcome.UNSETTLED),
         (flat.any(axis=1), Outcome.FLAT),
     ]
     ends.outcome[:] = np.select([where for where, _ in outcomes], [what for _, what in outcomes], Outcome.FOUND)

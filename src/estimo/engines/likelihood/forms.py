@@ -5,7 +5,19 @@ from math import pi
 from typing import NamedTuple
 
 from estimo.models.calculus import derivative
-from estimo.models.expression import ONE, ZERO, Expr, apply, is_complex, nodes, rewrite, substitute, terms_of, total
+from estimo.models.expression import (
+    ONE,
+    ZERO,
+    Expr,
+    apply,
+    is_complex,
+    nodes,
+    rewrite,
+    substitute,
+    symbol,
+    terms_of,
+    total,
+)
 from estimo.models.leibniz import opened
 from estimo.models.operations import STEPS, TRUTHS
 
@@ -82,10 +94,17 @@ def without_gaussian_integrals(expr: Expr) -> Expr:
     """The integral of a Gaussian bell is its height times its width."""
 
     def change(node: Expr) -> Expr | None:
+        if node.op == "add" and any(term.op == "integral" for term in node.args):
+            terms = terms_of(total(map(without_gaussian_integrals, node.args)))
+            for term in [term for term in terms if term.op == "log"]:
+                if -term in terms:
+                    terms.remove(term)
+                    terms.remove(-term)
+            return total(terms)
         if node.op != "integral" or node.value.discrete:
             return None
         body, inner = opened(node)
-        body = without_gaussian_integrals(body)
+        body = _standardised(without_gaussian_integrals(body), inner)
         slope = None if inner in stepping(body) else derivative(body, inner)
         bend = slope and derivative(slope, inner)
         if slope is None or bend is None or bend is ZERO or inner in bend.symbols:
@@ -93,6 +112,17 @@ def without_gaussian_integrals(expr: Expr) -> Expr:
         return substitute(body, {inner: -substitute(slope, {inner: ZERO}) / bend}) + 0.5 * apply("log", -2 * pi / bend)
 
     return rewrite(expr, change)
+
+
+def _standardised(body: Expr, inner: str) -> Expr:
+    """An integrand over a variable in units of its own spread, so that this may shrink to 0."""
+    for term in terms_of(body):
+        match term.op, term.args:
+            case "peak", (Expr(op="div", args=(gap, spread)) as z,) if derivative(gap, inner) is ONE:
+                if inner not in spread.symbols:
+                    value = spread * symbol(inner) - substitute(gap, {inner: ZERO})
+                    return rewrite(body, {z: symbol(inner), symbol(inner): value}.get) + apply("log", spread)
+    return body
 
 
 def _weighted(log: Expr) -> tuple[Expr, Expr]:

@@ -13,7 +13,7 @@ import numpy as np
 from estimo.engines.likelihood import scalar, spread
 from estimo.engines.likelihood.climb import climb
 from estimo.engines.likelihood.enumeration import Enumeration, thresholds
-from estimo.engines.likelihood.forms import Piece, joined, stepping, without_gaussian_integrals
+from estimo.engines.likelihood.forms import Piece, angle_of, joined, stepping, without_gaussian_integrals
 from estimo.engines.likelihood.general import General
 from estimo.engines.likelihood.jobs import Job
 from estimo.engines.likelihood.labels import Swap, put_in_order, swaps_of
@@ -24,13 +24,15 @@ from estimo.engines.likelihood.surface import Outcome, Summits
 from estimo.engines.likelihood.tape import Data
 from estimo.engines.symbolic import SymbolicDensity, plan_for
 from estimo.inputs import Array
-from estimo.models.expression import ZERO, Expr, guard, symbol, terms_of, total
+from estimo.models.expression import ZERO, Expr, guard, nodes, symbol, terms_of, total
+from estimo.models.operations import STEPS, TRUTHS
 from estimo.models.programs import Scope
 from estimo.parallel import share
 
 _VALUES_AT_ONCE, _ROWS_AT_ONCE = 2**21, 2**14
 _FEW = 256
 """Up to this many data sets, one unknown gets the exhaustive search even where a scan is far quicker."""
+_PEAKY = STEPS | TRUTHS | {"logsum", "log1p", "sinc", "integral", "min", "max"}
 
 
 class Maximiser:
@@ -169,11 +171,27 @@ class Maximiser:
             yield stages.solve
         elif self.is_tame and not self._enumeration and not (is_scalar and self._general.smoothing.has_kinks):
             yield self._general.direct
+        elif is_scalar and count > _FEW and self._is_plain and not self._general.smoothing.has_kinks:
+            yield self._as_piloted
         if is_scalar:
             yield self._exhaustively
         if stages and not goes_first:
             yield stages.solve
         yield self._enumeration.solve if self._enumeration else self._by_search
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether the form has none of the parts that make peaks of their own."""
+        moving = (node for node in nodes([self.region.body]) if not node.symbols.isdisjoint(self.unknowns))
+        return not (self.discrete or any(node.op in _PEAKY or angle_of(node) for node in moving))
+
+    def _as_piloted(self, job: Job) -> Summits:
+        """One climb for each data set, if that matches the exhaustive search on some of them."""
+        some = np.linspace(0, job.data.count - 1, _FEW // 2).astype(np.intp)
+        pilots, climbs = self._exhaustively(job.part(some)), self._general.direct(job.part(some))
+        is_same = (pilots.outcome == Outcome.FOUND) & (climbs.height >= pilots.height - 30 * climbs.noise - 1e-10)
+        is_trusted = climbs.is_found.mean() > 0.5 and is_same[climbs.is_found].all()
+        return self._general.direct(job) if is_trusted else self._exhaustively(job)
 
     def _exhaustively(self, job: Job) -> Summits:
         data, terrain = job.data, self._general.terrain(job)
@@ -182,6 +200,7 @@ class Maximiser:
         nudges = np.array([0] if self.discrete else [0, -4, 4]) * np.spacing(result.point)
         pool = np.clip(result.point + nudges, job.low, job.high)
         result.height = terrain.scan(np.arange(data.count), pool[..., None]).max(axis=1)
+        result.outcome[result.is_found & (result.height == -np.inf)] = Outcome.UNSETTLED
         result.noise = 1e-15 * np.abs(np.nan_to_num(result.height, posinf=0, neginf=0))
         if (rows := np.flatnonzero(~np.isnan(job.start[:, 0]) & result.is_found)).size and not self.discrete:
             own = climb(terrain, rows, job.start[rows])

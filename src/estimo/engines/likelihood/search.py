@@ -1,6 +1,7 @@
 """The highest of many summits: scans along each unknown give starting points, from which climbs set out."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ class Effort(NamedTuple):
 _EFFORTS = Effort(0, 0, 0), Effort(1, 1, 3), Effort(2, 2, 6), Effort(4, 8, 16)
 _PILOTS, _LARGE = 48, 256
 _EXPLORING_STEPS = 30
+_CLOSE = 0.6
+"""The prominence, as a share of the greatest, below which a peak of an even scan cannot be the highest."""
 _PHASES = 7
 _POOL_AT_ONCE = 2**21
 _MOST_DISCARDED = 4
@@ -46,37 +49,45 @@ class Search:
         for place, frequency in enumerate(self._frequencies):
             if frequency and (values := frequency.values(surface, rows[:1], starts[0, 0])) is not None:
                 starts[np.isnan(given[:, place]), 0, place] = values[0, 2 * values.shape[1] // 3]
-        result = self._calibrated(surface, rows, starts, finish, search)
+        run = partial(self._run, surface, finish=finish, is_given=not np.isnan(given).all())
+        result = self._calibrated(surface, rows, starts, run, search)
         for frequency in filter(None, self._frequencies):
             frequency.fold(surface, rows, result, given)
         return result
 
-    def _calibrated(self, surface: Surface, rows: Array, starts: Array, finish: Finish, search: bool) -> Summits:
+    def _calibrated(
+        self, surface: Surface, rows: Array, starts: Array, run: Callable[..., Summits], search: bool
+    ) -> Summits:
         if surface.is_costly and search and len(rows) <= _PILOTS:
-            return self._run(surface, rows, starts, finish, _EFFORTS[1])
+            return run(rows, starts, effort=_EFFORTS[1])
         if len(rows) <= _LARGE or not search:
-            return self._run(surface, rows, starts, finish, _EFFORTS[-1 if search else 0])
+            return run(rows, starts, effort=_EFFORTS[-1 if search else 0])
         # A large batch takes the least effort that matches the full one on some of its data sets.
         some = np.linspace(0, len(rows) - 1, _PILOTS).astype(np.intp)
-        pilots = self._run(surface, rows[some], starts[some], finish, _EFFORTS[-1])
+        pilots = run(rows[some], starts[some], effort=_EFFORTS[-1])
         ranks = np.argsort(np.argsort(pilots.point, axis=0), axis=0)
         typical = pilots.point[np.argmin(np.abs(ranks - _PILOTS / 2).sum(axis=1) + _PILOTS**2 * ~pilots.is_found)]
         starts = np.concatenate([starts, np.broadcast_to(typical, starts[:, :1].shape)], axis=1)
         must_scan = surface.shares_scans or any(self._frequencies) or any(self._proposals.is_delay)
         for effort in _EFFORTS[must_scan:]:
-            trial = pilots if effort is _EFFORTS[-1] else self._run(surface, rows[some], starts[some], finish, effort)
+            trial = pilots if effort is _EFFORTS[-1] else run(rows[some], starts[some], effort=effort)
             if (~pilots.is_found | (trial.is_found & ~_exceeds(pilots, trial))).all():
                 break
-        result = self._run(surface, rows, starts, finish, effort)
+        result = run(rows, starts, effort=effort)
         if (failed := np.flatnonzero(~result.is_found)[:_LARGE]).size and effort is not _EFFORTS[-1]:
-            result[failed] = self._run(surface, rows[failed], starts[failed], finish, _EFFORTS[-1])
+            result[failed] = run(rows[failed], starts[failed], effort=_EFFORTS[-1])
         return result
 
-    def _run(self, surface: Surface, rows: Array, starts: Array, finish: Finish, effort: Effort) -> Summits:
+    def _run(
+        self, surface: Surface, rows: Array, starts: Array, finish: Finish, is_given: bool, effort: Effort
+    ) -> Summits:
         rng, each = np.random.default_rng(0), np.arange(len(rows))
         owner, origins = each.repeat(starts.shape[1]), starts.reshape(-1, self._size)
-        ends, searching = climb(surface, rows[owner], origins, 200 if effort.rounds else 400), each
         scanned = [j for j in range(self._size) if self._frequencies[j] or not surface.periods[j]] or [0]
+        # One even scan sees every peak, so that a guessed start has nothing to add.
+        is_even = len(scanned) == 1 and bool(self._frequencies[scanned[0]] or self._proposals.is_delay[scanned[0]])
+        ends = climb(surface, rows[owner], origins, 0 if is_even and effort.rounds and not is_given else 200)
+        searching = each
         for round_number in range(effort.rounds if self._size > 1 else min(effort.rounds, 1)):
             best = ends[_best(ends, owner, ends.is_found)]
             # The first round owes nothing to the start that the user gave, which may be far off.
@@ -90,6 +101,8 @@ class Search:
             )
             chosen = np.argsort(np.where(heights > -np.inf, place, np.inf), axis=1)[:, : effort.climbs]
             row, column = np.nonzero(np.take_along_axis(heights, chosen, axis=1) > -np.inf)
+            if is_even and effort is not _EFFORTS[-1]:
+                row, column = (part[heights[row, chosen[row, column]] > _CLOSE] for part in (row, column))
             if not row.size:
                 break
             fresh = points[row, chosen[row, column]]
@@ -112,7 +125,7 @@ class Search:
         is_fresh: bool,
         rng: np.random.Generator,
     ) -> tuple[Array, Array]:
-        """The highest local peaks along one unknown, and their heights."""
+        """The highest local peaks along one unknown, and their prominence as a share of the greatest."""
         is_shared = is_fresh and surface.shares_scans
         leaders, base = (rows[:1], base[:1]) if is_shared else (rows, base)
         variants = self._variants(surface, leaders, base, place, effort.variants if is_fresh else 1, rng)
@@ -132,9 +145,12 @@ class Search:
             pool = np.where(np.arange(self._size) == place, along[..., None], others[:, None])
             table = surface.scan(rows[part], pool.reshape(len(pool), -1, self._size)).reshape(-1, *pool.shape[1:3])
             table[table == np.inf] = -np.inf
-            step, variant, height = _peaks(table, effort.climbs)
+            step, variant, height, floor = _peaks(table, effort.climbs)
             points.append(pool[np.arange(len(table))[:, None] % len(pool), step, variant])
-            heights.append(height)
+            is_scaled = np.isfinite(floor) & (height[:, :1] > floor)
+            heights.append(
+                np.where(is_scaled, (height - floor) / (height[:, :1] - floor), np.where(height > -np.inf, 1, height))
+            )
         return np.concatenate(points), np.concatenate(heights)
 
     def _count(self, surface: Surface, place: int, effort: Effort) -> int:
@@ -168,14 +184,15 @@ class Search:
         return variants
 
 
-def _peaks(table: Array, count: int) -> tuple[Array, Array, Array]:
-    """The step, the variant and the height of the highest peaks in each table of heights by step and variant."""
+def _peaks(table: Array, count: int) -> tuple[Array, Array, Array, Array]:
+    """The step, variant and height of the highest peaks in each table by step and variant, and its usual height."""
     ridge = table.max(axis=2)
+    floor = np.median(ridge[:, :: ridge.shape[1] // 16 + 1], axis=1, keepdims=True)
     padded = np.pad(ridge, ((0, 0), (1, 1)), constant_values=-np.inf)
     ridge = np.where((ridge > padded[:, :-2]) & (ridge >= padded[:, 2:]), ridge, -np.inf)
     step, each = np.argpartition(-ridge, count, axis=1)[:, :count], np.arange(len(table))[:, None]
     step = step[each, np.argsort(-ridge[each, step], axis=1)]
-    return step, table[each, step].argmax(axis=2), ridge[each, step]
+    return step, table[each, step].argmax(axis=2), ridge[each, step], floor
 
 
 def _exceeds(first: Summits, second: Summits) -> Array:

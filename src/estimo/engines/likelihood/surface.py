@@ -44,8 +44,11 @@ class Summits:
     @classmethod
     def at(cls, point: Array, outcome: Outcome = Outcome.UNSETTLED) -> Self:
         count = len(point)
-        marks = np.full(count, outcome, np.int8), np.zeros(point.shape, np.int8), np.zeros(count, bool)
-        return cls(point.copy(), np.full(count, -np.inf), np.zeros(count), *marks)
+        height, outcomes = np.empty(count), np.empty(count, np.int8)
+        height[:], outcomes[:] = -np.inf, int(outcome)
+        return cls(
+            point.copy(), height, np.zeros(count), outcomes, np.zeros(point.shape, np.int8), np.zeros(count, bool)
+        )
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:

@@ -9,6 +9,7 @@ import numpy as np
 
 from estimo.engines.likelihood import scalar
 from estimo.engines.likelihood.families import has_one_peak, moment_hints
+from estimo.engines.likelihood.gamma import GammaSample
 from estimo.engines.likelihood.maximiser import maximiser_for
 from estimo.engines.likelihood.surface import Summits
 from estimo.engines.likelihood.tape import Data
@@ -97,6 +98,7 @@ class TextTask(Task):
         )
         hints = tuple(hint for hint in moment_hints(spec, problem.variables) if hint.symbols <= log.symbols)
         self.maximiser = maximiser_for(log, self.coordinates, found.discrete, found.complex_symbols, is_tame, hints)
+        self._gamma = GammaSample.of(spec, self.coordinates, problem.variables)
         self.is_whole = [name in self.maximiser.discrete for name in self.coordinates]
         region = self.maximiser.region
         guards = (piece.expr for piece in [*(piece for _, piece in region.bounds), *region.margins, *region.others])
@@ -110,6 +112,8 @@ class TextTask(Task):
             self.line = _Line(problem, self)
 
     def solve(self, rows: Array, start: Array | None, search: bool) -> Summits:
+        if self._gamma and rows.dtype.kind == "f" and len(rows) and (found := self._gamma.solve(rows)):
+            return found
         return self.maximiser.solve(self._problem.scope(rows), start, search, hasty=True)
 
     def covariance(self, rows: Array, point: Array) -> Array:

@@ -1,0 +1,72 @@
+"""Maximum likelihood. Both sides state the model once, and are timed on fitting it."""
+
+from functools import partial
+
+import numpy as np
+from scipy import optimize, special, stats
+
+import estimo as es
+from benchmarks.harness import Contest, Workload
+
+GAMMA = "x[k] ~ Gamma(shape, scale=scale)"
+# The peers stop about 1% of a standard error short of the optimum.
+LOOSE = {"tolerance": 1e-2}
+
+
+def gamma_sample(*shape):
+    return np.random.default_rng(0).gamma(3.0, 2.0, shape)
+
+
+def by_minuit(x):
+    """With the density written out in NumPy and a start from the moments, which is its quickest use."""
+    from iminuit import Minuit
+
+    def cost(shape, scale):
+        return -np.sum((shape - 1) * np.log(x) - x / scale) + len(x) * (shape * np.log(scale) + special.gammaln(shape))
+
+    minuit = Minuit(cost, shape=x.mean() ** 2 / x.var(), scale=x.var() / x.mean())
+    minuit.errordef, minuit.strategy, minuit.limits = Minuit.LIKELIHOOD, 0, [(0, None)] * 2
+    return np.array(minuit.migrad().values)
+
+
+def by_scipy(x):
+    return np.array(stats.fit(stats.gamma, x, {"a": (0.01, 100), "scale": (0.01, 100)}).params)[[0, 2]]
+
+
+def gamma(size, peer):
+    x, estimator = gamma_sample(size), es.estimate.ml(es.Model(GAMMA, target=["shape", "scale"]))
+    return Contest(lambda: estimator(x), lambda: peer(x), **LOOSE)
+
+
+def many_gammas(count=10_000, given=500):
+    x, estimator = gamma_sample(count, 100), es.estimate.ml(es.Model(GAMMA, target=["shape", "scale"]))
+    return Contest(lambda: estimator(x), lambda: [by_minuit(row) for row in x[:given]], **LOOSE, fraction=given / count)
+
+
+def decay(t, a, b, c, d):
+    return a * np.exp(-b * t) + c * np.exp(-d * t)
+
+
+def curves(count, size, search, given=200):
+    """Two decays, from a start that is off by up to a factor of two."""
+    t, start = np.linspace(0, 10, size), [3, 0.5, 5, 2]
+    y = decay(t, 5, 0.3, 3, 3) + 0.02 * np.random.default_rng(0).standard_normal((count, size))
+    model = es.Model("y[k] ~ Normal(a*exp(-b*t[k]) + c*exp(-d*t[k]), sigma)", [*"abcd"], constants={"t": t})
+    estimator = es.estimate.ml(model)
+
+    def theirs():
+        return [optimize.least_squares(lambda b, row=row: decay(t, *b) - row, start).x for row in y[:given]]
+
+    return Contest(lambda: estimator.fit(y, start, search=search).params, theirs, 1e-5, fraction=min(1, given / count))
+
+
+LEAST_SQUARES = "scipy least_squares"
+WORKLOADS = [
+    Workload("ML of a Gamma sample of 100", "iminuit", 2, partial(gamma, 100, by_minuit)),
+    Workload("ML of a Gamma sample of 100", "scipy.stats.fit", 2, partial(gamma, 100, by_scipy)),
+    Workload("ML of a Gamma sample of 100,000", "iminuit", 2, partial(gamma, 100_000, by_minuit)),
+    Workload("ML of 10,000 Gamma samples of 100", "a loop over iminuit", 20, many_gammas),
+    Workload("A curve through 200 points, from a start", LEAST_SQUARES, None, partial(curves, 1, 200, False)),
+    Workload("The same, with the global search", LEAST_SQUARES, None, partial(curves, 1, 200, True)),
+    Workload("5,000 such curves, with the global search", "a loop over it", None, partial(curves, 5000, 200, True)),
+]
