@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from estimo.models.calculus import coefficients
 from estimo.models.distributions import Named
-from estimo.models.expression import ONE, ZERO, Expr, apply, nodes, terms_of, total
+from estimo.models.expression import INDEX, ONE, Expr, apply, nodes, terms_of, total
 from estimo.models.operations import OPERATIONS
 from estimo.models.specification import Factor, Written
 
@@ -15,28 +15,45 @@ CONSTANT = ""
 
 
 class Link(NamedTuple):
-    """variable = mean + sd * source, with a source of unit variance."""
+    """A variable as its mean given the earlier ones, plus a source of its own."""
 
     variable: str
     mean: Expr
-    sd: Expr
+    spread: Expr
 
 
-def affine_form(root: Expr, forms: Mapping[str, Form], value: Callable[[Expr], Any]) -> Form | None:
-    """None unless the expression is linear in the variables of `forms`. `value` computes the parts free of them."""
+class NotAffine(Exception):
+    """An expression would be linear in the others only if these variables were held fixed."""
+
+    def __init__(self, variables: set[str]) -> None:
+        self.variables = variables
+
+
+def require_affine(root: Expr, forms: Mapping[str, Form], value: Callable[[Expr], Any]) -> Form:
+    """The expression in the sources of `forms`, or NotAffine. `value` computes the parts that are free of them."""
     found: dict[Expr, Form] = {}
 
-    def moves(node: Expr) -> bool:
-        return any(name in forms for name in node.symbols)
+    def moving(node: Expr) -> set[str]:
+        return {name for name in node.symbols if name in forms}
 
-    for node in nodes([root], moves):
-        if not moves(node):
+    for node in nodes([root], lambda node: bool(moving(node))):
+        if not moving(node):
             found[node] = {CONSTANT: value(node)}
         elif (form := forms[node.value] if node.op == "symbol" else _combine(node, found)) is not None:
             found[node] = form
         else:
-            return None
+            parts = {"mul": node.args, "div": node.args[1:], "where": node.args[:1], "choose": node.args[:1]}
+            choices = map(moving, parts.get(node.op, [node]))
+            raise NotAffine(min(choices, key=lambda names: (any(name.endswith(INDEX) for name in names), len(names))))
     return found[root]
+
+
+def affine_form(root: Expr, forms: Mapping[str, Form], value: Callable[[Expr], Any]) -> Form | None:
+    """The same, or None."""
+    try:
+        return require_affine(root, forms, value)
+    except NotAffine:
+        return None
 
 
 def _combine(node: Expr, found: Mapping[Expr, Form]) -> Form | None:
@@ -61,7 +78,7 @@ def _combine(node: Expr, found: Mapping[Expr, Form]) -> Form | None:
 
 
 def normal_links(factor: Factor) -> list[Link] | None:
-    """A factor as a chain of normal laws, or None. Their arguments may still be of any form."""
+    """A factor as a chain of normal laws, whose spreads are standard deviations, or None."""
     source = factor.source
     if isinstance(source, Named) and source.name in ("Normal", "ComplexNormal"):
         mean, spread = source.values
@@ -90,8 +107,3 @@ def _complete_squares(variables: tuple[str, ...], written: Written) -> list[Link
 def _keeps_digits(curvature: Expr, before: Expr) -> bool:
     """Whether integrating out the later variables left a curvature that is not mostly rounding."""
     return curvature.is_number and before.is_number and curvature.value < 1e-4 * before.value < 0
-
-
-def given_link(variable: str) -> Link:
-    """Any distribution serves a variable that is observed and has none, since the posterior is conditional on it."""
-    return Link(variable, ZERO, ONE)

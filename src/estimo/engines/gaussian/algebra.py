@@ -70,19 +70,24 @@ def solve_triangle(triangle: Array, columns: Array, lower: bool) -> Array:
 def _invert_upper(upper: Array) -> Array:
     if len(upper) <= _SMALL:
         return np.linalg.inv(upper)
-    half, inverse = len(upper) // 2, np.zeros_like(upper)
-    first, last = _invert_upper(upper[:half, :half]), _invert_upper(upper[half:, half:])
-    inverse[:half, :half], inverse[half:, half:] = first, last
-    inverse[:half, half:] = -(first @ upper[:half, half:]) @ last
-    return inverse
+    return linalg.get_lapack_funcs("trtri", [upper])(upper)[0]
 
 
 def cholesky(matrix: Array) -> Array | None:
     """The lower factor, or None if the matrix is not positive definite."""
+    if len(matrix) > _SMALL:
+        upper, failure = linalg.get_lapack_funcs("potrf", [matrix])(matrix.T)  # transposed, it lies as LAPACK likes
+        return None if failure else upper.T
     try:
         return np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
         return None
+
+
+def is_finite(array: Array) -> bool:
+    """A sum of squares settles it in one quick pass, unless that overflows."""
+    flat = array.ravel("K")
+    return bool(abs(np.vdot(flat, flat)) < np.inf or np.isfinite(flat).all())
 
 
 class Basis:

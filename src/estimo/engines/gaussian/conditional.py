@@ -10,8 +10,9 @@ from estimo.engines.gaussian.covariance import Whitener
 from estimo.engines.gaussian.updates import Update, update_for
 from estimo.errors import ModelError
 from estimo.inputs import Array, read_only
+from estimo.parallel import share
 
-_DEPENDENT = 1e-13
+DEPENDENT = 1e-13
 """An exact observation that adds less than this share of itself to the others is redundant."""
 _BLOCK = 2**15
 """Values that stay in the cache while they are centred and weighted."""
@@ -21,6 +22,10 @@ class Normal(ABC):
     """A normal posterior, whose mean alone depends on the observation."""
 
     mean_s: Array
+
+    @cached_property
+    def has_prior_mean(self) -> bool:
+        return bool(self.mean_s.any())
 
     @abstractmethod
     def mean(self, rows: Array) -> Array: ...
@@ -90,7 +95,7 @@ class Conditional(Normal):
     @cached_property
     def _triangle(self) -> Array:
         upper = np.asarray(np.linalg.qr(adjoint(self._update.root()), mode="r"))
-        if len(upper) < len(self.sd) or not (np.abs(upper.diagonal()) > _DEPENDENT * np.abs(self.sd)).all():
+        if len(upper) < len(self.sd) or not (np.abs(upper.diagonal()) > DEPENDENT * np.abs(self.sd)).all():
             raise ModelError(
                 "The posterior has no density: the target, or a combination of its components, is known exactly."
             )
@@ -122,27 +127,38 @@ class Conditional(Normal):
 
 def affine(rows: Array, centre: Array, weights: Array, level: Array) -> Array:
     """level + weights @ (row - centre) for each row. Centring first keeps the digits of data with a large offset."""
+    run = max(_BLOCK // max(*weights.shape), 256)
+    if len(rows) <= run:
+        return (rows - centre) @ weights.T + level
     out = np.empty((len(rows), len(weights)), np.result_type(rows, centre, weights, level))
     product = np.multiply if rows.shape[1] == 1 else np.matmul
-    is_centred, is_level, run = not centre.any(), not level.any(), max(_BLOCK // max(*weights.shape), 256)
-    for start in range(0, len(rows), run):
-        block, result = rows[start : start + run], out[start : start + run]
-        product(block if is_centred else block - centre, weights.T, out=result)
-        if not is_level:
-            result += level
+    # Arrays of one shape are added in a single loop, where broadcasting would start one for each short row.
+    centres, levels = (np.tile(vector, (run, 1)) if vector.any() else None for vector in (centre, level))
+    transposed = np.ascontiguousarray(weights.T)
+
+    def work(first: int, last: int) -> None:
+        for start in range(first, last, run):
+            block, result = (array[start : min(start + run, last)] for array in (rows, out))
+            product(block if centres is None else block - centres[: len(block)], transposed, out=result)
+            if levels is not None:
+                result += levels[: len(block)]
+
+    share(work, len(rows), 16 * run if weights.size < 256 else len(rows) + 1)  # BLAS shares larger products itself
     return out
 
 
-def condition(mean_s: Array, target: Array, mean_x: Array, design: Array, noise: Whitener) -> Conditional:
+def condition(
+    mean_s: Array, target: Array, mean_x: Array, design: Array, noise: Whitener, precision: float = DEPENDENT
+) -> Conditional:
     """For s = mean_s + target @ z with a white z, and a design that gives the split of x - mean_x from z."""
     span = np.empty((0, 0))
     if noise.rank < len(design):
-        kept, span = independent_rows(design[noise.rank :])
+        kept, span = independent_rows(design[noise.rank :], precision)
         design = np.vstack([design[: noise.rank], design[noise.rank :][kept]])
     return Conditional(mean_s, mean_x, noise, update_for(target, design, noise.rank), span)
 
 
-def independent_rows(matrix: Array) -> tuple[Array, Array]:
+def independent_rows(matrix: Array, precision: float = DEPENDENT) -> tuple[Array, Array]:
     """The indices of rows that span the others, and the coefficients that give every row from them."""
     scaled = matrix / or_one(lengths(matrix))[:, None]
     scaled /= or_one(lengths(scaled.T))
@@ -150,9 +166,9 @@ def independent_rows(matrix: Array) -> tuple[Array, Array]:
     if len(matrix) == 1 or not size.any():
         return np.flatnonzero(size), np.ones((len(matrix), np.count_nonzero(size)))
     upper, order = linalg.qr(scaled.T / or_one(size), mode="r", pivoting=True, check_finite=False)
-    rank = np.count_nonzero(np.abs(upper.diagonal()) > _DEPENDENT)
+    rank = np.count_nonzero(np.abs(upper.diagonal()) > precision)
     span = solve_triangle(upper[:rank, :rank], upper[:rank], lower=False).T[np.argsort(order)]
-    span[np.abs(span) < _DEPENDENT] = 0
+    span[np.abs(span) < precision] = 0
     unit = or_one(size * lengths(matrix))
     return order[:rank], span * unit[:, None] / unit[order[:rank]]
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import adjoint
+from estimo.engines.gaussian.algebra import adjoint, is_finite
 from estimo.engines.gaussian.covariance import SLACK, factor
 from estimo.engines.gaussian.models import Joint, Linear
 from estimo.errors import ModelError
@@ -27,7 +27,7 @@ def numbers(value: Any, name: str, most_axes: int) -> Array:
     if array.ndim > most_axes or not array.size:
         kinds = "a number or a vector" if most_axes == 1 else "a number, a vector or a matrix"
         raise ModelError(f"{name} must be {kinds}, but has shape {array.shape}.")
-    if not np.isfinite(array).all():
+    if not is_finite(array):
         index = np.argwhere(~np.isfinite(array))[0].tolist()
         hint = " For a vague prior, give a large variance." * (name == "cov_s")
         raise ModelError(f"{name}{index or ''} is {array[tuple(index)]}, but must be a finite number.{hint}")
@@ -48,7 +48,8 @@ def _covariance(array: Array, name: str, size: int, reason: str) -> Array:
             f"Give a {size} by {size} matrix, its diagonal or one variance."
         )
     diagonal = array.diagonal() if array.ndim == 2 else array
-    if (wrong := ~(np.abs(diagonal.imag) <= SLACK * diagonal.real)).any():
+    wrong = diagonal < 0 if array.dtype.kind == "f" else np.abs(diagonal.imag) > SLACK * diagonal.real
+    if wrong.any():
         place = f" for component {wrong.argmax()}" * bool(array.ndim)
         raise ModelError(
             f"{name} gives the variance {diagonal[wrong][0]:.6g}{place}. It must be real, and not negative."

@@ -7,7 +7,7 @@ import numpy as np
 
 from estimo.engines.gaussian.algebra import adjoint, after, dense, lengths, or_one, times
 from estimo.engines.gaussian.conditional import Conditional, condition
-from estimo.engines.gaussian.covariance import SLACK, Covariance, Dense, Diagonal, factor
+from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal, factor
 from estimo.engines.gaussian.updates import Direct, Tall
 from estimo.errors import ModelError
 from estimo.inputs import Array
@@ -46,6 +46,12 @@ class Linear:
             exact[lengths(exact) < 1e-12 * (np.abs(self.design[self.noise.rank :]) @ self.prior.sd)] = 0
         return condition(self.mean_s, root, self.mean_x, design, self.noise)
 
+    def factor(self) -> Array:
+        """A row for each target and each observed value: its mean, and then its coefficient on every source."""
+        root, own = dense(self.prior.root), np.eye(len(self.design), self.noise.rank)
+        x = self.noise.join(np.hstack([self.design @ root, own]))
+        return np.block([[self.mean_s[:, None], root, np.zeros((len(root), own.shape[1]))], [self.mean_x[:, None], x]])
+
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         def white(size: int) -> Array:
             if self.mean_x.dtype.kind == "c":
@@ -75,11 +81,11 @@ class Joint:
     ) -> None:
         (self.mean_s, self.mean_x), self.cov_s, self.cov_x, self.cov_sx = means, cov_s, cov_x, cov_sx
         self.prior = factor(cov_s, "cov_s", scales and scales[0])
-        self._spread = factor(cov_x, "cov_x", scales and scales[1])
-        self._scale_s, self._scale_x = scales or (self.prior.sd, self._spread.sd)
-        cross, left = _regress(cov_s, cov_sx, self._spread, self._scale_s, self._scale_x)
-        span = np.empty((len(self.mean_x) - self._spread.rank, 0))
-        self.conditional = _Shared(self.mean_s, self.mean_x, self._spread, Direct(cross, left.root), span)
+        self.spread = factor(cov_x, "cov_x", scales and scales[1])
+        self._scale_s, self._scale_x = scales or (self.prior.sd, self.spread.sd)
+        cross, left = _regress(cov_s, cov_sx, self.spread, self._scale_s, self._scale_x)
+        span = np.empty((len(self.mean_x) - self.spread.rank, 0))
+        self.conditional: Conditional = _Shared(self.mean_s, self.mean_x, self.spread, Direct(cross, left.root), span)
 
     @cached_property
     def linear(self) -> Linear:
@@ -95,6 +101,17 @@ class Joint:
         return self.linear.draw(count, rng)
 
 
+class Rooted(Joint):
+    """The same from factors on shared sources, which hold twice the digits: cov_sx = root_s root_x*."""
+
+    def __init__(self, mean_s: Array, root_s: Array, mean_x: Array, root_x: Array) -> None:
+        self.mean_s, self.mean_x, self.cov_sx = mean_s, mean_x, root_s @ adjoint(root_x)
+        self.cov_s, self.cov_x = root_s @ adjoint(root_s), root_x @ adjoint(root_x)
+        self.prior, self.spread = factor(self.cov_s, "cov_s"), factor(self.cov_x, "cov_x")
+        self._scale_s, self._scale_x = self.prior.sd, self.spread.sd
+        self.conditional = condition(mean_s, root_s, mean_x, root_x, Diagonal(np.zeros(len(mean_x))))
+
+
 def _weights(cross: Array, given: Covariance) -> Array:
     return given.before(np.hstack([cross, np.zeros((len(cross), len(given.sd) - given.rank))]))
 
@@ -102,10 +119,7 @@ def _weights(cross: Array, given: Covariance) -> Array:
 def _regress(cov: Array, cross: Array, given: Covariance, scale: Array, given_scale: Array) -> tuple[Array, Dense]:
     """The covariance of one vector with the white parts of another, and the covariance that this leaves."""
     explained, unexplained = np.split(adjoint(given.split(adjoint(cross))), [given.rank], axis=1)
-    allowed = (
-        0 if isinstance(given, Diagonal) else SLACK**0.5 * np.outer(scale, given.exact_sizes(0 * given.sd[:, None]))
-    )
-    if (np.abs(unexplained) > 1e-6 * allowed).any():
+    if (np.abs(unexplained) > 1e-13 * np.outer(scale, given.exact_sizes(given_scale[:, None]))).any():
         raise ModelError(_INCONSISTENT)
     scale = np.maximum(scale, lengths(_weights(explained, given) * given_scale))
     return explained, Dense(dense(cov) - explained @ adjoint(explained), _INCONSISTENT, scale)

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from estimo.engines.gaussian.algebra import dense
 from estimo.engines.gaussian.covariance import Diagonal
 from estimo.engines.gaussian.inputs import Shapes
 from estimo.engines.gaussian.models import Joint, Linear
 from estimo.engines.problems.base import Observations, Problem
+from estimo.engines.problems.text import TextProblem
 from estimo.engines.quadrature.density import Density
 from estimo.engines.sampling import MOST_VALUES
 from estimo.engines.symbolic import Plan, SymbolicDensity
@@ -17,6 +19,7 @@ from estimo.errors import DataError, ModelError
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.models.distributions import Named
 from estimo.models.expression import INDEX, ONE, Expr, Table, apply, number, symbol
+from estimo.models.language import read_model
 from estimo.models.programs import Scope
 
 
@@ -70,6 +73,22 @@ class GaussianProblem(Problem):
         none, design = mean_s[:0], np.empty((0, len(mean_s)), mean_s.dtype)
         unobserved = Linear(mean_s, self.model.prior, none, design, Diagonal(np.empty(0)), none)
         return GaussianProblem(unobserved, Shapes(self.shapes.s, (0,)))
+
+    def as_text(self) -> TextProblem | None:
+        """The same model in the language, if it is real, has a density and is small enough to integrate over."""
+        if self.has_complex_target or len(self.model.mean_s) + len(self.model.mean_x) > 3:
+            return None
+        model = self.model.linear
+        if model.noise.rank < len(model.mean_x) or model.prior.rank < len(model.mean_s):
+            return None
+
+        def law(name: str, means: list[str], root: Array) -> str:
+            return f"{name} ~ MultivariateNormal([{', '.join(means)}], {(dense(root) @ dense(root).T).tolist()})"
+
+        rows = zip(model.offset.tolist(), model.noise.join(model.design).tolist(), strict=True)
+        means = [" + ".join([repr(level), *(f"{h!r}*s[{j}]" for j, h in enumerate(row))]) for level, row in rows]
+        lines = law("s", list(map(repr, model.mean_s.tolist())), model.prior.root), law("x", means, model.noise.root)
+        return TextProblem(read_model("\n".join(lines), {}), ["s"], ["x"])
 
     @cached_property
     def _plan(self) -> Plan:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from estimo.engines.batches import apply_rule
-from estimo.engines.gaussian.algebra import EPSILON
+from estimo.engines.gaussian.algebra import EPSILON, is_finite
 from estimo.engines.gaussian.conditional import Normal
 from estimo.engines.gaussian.costs import best_estimates
 from estimo.engines.gaussian.problem import GaussianProblem
@@ -51,10 +51,12 @@ class GaussianRoute(Route):
         return values.reshape(data.shape + values.shape[1:] * self.problem.is_vector)[()]
 
     def _mean(self, posterior: Normal, data: Observations) -> Array:
-        mean = _in_range(posterior.mean(data.rows), data, "posterior mean")
+        mean = in_range(posterior.mean(data.rows), data, "posterior mean")
         # An estimate is its prior mean plus a correction, and the two may cancel.
+        if not posterior.has_prior_mean:
+            return mean
         rounding = 1e8 * EPSILON * np.abs(posterior.mean_s)
-        if not rounding.any() or (len(mean) == 1 and (np.abs(mean) >= rounding).all()):
+        if len(mean) == 1 and (np.abs(mean) >= rounding).all():
             return mean
         doubtful = (rounding > np.abs(posterior.sd)) & (posterior.sd != 0)
         for row in np.flatnonzero((np.abs(mean[:, doubtful]) < rounding[doubtful]).any(axis=1))[:1]:
@@ -73,7 +75,7 @@ class GaussianRoute(Route):
                 case "log_mass":
                     return np.zeros(data.shape)
                 case "log_evidence":
-                    return _in_range(posterior.log_evidence(data.rows), data, "evidence").reshape(data.shape)[()]
+                    return in_range(posterior.log_evidence(data.rows), data, "evidence").reshape(data.shape)[()]
                 case "sd":
                     return self._shaped(np.tile(np.abs(posterior.sd), (len(data.rows), 1)), data)
             values = self._mean(posterior, data)
@@ -108,8 +110,8 @@ class GaussianRoute(Route):
         return np.broadcast_to(cov, data.shape + cov.shape)
 
 
-def _in_range(values: Array, data: Observations, quantity: str) -> Array:
-    if not np.isfinite(values).all():
+def in_range(values: Array, data: Observations, quantity: str) -> Array:
+    if not is_finite(values):
         row = np.argwhere(~np.isfinite(values))[0, 0]
         raise DataError(f"The {data.describe(row)} is so far out that the {quantity} overflows. Check it, or rescale.")
     return values
