@@ -148,7 +148,7 @@ def test_a_mistake_gets_its_line_a_caret_and_a_hint():
         ("s ~ Normal(x, 1); x ~ Normal(s, 1)", "depends on itself"),
         ("s ~ Normal(0, 1); x[k] ~ Normal(x[k - 1], 1)", "depends on itself"),
         ("s ~ Normal(0, 1); x ~ Normal(s, sd)", "sd has no value"),
-        ("s ~ Normal(0, 1); x = 2*s", "no noise of its own"),
+        ("s ~ Laplace(0, 1); x = 2*s", "no noise of its own"),
         ("s ~ Normal(0, 1); b ~ Bernoulli(0.5); r ~ Normal(0, 1); x = s + b*r", "in some cases x has no noise"),
         ("s ~ Normal(0, 1); r ~ Normal(0, 1); x = s + r*(s > 0)", "in some cases x has no noise"),
         ("s ~ Normal(0, 1); n ~ Poisson(1); r ~ Normal(0, 1); x = s + n*r", "cannot always be solved"),

@@ -1,7 +1,8 @@
 """What an error costs. Throughout, the error is e = s - est."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,8 @@ class Cost:
     kind: str | None = None
     """The name of a listed cost, which has a direct route to its optimum."""
     parameter: float = 0.0
+    is_joint: bool = False
+    """Whether it takes whole vectors, on the last axis. Any other cost is summed over a vector's components."""
 
     def __repr__(self) -> str:
         return self.label
@@ -36,6 +39,8 @@ class Cost:
         s, est = np.broadcast_arrays(as_double(as_numbers(s, "s")), as_double(as_numbers(est, "est")))
         if isinstance(self.definition, Expr):
             return evaluate(self.definition, s=s, est=est) + np.zeros(s.shape)
+        if self.is_joint:
+            return _of_vectors(self.definition, s, est)
         try:
             values = np.asarray(self.definition(s.ravel(), est.ravel()))
         except (TypeError, ValueError) as error:
@@ -47,6 +52,38 @@ class Cost:
 
 CostLike: TypeAlias = Cost | str | Callable[[Any, Any], Any]
 _VECTORISED = "A cost function takes two arrays (s, est) and returns a real cost for each pair, as np.where does."
+_JOINT = (
+    "For a vector target, a cost function takes two arrays (s, est) with the components on the last axis, and returns "
+    "a real cost for each row. Reach a component as s[..., 0], and sum with axis=-1."
+)
+
+
+def _of_vectors(function: Callable[[Any, Any], Any], s: Array, est: Array) -> Array:
+    """A cost for each component, as from (s - est)**2, is summed."""
+    size = s.shape[-1]
+    # With as many rows as components, s[0] in place of s[..., 0] would pass unnoticed.
+    pair = [part.reshape(-1, size) for part in (s, est)]
+    count, pair = len(pair[0]), [np.vstack([part, part[:1]]) if len(part) == size else part for part in pair]
+    try:
+        values = np.asarray(function(*pair))
+    except (TypeError, ValueError, IndexError) as error:
+        raise ModelError(f"{_JOINT} It raised {type(error).__name__}: {error}") from error
+    if values.shape not in (pair[0].shape, pair[0].shape[:1]) or values.dtype.kind not in "biuf":
+        raise ModelError(
+            f"{_JOINT} For arrays of shape {pair[0].shape} it gave {values.dtype} of shape {values.shape}."
+        )
+    return (values.sum(axis=-1) if values.ndim == 2 else values)[:count].reshape(s.shape[:-1]).astype(float, copy=False)
+
+
+@dataclass(frozen=True)
+class _OfComponents:
+    """A formula in the symbols "s 0", "est 0", "s 1", ..."""
+
+    formula: Expr
+
+    def __call__(self, s: Array, est: Array) -> Array:
+        values = {f"{name} {i}": part[:, i] for name, part in (("s", s), ("est", est)) for i in range(s.shape[1])}
+        return np.real_if_close(evaluate(self.formula, **values) + np.zeros(len(s)))
 
 
 def _listed(kind: str, definition: Expr, parameter: float | None = None) -> Cost:
@@ -98,21 +135,43 @@ _PLAIN = {cost.label: cost for cost in (squared, absolute, relative, cross_entro
 _FAMILIES: dict[str, Callable[..., Any]] = {family.__name__: family for family in (hit_or_miss, pinball, linex, huber)}
 
 
-def as_cost(cost: CostLike, target: str = "s") -> Cost:
-    """A cost from itself, a function, or text: a listed name such as "huber(2)", or a formula in s and est."""
+def as_cost(cost: CostLike, target: str = "s", labels: Sequence[str] = ()) -> Cost:
+    """A cost from itself, a function, or text: a listed name such as "huber(2)", or a formula in s and est.
+
+    `labels` name the components of a vector target.
+    """
     if isinstance(cost, Cost):
-        return cost
+        return replace(cost, is_joint=True) if labels and not isinstance(cost.definition, Expr) else cost
     if isinstance(cost, str):
-        return _read(cost.strip(), target)
+        joint = _read_joint(cost.strip(), labels) if labels else None
+        return joint or _read(cost.strip(), target if target.isidentifier() else "s")
     if not callable(cost):
         raise ModelError(f"A cost is one of es.costs, a formula in s and est, or a function (s, est), not {cost!r}.")
     if cost in _FAMILIES.values():
         raise _needs_parameter(cost.__name__)
-    return Cost(getattr(cost, "__name__", "function"), cost)
+    return Cost(getattr(cost, "__name__", "function"), cost, is_joint=bool(labels))
 
 
 def _needs_parameter(name: str) -> ModelError:
     return ModelError(f"The cost {name} takes one number, as in {name}(0.5).")
+
+
+def _read_joint(text: str, labels: Sequence[str]) -> Cost | None:
+    """A formula that picks components: as s[0] and est[0], or by a component's name, as a and est_a."""
+    flat = re.sub(r"(\w)\s*\[\s*(\d+)\s*\]", r"\1_\2", text)
+    names = {f"{role}_{i}": f"{role} {i}" for role in ("s", "est") for i in range(len(labels))}
+    for i, label in enumerate(label.replace("[", "_").removesuffix("]") for label in labels):
+        names |= {label: f"s {i}", f"est_{label}": f"est {i}"}
+    words = set(re.findall(r"\w+", flat))
+    if not any(word.startswith("est_") for word in words):
+        return None
+    formula = read_function(flat, list(names))
+    formula = substitute(formula, {name: symbol(meaning) for name, meaning in names.items()})
+    if absent := [label for i, label in enumerate(labels) if f"est {i}" not in formula.symbols]:
+        raise ModelError(
+            f"The cost {text} does not depend on the estimate of {absent[0]}. Leave that out of the target."
+        )
+    return Cost(text, _OfComponents(formula), is_joint=True)
 
 
 def _read(text: str, target: str) -> Cost:

@@ -10,6 +10,7 @@ from estimo.engines import rules
 from estimo.engines.batches import LARGE
 from estimo.engines.problems.base import Observations
 from estimo.engines.routes.base import Route
+from estimo.engines.routes.scalar import ScalarRoute
 from estimo.errors import DataError, ModelError, NoEstimate, listing, suggest
 from estimo.inputs import Array, as_numbers, as_probability, read_only
 from estimo.results import Result, Table, axes, plain, show
@@ -156,7 +157,7 @@ class Posterior(Result):
         data, ax = self._data, axes(ax, self._problem.target, "posterior")
         for row in range(min(len(data.rows), 10)):
             one = Posterior(self._route, data._replace(rows=data.rows[row : row + 1], shape=()))
-            if self._problem.is_vector or self._problem.has_complex_target or self.method != "quadrature":
+            if not isinstance(self._route, ScalarRoute):
                 one._plot_marginals(ax, f"{data.value(row)}: " * (len(data.rows) > 1))
                 continue
             s = np.unique(one.quantile(np.linspace(0.002, 0.998, 400)))

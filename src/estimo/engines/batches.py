@@ -1,6 +1,9 @@
 """Applying a rule to a batch of observations by the quickest route, and turning faults into errors."""
 
 from collections.abc import Callable, Iterator
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 from typing import TypeVar
 from warnings import warn
 
@@ -36,9 +39,16 @@ def apply_rule(problem: Problem, data: Observations, rule: Rule) -> Array:
             values, _, fault = _directly(problem, data, rule, hasty=True)
             has_ties = settle(fault, data, rule.quantity)
     if has_ties:
-        message = f"The optimum of the {rule.quantity} is not unique. The centre of the first best stretch is returned."
-        warn(message.replace("optimum of the posterior", "posterior"), NotUniqueWarning, stacklevel=5)
+        warn_of_ties(rule.quantity)
     return values.reshape(data.shape)[()]
+
+
+def warn_of_ties(quantity: str, choice: str = "The centre of the first best stretch") -> None:
+    message = f"The optimum of the {quantity} is not unique. {choice} is returned."
+    ours = takewhile(
+        lambda entry: entry[0].f_globals.get("__name__", "").startswith("estimo."), walk_stack(currentframe())
+    )
+    warn(message.replace("optimum of the posterior", "posterior"), NotUniqueWarning, stacklevel=len(list(ours)) + 1)
 
 
 def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Array, bool]:

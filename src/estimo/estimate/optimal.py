@@ -1,12 +1,14 @@
 """Estimators that minimise the posterior's expected cost."""
 
-from typing import Any
+from typing import Any, overload
 
 from estimo.costs import Cost, CostLike, absolute, as_cost, squared
 from estimo.engines import rules
 from estimo.engines.batches import observe
 from estimo.engines.problems.base import Observations
+from estimo.engines.routes.base import check_method
 from estimo.engines.routes.choice import choose_route
+from estimo.errors import ModelError
 from estimo.estimate.estimator import Estimator
 from estimo.model import Model, problem_of
 
@@ -27,14 +29,34 @@ class BayesEstimator(Estimator):
         return self._route.error(observe(self._problem, x), self._optimum)
 
 
-def mmse(model: Model, method: str | None = None) -> BayesEstimator:
-    """The posterior mean, which has the least mean squared error."""
-    return BayesEstimator(model, "mmse", squared, method)
+def _optimum(source: Any, rule: str, cost: CostLike, method: str | None, weights: Any) -> Any:
+    if not isinstance(source, Model):
+        from estimo.estimate.draws import from_draws
+
+        check_method(method, ("montecarlo",), "posterior draws")
+        return from_draws(source, cost, weights)
+    if weights is not None:
+        raise ModelError("weights are for posterior draws. A model gives its own.")
+    problem = problem_of(source)
+    return BayesEstimator(source, rule, as_cost(cost, problem.target, problem.labels * problem.is_vector), method)
 
 
-def mad(model: Model, method: str | None = None) -> BayesEstimator:
-    """The posterior median, which has the least mean absolute error."""
-    return BayesEstimator(model, "mad", absolute, method)
+@overload
+def mmse(model: Model, method: str | None = None) -> BayesEstimator: ...
+@overload
+def mmse(model: Any, method: str | None = None, *, weights: Any = None) -> Any: ...
+def mmse(model: Any, method: str | None = None, *, weights: Any = None) -> Any:
+    """The posterior mean, which has the least mean squared error. Like `bayes`, it also takes draws."""
+    return _optimum(model, "mmse", squared, method, weights)
+
+
+@overload
+def mad(model: Model, method: str | None = None) -> BayesEstimator: ...
+@overload
+def mad(model: Any, method: str | None = None, *, weights: Any = None) -> Any: ...
+def mad(model: Any, method: str | None = None, *, weights: Any = None) -> Any:
+    """The posterior median of each component, which has the least mean absolute error. It also takes draws."""
+    return _optimum(model, "mad", absolute, method, weights)
 
 
 def map(model: Model, method: str | None = None) -> BayesEstimator:
@@ -42,6 +64,14 @@ def map(model: Model, method: str | None = None) -> BayesEstimator:
     return BayesEstimator(model, "map", None, method)
 
 
-def bayes(model: Model, cost: CostLike, method: str | None = None) -> BayesEstimator:
-    """The estimator of least expected cost: one of `es.costs`, a formula in s and est, or a function (s, est)."""
-    return BayesEstimator(model, "bayes", as_cost(cost, problem_of(model).target), method)
+@overload
+def bayes(model: Model, cost: CostLike, method: str | None = None) -> BayesEstimator: ...
+@overload
+def bayes(model: Any, cost: CostLike, method: str | None = None, *, weights: Any = None) -> Any: ...
+def bayes(model: Any, cost: CostLike, method: str | None = None, *, weights: Any = None) -> Any:
+    """The estimator of least expected cost: one of `es.costs`, a formula in s and est, or a function (s, est).
+
+    In place of a model it takes draws of the posterior, as an array with a row for each, a mapping or a data frame,
+    with optional `weights`. It then returns the estimate itself, which also has `.stderr` and `.error`.
+    """
+    return _optimum(model, "bayes", cost, method, weights)

@@ -1,0 +1,1 @@
+"""Posteriors of several unknowns: cubature, importance sampling, and decisions from samples."""

@@ -1,0 +1,83 @@
+"""The joint mode of several parts of a target, with any nuisance variable integrated out by quadrature."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from estimo.engines.batches import settle, warn_of_ties
+from estimo.engines.likelihood.maximiser import maximiser_for
+from estimo.engines.likelihood.surface import Outcome, Summits
+from estimo.engines.problems.base import Observations
+from estimo.engines.quadrature.density import Fault
+from estimo.engines.quadrature.panels import ordering, ranks, row_maximum
+from estimo.engines.vector.chart import chart_for
+from estimo.engines.vector.nested import integrated, log_joint
+from estimo.engines.vector.peaks import find_peaks
+from estimo.engines.vector.space import Space
+from estimo.engines.vector.unknowns import MOST_PIECES, Unknowns
+from estimo.errors import NoEstimate
+from estimo.inputs import Array
+
+_MOST_STARTS, _ROWS_AT_ONCE = 16, 256
+
+
+def joint_modes(unknowns: Unknowns, data: Observations, means: Callable[[Observations], Array] | None = None) -> Array:
+    """The parts, in a row for each observation. The posterior `means` show where the centre of a flat top lies."""
+    modes, has_ties = np.empty((len(data.rows), len(unknowns.parts))), False
+    for first in range(0, len(modes), _ROWS_AT_ONCE):
+        rows = data.rows[first : first + _ROWS_AT_ONCE]
+        best = _summits(unknowns, Observations(rows, (len(rows),), data.is_scalar))
+        for row in np.flatnonzero(np.isin(best.outcome, (Outcome.UNBOUNDED, Outcome.RUNAWAY)))[:1]:
+            at = f" for the {data.describe(first + row)}" if data.rows.shape[1] else ""
+            raise NoEstimate(
+                f"There is no joint mode{at}: the density rises without end towards an edge of its support, as at "
+                "the neck of a hierarchy's funnel. Use mmse or mad, or leave a variable out of the target."
+            )
+        if means and (flat := np.flatnonzero(best.outcome == Outcome.FLAT)).size:
+            level = Observations(rows[flat], flat.shape, data.is_scalar)
+            centres = np.where(best.blame[flat] != 0, means(level), best.point[flat])
+            is_top = log_joint(unknowns, level, np.arange(len(flat)), list(centres.T)) >= best.height[flat] - 1e-12
+            best.point[flat[is_top]] = centres[is_top]
+        faults = {Outcome.FOUND: Fault.NONE, Outcome.IMPOSSIBLE: Fault.IMPOSSIBLE, Outcome.UNSETTLED: Fault.IMPRECISE}
+        fault = np.array([faults.get(outcome, Fault.NOT_UNIQUE) for outcome in best.outcome])
+        has_ties |= settle(fault, data, "posterior mode", first)
+        modes[first : first + len(rows)] = np.transpose(
+            unknowns.target(dict(zip(unknowns.parts, best.point.T, strict=True)))
+        )
+    if has_ties:
+        warn_of_ties("posterior mode", "One of the highest points")
+    return modes + 0.0
+
+
+def _starts(unknowns: Unknowns, data: Observations) -> tuple[Array, Array]:
+    """The observation and the parts at each of the highest peaks. A mixture's components each have their own."""
+    chart = chart_for(unknowns, "normal")
+    if chart.combinations > MOST_PIECES:
+        return np.empty(0, np.intp), np.empty((0, len(unknowns.parts)))
+    peaks = find_peaks(space := Space(chart, data)).peaks
+    owner = space.owner[peaks.piece]
+    order = ordering(owner, -peaks.height - space.constant[peaks.piece])[ranks(np.bincount(owner))[1] < _MOST_STARTS]
+    values = space.at(peaks.centre[order].T, peaks.piece[order])[0]
+    return owner[order], np.column_stack([values[name] + np.zeros(len(order)) for name in unknowns.parts])
+
+
+def _summits(unknowns: Unknowns, data: Observations) -> Summits:
+    log, scope = integrated(unknowns, unknowns.log, unknowns.nuisance), unknowns.scope(data)
+    maximiser = maximiser_for(log, unknowns.parts, unknowns.discrete.intersection(unknowns.parts))
+    owner, starts = _starts(unknowns, data)
+    ends = maximiser.solve(scope.columns(owner), starts, search=False) if len(owner) else Summits.at(starts)
+    # Where a climb did not settle, or there was nowhere to start, the maximiser makes its own search.
+    lost = np.setdiff1d(np.arange(len(data.rows)), np.setdiff1d(owner, owner[ends.outcome == Outcome.UNSETTLED]))
+    if lost.size:
+        owner, ends = np.r_[owner, lost], Summits.join([ends, maximiser.solve(scope.columns(lost))])
+    height = np.where(ends.outcome == Outcome.UNBOUNDED, np.inf, np.fmax(ends.height, -np.inf))
+    is_top = height >= row_maximum(owner, height, len(data.rows))[owner] - 30 * ends.noise - 1e-12
+    order = np.lexsort((*ends.point.T[::-1], ends.outcome == Outcome.UNSETTLED, ~is_top, owner))
+    best = ends[order[np.searchsorted(owner[order], np.arange(len(data.rows)))]]
+    # Two ends are two summits if the density dips between them.
+    rivals = np.flatnonzero(is_top & ends.is_found & (ends.point != best.point[owner]).any(axis=1))
+    middles = (ends.point[rivals] + best.point[owner[rivals]]) / 2
+    dips = log_joint(unknowns, data, owner[rivals], list(middles.T)) < height[rivals] - 1e-6
+    tied = owner[rivals[dips]]
+    best.outcome[tied] = np.maximum(best.outcome[tied], Outcome.NOT_UNIQUE)
+    return best
