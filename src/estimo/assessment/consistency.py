@@ -28,7 +28,8 @@ def judge(n: Array, labels: Sequence[str], *figures: Array) -> Consistency:
     columns = (np.abs(figure[first][chosen]).reshape(3, -1).T for figure in figures)
     found = [_judge_one(n[chosen], *parts) for parts in zip(*columns, strict=True)]
     worst = min(range(len(found)), key=lambda i: ["inconsistent", "undetermined", "consistent"].index(found[i].verdict))
-    return found[worst]._replace(reason=f"For {labels[worst]}: " * (len(labels) > 1) + found[worst].reason)
+    verdict, reason = found[worst]
+    return Consistency(verdict, f"For {labels[worst]}, t{reason[1:]}" if labels[1:] and reason[0] == "T" else reason)
 
 
 def _powers(n: Array, size: Array, error: Array) -> tuple[Array, Array]:
@@ -48,14 +49,14 @@ def _judge_one(n: Array, mse: Array, mse_error: Array, bias: Array, bias_error: 
         return Consistency("consistent", f"No error is left at n = {n[2]:g}.")
     (least, most), (least_bias, most_bias) = _powers(n, mse, mse_error), _powers(n, bias, bias_error)
     # A prior that outweighs the data also holds the error level, but lets go ever faster as n grows.
-    if most[1] < least[0] - 0.1 * abs(least[0]) and most[1] > _FALLING:
+    if most[1] < least[0] - 0.1 * abs(least[0]) and _FALLING < most[1] < 0:
         return Consistency("undetermined", f"The mean squared error has only begun to fall {stretch}. Go further.")
     if least_bias[1] > _LEVEL and not most_bias[1] < least_bias[0] - 0.1 * abs(least_bias[0]):
         return Consistency("inconsistent", f"The bias does not shrink {stretch}: its size stays near {bias[2]:.3g}.")
-    if least[1] > _LEVEL:
+    if least[1] > _LEVEL or (_powers(n[::2], mse[::2], mse_error[::2])[0][0] > _LEVEL and most[1] > 0):
         return Consistency("inconsistent", f"The mean squared error does not fall {stretch}: it is {mse[2]:.3g}.")
     power = np.log(mse[2] / mse[1]) / np.log(n[2] / n[1]) if 0 < mse[1] < np.inf else np.nan
-    slows = least[1] > max(0.75 * most[0], -0.9) and most[0] < 0
+    slows = least[1] > max(0.9 * most[0], -0.9) and most[0] < 0
     bias_lingers = least_bias[1] > _FALLING
     if most[1] < _FALLING and not slows and not bias_lingers and np.isfinite(power):
         return Consistency(

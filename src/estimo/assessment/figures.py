@@ -122,7 +122,7 @@ class Assessment(Result):
             ax.vlines(bound, places - 0.35, places + 0.35, "black", "dashed", label="Cramér-Rao bound")
         ax.set_yticks(places, self.labels, parse_math=False)
         ax.set_ylim(len(places) - 0.4, -1)
-        ax.legend(ncols=3, loc="upper center")
+        ax.legend(ncols=3, loc="upper center", fontsize="small")
         return ax
 
 

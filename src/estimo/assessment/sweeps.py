@@ -117,9 +117,14 @@ class Sweep(Result):
             if np.isfinite(bound := self._columns(self.bound)[place, order]).any():
                 dashes = (0, (6 / (place + 1), 2))
                 ax.plot(
-                    values, bound, color="black", linestyle=dashes, label=self._name(self.bound_name, labels[place])
+                    values,
+                    bound,
+                    color="black",
+                    linestyle=dashes,
+                    zorder=3,
+                    label=self._name(self.bound_name, labels[place]),
                 )
-        is_wide = values[0] > 0 and values[-1] >= 20 * values[0]
+        is_wide = values[0] > 0 and values[-1] >= (4 if self.over == "n" else 20) * values[0]
         ax.set(xscale="log" if is_wide else "linear", yscale="log")
         ax.grid(alpha=0.3)
         ax.legend()
@@ -177,7 +182,7 @@ def sweep(
         if RANDOM_TARGET in found.notes:
             bound_name = "Bayesian bound"
             try:
-                bounds[-1].flat = bayesian_bound(here, truth, length).diagonal().real
+                bounds[-1].flat[:] = bayesian_bound(here, truth, length).diagonal().real
             except EstimoError as error:
                 notes.append(str(error))
     assessments = {label: tuple(row) for label, row in rows.items()}
