@@ -51,17 +51,27 @@ def sample_mean(n):
 
 
 def soft_threshold():
-    """The peer integrates one half of a symmetric plane, and is told of the kinks."""
+    """Bias, variance and mean squared error. The peer is told of the kinks, and of where the mass lies."""
 
-    def loss(x, s):
-        estimate = x - 1 if x > 1 else x + 1 if x < -1 else 0
-        return (s - estimate) ** 2 * exp(-s - (x - s) ** 2 / 2) / sqrt(2 * pi)
+    def estimate(x):
+        return x - 1 if x > 1 else x + 1 if x < -1 else 0
+
+    def mean(function):
+        def weighted(s, x):
+            return function(s, estimate(x)) * exp(-abs(s) - (x - s) ** 2 / 2) / sqrt(8 * pi)
+
+        sides = (lambda x: min(x - 9, 0), lambda x: min(x + 9, 0)), (lambda x: max(x - 9, 0), lambda x: max(x + 9, 0))
+        pieces = [(*across, *side) for across in [(-40, -1), (-1, 1), (1, 40)] for side in sides]
+        return sum(integrate.dblquad(weighted, *piece, epsabs=1e-9, epsrel=1e-8)[0] for piece in pieces)
+
+    def ours():
+        found = es.assess("sign(x)*max(abs(x) - 1, 0)", es.Model(SPARSE))
+        return found.bias, found.variance, found.mse
 
     def theirs():
-        pieces = [(-12, -1), (-1, 1), (1, 52)]
-        return sum(integrate.dblquad(loss, 0, 40, *piece, epsabs=1e-9, epsrel=1e-8)[0] for piece in pieces)
+        return mean(lambda s, est: est - s), mean(lambda s, est: est**2), mean(lambda s, est: (est - s) ** 2)
 
-    return Contest(lambda: es.assess("sign(x)*max(abs(x) - 1, 0)", es.Model(SPARSE)).mse, theirs, tolerance=3e-8)
+    return Contest(ours, theirs, tolerance=3e-8, unit=1)
 
 
 def least_error():
@@ -96,7 +106,7 @@ WORKLOADS = [
     Workload("MSE of a sample variance, n = 200", "NumPy simulation", None, lambda: sample_variance(200)),
     Workload("MSE of a sample maximum, n = 20", "NumPy simulation", None, lambda: greatest(20)),
     Workload("MSE of a sample mean, n = 100", "NumPy simulation", 2, lambda: sample_mean(100)),
-    Workload("MSE of a soft threshold", "dblquad", 2, soft_threshold),
-    Workload("MSE of a posterior mean", "nested quad", 2, least_error),
+    Workload("Figures of a soft threshold", "dblquad", 2, soft_threshold),
+    Workload("MSE of a posterior mean", "nested quad", None, least_error),
     Workload("Cramér-Rao bound of a Cauchy location", "scipy.stats expect", None, cauchy_bound),
 ]

@@ -43,6 +43,8 @@ class Chart(ABC):
     depth: int
     observed_depth: int
     """The number of outer variables that fix the observations."""
+    observed_points: float = _PER_LINE
+    """About how many values those take."""
     target_level: int | None = None
     """The place of the variable that is the target itself, if there is one."""
     effort: float = 1
@@ -86,6 +88,7 @@ class TextChart(Chart):
         self.depth = len(axes)
         seen = [place + 1 for place, name in enumerate(self._names) if any(name in part.symbols for part in x)]
         self.observed_depth = max(seen, default=0)
+        self.observed_points = prod(axis.points for axis in axes[: self.observed_depth])
         if len(s) == 1 and s[0].op == "symbol":
             self.target_level = self._names.index(s[0].value)
         self.effort = _PER_LINE if self._plans[-1].is_nested else 1

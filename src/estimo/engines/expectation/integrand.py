@@ -33,6 +33,8 @@ class Integrand:
     is_complex: bool = False
     deadline: float = np.inf
     """For quadrature, on the monotonic clock."""
+    rows_ahead: float = 0
+    """About how many more observations the quadrature will ask for."""
     failure: EstimoError | None = None
     """The latest refusal of the statistic."""
 
@@ -56,12 +58,14 @@ class Integrand:
         rows, start, parts = x if live.all() else x[live], 0, [self._example[:0] * 1.0]
         while start < len(rows):  # runs grow, so that a slow statistic shows itself soon
             run, started = rows[start : start + 32 * self._longest], monotonic()
-            if started + self._pace * (len(rows) - start) * (self._longest > 32) > self.deadline:
+            # Short runs overstate the pace, so they are trusted only for the rows in hand.
+            waiting = max(len(rows) - start, self.rows_ahead * (self._longest >= 2048)) * (self._longest > 32)
+            if started + self._pace * waiting > self.deadline:
                 raise TooHard
             parts.append(self._where_defined(run))
             if len(run) >= self._longest:
                 self._longest, self._pace = len(run), (monotonic() - started) / len(run)
-            start += len(run)
+            start, self.rows_ahead = start + len(run), self.rows_ahead - len(run)
         found = np.concatenate(parts)
         if len(found) == len(x):
             return found
@@ -77,6 +81,8 @@ class Integrand:
             self.failure, self._retries = error, self._retries + 1
             if self._retries > _MOST_RETRIES:
                 raise TooHard from None
+            if (untied := _untied(x)) is not None:
+                return self._where_defined(untied)
             if len(x) == 1:
                 return np.full((1, self._example.shape[1]), np.nan)
             return np.concatenate([self._where_defined(half) for half in np.array_split(x, 2)])
@@ -92,3 +98,12 @@ class Integrand:
         ):
             row[:] = part
         return values
+
+
+def _untied(x: Array) -> Array | None:
+    """A grid makes continuous observations equal, as data never does. Part those, or give None if there are none."""
+    ordered = np.sort(x.real, axis=1)
+    tied = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] % 1 != 0)).any(axis=1)
+    if not tied.any() or not np.ptp(ordered):
+        return None
+    return np.where(tied[:, None], x + 1e-9 * np.arange(x.shape[1]) * (ordered.mean() - x), x)

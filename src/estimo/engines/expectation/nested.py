@@ -71,6 +71,7 @@ class Nested:
         self._spent, self._scale, self._given = 0.0, np.zeros((1, 1)), 0
 
     def total(self) -> Sums:
+        self._integrand.rows_ahead = self._chart.observed_points / 4
         return Sums(*(part[:, 0] for part in self._integrate(_Rows([], np.ones(1)))))
 
     def each(self, outer: list[Array]) -> Sums:
