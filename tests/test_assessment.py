@@ -319,3 +319,21 @@ def test_sweeps_over_a_parameter_and_a_constant():
     assert found.bound == pytest.approx(v / (1 + v))
     with pytest.raises(es.ModelError, match="At v = -1"):
         es.sweep("x", model, "v", [1, -1])
+
+
+def test_our_other_estimators():
+    model, n = es.Model("x[k] ~ Normal(m, var=v)", ["m", "v"]), 2
+    found = es.assess(es.estimate.ml(model), model, at={"m": 1, "v": 2}, n=n)
+    assert found.method == "quadrature"  # although the likelihood has no maximum where the two are equal
+    check(found, bias=[0, -1], mse=[1, 3], crb=[1, 4])
+    model = es.Model("p(s, x) = 1/x for 0 < s < x < 1")
+    check(es.assess(es.estimate.lmmse(model), model), mse=1 / 36)
+    check(es.assess(es.estimate.constrained(model, "w*x^2"), model), mse=1 / 9 - 5 / 64)
+
+
+def test_a_small_gaussian_model_is_integrated():
+    model = es.Gaussian(mean_s=1, mean_x=2, cov_s=2, cov_x=3, cov_sx=1)
+    overall, fixed = es.assess("x^2", model), es.assess(np.square, model, at={"s": 1})
+    assert overall.method == fixed.method == "quadrature"
+    check(overall, bias=6, variance=66)
+    check(fixed, bias=5.5, crb=10)

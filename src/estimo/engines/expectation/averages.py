@@ -46,17 +46,6 @@ class Nodes(NamedTuple):
     weights: Array
 
 
-class JointMoments(NamedTuple):
-    """Of the targets followed by the observations."""
-
-    mean: Array
-    cov: Array
-    """E[(a - mean) conj(b - mean)]."""
-    method: str
-    error: float
-    """A bound on the error of any entry, relative to the standard deviations that go with it."""
-
-
 class Expectations:
     """Averages many functions under one experiment. All of them see the same draws.
 
@@ -134,7 +123,8 @@ class Expectations:
             integrand = self._integrand(function, statistic, kinks)
             if found := self._by_quadrature(integrand):
                 return _nodes(found[1], integrand)
-        s, x = map(np.concatenate, zip(*self.draws(), strict=True))
+        with np.errstate(all="ignore"):
+            s, x = map(np.concatenate, zip(*map(self._draw, self._runs), strict=True))
         return Nodes(s, x, np.full(len(s), 1 / len(s)))
 
     @cached_property
@@ -207,10 +197,6 @@ class Expectations:
                 self._kept[run] = rows
         return rows
 
-    def draws(self) -> Iterator[tuple[Array, Array]]:
-        """Rows of targets and of observations for all the trials, a run at a time."""
-        return map(np.errstate(all="ignore")(self._draw), self._runs)
-
     def _by_draws(self, integrand: Integrand, deadline: float, threads: bool) -> Estimate:
         integrand.failure = None
         values, done, started = np.empty((integrand.width, self._trials)), 0, monotonic()
@@ -234,36 +220,6 @@ class Expectations:
         self._is_reused = True
         value, error = np.array([mean_and_bound(row[:done]) for row in values]).reshape(-1, 2).T
         return Estimate(value, error, "montecarlo", done, values[:, :done])
-
-    def moments(self) -> JointMoments:
-        """Raises NoEstimate unless every target and observation has a finite variance."""
-        centre = np.array([middle(column) for column in np.hstack(self.pilot).T])
-        size, (first, second) = len(centre), np.triu_indices(len(centre))
-
-        def products(s: Array, x: Array) -> list[Array]:
-            parts = np.ascontiguousarray((np.hstack([s, x]) - centre).T)
-            pairs = zip(first, second, strict=True) if size <= 6 else zip(range(size), range(size), strict=True)
-            return [*parts, *(parts[a] * parts[b].conj() for a, b in pairs)]
-
-        found = self.of(products, infinite=True) if size <= 64 else None
-        if found and not np.isfinite(found.error).all():
-            raise NoEstimate(
-                "The target or an observation has no finite variance under the model, or tails too heavy to find it."
-            )
-        if found and size <= 6:
-            shift, raw = found.value[:size], np.zeros((size, size), found.value.dtype)
-            raw[second, first], raw[first, second] = found.value[size:].conj(), found.value[size:]
-        else:
-            shift, raw = np.zeros(size, centre.dtype), np.zeros((size, size), centre.dtype)
-            for run in self.draws():
-                parts = np.hstack(run) - centre
-                shift, raw = shift + parts.sum(axis=0) / self._trials, raw + parts.T @ parts.conj() / self._trials
-        cov = raw - np.outer(shift, shift.conj())
-        if not found or size > 6:
-            return JointMoments(centre + shift, cov, "montecarlo", 7 / np.sqrt(self._trials))
-        sd = np.sqrt(np.maximum(cov.diagonal().real, 1e-300))
-        error = (found.error / np.r_[sd, sd[first] * sd[second]]).max()
-        return JointMoments(centre + shift, cov, found.method, float(error))
 
 
 def middle(values: Array) -> Any:

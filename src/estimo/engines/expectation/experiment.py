@@ -76,6 +76,10 @@ class _GaussianExperiment(Experiment):
         model, fixed = self.problem.model.linear, np.broadcast_to(self.at["s"], s.shape).astype(s.dtype)
         return fixed, x + model.noise.join(model.design @ (fixed - s).T).T
 
+    def charts(self) -> Iterator[Chart]:
+        if text := self.problem.as_text():
+            yield from TextExperiment(text, {"s": self.pilot[0][0]} if self.at else {}, None).charts()
+
 
 class _FrozenExperiment(Experiment):
     problem: FrozenProblem

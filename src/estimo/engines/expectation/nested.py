@@ -161,7 +161,7 @@ class Nested:
             sums = np.zeros((3, self._integrand.width + 1, inner.weight.size))
             if (live := inner.weight > 0).any():
                 sums[:, :, live] = self._integrate(inner[live])
-            return Sums(*(sums.reshape(3, -1, *shape) * stretch))
+            return Sums(*(sums.reshape(*sums.shape[:2], *shape) * stretch))
         self._spent += points.offset.size * self._chart.effort
         if self._spent > _MOST_NODES or monotonic() > self._integrand.deadline:
             raise TooHard
