@@ -4,12 +4,14 @@ Our time includes building and checking the model. The peers check nothing, and 
 """
 
 from functools import partial
+from math import exp, pi, sqrt
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import integrate, linalg, optimize, stats
 
 import estimo as es
 from benchmarks.harness import Contest, Workload
+from benchmarks.posteriors import SPARSE
 
 UNCHECKED = {"check_finite": False}
 
@@ -87,6 +89,37 @@ def from_samples(count, size):
     return Contest(lambda: es.estimate.lmmse(es.Moments.from_samples(s, x)).weights, theirs, unit=1)
 
 
+def from_model():
+    """The peer integrates each moment over the joint density."""
+
+    def theirs():
+        def moment(i, j):
+            def integrand(x, s):
+                return s**i * x**j * exp(-abs(s) - (x - s) ** 2 / 2) / sqrt(8 * pi)
+
+            halves = ((-40, 0), (0, 40))
+            return sum(integrate.dblquad(integrand, *half, lambda s: s - 9, lambda s: s + 9)[0] for half in halves)
+
+        return moment(1, 1) / moment(0, 2)
+
+    return Contest(lambda: es.estimate.lmmse(es.Model(SPARSE)).weights, theirs)
+
+
+def best_threshold():
+    def theirs():
+        def risk(t):
+            def integrand(s, x):
+                return (s - max(x - t, 0)) ** 2 * exp(-abs(s) - (x - s) ** 2 / 2)
+
+            cells = [(low, high, *ends) for low, high in ((0, t), (t, 30)) for ends in ((-9, 0), (0, lambda x: x + 9))]
+            return sum(integrate.dblquad(integrand, *cell)[0] for cell in cells)
+
+        return optimize.minimize_scalar(risk, bounds=(0, 3), options={"xatol": 1e-7}).x
+
+    form = "sign(x)*max(abs(x) - t, 0)"
+    return Contest(lambda: es.estimate.constrained(es.Model(SPARSE), form).params["t"], theirs, tolerance=1e-6)
+
+
 def _mean(name, peer, prepare, *arguments):
     return Workload(f"Gaussian mean, {name}", peer, None, partial(prepare, *arguments))
 
@@ -102,4 +135,6 @@ WORKLOADS = [
     _mean("1,000,000 vectors of 8", "a gain from `cho_solve`", many_means, 1_000_000, 8, 3),
     Workload("Gaussian evidence, 2,000 observations of 20", "`multivariate_normal`", None, partial(evidence, 2000, 20)),
     Workload("Linear MMSE from 1,000,000 samples of 10", "`np.cov`", None, partial(from_samples, 1_000_000, 10)),
+    Workload("Linear MMSE from a model", "`dblquad`", None, from_model),
+    Workload("Best soft threshold for a model", "`dblquad` in `minimize_scalar`", None, best_threshold),
 ]

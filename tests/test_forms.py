@@ -40,6 +40,7 @@ def close(value, rel=1e-8, abs=1e-8):
         (NORMAL, "a + b*x", "pinball(0.9)", {"a": stats.norm.ppf(0.9) / 2**0.5, "b": 1 / 2}, None),
         (NORMAL, "b*x + a", "huber(0.3)", {"b": 1 / 2, "a": 0}, None),
         (NORMAL, "w*x", "hit_or_miss(0.5)", {"w": 1 / 2}, 2 * stats.norm.sf(0.5**0.5)),
+        (NORMAL, "w*x", "1e10 + (s - est)^2", {"w": 1 / 2}, 1e10),
         (NORMAL, "a + b*x^2", "(s^2 - est)^2", {"a": 1 / 2, "b": 1 / 4}, 3 / 2),
         (SIGN, "a*tanh(b*x + c) + d", "squared", {"a": 1, "b": 1, "c": 0, "d": 0}, None),
         (SIGN, lambda x, a, b: a * np.tanh(b * x), "squared", {"a": 1, "b": 1}, None),

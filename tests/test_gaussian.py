@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import estimo as es
-from estimo.engines.gaussian.likelihood import fisher_information, generalised_least_squares
+from estimo.engines.gaussian.likelihood import generalised_least_squares
 from estimo.estimate import bayes, mad, mmse
 from estimo.model import problem_of
 
@@ -234,6 +234,12 @@ def test_redundant_observations(model):
         mmse(model)([[1, 3], [1, 3.01]])
 
 
+def test_exact_observations_of_a_smooth_curve():
+    t = np.linspace(0, 1, 90)
+    model = linear(np.eye(90)[::3], cov_s=np.exp(-((t[:, None] - t) ** 2) / 0.1), cov_noise=0)
+    assert mmse(model)(np.sin(t[::3])) == close(np.sin(t), abs=1e-5)
+
+
 def test_a_target_that_is_known_exactly():
     H = np.random.default_rng(5).standard_normal((20_000, 3))
     posterior = linear(H, cov_s=1, cov_noise=0).posterior(H @ [1, 2, 3])
@@ -428,7 +434,6 @@ def test_the_likelihood_ignores_the_prior(is_complex):
     joint = es.Gaussian(m, H @ m, C, H @ C @ H.conj().T + R, C @ H.conj().T)
     for model in (problem_of(model).model.linear for model in (linear(H, C, R, m), joint)):
         found = generalised_least_squares(model, x)
-        assert fisher_information(model) == close(weighted @ H)
         assert found.params[0] == close(np.linalg.solve(weighted @ H, weighted @ x[0]))
         assert found.cov == close(np.linalg.inv(weighted @ H))
         assert found.loglik[0] == close(exact_posterior(H, 0 * C, R, found.params[0], x[0])[2])

@@ -108,6 +108,7 @@ class Model:
 def problem_of(model: Model) -> Problem:
     if not isinstance(model, Model):
         hint = " Wrap the text: es.Model(text)." * isinstance(model, str)
+        hint += " Moments serve lmmse alone. Their .gaussian() is a model." * hasattr(model, "gaussian")
         raise ModelError(f"An es.Model is needed, not {type(model).__name__}.{hint}")
     return model._problem
 

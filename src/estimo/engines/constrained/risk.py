@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
+from time import monotonic
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -13,10 +14,13 @@ from estimo.engines.expectation.averages import Estimate
 from estimo.engines.expectation.integrand import Function, Statistic
 from estimo.engines.gaussian.algebra import lengths
 from estimo.engines.rules.expected import _break_points
+from estimo.errors import PrecisionError
 from estimo.inputs import Array
 from estimo.models.calculus import derivative
 from estimo.models.expression import Expr, symbol
 from estimo.models.programs import evaluate
+
+_MOST_SECONDS = 120
 
 
 class Averager(Protocol):
@@ -53,6 +57,7 @@ class Risk:
                 self._slope = derivative(formula, "est")
         self.is_exact = self._slope is not None
         """Whether the gradient comes from derivatives rather than differences."""
+        self._deadline = monotonic() + _MOST_SECONDS
         self._is_quadratic = cost.kind == "squared" and len(family.linear) == len(family.names)
 
     def _terms(self, points: Array, axes: Array | None) -> tuple[Function, Statistic]:
@@ -81,6 +86,11 @@ class Risk:
             estimates = y[:, :: y.shape[1] // len(points)].T
             return [evaluate(root, est=est) + 0 * est for root in self._roots for est in estimates]
 
+        if monotonic() > self._deadline:
+            raise PrecisionError(
+                f"The best parameters were not found in {_MOST_SECONDS} s. Use fewer, a smoother form or cost, or "
+                'method="montecarlo".'
+            )
         found = self._averager.of(*self._terms(points, axes), kinks, infinite=True)
         self.method = found.method
         return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.problems.base import Problem
 from estimo.errors import ModelError, NoEstimate, PrecisionError, listing
 from estimo.inputs import Array
+from estimo.models.expression import Expr, terms_of, total
 
 _DRAWS, _MOST_STEPS, _MOST_SIGMA = 2048, 30, 2048
 
@@ -31,6 +33,11 @@ class Optimum(NamedTuple):
 
 
 def best_member(problem: Problem, family: Family, cost: Cost, n: int | None, method: str | None) -> Optimum:
+    terms = terms_of(cost.definition) if isinstance(cost.definition, Expr) else []
+    if (constant := sum(term.value for term in terms if term.is_number)) > 1:  # it would only cost digits
+        rest = replace(cost, definition=total(term for term in terms if not term.is_number))
+        optimum = best_member(problem, family, rest, n, method)
+        return optimum._replace(risk=optimum.risk + constant)
     experiment = experiment_for(problem, n)
     family.require_usable(experiment.width)
     trials = int(np.clip(2**23 // max(experiment.width + 1, 1), 1000, TRIALS))
@@ -146,7 +153,7 @@ def _newton(risk: Risk, family: Family, w: Array, frame_at: Callable[[Array], Fr
         if bends[0] > 0 and (length < enough or previous / 2 < length < floor):
             return w + axes @ step, local
         trial = w + axes @ step * min(1, reach / length)
-        is_curved = length > 1e-3 or bends[0] < 0 or length > previous / 10
+        is_curved = bool(length > min(1e-3, previous / 10) or bends[0] < 0)
         frame = frame_at(trial).axes if is_curved and len(family.linear) < len(w) else axes
         after = _near(risk, trial, frame, is_curved)
         if after is not None and (length < 1e-5 + rounding or after.risk <= local.risk + local.error * (length < 1e-2)):

@@ -59,6 +59,8 @@ class Conditional(Normal):
 
     def __init__(self, mean_s: Array, mean_x: Array, noise: Whitener, update: Update, span: Array) -> None:
         self.mean_s, self.mean_x, self._noise, self._update, self._span = mean_s, mean_x, noise, update, span
+        self.leeway: Array | float = 0.0
+        """By how much, besides rounding, each exact part may differ from what the others give."""
         self.is_redundant = span.shape[0] > span.shape[1]
         self._halves = 2 if mean_x.dtype.kind == "c" else 1
 
@@ -121,7 +123,7 @@ class Conditional(Normal):
             return np.empty(0, np.intp)
         exact = self._noise.split((rows - self.mean_x).T)[self._noise.rank :]
         sizes = self._noise.exact_sizes((np.abs(rows) + np.abs(self.mean_x)).T)
-        misfit = np.abs(exact - self._span @ (self._merge @ exact))
+        misfit = np.abs(exact - self._span @ (self._merge @ exact)) - self.leeway
         return np.flatnonzero((misfit > 1e-12 * (sizes + np.abs(self._span) @ (np.abs(self._merge) @ sizes))).any(0))
 
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import adjoint, is_finite
+from estimo.engines.gaussian.algebra import EPSILON, adjoint, is_finite
 from estimo.engines.gaussian.covariance import SLACK, factor
 from estimo.engines.gaussian.models import Joint, Linear
-from estimo.errors import ModelError
+from estimo.errors import ModelError, PrecisionError
 from estimo.inputs import Array, as_double, as_numbers
 
 _LARGEST_IDENTITY = 4096
@@ -112,6 +112,11 @@ def _centred(raw: Array, mean: Array, name: str) -> tuple[Array, Array]:
     cov, power = raw - np.outer(mean, mean.conj()), raw.diagonal().real
     if (cov.diagonal().real < -SLACK * power).any():
         raise ModelError(f"raw_{name} is less than the square of mean_{name}. It holds E[{name}²], not the variance.")
+    if ((cov.diagonal().real > 4 * EPSILON * power) & (cov.diagonal().real < 1e-10 * power)).any():
+        raise PrecisionError(
+            f"The variance of {name} is lost in the rounding of raw_{name}, since its mean is so large. "
+            "Give covariances, as in es.Moments(...), or use from_samples."
+        )
     return cov, np.sqrt(power)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import adjoint, after
+from estimo.engines.gaussian.algebra import after
 from estimo.engines.gaussian.conditional import Conditional, independent_rows
 from estimo.engines.gaussian.models import Linear
 from estimo.engines.gaussian.updates import Tall
@@ -21,7 +21,12 @@ class Maximum(NamedTuple):
 
 def generalised_least_squares(model: Linear, rows: Array) -> Maximum:
     """The maximum of the likelihood, within the support of the prior. Raises NoEstimate if it is not unique."""
-    design, size = _noisy_design(model), len(model.mean_s)
+    design, size = model.design, len(model.mean_s)
+    if model.noise.rank < len(design):
+        raise ModelError(
+            "There is no likelihood, since an observation, or a combination of some, has no noise. "
+            "Add noise, or use mmse."
+        )
     if model.prior.rank == size:
         level, centre, target = 0 * model.mean_s, model.offset, np.ones(size)
     else:
@@ -38,18 +43,3 @@ def generalised_least_squares(model: Linear, rows: Array) -> Maximum:
     energy = update.energy(model.noise.split((rows - centre).T))
     loglik = -halves * (energy / 2 + model.noise.log_det + len(design) / 2 * np.log(2 * np.pi / halves))
     return Maximum(fit.mean(rows), fit.cov, loglik)
-
-
-def fisher_information(model: Linear) -> Array:
-    """H* R⁻¹ H, which is the same at every value of the target."""
-    design = _noisy_design(model)
-    return adjoint(design) @ design
-
-
-def _noisy_design(model: Linear) -> Array:
-    if model.noise.rank < len(model.design):
-        raise ModelError(
-            "There is no likelihood, since an observation, or a combination of some, has no noise. "
-            "Add noise, or use mmse."
-        )
-    return model.design

@@ -39,12 +39,15 @@ class Linear:
         if root.ndim == 1 and self.noise.rank == count >= size == self.prior.rank:
             update = Tall(np.ones(size), self.design, 1 / root)  # this spares a pass over the design
             return Conditional(self.mean_s, self.mean_x, self.noise, update, np.empty((0, 0)))
-        design = after(self.design, root)
-        if self.noise.rank < count and root.ndim == 2:
-            # An exact observation of what the prior fixes must not seem to tell anything.
-            exact = design[self.noise.rank :]
-            exact[lengths(exact) < 1e-12 * (np.abs(self.design[self.noise.rank :]) @ self.prior.sd)] = 0
-        return condition(self.mean_s, root, self.mean_x, design, self.noise)
+        design, exact = after(self.design, root), slice(self.noise.rank, None)
+        if root.ndim == 1 or self.prior.rank == size:
+            return condition(self.mean_s, root, self.mean_x, design, self.noise)
+        # A singular prior is known only to rounding, which must neither inform nor contradict an exact observation.
+        reach = np.abs(self.design[exact]) @ self.prior.sd
+        design[exact][lengths(design[exact]) < 1e-12 * reach] = 0
+        found = condition(self.mean_s, root, self.mean_x, design, self.noise)
+        found.leeway = 1e-6 * reach[:, None]
+        return found
 
     def factor(self) -> Array:
         """A row for each target and each observed value: its mean, and then its coefficient on every source."""
