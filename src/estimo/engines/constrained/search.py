@@ -150,8 +150,10 @@ def _newton(risk: Risk, family: Family, w: Array, frame_at: Callable[[Array], Fr
         # Rounding, as from a large offset, or a risk that is not smooth, sets a floor at which steps stop shrinking.
         rounding = 1e-14 * float(np.linalg.norm(np.abs(np.linalg.inv(axes)) @ np.abs(w)))
         floor = max(30 * enough, rounding, 1e-6 * (number > 12))
-        if bends[0] > 0 and (length < enough or previous / 2 < length < floor):
-            return w + axes @ step, local
+        # This step shrank by some factor, and the next would shrink by at least as much.
+        left = length * (min(length / previous, 1) if length < 3e-5 and previous < 0.1 else 1)
+        if bends[0] > 0 and (left < enough or previous / 2 < length < floor):
+            return w + axes @ step, local._replace(risk=local.risk + local.gradient @ step / 2)
         trial = w + axes @ step * min(1, reach / length)
         is_curved = bool(length > min(1e-3, previous / 10) or bends[0] < 0)
         frame = frame_at(trial).axes if is_curved and len(family.linear) < len(w) else axes
