@@ -13,8 +13,8 @@ from estimo.engines.constrained.frames import Frame, Sample
 from estimo.engines.constrained.risk import Averager, Local, Risk, SigmaPoints
 from estimo.engines.constrained.starts import optimize, promising
 from estimo.engines.expectation.averages import TRIALS, Expectations
-from estimo.engines.expectation.experiment import LogpdfExperiment
-from estimo.engines.gaussian.moments import PATIENCE, experiment_for, second_moments
+from estimo.engines.expectation.experiment import LogpdfExperiment, experiment_of
+from estimo.engines.gaussian.moments import PATIENCE, second_moments
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.problems.base import Problem
 from estimo.errors import ModelError, NoEstimate, PrecisionError, listing
@@ -38,7 +38,7 @@ def best_member(problem: Problem, family: Family, cost: Cost, n: int | None, met
         rest = replace(cost, definition=total(term for term in terms if not term.is_number))
         optimum = best_member(problem, family, rest, n, method)
         return optimum._replace(risk=optimum.risk + constant)
-    experiment = experiment_for(problem, n)
+    experiment = experiment_of(problem, None, n)
     family.require_usable(experiment.width)
     trials = int(np.clip(2**23 // max(experiment.width + 1, 1), 1000, TRIALS))
     expectations = Expectations(experiment, None if method == "gaussian" else method, trials, seconds=PATIENCE)
@@ -136,7 +136,7 @@ def _newton(risk: Risk, family: Family, w: Array, frame_at: Callable[[Array], Fr
     """The last point, and the risk near it if that is the minimum. Short steps keep their frame and their curvature."""
     axes, previous, reach = frame_at(w).axes, np.inf, 1.0
     local = _near(risk, w, axes, True)
-    enough = 3e-4 if risk.method == "montecarlo" else 1e-9 if risk.is_exact else 3e-8
+    enough = 3e-4 if risk.method == "montecarlo" else 1e-9 if risk.is_exact else 1e-8
     for number in range(_MOST_STEPS):
         if local is None:
             break
@@ -151,7 +151,7 @@ def _newton(risk: Risk, family: Family, w: Array, frame_at: Callable[[Array], Fr
         rounding = 1e-14 * float(np.linalg.norm(np.abs(np.linalg.inv(axes)) @ np.abs(w)))
         floor = max(30 * enough, rounding, 1e-6 * (number > 12))
         # This step shrank by some factor, and the next would shrink by at least as much.
-        left = length * (min(length / previous, 1) if length < 3e-5 and previous < 0.1 else 1)
+        left = length * (min(length / previous, 1) if risk.is_exact and length < 3e-5 and previous < 0.1 else 1)
         if bends[0] > 0 and (left < enough or previous / 2 < length < floor):
             return w + axes @ step, local._replace(risk=local.risk + local.gradient @ step / 2)
         trial = w + axes @ step * min(1, reach / length)

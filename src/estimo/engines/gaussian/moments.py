@@ -10,7 +10,6 @@ from estimo.engines.expectation.experiment import Experiment, experiment_of
 from estimo.engines.gaussian.affine import CONSTANT, Form
 from estimo.engines.gaussian.averaging import average, no_variance
 from estimo.engines.gaussian.innovations import Innovations, innovations
-from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.gaussian.system import Output, System
 from estimo.engines.gaussian.text import linear_text, needed_factors
 from estimo.engines.problems.base import Problem
@@ -33,7 +32,7 @@ def second_moments(problem: Problem, n: int | None, method: str | None) -> tuple
     """For records of length n, where they state none. Also the method that gave them."""
     if isinstance(problem, TextProblem):
         require_values(problem.spec, needed_factors(problem)[1] - set(problem.variables))
-    experiment = experiment_for(problem, n)
+    experiment = experiment_of(problem, None, n)
     if method == "montecarlo":
         return _from_joint(experiment, method)
     if isinstance(problem, TextProblem):
@@ -51,13 +50,6 @@ def second_moments(problem: Problem, n: int | None, method: str | None) -> tuple
         if isinstance(problem, FrozenProblem)
         else _from_joint(experiment, method)
     )
-
-
-def experiment_for(problem: Problem, n: int | None) -> Experiment:
-    experiment = experiment_of(problem, None, n)
-    if isinstance(problem, GaussianProblem) and (text := problem.as_text()):
-        return experiment_of(text)
-    return experiment
 
 
 def _from_innovations(
