@@ -114,8 +114,8 @@ class MaximumLikelihood(Estimator):
             case Outcome.RUNAWAY:
                 return NoEstimate(
                     f"There is no maximum for the {observation}: the likelihood never turns down as {limits}, as "
-                    "with separable data, or data that suit a limiting form of the model. Bound or fix a parameter, "
-                    "or give it a prior and use map."
+                    "with separable data, data that suit a limiting form of the model, or unknowns that are not "
+                    "identifiable. Bound or fix a parameter, or give it a prior and use map."
                 )
             case Outcome.FLAT:
                 return NoEstimate(

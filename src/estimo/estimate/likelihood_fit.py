@@ -99,7 +99,7 @@ class LikelihoodFit(Result):
         ]:
             notes.append(
                 f"No classical standard error applies to {listing(names)}: regularity fails at an end of the "
-                "support or of the range, at a kink, or for a whole number. The others take it as known."
+                "support or of the range, at a kink, or for a whole number. Any other error takes it as known."
             )
         if (found.outcome == Outcome.NOT_UNIQUE).any():
             notes.append("The maximum is not unique.")

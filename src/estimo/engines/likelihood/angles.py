@@ -7,7 +7,7 @@ import numpy as np
 
 from estimo.engines.likelihood.forms import Piece, angle_of, parts_of
 from estimo.engines.likelihood.surface import Summits, Surface
-from estimo.engines.likelihood.tape import Tape, in_group
+from estimo.engines.likelihood.tape import Tape, in_group, in_parts
 from estimo.inputs import Array
 from estimo.models.calculus import derivative, solve
 from estimo.models.expression import INDEX, Expr, apply, symbol
@@ -92,6 +92,14 @@ class Frequency:
             is_same = surface.heights(rows, trial) >= found.height[moved] - 30 * found.noise[moved] - 1e-9
             is_same &= ((trial >= surface.low[rows]) & (trial <= surface.high[rows])).all(axis=1)
             found.point[moved[is_same]] = trial[is_same]
+
+    def stride(self, surface: Surface, rows: Array, points: Array) -> Array:
+        """A step from each point that is too short to pass over a peak."""
+
+        def fastest(rows: Array, points: Array) -> list[Array]:
+            return [np.atleast_2d(self._speed(surface.data, rows, points)[0]).max(axis=1) + np.zeros(len(rows))]
+
+        return 2 * _STEP / in_parts(fastest, surface.data.longest, rows, points)[0]
 
     def _with(self, point: Array, values: Array) -> Array:
         return np.where(np.arange(len(point)) == self._place, values[:, None], point)

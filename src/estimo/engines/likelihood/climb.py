@@ -25,8 +25,12 @@ def climb(
     steps: int = MOST_STEPS,
     held: Array | None = None,
     near: float = _NEAR,
+    strides: Array | None = None,
 ) -> Summits:
-    """Only an undoubted local maximum comes back as FOUND. `held` marks the coordinates that stay as they start."""
+    """Only an undoubted local maximum comes back as FOUND.
+
+    `held` marks the coordinates that stay as they start, and `strides` limits the length of a step in each.
+    """
     low, high = surface.low[rows], surface.high[rows]
     starts = np.minimum(np.maximum(starts, low), high)
     if held is not None:
@@ -35,8 +39,11 @@ def climb(
     now = SimpleNamespace(index=np.arange(len(rows)), low=low, high=high, point=starts, radius=none + np.nan)
     now.height, now.slope, now.curvature, now.noise, now.free = _local(surface, rows, now, starts)
     now.unit, now.last, now.was, now.idle, now.spikes = 0 * starts, 0 * starts, 0 * starts, none, none
+    now.strides = np.where(surface.is_scale, _LONGEST_STRIDE, np.inf) + 0 * none[:, None]
+    if strides is not None:
+        now.strides = np.fmin(now.strides, np.where(surface.is_scale, strides / starts, strides))
     for count in range(steps + 1):
-        step, verdict = _propose(now, surface.is_scale, near)
+        step, verdict = _propose(now, surface, near)
         trial = np.where(surface.is_scale, now.point + now.point * np.expm1(step), now.point + step)
         trial = np.minimum(np.maximum(trial, now.low), now.high)
         gone = (surface.is_scale & (np.abs(np.log(now.point / starts[now.index])) > _FARTHEST)).any(axis=1)
@@ -84,7 +91,7 @@ def spectrum(curvature: Array, unit: Array, free: Array) -> tuple[Array, Array]:
     return np.linalg.eigh(np.where(np.isfinite(scaled), scaled, 0))
 
 
-def _propose(now: SimpleNamespace, is_scale: Array, near: float) -> tuple[Array, Array]:
+def _propose(now: SimpleNamespace, surface: Surface, near: float) -> tuple[Array, Array]:
     """The next step, and whether it is the last that is needed."""
     now.sharpness = np.sqrt(np.abs(np.einsum("cii->ci", now.curvature)))
     # A unit that follows a fading curvature slowly keeps an unknown from leaping to where it no longer matters.
@@ -103,21 +110,31 @@ def _propose(now: SimpleNamespace, is_scale: Array, near: float) -> tuple[Array,
     now.distance, length = distance, np.sqrt(np.vecdot(newton, newton))
     verdict = (distance < near + now.noise) & (free == now.free).all(axis=1)
     if verdict.any():
-        moved = np.abs(np.where(is_scale, step, step / now.point))
-        moved = np.where(step == 0, 0, moved).max(axis=1)
-        # On a slope that levels out for ever the steps do not shrink, and the curvature keeps fading.
-        shrinks = (length < 0.03 * np.linalg.norm(now.last * unit, axis=1)) & (
-            np.abs(now.sharpness - now.was) <= 0.1 * now.was
-        ).all(axis=1)
-        verdict &= (shrinks | (moved < near)) & ((distance < near) | (moved < 1e-9) | (now.noise < 1e-4))
-        # Beside a curved ridge the least eigenvalue is about as large as the way to the ridge.
-        verdict &= (values[:, 0] > SINGULAR * 10) & (near > _NEAR or values[:, 0] > 100 * np.minimum(distance, moved))
+        verdict &= _is_summit(now, surface, step, values[:, 0], near)
     now.radius = np.where(np.isnan(now.radius), 10 * np.sqrt(1 + np.vecdot(pull, pull)), now.radius)
     if (long := (length > now.radius) & ~verdict).any():
         shorter = _within(pull[long], sizes[long], now.radius[long])
         step[long] = np.where(free[long], np.einsum("cij,cj->ci", vectors[long], shorter) / unit[long], 0)
-    stride = np.where(is_scale, np.abs(step), 0).max(axis=1, keepdims=True)
-    return step * np.minimum(1, _LONGEST_STRIDE / stride), verdict
+    return step / np.maximum(1, (np.abs(step) / now.strides).max(axis=1, keepdims=True)), verdict
+
+
+def _is_summit(now: SimpleNamespace, surface: Surface, step: Array, least: Array, near: float) -> Array:
+    """Whether a point with next to no slope is a maximum, given the step and the least eigenvalue there."""
+    size = np.where(surface.is_scale, 1, np.abs(now.point))
+    moved = np.where(step == 0, 0, np.abs(step) / size).max(axis=1)
+    length, before, reach = (np.linalg.norm(part * now.sharpness, axis=1) for part in (step, now.last, size))
+    # On a slope that levels out for ever the steps do not shrink, and the curvature keeps fading.
+    shrinks = (length < 0.03 * before) & (np.abs(now.sharpness - now.was) <= 0.1 * now.was).all(axis=1)
+    is_rounding = now.noise > 1e-4
+    rests = np.where(is_rounding & (now.distance >= near), length < 1e-11 * reach, shrinks | (moved < near))
+    rests = (rests | (is_rounding & (length < 1e-14 * reach))) & (least > 10 * SINGULAR)
+    if near > _NEAR:
+        return rests
+    # Beside a curved ridge the least eigenvalue is about as large as the way to the ridge.
+    rests &= least > 100 * np.minimum(now.distance, np.where(is_rounding, length / reach, moved))
+    # At 0, the curvature of an unknown that enters by its square may be mere rounding.
+    is_zero = (now.free & (size * now.sharpness < 1e-9)).any(axis=1)
+    return rests & (~is_zero | is_rounding | surface.has_one_peak)
 
 
 def _within(pull: Array, sizes: Array, radius: Array) -> Array:

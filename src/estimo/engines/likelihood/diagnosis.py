@@ -34,6 +34,13 @@ def diagnose(surface: Surface, rows: Array, ends: Summits) -> Summits:
     return ends
 
 
+def mark_pinpoints(surface: Surface, rows: Array, ends: Summits) -> Summits:
+    """Only rounding keeps these peaks finite."""
+    if (is_pinpoint := surface.is_pinpoint(rows, ends.point)).any():
+        ends.outcome[is_pinpoint], ends.blame[is_pinpoint] = Outcome.UNBOUNDED, 0
+    return ends
+
+
 def _blur(ends: Summits) -> Array:
     return 30 * (ends.noise[:, None, None] + 1e-15)
 

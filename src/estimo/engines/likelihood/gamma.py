@@ -40,21 +40,34 @@ class GammaSample(NamedTuple):
         mean, mean_log = np.add.reduce(x, axis=-1) / length, _mean_log(x)
         gap = np.log(mean) - mean_log
         if not (is_wide := _every(gap > _NARROW)):
-            excess = x / np.expand_dims(mean, -1) - 1
-            gap = np.where(gap > _NARROW, gap, (excess - np.log1p(excess)).mean(axis=-1))
-        if not _every((gap > 1e-14) & (gap < np.inf) & (mean > 0)):
+            d = (x - np.expand_dims(mean, -1)) / np.expand_dims(mean, -1)
+            terms = np.where(np.abs(d) < 1e-4, d**2 * (1 / 2 - d / 3 + d**2 / 4), d - np.log1p(d))
+            gap = np.where(gap > _NARROW, gap, terms.mean(axis=-1))
+        if not _every((gap > 1e-28) & (gap < np.inf) & (mean > 0)):
             return None
         shape = first = (3 - gap + ((gap - 3) ** 2 + 24 * gap) ** 0.5) / (12 * gap)
         for _ in range(3):  # Newton's method in 1/shape, in which the equation is nearly a line
             miss, slope = np.log(shape) - special.digamma(shape) - gap, 1 - shape * special.zeta(2, shape)
             shape = shape / (1 + miss / slope)
-        shape = shape if is_wide else np.where(gap > _ASYMPTOTIC, shape, first)
+        level = shape * (np.log(shape) - 1) - special.gammaln(shape)
+        if not is_wide:
+            shape = np.where(gap > _ASYMPTOTIC, shape, first)
+            level = np.where(gap > _ASYMPTOTIC, level, 0.5 * np.log(shape / (2 * np.pi)) - 1 / (12 * shape))
         point = np.empty((count, 2))
         point[:, self.shape_place] = shape
         point[:, 1 - self.shape_place] = mean / shape if self.by_scale else shape / mean
         found = Summits.at(point, Outcome.FOUND)
-        found.height[:] = length * (shape * (np.log(shape) - gap - 1) - special.gammaln(shape) - mean_log)
+        found.height[:] = length * (level - shape * gap - mean_log)
         return found
+
+    def covariance(self, length: int, point: Array) -> Array:
+        shape, other = point[:, self.shape_place], point[:, 1 - self.shape_place]
+        excess = np.where(shape < 1e5, shape * special.zeta(2, shape) - 1, 1 / (2 * shape) + 1 / (6 * shape**2))
+        # The logarithms of the shape and of the mean are uncorrelated, and the other parameter is their ratio.
+        relative = np.where(np.arange(2) == self.shape_place, 1, -1 if self.by_scale else 1) * point
+        cov = relative[:, :, None] * relative[:, None] / (length * shape * excess)[:, None, None]
+        cov[:, 1 - self.shape_place, 1 - self.shape_place] += other**2 / (length * shape)
+        return cov
 
 
 def _every(truths: Any) -> bool:

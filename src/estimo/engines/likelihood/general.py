@@ -25,10 +25,10 @@ _SWEEPS = 3
 
 
 class General:
-    def __init__(self, region: Region, hints: Sequence[Expr], complex_symbols: frozenset[str]) -> None:
-        self._region, self._complex = region, complex_symbols
+    def __init__(self, region: Region, hints: Sequence[Expr], complex_symbols: frozenset[str], is_tame: bool) -> None:
+        self._region, self._complex, self._is_tame = region, complex_symbols, is_tame
         self.landscape = Landscape(region.body, region.constraints, region.unknowns, complex_symbols)
-        self.proposals = Proposals(region.terms, region.unknowns, hints)
+        self.proposals = Proposals(region.terms, region.unknowns, hints, edges=region.edges)
 
     @cached_property
     def smoothing(self) -> Smoothing:
@@ -71,6 +71,7 @@ class General:
         first = self.proposals.guess(terrain, rows, job.start)
         if self.smoothing.has_kinks:
             return self.smoothing.follow(terrain, rows, self._inside(terrain, rows, first))
+        terrain.has_one_peak = self._is_tame
         return climb(terrain, rows, first, 60)
 
     def thorough(self, job: Job, starts: Sequence[Array]) -> Summits:
@@ -83,14 +84,15 @@ class General:
         found.point = choose_copy(terrain.heights, found.point, found.noise, job.start, *limits, order)
         return found
 
-    def _finish(self, terrain: Terrain, rows: Array, ends: Summits, origins: Array) -> Summits:
+    def _finish(self, terrain: Terrain, rows: Array, ends: Summits) -> Summits:
         if not self.smoothing.is_needed:
             return diagnose(terrain, rows, ends)
         # A climb that has stalled against a constraint is drawn back from it.
-        back = ends.point + 0.01 * (origins - ends.point) * bool(self._region.margins)
-        found = self.smoothing.follow(
-            terrain, rows, np.where(np.isfinite(terrain.heights(rows, back))[:, None], back, origins)
-        )
+        tied = frozenset().union(*(margin.symbols for margin, _ in self._region.margins))
+        is_tied = np.array([name in tied for name in self._region.unknowns])
+        inner = self._inside(terrain, rows, self.proposals.guess(terrain, rows, np.where(is_tied, np.nan, ends.point)))
+        back = ends.point + 0.01 * (inner - ends.point) * is_tied
+        found = self.smoothing.follow(terrain, rows, self._inside(terrain, rows, back))
         is_lower = found.is_found & (found.height < ends.height - 1e-7 - 30 * ends.noise)
         if (is_lower := is_lower | (found.outcome == Outcome.IMPOSSIBLE)).any():
             found[is_lower] = diagnose(terrain, rows[is_lower], ends[is_lower])
@@ -114,7 +116,7 @@ class General:
             pool = np.where(np.arange(size) == place, values[..., None], points[:, None])
             scores = self._scores(terrain, rows.repeat(pool.shape[1]), pool.reshape(-1, size))
             heights, excess = (part.reshape(values.shape) for part in scores)
-            is_inside = np.isfinite(heights)
+            is_inside, excess = np.isfinite(heights), np.where(heights == np.inf, -1, excess)
             score = np.where(is_inside.any(axis=1, keepdims=True), np.where(is_inside, heights, -np.inf), -excess)
             points = pool[each, np.nan_to_num(score, nan=-np.inf).argmax(axis=1)]
         return [points]

@@ -80,5 +80,11 @@ class Terrain(Surface):
         reach = np.fmin(np.sqrt(np.abs(table[:, 1 + size :: size + 1])) * np.abs(points), 1e13).sum(axis=1)
         return Expansion(height, slope, curvature, 2 * EPSILON * (table[:, 0] + reach) + self._least_noise)
 
+    def is_pinpoint(self, rows: Array, points: Array) -> Array:
+        if self.is_costly or not self.is_scale.any():
+            return super().is_pinpoint(rows, points)
+        drop = self.heights(rows, points) - self.heights(rows, points * (1 + 16 * EPSILON))
+        return (drop > self.data.longest) & (drop < np.inf)
+
     def is_precise(self, rows: Array, points: Array) -> Array:
         return ~(EPSILON * self._table(self._landscape.heights, rows, points)[1][:, 0] > 1e-7 * self.data.longest)

@@ -7,10 +7,12 @@ cov = maximiser.covariance(scope, found.point)  # the inverse of minus the Hessi
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
 from estimo.engines.likelihood import scalar, spread
+from estimo.engines.likelihood.centring import centred
 from estimo.engines.likelihood.climb import climb
 from estimo.engines.likelihood.enumeration import Enumeration, thresholds
 from estimo.engines.likelihood.forms import Piece, angle_of, joined, stepping, without_gaussian_integrals
@@ -54,6 +56,10 @@ class Maximiser:
             self.region = Region(self.log, unknowns)
         self.discrete = frozenset(discrete | self.region.integers).intersection(unknowns)
         self._jumping = stepping(self.region.body).intersection(unknowns)
+        self._recipe = log, unknowns, discrete, complex_symbols, is_tame, hints
+
+    def __reduce__(self) -> Any:
+        return Maximiser, self._recipe
 
     def given(self, name: str) -> "Maximiser":
         """The same problem once the scope gives this unknown a value."""
@@ -104,7 +110,7 @@ class Maximiser:
 
     @cached_property
     def _general(self) -> General:
-        return General(self.region, self._hints, self._complex)
+        return General(self.region, self._hints, self._complex, self.is_tame)
 
     @cached_property
     def _swaps(self) -> list[Swap]:
@@ -130,12 +136,19 @@ class Maximiser:
         return Stages(block, self.region, rest, self._complex)
 
     @cached_property
+    def _centred(self) -> tuple["Maximiser", Array] | None:
+        if not (found := centred(self.log, self.unknowns)):
+            return None
+        return maximiser_for(found[0], *self._recipe[1:]), found[1]
+
+    @cached_property
     def _surrogate(self) -> "Maximiser | None":
         """Least squares on what the peaks of a record measure. Its optimum is a start for a curve under any noise."""
         pieces = [
             Piece(-(expr.args[0].args[0] ** 2), group)
             for expr, group in self.region.terms
             if group and expr.op == "peak" and expr.args[0].op == "div"
+            if any(term.indexed and term.symbols.isdisjoint(self.unknowns) for term in terms_of(expr.args[0].args[0]))
         ]
         names = tuple(name for name in self.unknowns if any(name in piece.expr.symbols for piece in pieces))
         if not names or self._stages or self._general.landscape.has_integrals:
@@ -145,6 +158,12 @@ class Maximiser:
         return found if found._stages else None
 
     def _solve(self, scope: Scope, start: Array, search: bool) -> Summits:
+        if self._centred:
+            inner, back = self._centred
+            is_whole = ~np.isnan(start).any(axis=1, keepdims=True)
+            result = inner._solve(scope, np.where(is_whole, start @ np.linalg.inv(back).T, np.nan), search)
+            result.point = result.point @ back.T
+            return result
         data = Data(scope)
         low, high, is_possible = self.region.limits(data)
         if not is_possible.all():
@@ -217,11 +236,15 @@ class Maximiser:
             places = [self.unknowns.index(name) for name in fitter.unknowns]
             starts.append(job.start * np.nan)
             starts[-1][:, places] = fitter.solve(job.data.scope, job.start[:, places], job.search).point
-        return self._general.thorough(job._replace(search=job.search and not self.is_tame), starts)
+        return self._general.thorough(job, starts)
 
     def _covariance(self, data: Data, point: Array) -> Array:
         if self._enumeration:
             return self._enumeration.covariance(data, point)
+        if self._centred:
+            inner, back = self._centred
+            cov = inner._covariance(data, point @ np.linalg.inv(back).T)
+            return np.where(np.isnan(cov), np.nan, back @ np.nan_to_num(cov) @ back.T)
         job = Job(data, *self.region.limits(data)[:2], point)
         if not self._stages:
             return spread.covariance(self._general.terrain(job), np.arange(data.count), point)

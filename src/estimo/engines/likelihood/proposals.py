@@ -1,6 +1,6 @@
 """Plausible values of each unknown, in its own units: those that bring some part of the formula to a moderate size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,9 +30,14 @@ class Proposals:
     """`hints` are expressions that are 0 near the optimum. Parts that hold an `ignored` symbol are not used."""
 
     def __init__(
-        self, pieces: Sequence[Piece], unknowns: Sequence[str], hints: Sequence[Expr] = (), ignored: Sequence[str] = ()
+        self,
+        pieces: Sequence[Piece],
+        unknowns: Sequence[str],
+        hints: Sequence[Expr] = (),
+        ignored: Sequence[str] = (),
+        edges: Mapping[int, Expr] | None = None,
     ) -> None:
-        self._unknowns, self._pieces, self._ignored = tuple(unknowns), pieces, ignored
+        self._unknowns, self._pieces, self._ignored, self._edges = tuple(unknowns), pieces, ignored, edges or {}
         self._tapes: dict[tuple[Expr, ...], Tape] = {}
         self._exact = [[r.value for hint in hints for r in solve(hint, name).roots][:2] for name in unknowns]
 
@@ -58,7 +63,9 @@ class Proposals:
     def order(self) -> list[int]:
         """Hinted unknowns come first, and then positions, since widths are measured from those."""
         places = range(len(self._unknowns))
-        return sorted(places, key=lambda place: 0 if self._exact[place] else 2 - self.is_place[place])
+        return sorted(
+            places, key=lambda place: 0 if self._exact[place] or place in self._edges else 2 - self.is_place[place]
+        )
 
     def is_hinted(self, place: int) -> bool:
         return bool(self._exact[place])
@@ -86,6 +93,10 @@ class Proposals:
             return self._tape(self._exact[place]).table(surface.data, rows, np.column_stack([point, rows])).max(axis=1)
         value = np.full(len(rows), np.nan)
         low, high = surface.low[rows, place, None], surface.high[rows, place, None]
+        if place in self._edges:  # a little inside the bound that the most extreme element sets
+            mean = self._tape([self._edges[place]]).table(surface.data, rows, np.column_stack([point, rows]))
+            inside = np.where(mean >= high, high + 0.2 * (high - mean), low + 0.2 * (low - mean))
+            value = np.where((inside > low) & (inside < high), inside, np.nan)[:, 0]
         for root in (root for root in self._roots[place] if root.is_peak):
             for levels in ((0,), (1, -1)):
                 if not np.isnan(value).any():
@@ -118,7 +129,7 @@ class Proposals:
             )
             level = np.where((slot < centred) | (uniform[2] < 0.1), 0, sign * 10 ** (3.3 * uniform[3] - 1.3))
             tape = self._tape([root.value for root in roots])
-            found = tape.table(surface.data, rows, np.column_stack([points, level]), elements.astype(np.intp)).real
+            found = tape.table(surface.data, rows, np.column_stack([points, level]), elements.astype(np.intp))
             found = np.abs(found) if surface.is_scale[place] else found
             valid = (found > low[:, None]) & (found < high[:, None]) & (found != 0)
             rank = (np.arange(len(roots)) + (uniform[4] * len(roots)).astype(int)[:, None]) % len(roots) + 1
@@ -141,7 +152,7 @@ class Proposals:
 
 
 def _thinned(values: Array, count: int) -> Array:
-    values = np.atleast_2d(values).real
+    values = np.atleast_2d(values)
     return np.broadcast_to(values, (count, values.shape[1]))[:, :: values.shape[1] // _SAMPLED + 1]
 
 
@@ -173,4 +184,4 @@ def _roots(parts: list[Piece], name: str) -> Iterator[_Root]:
                 equation = own - rest * apply("where", apply("eq", _LEVEL, 0), -1, _LEVEL)
                 is_place = rest.indexed and not own.indexed
         for root in solve(equation, name).roots if equation else ():
-            yield _Root(in_group(root.value, group), node.op == "peak", is_place)
+            yield _Root(apply("re", in_group(root.value, group)), node.op == "peak", is_place)

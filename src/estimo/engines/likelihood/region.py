@@ -33,6 +33,8 @@ class Region:
         """Guards that are not inequalities."""
         self.bounds: list[tuple[int, Piece]] = []
         """Margins that are lines in one unknown, with its place."""
+        self.edges: dict[int, Expr] = {}
+        """For an unknown that each element of a record bounds, the mean of those bounds."""
         limits: list[Expr] = []
         for margin, expr, group in margins:
             if margin is None:
@@ -41,6 +43,8 @@ class Region:
                 self.fixed += [] if margin is ONE else [Piece(guard(margin >= 0), group if margin.indexed else None)]
             elif line := self._as_bound(margin):
                 self.bounds.append((line[0], Piece(margin, group if margin.indexed else None)))
+                if margin.indexed and not line[2].indexed:
+                    self.edges[line[0]] = Piece(line[1], group).summed() / Piece(ONE, group).summed()
                 limits += [in_group(part, group) for part in line[1:]]
             else:
                 self.margins.append(Piece(margin, group if margin.indexed else None))

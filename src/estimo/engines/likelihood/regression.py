@@ -1,6 +1,6 @@
 """Minimising the loss of a block: least squares, or least absolute residuals in one unknown."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class LeastSquares:
             given = start[:, curved]
             starts = [given, *([given * np.nan] if search and not np.isnan(given).all() else [])]
             firsts = np.stack([proposals.guess(surface, rows, start) for start in starts], axis=1)
-            ends = searcher.run(surface, rows, given, firsts, lambda r, e, _: diagnose(surface, r, e), search)
+            ends = searcher.run(surface, rows, given, firsts, partial(diagnose, surface), search)
             result.point[:, curved], result.blame[:, curved] = ends.point, ends.blame
             result.outcome, result.noise = ends.outcome, ends.noise
 
@@ -111,6 +111,9 @@ class LeastSquares:
             return [cov, np.vecdot(found.residual, found.residual), is_smooth]
 
         cov, loss, is_smooth = in_parts(invert, surface.length, rows, curved)
+        # A constraint may have kept the linear unknowns from their best.
+        if self._region.margins:
+            is_smooth &= surface.losses(rows, point[:, self._all]) <= loss * (1 + 1e-8)
         is_smooth &= ((point > low) & (point < high))[:, self._all].all(axis=1)
         return cov, np.array(self._all), loss, is_smooth
 

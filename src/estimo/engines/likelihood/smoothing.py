@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from estimo.engines.likelihood.climb import climb
-from estimo.engines.likelihood.diagnosis import diagnose
+from estimo.engines.likelihood.diagnosis import diagnose, mark_pinpoints
 from estimo.engines.likelihood.forms import Piece, joined, kinks
 from estimo.engines.likelihood.landscape import Landscape, Terrain
 from estimo.engines.likelihood.region import Region
@@ -70,7 +70,8 @@ class Smoothing:
         height = surface.heights(rows, point)
         if len(curvatures) > 1:
             first.outcome[first.is_found & _has_faded(*curvatures)] = Outcome.NOT_UNIQUE
-        return replace(first, point=point, height=height, noise=first.noise * _STAGES[0] + 1e-10)
+        found = replace(first, point=point, height=height, noise=first.noise * _STAGES[0] + 1e-10)
+        return mark_pinpoints(surface, rows, found)
 
 
 def _rounded(body: Expr, widths: dict[Expr, Expr]) -> Expr:

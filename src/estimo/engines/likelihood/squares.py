@@ -183,7 +183,11 @@ class Squares(Surface):
             return [table]
 
         table = in_parts(losses, self.length, rows[:1].repeat(pool.shape[1]), pool[0])[0]
-        return -np.nan_to_num(table.T, nan=np.inf, posinf=np.inf)
+        table = -np.where(table < np.inf, table, np.inf).T
+        # A data set that is minute beside the first has lost its digits.
+        if (is_lost := -table.max(axis=1) < 1e-11 * own).any():
+            table[is_lost] = super().scan(rows[is_lost], pool)
+        return table
 
     def _local(self, rows: Array, points: Array) -> _Local:
         found = self.project(rows, points)
@@ -220,5 +224,5 @@ class Squares(Surface):
         is_near = (values[:, 0] > SINGULAR) & (np.vecdot(pull, pull / values) < 0.1 * loss) | ~free.all(axis=1)
         is_near |= np.vecdot(pull, pull) * factor < 1e-8
         curvature = np.where(is_near[:, None, None], local.newton, local.gauss) * factor[:, None, None]
-        noise = np.sqrt(self.length * factor) * local.rounding + EPSILON * (np.abs(height) + self.length)
+        noise = 2 * np.sqrt(factor) * local.rounding + EPSILON * (np.abs(height) + self.length)
         return Expansion(height, local.pull * factor[:, None], curvature, noise)

@@ -83,6 +83,7 @@ class Surface(ABC):
     is_scale: Array
     """The positive unknowns that move by factors."""
     periods: Array
+    has_one_peak = False
     is_costly = False
     """Whether each height takes integrals."""
 
@@ -102,6 +103,10 @@ class Surface(ABC):
         """The heights at many points for each data set. The first axis of the pool is the data set's, or 1."""
         pool = np.broadcast_to(pool, (len(rows), *pool.shape[1:]))
         return self.heights(rows.repeat(pool.shape[1]), pool.reshape(-1, pool.shape[2])).reshape(pool.shape[:2])
+
+    def is_pinpoint(self, rows: Array, points: Array) -> Array:
+        """Whether a scale has shrunk until the peak is as narrow as rounding, as it does where the fit is exact."""
+        return np.zeros(len(rows), bool)
 
     def is_precise(self, rows: Array, points: Array) -> Array:
         """Whether cancellation leaves enough digits to place a summit here."""

@@ -117,6 +117,8 @@ class TextTask(Task):
         return self.maximiser.solve(self._problem.scope(rows), start, search, hasty=True)
 
     def covariance(self, rows: Array, point: Array) -> Array:
+        if self._gamma:
+            return self._gamma.covariance(rows.shape[1], point)
         return self.maximiser.covariance(self._problem.scope(rows), point)
 
     def profile(self, rows: Array, which: Array, place: int, points: Array) -> Summits:
