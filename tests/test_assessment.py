@@ -210,10 +210,12 @@ def test_a_slow_estimator_gets_fewer_trials(n):
         sleep(len(x) * 5e-4)
         return x[..., 0]
 
-    found = es.assess(slow, SAMPLE, at=AT, n=n, time_limit=0.3)
-    assert 100 <= found.trials < 1000
+    found = es.assess(slow, SAMPLE, at=AT, n=n, time_limit=0.5)
+    assert 100 <= found.trials < 2000
     assert abs(found.mse - 2) <= found.error.mse
     assert "time limit" in repr(found)
+    with pytest.raises(es.PrecisionError, match="time limit does not allow 100"):
+        es.assess(slow, SAMPLE, at=AT, n=n, time_limit=0.02)
 
 
 def test_long_records_are_simulated_in_bounded_memory():

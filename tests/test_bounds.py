@@ -55,6 +55,7 @@ class close:
         ("x[k], y[k] ~ MultivariateNormal([0, 0], [[1, r], [r, 1]])", {"r": 0.5}, 1.25 / 0.75**2),
         ("x[k] ~ Normal(m, 1); y[k] ~ Cauchy(m, 1)", {"m": 0}, 1.5),
         ("s ~ Normal(0, 1); x[k] ~ Normal(s, 2)", {"s": 0.5}, 1 / 4),
+        ("P(x[k] | s) = (1 - s)*s^x[k] for x[k] >= 0, 0 < s < 1", {"s": 0.5}, 8),
     ],
 )
 def test_textbook_information(text, at, of_one):
@@ -88,6 +89,17 @@ def test_other_parameters_are_unknown_but_constants_are_not():
     assert es.fisher_information(es.Model(text, "b"), {"a": 0, "b": 1}, 3) == close([[5, 3], [3, 3]])
     assert es.crb(es.Model(text, "a", constants={"b": 1}), {"a": 0}, 3) == close(1 / 3)
     assert es.crb(es.Model("x[k] ~ Normal(s, a*b)"), {"s": 0, "a": 1, "b": 2}, 8) == close(0.5)
+
+
+def test_a_cubic_far_from_the_origin():
+    t = np.linspace(1900, 2000, 30)
+    model = es.Model("x[k] ~ Normal(a + b*t[k] + c*t[k]^2 + d*t[k]^3, 1)", "d", constants={"t": t})
+    centred = np.vander(t - 1950, 4)
+    assert es.crb(model, dict.fromkeys("abcd", 0)) == close(np.linalg.inv(centred.T @ centred)[0, 0])
+
+
+def test_a_joint_density_with_its_target_fixed():
+    assert es.crb(es.Model("p(s, x) = exp(-s^2/2 - (x - s)^2/2)/(2*pi)"), {"s": 0.7}) == close(1)
 
 
 def test_correlated_normal_observations():

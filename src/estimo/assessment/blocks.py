@@ -13,7 +13,20 @@ from estimo.engines.symbolic import program
 from estimo.errors import listing
 from estimo.inputs import Array
 from estimo.models.distributions import Kind
-from estimo.models.expression import INDEX, ZERO, Expr, apply, every, guard, nodes, rewrite, substitute, symbol, total
+from estimo.models.expression import (
+    INDEX,
+    ZERO,
+    Expr,
+    apply,
+    every,
+    guard,
+    nodes,
+    rewrite,
+    substitute,
+    symbol,
+    terms_of,
+    total,
+)
 from estimo.models.leibniz import full_derivative
 from estimo.models.programs import Program, Scope
 from estimo.models.specification import shown
@@ -43,7 +56,7 @@ class Block:
         moving = {by: how for by, how in shifts if not how.symbols.isdisjoint(unknowns)}
         moving |= {name: symbol(name) for name in unknowns if name in self._log.symbols}
         self._causes = {by: [name for name in unknowns if name in how.symbols] for by, how in moving.items()}
-        self._slopes = program(*(self._slope(self._log, by) for by in moving))
+        self._slopes = program(*(_without_noise(self._slope(self._log, by)) for by in moving))
         mixing = [self._slope(how, name) for how in moving.values() for name in unknowns]
         self._mixing, self.inputs = program(*mixing), self._log.symbols.union(*(entry.symbols for entry in mixing))
         self._held = sorted(self._log.symbols - {axis.name for axis in self._axes}) or [_K]
@@ -131,6 +144,12 @@ class Block:
         squares = np.empty((len(held), size, size))
         squares[:, first, second] = squares[:, second, first] = value[size + 1 :].T
         return squares
+
+
+def _without_noise(slope: Expr) -> Expr:
+    """Terms that cancel leave 0, and not a rounding error that no quadrature could resolve."""
+    size = total(apply("abs", term) for term in terms_of(slope))
+    return apply("where", apply("abs", slope) < 1e-10 * size, 0, slope) if slope.op == "add" else slope
 
 
 def _columns(compute: Program, values: Mapping[str, Array]) -> Array:

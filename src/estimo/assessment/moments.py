@@ -47,7 +47,7 @@ def _cost_of(cost: Cost, s: Array, est: Array) -> Array:
 
 def by_averaging(candidate: Candidate, averages: Expectations, cost: Cost) -> Found:
     # Moments about a typical value keep their digits, and are nearly uncorrelated with the means.
-    s, x = (part[:17] for part in averages.pilot)
+    s, x = (part[:3] for part in averages.pilot)
     est, is_fixed = candidate.apply(x), averages.experiment.has_fixed_target
     usual_error, usual = (np.array([middle(column) for column in part.T]) for part in (est - s, est))
     has_cost = cost.kind != "squared"

@@ -9,7 +9,7 @@ from estimo.engines.symbolic import program
 from estimo.errors import NoEstimate, PrecisionError, listing
 from estimo.inputs import Array
 from estimo.models.calculus import derivative, solve
-from estimo.models.expression import ONE, Expr, nodes, terms_of
+from estimo.models.expression import ONE, ZERO, Expr, nodes, terms_of
 from estimo.models.programs import Scope
 
 _DEPENDENT = 2e-7
@@ -51,9 +51,10 @@ def require_continuity(
         movers = [name for name in causes if name in node.symbols]
         if node.op not in ("lt", "le", "close", "sign") or not movers or not node.symbols & {a.name for a in axes}:
             continue
-        if node in edges and (others or axis.discrete):
-            raise irregular(causes[movers[0]][0], "the support of the observations depends on it")
         gap = node.args[0] - (node.args[1] if node.args[1:] else 0)
+        for name in movers if node in edges and (others or axis.discrete) else ():
+            if derivative(gap, name) is not ZERO:
+                raise irregular(causes[name][0], "the support of the observations depends on it")
         for root in () if others or axis.discrete else solve(gap, axis.name).roots:
             place = at(root.value)
             step = np.maximum(8 * np.spacing(np.abs(place)), 1e-150)

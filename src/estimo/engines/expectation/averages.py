@@ -23,6 +23,7 @@ from estimo.parallel import share
 
 TRIALS, FEWEST_TRIALS, MOST_TRIALS = 200_000, 100, 10**7
 _VALUES_AT_ONCE, _ROWS_AT_ONCE, _MOST_KEPT = 2**18, 2**15, 2**23
+_FIRST_RUN = 3
 _WORST_QUADRATURE = 1e-4
 """With a greater relative error than this, draws do as well."""
 
@@ -187,7 +188,7 @@ class Expectations:
         """The trials in runs of bounded size, which start short so that a slow function shows itself soon."""
         most, edges = int(np.clip(_VALUES_AT_ONCE // max(self.experiment.width, 1), 1, _ROWS_AT_ONCE)), [0]
         while edges[-1] < self._trials:
-            edges.append(min(edges[-1] + min(most, max(FEWEST_TRIALS, 31 * edges[-1])), self._trials))
+            edges.append(min(edges[-1] + min(most, max(_FIRST_RUN, 31 * edges[-1])), self._trials))
         return [range(start, stop) for start, stop in pairwise(edges)]
 
     def _draw(self, run: range) -> tuple[Array, Array]:
@@ -210,8 +211,13 @@ class Expectations:
 
         while waiting := [run for run in self._runs if run.start >= done]:
             # Each wave is timed before the next, which is many times longer, is begun.
-            wave = [run for run in waiting if run.start < max(FEWEST_TRIALS, 16 * done if done < 1000 else 128 * done)]
+            wave = [run for run in waiting if run.start < max(_FIRST_RUN, 16 * done if done < 1000 else 128 * done)]
             affordable = done + (deadline - monotonic()) / (monotonic() - started) * done if done else np.inf
+            if affordable < FEWEST_TRIALS and done < FEWEST_TRIALS:
+                raise PrecisionError(
+                    f"A trial takes {(monotonic() - started) / done:.2g} s, so the time limit does not allow "
+                    f"{FEWEST_TRIALS}. Raise time_limit=, or use a quicker estimator or a shorter record."
+                )
             stop = int(min(wave[-1].stop, max(affordable, done)))
             runs = [run for run in wave if run.start < stop]
             share(partial(work, runs, stop), len(runs), 2 if threads else len(runs) + 1)

@@ -131,13 +131,14 @@ class TextExperiment(Experiment):
         ]
         self.truths = [substitute(truth, self.values) for truth in self.truths]
         needed = {name for part in (*self.truths, *map(spec.expression, problem.variables)) for name in part.symbols}
-        self.spec = replace(spec, factors=self._factors(spec, needed))
+        # A list still sets the length where a value of 0 has folded it away.
+        self.spec = replace(spec, factors=self._factors(spec, needed), longest=model.longest | spec.longest)
         if unknown := sorted(needed - {*spec.kinds, INDEX}, key=lambda name: model.places[name]):
             example = ", ".join(f'"{shown(name)}": ...' for name in unknown)
             raise ModelError(f"The true value of {listing(map(shown, unknown))} is needed. Pass at={{{example}}}.")
         self.has_fixed_target = all(truth.is_number for truth in self.truths)
         records = [name for name in (*problem.variables, *self.spec.kinds) if name in spec.groups]
-        self.lengths = record_lengths(spec, records, n, "n")
+        self.lengths = record_lengths(self.spec, records, n, "n")
         if n is not None and n not in self.lengths.values():
             stated = f"states the length {listing(set(self.lengths.values()))}" if records else "has no record x[k]"
             raise DataError(f"n is {n}, but the model {stated}. Leave n out, or change the model.")

@@ -39,11 +39,13 @@ class Integrand:
     """The latest refusal of the statistic."""
 
     def __post_init__(self) -> None:
-        self._longest, self._pace, self._retries = 2, 0.0, 0
+        self._longest, self._pace, self._retries = 1, 0.0, 0
 
     def try_on(self, s: Array, x: Array) -> None:
         """Learn the shape of the function's values."""
+        started = monotonic()
         self._example = self.statistic_of(x)
+        self._longest, self._pace = len(x), (monotonic() - started) / len(x)
         parts = self.function(s, self._example)
         self.is_complex = any(map(np.iscomplexobj, parts))
         self.width = len(parts) * (1 + self.is_complex)
@@ -57,9 +59,9 @@ class Integrand:
             return x
         rows, start, parts = x if live.all() else x[live], 0, [self._example[:0] * 1.0]
         while start < len(rows):  # runs grow, so that a slow statistic shows itself soon
-            run, started = rows[start : start + 32 * self._longest], monotonic()
-            # Short runs overstate the pace, so they are trusted only for the rows in hand.
-            waiting = max(len(rows) - start, self.rows_ahead * (self._longest >= 2048)) * (self._longest > 32)
+            run, started = rows[start : start + 16 * self._longest], monotonic()
+            # Short runs overstate the pace, so they are not trusted far ahead.
+            waiting = min(max(len(rows) - start, self.rows_ahead), np.inf if self._longest >= 512 else len(run))
             if started + self._pace * waiting > self.deadline:
                 raise TooHard
             parts.append(self._where_defined(run))
@@ -79,7 +81,7 @@ class Integrand:
             return self.statistic_of(x)
         except EstimoError as error:
             self.failure, self._retries = error, self._retries + 1
-            if self._retries > _MOST_RETRIES:
+            if self._retries > _MOST_RETRIES or monotonic() > self.deadline:
                 raise TooHard from None
             if (untied := _untied(x)) is not None:
                 return self._where_defined(untied)
