@@ -85,18 +85,23 @@ class General:
         return found
 
     def _finish(self, terrain: Terrain, rows: Array, ends: Summits) -> Summits:
+        """Climbs that have stalled at a kink or against a constraint go on by smoothing, and the rest are diagnosed."""
         if not self.smoothing.is_needed:
             return diagnose(terrain, rows, ends)
-        # A climb that has stalled against a constraint is drawn back from it.
         tied = frozenset().union(*(margin.symbols for margin, _ in self._region.margins))
         is_tied = np.array([name in tied for name in self._region.unknowns])
         inner = self._inside(terrain, rows, self.proposals.guess(terrain, rows, np.where(is_tied, np.nan, ends.point)))
-        back = ends.point + 0.01 * (inner - ends.point) * is_tied
-        found = self.smoothing.follow(terrain, rows, self._inside(terrain, rows, back))
-        is_lower = found.is_found & (found.height < ends.height - 1e-7 - 30 * ends.noise)
-        if (is_lower := is_lower | (found.outcome == Outcome.IMPOSSIBLE)).any():
-            found[is_lower] = diagnose(terrain, rows[is_lower], ends[is_lower])
-        return found
+        inward = (inner - ends.point) * is_tied
+        beside, beyond = (terrain.heights(rows, ends.point + share * inward) for share in (1e-9, -1e-3))
+        ends.outcome[(beyond == -np.inf) & (beside < ends.height - 1) & (beside > -np.inf)] = Outcome.UNBOUNDED
+        is_stalled = ((beyond == -np.inf) | self.smoothing.has_kinks) & (ends.outcome == Outcome.UNSETTLED)
+        if (stalled := np.flatnonzero(is_stalled)).size:
+            back = self._inside(terrain, rows[stalled], (ends.point + 0.01 * inward)[stalled])
+            found = self.smoothing.follow(terrain, rows[stalled], back)
+            is_lower = found.is_found & (found.height < (ends.height - 1e-7 - 30 * ends.noise)[stalled])
+            is_kept = ~is_lower & (found.outcome != Outcome.IMPOSSIBLE)
+            ends[stalled[is_kept]] = found[is_kept]
+        return diagnose(terrain, rows, ends)
 
     def _inside(self, terrain: Terrain, rows: Array, points: Array) -> Array:
         """The points, with those where the density is zero or undefined moved to where it is not."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from estimo.engines.likelihood.climb import climb
 from estimo.engines.likelihood.diagnosis import diagnose, mark_pinpoints
-from estimo.engines.likelihood.forms import Piece, joined, kinks
+from estimo.engines.likelihood.forms import Piece, joined, kinks, stepping
 from estimo.engines.likelihood.landscape import Landscape, Terrain
 from estimo.engines.likelihood.region import Region
 from estimo.engines.likelihood.surface import Outcome, Summits, Surface
@@ -24,6 +24,7 @@ class Smoothing:
     def __init__(self, region: Region, complex_symbols: frozenset[str]) -> None:
         found = kinks(region.body, region.unknowns, complex_symbols)
         self.is_needed, self.has_kinks = bool(found or region.margins), bool(found)
+        self._has_jumps = not stepping(region.body).isdisjoint(region.unknowns)
         gaps = {node: node.args[0] if node.op == "abs" else node.args[0] - node.args[1] for node, _ in found}
         widths = {node: symbol(f"#width {place}") for place, node in enumerate(gaps)}
         groups = dict(found)
@@ -68,6 +69,8 @@ class Smoothing:
                 values[:, 1:] = np.where(sizes > 0, sizes, values[:, 1:])
         point = np.where(first.is_found[:, None], point, first.point)
         height = surface.heights(rows, point)
+        if self._has_jumps:  # smoothing leaves those as they are, so that the path may have stalled at one
+            first.outcome[first.is_found] = Outcome.UNSETTLED
         if len(curvatures) > 1:
             first.outcome[first.is_found & _has_faded(*curvatures)] = Outcome.NOT_UNIQUE
         found = replace(first, point=point, height=height, noise=first.noise * _STAGES[0] + 1e-10)
