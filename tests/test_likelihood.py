@@ -364,3 +364,12 @@ def test_models_from_scipy():
 def test_mistakes_are_named(call, message):
     with pytest.raises(es.EstimoError, match=message):
         call()
+
+
+def test_a_tone_that_turns_into_a_ramp():
+    estimator, ramp = ml(TONE, "A f phi"), (K - 31.5) / 18.5
+    with pytest.raises(es.NoEstimate, match="never turns down as A"):
+        estimator(np.sinh(ramp) + NOISE[0] / 100)
+    fit = estimator.fit(0.63 * np.sinh(ramp) + 0.3 * ramp + np.sqrt(2) * np.cos(2 * K) + NOISE[0] / 100)
+    assert fit.params[1] == pytest.approx(1 / np.pi, abs=1e-3)
+    assert "best proper maximum" in repr(fit)

@@ -104,9 +104,7 @@ class LikelihoodFit(Result):
         if (found.outcome == Outcome.NOT_UNIQUE).any():
             notes.append("The maximum is not unique.")
         if found.has_spike.any():
-            notes.append(
-                "The likelihood is unbounded elsewhere, at a degenerate point. This is its best proper maximum."
-            )
+            notes.append("The likelihood has a degenerate peak or limit elsewhere. This is its best proper maximum.")
         return notes
 
     def _limits(self, places: list[list[int]], level: float) -> Array:

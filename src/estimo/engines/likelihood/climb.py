@@ -51,7 +51,8 @@ def climb(
         if (done := verdict | stuck | gone | (count == steps)).any():
             index, found = now.index[done], (verdict & np.isfinite(now.height))[done]
             result.point[index] = np.where(found[:, None], trial[done], now.point[done])
-            result.height[index], result.noise[index] = now.height[done], now.noise[done]
+            last_gain = np.where(verdict & (now.distance < near), now.distance**2 / 2, 0)
+            result.height[index], result.noise[index] = (now.height + last_gain)[done], now.noise[done]
             result.outcome[index[found]], result.has_spike[index] = Outcome.FOUND, now.spikes[done] > 0
             if done.all():
                 break

@@ -11,12 +11,16 @@ from estimo.inputs import Array
 _MOVES = np.array([0, -0.03, -0.5, -0.95, 0.03, 0.5, 3])
 """Shares of an unknown's reach, positive away from 0. The first leaves it where it is, which may be at a kink."""
 _INWARD, _OUTWARD = slice(1, 4), slice(4, 7)
-_LADDER = 8.0 ** np.arange(30)
+_LADDERS = 256.0 ** np.arange(22), 2.0 ** np.arange(-7, 1)
 _MOST_RESTARTS = 3
+_ROWS_AT_ONCE = 512
 
 
 def diagnose(surface: Surface, rows: Array, ends: Summits) -> Summits:
     """The outcome for climbs that ended unsettled. One that merely stalled goes on from a higher point."""
+    if len(rows) > _ROWS_AT_ONCE:
+        parts = (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(rows), _ROWS_AT_ONCE))
+        return Summits.join([diagnose(surface, rows[part], ends[part]) for part in parts])
     pending = np.arange(len(rows))
     for attempt in range(_MOST_RESTARTS + 1):
         ends.outcome[ends.height == -np.inf] = Outcome.IMPOSSIBLE
@@ -60,11 +64,13 @@ def _drops_alone(surface: Surface, rows: Array, ends: Summits, values: Array) ->
 def _reach(surface: Surface, rows: Array, ends: Summits) -> Array:
     """The size of each unknown or, if that is next to nothing, the least move that shows in the height."""
     point = ends.point[:, :, None]
-    distances = np.where(point == 0, 1e-13, np.abs(point)) * _LADDER
-    inward = np.where(surface.is_scale[:, None], point, point - distances)
-    drops = np.maximum(*(_drops_alone(surface, rows, ends, values) for values in (point + distances, inward)))
-    shows = np.abs(drops) > 0.01 + 10 * _blur(ends)
-    reach = np.take_along_axis(distances, shows.argmax(axis=-1)[..., None], axis=-1)
+    reach = np.where(point == 0, 1e-25, np.abs(point))
+    for ladder in _LADDERS:
+        distances = np.maximum(reach * ladder, np.abs(point))
+        inward = np.where(surface.is_scale[:, None], point, point - distances)
+        drops = np.maximum(*(_drops_alone(surface, rows, ends, values) for values in (point + distances, inward)))
+        shows = np.abs(drops) > 0.03 + 10 * _blur(ends)
+        reach = np.take_along_axis(distances, shows.argmax(axis=-1)[..., None], axis=-1)
     return np.where(point < 0, -reach, reach)
 
 
@@ -94,7 +100,7 @@ def _judge(surface: Surface, rows: Array, ends: Summits, polished: Array, drops:
     goes_out = (outward <= 1).all(axis=-1) & np.isinf(np.where(sign > 0, high, low))
     goes_in = (inward <= 1).all(axis=-1) & surface.is_scale & (low == 0)
     is_level = np.abs(drops) <= 1
-    flat: Array = is_level[..., 4] | (is_level[..., 1] & ~goes_in)
+    flat: Array = is_level[..., 4:6].all(axis=-1) | (is_level[..., 1:3].all(axis=-1) & ~goes_in)
     rises = np.count_nonzero(drops < -1, axis=-1) > 0
     direction = sign * (goes_out & (rises | (inward > 1).any(axis=-1))) - 1 * (goes_in & ~goes_out & (rises | ~flat))
     # A scale that no longer matters as it nears 0 has its best value there, on the closure of its range.

@@ -77,14 +77,18 @@ class Maximiser:
 
         def work(first: int, last: int) -> None:
             for part in (slice(begin, min(begin + run, last)) for begin in range(first, last, run)):
-                result[part] = found = self._solve(scope.columns(part), starts[part], search, hasty)
+                result[part] = found = self._solve(scope.columns(part), starts[part], search)
                 if hasty and not found.is_found.all():
                     break
 
         with np.errstate(all="ignore"):
-            if 0 < count <= run:
-                return self._solve(scope, starts, search, hasty)
+            if 0 < count <= min(run, 4 * _FEW):
+                return self._solve(scope, starts, search)
             result = Summits.at(starts)
+            if hasty and count > 4 * _FEW:  # a fault takes long to diagnose, and a common one shows among the first
+                work(0, 32)
+                if not result.is_found[:32].all():
+                    return result
             share(work, count, run)
         return result
 
@@ -157,11 +161,11 @@ class Maximiser:
         found = maximiser_for(joined(pieces) + confines, names, frozenset(), self._complex)
         return found if found._stages else None
 
-    def _solve(self, scope: Scope, start: Array, search: bool, hasty: bool = False) -> Summits:
+    def _solve(self, scope: Scope, start: Array, search: bool) -> Summits:
         if self._centred:
             inner, back = self._centred
             is_whole = ~np.isnan(start).any(axis=1, keepdims=True)
-            result = inner._solve(scope, np.where(is_whole, start @ np.linalg.inv(back).T, np.nan), search, hasty)
+            result = inner._solve(scope, np.where(is_whole, start @ np.linalg.inv(back).T, np.nan), search)
             result.point = result.point @ back.T
             return result
         data = Data(scope)
@@ -169,15 +173,11 @@ class Maximiser:
         if not is_possible.all():
             result = Summits.at(start, Outcome.IMPOSSIBLE)
             if is_possible.any():
-                result[is_possible] = self._solve(scope.columns(is_possible), start[is_possible], search, hasty)
+                result[is_possible] = self._solve(scope.columns(is_possible), start[is_possible], search)
             return result
         job, methods = Job(data, low, high, start, search), self._methods(data.count)
         result = next(methods)(job)
         while (left := np.flatnonzero(result.outcome == Outcome.UNSETTLED)).size and (method := next(methods, None)):
-            if hasty and len(left) > _FEW:  # a fault, which takes long to diagnose, most likely shows among the first
-                result[left[:16]] = first = method(job.part(left[:16]))
-                if (first.outcome > Outcome.UNSETTLED).any() and Outcome.UNSETTLED not in first.outcome:
-                    break
             result[left] = method(job.part(left))
         if self._swaps:
             put_in_order(self._swaps, self._general.terrain(job), result, job)

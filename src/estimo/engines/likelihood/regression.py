@@ -53,7 +53,7 @@ class LeastSquares:
             firsts = np.stack([proposals.guess(surface, rows, start) for start in starts], axis=1)
             ends = searcher.run(surface, rows, given, firsts, partial(diagnose, surface), search)
             result.point[:, curved], result.blame[:, curved] = ends.point, ends.blame
-            result.outcome, result.noise = ends.outcome, ends.noise
+            result.outcome, result.noise, result.has_spike = ends.outcome, ends.noise, ends.has_spike
 
         def complete(rows: Array, points: Array) -> list[Array]:
             found = surface.project(rows, points)
@@ -64,6 +64,8 @@ class LeastSquares:
         rounding = surface.local(rows, ends.point).rounding if curved else EPSILON * sizes.sum(axis=1)
         result.height = np.where(loss <= rounding**2, 0, loss)
         merging = (sizes[:, 1:] > _CANCELLING * sizes[:, :1]) & np.array(self.residuals.bends_with, bool)
+        if (ramps := np.flatnonzero((result.outcome == Outcome.RUNAWAY) & ~result.blame.any(axis=1))).size:
+            merging[ramps] = self.residuals.bends_with
         for blame, outcome in ((merging * np.sign(linear), Outcome.RUNAWAY), (dependent, Outcome.FLAT)):
             if (faulty := np.flatnonzero(blame.any(axis=1) & (result.outcome <= outcome))).size:
                 result.blame[faulty[result.outcome[faulty] < outcome]] = 0

@@ -26,11 +26,13 @@ class Effort(NamedTuple):
 
 
 _EFFORTS = Effort(0, 0, 0), Effort(1, 1, 3), Effort(2, 2, 6), Effort(4, 8, 16)
-_PILOTS, _LARGE = 48, 256
+_PILOTS, _LARGE, _ROWS_AT_ONCE = 48, 256, 2**14
 _EXPLORING_STEPS = 30
 _CLOSE = 0.6
 """The prominence, as a share of the greatest, below which a peak of an even scan cannot be the highest."""
 _MOST_DISCARDED = 4
+_DECISIVE = 10
+"""The lead in log likelihood by which a degenerate limit shows that the data have no proper maximum to speak of."""
 
 
 class Search:
@@ -72,9 +74,14 @@ class Search:
             trial = pilots if effort is _EFFORTS[-1] else run(rows[some], starts[some], effort=effort)
             if (~pilots.is_found | (trial.is_found & ~_exceeds(pilots, trial))).all():
                 break
-        result = run(rows, starts, effort=effort)
-        if (failed := np.flatnonzero(~result.is_found)[:_LARGE]).size and effort is not _EFFORTS[-1]:
-            result[failed] = run(rows[failed], starts[failed], effort=_EFFORTS[-1])
+        size = _ROWS_AT_ONCE // max(effort.variants, 1) ** 2
+        parts = (slice(first, first + size) for first in range(0, len(rows), size))
+        result = Summits.join([run(rows[part], starts[part], effort=effort) for part in parts])
+        failed = np.flatnonzero(~result.is_found & (effort is not _EFFORTS[-1]))
+        for some in (failed[first : first + _LARGE] for first in range(0, len(failed), _LARGE)):
+            result[some] = run(rows[some], starts[some], effort=_EFFORTS[-1])
+            if not result.is_found[some].all():
+                break
         return result
 
     def _search(
@@ -106,11 +113,36 @@ class Search:
                 searching = np.flatnonzero(_exceeds(ends[_best(ends, owner, ends.is_found)], best))
             if not searching.size:
                 break
-        return _settle(surface, rows, ends, owner, finish)
+        result = _settle(surface, rows, ends, owner, finish, partial(self._mark, surface))
+        if (
+            limits := np.flatnonzero(self._is_limit(surface, rows[owner], ends, ends.outcome == Outcome.UNBOUNDED))
+        ).size:
+            wins = (ends.height[limits] > result.height[owner[limits]] + _DECISIVE) | ~result.is_found[owner[limits]]
+            result.outcome[owner[limits[wins]]], result.blame[owner[limits[wins]]] = Outcome.RUNAWAY, 0
+        return result
+
+    def _is_limit(self, surface: Surface, rows: Array, ends: Summits, among: Array) -> Array:
+        """Whether a tone has become a ramp, as it does at frequency 0 or the Nyquist limit with infinite amplitude."""
+        is_limit = np.zeros(len(rows), bool)
+        if any(self._frequencies) and among.any():
+            rows, points = rows[among], ends.point[among]
+            nudge = np.nan_to_num(self._strides(surface, rows, points), posinf=0) * np.linspace(
+                0.01, 0.02, points.shape[1]
+            )
+            is_limit[among] = surface.is_limit(rows, points, points + nudge)
+        return is_limit
+
+    def _mark(self, surface: Surface, rows: Array, ends: Summits) -> Summits:
+        """Degenerate ends are set aside as unbounded."""
+        ends.outcome[self._is_limit(surface, rows, ends, ends.height > -np.inf)] = Outcome.UNBOUNDED
+        return mark_pinpoints(surface, rows, ends)
+
+    def _strides(self, surface: Surface, rows: Array, points: Array) -> Array:
+        unlimited = np.full(len(rows), np.inf)
+        return np.column_stack([f.stride(surface, rows, points) if f else unlimited for f in self._frequencies])
 
     def _climb(self, surface: Surface, rows: Array, starts: Array, steps: int) -> Summits:
-        strides = [f.stride(surface, rows, starts) if f else np.full(len(rows), np.inf) for f in self._frequencies]
-        return climb(surface, rows, starts, steps, strides=np.column_stack(strides))
+        return climb(surface, rows, starts, steps, strides=self._strides(surface, rows, starts))
 
 
 def _exceeds(first: Summits, second: Summits) -> Array:
@@ -131,9 +163,9 @@ def _best(ends: Summits, owner: Array, preferred: Array) -> Array:
     return np.lexsort((~ends.is_found & is_later, is_beaten, owner))[firsts]
 
 
-def _settle(surface: Surface, rows: Array, ends: Summits, owner: Array, finish: Finish) -> Summits:
+def _settle(surface: Surface, rows: Array, ends: Summits, owner: Array, finish: Finish, mark: Finish) -> Summits:
     """The best end for each data set, once it is known what it is. Infinite peaks give way to proper summits."""
-    is_open = mark_pinpoints(surface, rows[owner], ends).outcome == Outcome.UNSETTLED
+    is_open = mark(rows[owner], ends).outcome == Outcome.UNSETTLED
     for _ in range(_MOST_DISCARDED):
         best = _best(ends, owner, ends.outcome != Outcome.UNBOUNDED)
         if not (pending := best[is_open[best]]).size:
@@ -142,7 +174,7 @@ def _settle(surface: Surface, rows: Array, ends: Summits, owner: Array, finish: 
         further.has_spike |= ends.has_spike[pending]
         if (stuck := ~further.is_found).any():
             further[stuck] = finish(rows[owner[pending[stuck]]], further[stuck])
-        ends[pending], is_open[pending] = mark_pinpoints(surface, rows[owner[pending]], further), False
+        ends[pending], is_open[pending] = mark(rows[owner[pending]], further), False
     is_spike = ends.outcome == Outcome.UNBOUNDED
     has_spike = np.bincount(owner, is_spike, len(rows)) > 0
     has_summit = np.bincount(owner, ends.is_found, len(rows)) > 0

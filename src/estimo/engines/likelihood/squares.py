@@ -162,6 +162,14 @@ class Squares(Surface):
 
         return in_parts(losses, self.length, rows, whole)[0]
 
+    def is_limit(self, rows: Array, points: Array, nudged: Array) -> Array:
+        def solved(rows: Array, points: Array) -> list[Array]:
+            found = self.project(rows, points)
+            return [found.linear, found.size[:, 0]]
+
+        linear, size = in_parts(solved, self.length, rows, points)
+        return (self.losses(rows, np.column_stack([linear, nudged])) > 4 * size**2) & any(self._residuals.bends_with)
+
     @property
     def shares_scans(self) -> bool:
         return self._residuals.is_additive

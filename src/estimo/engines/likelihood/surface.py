@@ -108,6 +108,10 @@ class Surface(ABC):
         """Whether a scale has shrunk until the peak is as narrow as rounding, as it does where the fit is exact."""
         return np.zeros(len(rows), bool)
 
+    def is_limit(self, rows: Array, points: Array, nudged: Array) -> Array:
+        """Whether an amplitude has grown so far that a slight nudge to the other unknowns ruins the fit."""
+        return np.zeros(len(rows), bool)
+
     def is_precise(self, rows: Array, points: Array) -> Array:
         """Whether cancellation leaves enough digits to place a summit here."""
         return np.ones(len(rows), bool)
