@@ -69,6 +69,7 @@ def close(value, tolerance=1e-8):
         ("r[k] ~ Normal(s, 1); x[k] = r[k] > 0", "s", [1, 1, 0, 1], special.ndtri(0.75)),
         # Complex numbers
         ("x[k] ~ ComplexNormal(m, var=v)", "m v", [1 + 1j, 2, 3j], [1 + 4j / 3, 20 / 9]),
+        ("x[k] ~ ComplexNormal(s, var=v); s > 0", "s", [1 + 1j, 2, 3j], 1),
         ("s ~ ComplexNormal(0, var=1); x ~ ComplexNormal(2j*s, var=1)", "s", [1 + 1j, 2], [0.5 - 0.5j, -1j]),
         ("x[k] ~ ComplexNormal(A*exp(1j*(w*k + p)), var=1)", "A w p", 2 * np.exp(1j * (3 - 2 * K)), [2, -2, 3]),
         ("x[k] ~ Normal(A*cos(w*k + p), 1)", "A w p", 2 * np.cos(0.7 * K), [2, 0.7, 0]),

@@ -21,7 +21,7 @@ from estimo.engines.symbolic import plan_for
 from estimo.errors import ModelError, NoEstimate, listing
 from estimo.inputs import Array
 from estimo.models.distributions import Named
-from estimo.models.expression import INDEX, log_integral, substitute, symbol
+from estimo.models.expression import INDEX, log_integral, nodes, substitute, symbol
 from estimo.models.likelihood import likelihood
 from estimo.models.programs import Scope
 from estimo.models.specification import shown
@@ -85,9 +85,10 @@ class TextTask(Task):
             hint = f'Give it as constants={{"{shown(records[0])}": [...]}}, or give it a distribution.'
             raise spec.places[records[0]].error(f"the list {shown(records[0])} has no values", hint)
         self.names, self._tables = found.unknowns, found.values
-        # A name that is the whole mean of a complex normal is as complex as what it is the mean of.
+        # A name that is the whole mean of a complex normal is complex too, unless it is compared with something.
         laws = (factor.source for factor in spec.factors if factor.kind == "complex")
         means = {law.values[0].value for law in laws if isinstance(law, Named)} - {*spec.kinds}
+        means -= {name for node in nodes([found.log]) if node.op == "guard" for name in node.symbols}
         paired = [name for name in self.names if name in found.complex_symbols | means]
         parts = {name: [f"re({name})", f"im({name})"] if name in paired else [name] for name in self.names}
         self.coordinates = tuple(part for name in self.names for part in parts[name])
