@@ -1,0 +1,1 @@
+"""Closed forms. Importing any module here but `patience` loads SymPy."""

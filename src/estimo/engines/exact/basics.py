@@ -1,0 +1,165 @@
+"""Small operations on SymPy expressions, which take bounded time where SymPy's general ones do not."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import sympy as sp
+
+from estimo.errors import NoClosedForm
+
+Sym: TypeAlias = Any
+"""A SymPy expression."""
+ZERO, ONE, HALF = sp.S.Zero, sp.S.One, sp.S.Half
+UNDEFINED = sp.nan
+"""The value of what does not exist, such as an integral that diverges."""
+MOST_EXPONENT = 2000
+"""Arithmetic on huge whole numbers cannot be interrupted, so it is never begun."""
+remembered = lru_cache(maxsize=8192)
+
+
+@remembered
+def size(expr: Sym) -> int:
+    """How long an expression is to read."""
+    if expr.is_Rational:
+        return 1 + (expr.q > 1) + (expr.p.bit_length() + expr.q.bit_length()) // 16
+    return 1 + sum(map(size, expr.args))
+
+
+def shortest(forms: Iterable[Sym]) -> Sym:
+    return min(forms, key=size)
+
+
+def in_order(items: Iterable[Sym]) -> list[Sym]:
+    """Sets come in an order that changes from run to run. Formulas must not."""
+    return sorted(items, key=sp.default_sort_key)
+
+
+@remembered
+def is_rational(expr: Sym) -> bool:
+    """Whether it is a ratio of polynomials, with pi counted as a variable."""
+    if expr.is_Atom:
+        return expr is not sp.E
+    if expr.is_Pow:
+        return bool(expr.exp.is_Integer) and is_rational(expr.base)
+    return (expr.is_Add or expr.is_Mul) and all(map(is_rational, expr.args))
+
+
+def masked(expr: Sym) -> tuple[Sym, dict[Sym, Sym]]:
+    """The expression as a ratio of polynomials in stand-ins for its other parts, and what each stands for."""
+    if is_rational(expr):
+        return expr, {}
+    families: dict[tuple[Sym, Sym], dict[Sym, Sym]] = {}
+    pending = [expr]
+    for part in pending:
+        if part.is_Add or part.is_Mul or (part.is_Pow and part.exp.is_Integer):
+            pending += part.args
+        elif not is_rational(part):
+            base, exponent = part.as_base_exp()
+            times, rest = exponent.as_content_primitive()
+            times, rest = (-times, -rest) if rest.could_extract_minus_sign() else (times, rest)
+            families.setdefault((base, rest), {})[part] = times
+    # exp(2 x) is the square of exp(x), and x that of sqrt(x).
+    changes, parts = {}, {}
+    for (base, rest), members in families.items():
+        members |= {base: ONE} if base.is_Symbol and rest == 1 else {}
+        unit, stand_in = sp.gcd(list(members.values())), sp.Symbol(f"~{len(parts)}")
+        if max(map(abs, members.values())) > 12 * abs(unit):
+            parts |= {sp.Symbol(f"~{len(parts) + i}"): part for i, part in enumerate(members)}
+            continue
+        parts[stand_in] = base ** (unit * rest)
+        changes |= {part: stand_in ** (times / unit) for part, times in members.items()}
+    changes = {part: stand_in for stand_in, part in parts.items()} | changes
+
+    def mask(part: Sym) -> Sym:
+        return changes[part] if part in changes else part.func(*map(mask, part.args)) if part.args else part
+
+    return mask(expr), parts
+
+
+@remembered
+def factored(expr: Sym) -> Sym:
+    if expr.is_Atom:
+        return expr
+    plain, parts = masked(expr)
+    return sp.factor(plain).xreplace(parts)
+
+
+@remembered
+def expanded(expr: Sym) -> Sym:
+    """Multiplied out, with exponents and the arguments of functions left alone."""
+    plain, parts = masked(expr)
+    return sp.expand(plain).xreplace(parts)
+
+
+@remembered
+def coefficients(expr: Sym, variable: Sym) -> tuple[Sym, ...] | None:
+    """Those of a polynomial in the variable, from the constant up. None if it is no polynomial."""
+    if not expr.has(variable):
+        return (expr,)
+    if expr == variable:
+        return ZERO, ONE
+    is_power = expr.is_Pow and expr.exp.is_Integer and 0 < expr.exp <= MOST_EXPONENT
+    if not (is_power or expr.is_Add or expr.is_Mul):
+        return None
+    total = [ZERO if expr.is_Add else ONE]
+    for arg in [expr.base] * int(expr.exp) if is_power else expr.args:
+        if (part := coefficients(arg, variable)) is None:
+            return None
+        if expr.is_Add:
+            total += [ZERO] * (len(part) - len(total))
+            total[: len(part)] = [a + b for a, b in zip(total, part, strict=False)]
+        else:
+            terms: list[list[Sym]] = [[] for _ in range(len(total) + len(part) - 1)]
+            for i, a in enumerate(total):
+                for j, b in enumerate(part):
+                    terms[i + j].append(a * b)
+            total = [sp.Add(*same) for same in terms]
+    while len(total) > 1 and factored(total[-1]) == 0:
+        total.pop()
+    return tuple(total)
+
+
+def degree(expr: Sym, variable: Sym) -> int | None:
+    found = coefficients(expr, variable)
+    return None if found is None else len(found) - 1
+
+
+def _require_modest(number: Sym) -> None:
+    if abs(number.as_coeff_Add()[0]) > MOST_EXPONENT:
+        raise NoClosedForm(f"it would hold a power or a factorial above {MOST_EXPONENT}")
+
+
+def power(base: Sym, exponent: Sym) -> Sym:
+    _require_modest(exponent)
+    return base**exponent
+
+
+def gamma(argument: Sym) -> Sym:
+    _require_modest(argument)
+    return sp.gamma(argument)
+
+
+def beta(a: Sym, b: Sym) -> Sym:
+    return gamma(a) * gamma(b) / gamma(a + b)
+
+
+def exponential(log: Sym) -> Sym:
+    """exp(log), with each multiple of a logarithm as a power."""
+    factors, rest = [], []
+    for term in sp.Add.make_args(log):
+        parts = sp.Mul.make_args(term)
+        inner = [part for part in parts if part.has(sp.log)]
+        if len(inner) == 1 and (inner[0].is_Add or inner[0].func is sp.log):
+            multiple = sp.Mul(*(part for part in parts if part is not inner[0]))
+            if inner[0].is_Add:
+                factors += [exponential(multiple * part) for part in inner[0].args]
+            else:
+                factors.append(power(inner[0].args[0], multiple))
+        else:
+            rest.append(term)
+    return sp.Mul(*factors, sp.exp(sp.Add(*rest)))
+
+
+def is_finite(expr: Sym) -> bool:
+    return not expr.has(sp.nan, sp.zoo, sp.oo, -sp.oo)

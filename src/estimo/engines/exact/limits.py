@@ -1,0 +1,104 @@
+"""The value that an expression approaches at an end of an interval."""
+
+from collections.abc import Callable
+
+import sympy as sp
+
+from estimo.engines.exact.algebra import is_zero, normal, terms
+from estimo.engines.exact.basics import ONE, ZERO, Sym, coefficients, expanded, factored, is_finite
+from estimo.engines.exact.regions import Region, condition, joined
+from estimo.engines.exact.signs import sign
+from estimo.errors import NoClosedForm
+
+_FAR = sp.Symbol("~far", real=True)
+_LOG_FAR = sp.Symbol("~log far", real=True)
+_VANISHING = (sp.erfc, sp.uppergamma, sp.expint)
+
+
+def limit(expr: Sym, variable: Sym, end: Sym, inward: int, region: Region, holds: Callable[[Sym], bool]) -> Sym:
+    """`inward` is 1 at a lower end, -1 at an upper. `holds` says whether a margin is positive. All infinities are oo."""
+    if not end.is_infinite and not _is_singular(expr, variable, end, region):
+        return expr.xreplace({variable: end})
+    near = -inward * _FAR if end.is_infinite else end + inward / _FAR
+    region = joined(tuple(given for given in region if not given.margin.has(variable)), [condition(_FAR - 1)])
+    total = ZERO
+    for kernel, value in terms(_settled(expr.xreplace({variable: near}), region), region).items():
+        if any(base.func in _VANISHING and base.has(_FAR) and times > 0 for base, times in kernel.powers):
+            continue
+        scale, order = _leading(value * kernel._replace(growth=ZERO).value(), region)
+        growth = kernel.growth + sp.Add(*(e * sp.log(base) for base, e in kernel.powers if e.has(_FAR)))
+        rate, speed = _leading(growth, region)
+        if (way := sign(speed, region)) is None:
+            raise _unknown()
+        if way > 0:
+            is_bounded = holds(-rate)
+        elif is_zero(order, region):
+            is_bounded = True
+            total += scale * sp.exp(rate if way == 0 else 0)
+        else:
+            is_bounded = holds(-order)
+        if not is_bounded:
+            return sp.oo
+    total = normal(total, region)
+    return sp.oo if total.has(_LOG_FAR) else total
+
+
+def _unknown() -> NoClosedForm:
+    return NoClosedForm("a limit is not known")
+
+
+def _is_singular(expr: Sym, variable: Sym, end: Sym, region: Region) -> bool:
+    for node in expr.atoms(sp.Pow, sp.log):
+        if node.has(variable) and not (node.is_Pow and node.exp.is_Rational and node.exp > 0):
+            there = node.args[0].xreplace({variable: end})
+            if not is_finite(there) or is_zero(there, region):
+                return True
+    return False
+
+
+def _settled(expr: Sym, region: Region) -> Sym:
+    """With each function replaced by how it behaves far out."""
+    if not expr.has(_FAR) or expr.is_Atom:
+        return expr
+    expr = expr.func(*(_settled(arg, region) for arg in expr.args))
+    if not expr.is_Function or expr.func is sp.exp:
+        return expr
+    scale, order = _leading(expr.args[-1], region)
+    if expr.func is sp.log:
+        return sp.log(scale) + order * _LOG_FAR
+    if (way := sign(order, region)) is None:
+        raise _unknown()
+    if way <= 0:
+        return expr.func(*expr.args[:-1], scale if way == 0 else ZERO)
+    if expr.func in (sp.sin, sp.cos) or not (side := sign(scale, region)):
+        raise _unknown()
+    if expr.func in (sp.erf, sp.erfc):
+        rising = side * (1 - sp.erfc(side * expr.args[0]))
+        return rising if expr.func is sp.erf else 1 - rising
+    return expr if expr.func in _VANISHING else expr.func(*expr.args[:-1], side * sp.oo)
+
+
+def _leading(expr: Sym, region: Region) -> tuple[Sym, Sym]:
+    """(a, p) such that the expression is near a * far**p. Powers with far in the exponent count as 1."""
+    if not expr.has(_FAR):
+        return expr, ZERO
+    if found := coefficients(expr, _FAR):
+        return found[-1], sp.Integer(len(found) - 1)
+    if expr.is_Pow:
+        scale, order = (ONE, ZERO) if expr.exp.has(_FAR) else _leading(expr.base, region)
+        if expr.exp.has(_FAR) and expr.base.has(_FAR):
+            raise _unknown()
+        return scale**expr.exp, expanded(order * expr.exp)
+    if expr.is_Mul:
+        parts = [_leading(arg, region) for arg in expr.args]
+        return sp.Mul(*(scale for scale, _ in parts)), sp.Add(*(order for _, order in parts))
+    if expr.is_Add:
+        if not (product := factored(expr)).as_coeff_Mul()[1].is_Add:
+            return _leading(product, region)
+        parts = [_leading(arg, region) for arg in expr.args]
+        for _, top in parts:
+            if all(sign(top - order, region) in (0, 1) for _, order in parts):
+                scale = sp.Add(*(scale for scale, order in parts if order == top))
+                if not is_zero(scale, region):
+                    return scale, top
+    raise _unknown()

@@ -1,0 +1,46 @@
+"""Variables integrated or summed out of a function in pieces."""
+
+from collections.abc import Sequence
+from itertools import islice, permutations
+
+from estimo.engines.exact.algebra import normal
+from estimo.engines.exact.basics import UNDEFINED, Sym, is_finite
+from estimo.engines.exact.integrals import Span
+from estimo.engines.exact.pieces import Piece
+from estimo.engines.exact.series import series
+from estimo.engines.exact.signs import cases
+from estimo.engines.exact.solving import Cell, cells
+from estimo.errors import NoClosedForm
+
+_MOST_ORDERS = 6
+
+
+def over_cell(value: Sym, variable: Sym, cell: Cell) -> list[Piece]:
+    """The integral over one cell, in pieces that do not overlap. It is UNDEFINED where it does not converge."""
+    span = Span(variable, cell)
+    if is_finite(value):
+        value = series(value, span) if variable.is_integer else span.integral(value)
+    if not is_finite(value):
+        return [Piece(cell.outer, UNDEFINED)]
+    regions, diverging = [cell.outer], []
+    for need in dict.fromkeys(span.needs):
+        split = [case for region in regions for case in cases(need, region, strict=True)]
+        regions = [region for region, holds in split if holds]
+        diverging += [Piece(region, UNDEFINED) for region, holds in split if not holds]
+    return [Piece(region, normal(value, region)) for region in regions] + diverging
+
+
+def marginal(pieces: Sequence[Piece], variables: Sequence[Sym]) -> list[Piece]:
+    """The order of the variables is tried first, and then others, since an integral may be known in only one."""
+    failure = None
+    for order in islice(permutations(variables), _MOST_ORDERS):
+        try:
+            found = list(pieces)
+            for variable in order:
+                spans = [(value, cell) for region, value in found for cell in cells(region, variable)]
+                found = [piece for value, cell in spans for piece in over_cell(value, variable, cell)]
+            return found
+        except NoClosedForm as error:
+            failure = failure or error
+    assert failure
+    raise failure

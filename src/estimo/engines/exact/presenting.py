@@ -1,0 +1,230 @@
+"""From pieces to one formula, as short as a person would write it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sympy as sp
+
+from estimo.engines.exact.algebra import is_zero, tidy
+from estimo.engines.exact.basics import Sym, coefficients, expanded, factored, in_order, is_finite, is_rational, shortest, size
+from estimo.engines.exact.literals import is_short
+from estimo.engines.exact.pieces import Piece
+from estimo.engines.exact.regions import Condition, Region, condition, joined, symbols_of
+from estimo.engines.exact.signs import implies, is_empty, narrowed, reduced, sign
+from estimo.engines.exact.records import K, Records
+from estimo.errors import NoClosedForm
+from estimo.models.expression import INDEX
+
+Reflected = sp.Function("reflected_erfc")
+"""erfc(-z), which SymPy would turn into 2 - erfc(z), and so lose its digits."""
+_Group = tuple[Sym, list[Region]]
+
+
+class Least(sp.Function):  # type: ignore[misc]
+    """The least of a term over k = 0, ..., n - 1. It becomes a Min once n is a number and `doit` is called."""
+
+    _word, _of_all = "min", sp.Min
+
+    @property
+    def free_symbols(self) -> set[Sym]:
+        return sp.Sum(self.args[0], (self.args[1], 0, self.args[2] - 1)).free_symbols
+
+    def doit(self, **hints: Any) -> Sym:
+        term, index, length = self.args
+        return type(self)._of_all(*(term.subs(index, k) for k in range(length))) if length.is_Integer else self
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self._word}({printer._print(self.args[0])})"
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        text = rf"\{self._word}_{{{printer._print(self.args[1])}}} {printer.parenthesize(self.args[0], 50)}"
+        return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
+
+
+class Greatest(Least):
+    _word, _of_all = "max", sp.Max
+
+
+def assemble(pieces: Sequence[Piece], records: Records, first: Sequence[Sym], elsewhere: Sym = None) -> Sym:
+    """One expression for pieces that do not overlap. Conditions are solved for the `first` symbols where they can be.
+
+    Without `elsewhere`, it is free to take any value outside the pieces.
+    """
+    if not pieces:
+        raise NoClosedForm("the quantity exists nowhere")
+    groups = _grouped([Piece(region, _short(value, region, records)) for region, value in pieces])
+    if elsewhere is None and len(groups) == 2 and (found := _as_extreme(*groups)) is not None:
+        return found
+    groups.sort(key=lambda group: (not is_finite(group[0]), _position(group[1], first)))
+    branches = []
+    for place, (value, regions) in enumerate(groups):
+        later = [region for _, others in groups[place + 1 :] for region in others]
+        if elsewhere is None:
+            regions = [_separating(region, later) for region in regions]
+        branches.append((value, _relation(_covering(regions), first)))
+    return sp.Piecewise(*branches, *[(elsewhere, True)] * (elsewhere is not None))
+
+
+def _short(value: Sym, region: Region, records: Records) -> Sym:
+    value = tidy(value, region)
+    if value.has(*records.raw):
+        value = shortest([value, tidy(value.xreplace(records.raw), region)])
+    for tail in in_order(value.atoms(sp.erfc))[:6]:
+        value = shortest([value, tidy(value.xreplace({tail: 2 - Reflected(-tail.args[0])}), region)])
+    if len(growths := value.atoms(sp.exp)) == 1 and size(value) < 40:
+        slope = sp.tanh(next(iter(growths)).args[0] / 2)
+        bounded = tidy(value.xreplace({growths.pop(): (1 + slope) / (1 - slope)}), region)
+        return bounded if 2 * size(bounded) <= size(value) + 2 else value
+    return value
+
+
+def _grouped(pieces: Sequence[Piece]) -> list[_Group]:
+    """Pieces of one value together. One that is a single whole number joins any other that agrees there."""
+    groups: list[_Group] = []
+    pins = [_pinned(region) for region, _ in pieces]
+    for (region, value), pinned in sorted(zip(pieces, pins, strict=True), key=lambda pair: len(pair[1])):
+        for known, regions in groups:
+            if known == value or (pinned and is_zero((known - value).xreplace(pinned), region)):
+                regions.append(region)
+                break
+        else:
+            groups.append((tidy(value.xreplace(pinned), region) if pinned else value, [region]))
+    return groups
+
+
+def _pinned(region: Region) -> dict[Sym, Sym]:
+    found = {}
+    for margin, _ in region:
+        constant, rest = margin.as_coeff_Add()
+        if rest.is_Symbol and rest.is_integer and implies(region, condition(-margin)):
+            found[rest] = -constant
+    return found
+
+
+def _as_extreme(first: _Group, second: _Group) -> Sym | None:
+    """Two values as one with an absolute value in it, or as the larger or the smaller."""
+    found = []
+    for (a, here), (b, there) in ((first, second), (second, first)):
+        for symbol in in_order(a.free_symbols):
+            sides = {sign(symbol, region) for region in here}, {sign(symbol, region) for region in there}
+            if sides == ({1}, {-1}) and all(is_zero(a.xreplace({symbol: -symbol}) - b, region) for region in there):
+                return a.xreplace({symbol: sp.Abs(symbol)})
+        pairs = [(a, b), *((u, v) for u in in_order(a.free_symbols) for v in _bounds(u, here[0]))]
+        for u, v in pairs if is_finite(a + b) else ():
+            sides = {sign(u - v, region) for region in here}, {sign(v - u, region) for region in there}
+            if sides in (({1}, {1}), ({-1}, {-1})) and all(is_zero(a.xreplace({u: v}) - b, r) for r in there):
+                extreme = sp.Max if sides[0] == {1} else sp.Min
+                found.append(a.xreplace({u: sides[0].pop() * sp.Abs(u) if u + v == 0 else extreme(u, v)}))
+    return shortest(found) if found else None
+
+
+def _bounds(variable: Sym, region: Region) -> list[Sym]:
+    lines = (coefficients(margin, variable) or () for margin, _ in region)
+    return [-line[0] / line[1] for line in lines if len(line) == 2 and line[1].is_number]
+
+
+def _position(regions: list[Region], first: Sequence[Sym]) -> tuple[float, int]:
+    """For putting pieces from left to right: the highest end, with every other symbol taken as 1."""
+    tops = []
+    for region in regions:
+        variable = next((symbol for symbol in (*first, *in_order(symbols_of(region))) if symbol in symbols_of(region)), K)
+        lines = [line for margin, _ in region if len(line := coefficients(margin, variable) or ()) == 2]
+        ends = [-c / slope for c, slope in lines if sign(slope, region) == -1]
+        values = [end.xreplace(dict.fromkeys(end.free_symbols, sp.S.One)).evalf() for end in ends]
+        tops.append(min((float(value) for value in values if value.is_comparable), default=float("inf")))
+    return max(tops), sum(map(len, regions))
+
+
+def _separating(region: Region, others: list[Region]) -> Region:
+    """As few of a region's conditions as keep it apart from some others."""
+    apart = [other for other in others if is_empty(joined(other, region))]
+    if len(apart) < len(others):
+        return region
+    for given in sorted(region, key=lambda given: -size(given.margin)):
+        fewer = tuple(other for other in region if other != given)
+        if all(is_empty(joined(other, fewer)) for other in others):
+            region = fewer
+    return region
+
+
+def _covering(regions: list[Region]) -> list[Region]:
+    """The same union from fewer regions."""
+    regions = list(dict.fromkeys(map(reduced, regions)))
+    for a in regions:
+        for b in (other for other in regions if other is not a):
+            own = [given for given in b if not implies(a, given)]
+            shared = tuple(given for given in joined(a, b) if implies(a, given) and implies(b, given))
+            rest = narrowed(shared, own[0].negated()) if len(own) == 1 else None
+            if not own or (len(own) == 1 and (rest is None or all(implies(rest, given) for given in a))):
+                return _covering([shared if own else b, *(other for other in regions if other not in (a, b))])
+    return regions
+
+
+def _relation(regions: list[Region], first: Sequence[Sym]) -> Sym:
+    return sp.Or(*(sp.And(*(_inequality(given, first) for given in region)) for region in regions))
+
+
+def _inequality(given: Condition, first: Sequence[Sym]) -> Sym:
+    margin = given.margin
+    for variable in (*first, *in_order(margin.free_symbols)):
+        if len(line := coefficients(margin, variable) or ()) == 2 and line[1].is_number:
+            left, right, rises = variable, tidy(-line[0] / line[1], ()), bool(line[1] > 0)
+            break
+    else:
+        right, left = margin.as_independent(*margin.free_symbols, as_Add=True)
+        left, right, rises = (-left, right, False) if left.could_extract_minus_sign() else (left, -right, True)
+    return sp.Rel(left, right, (">" if rises else "<") + "=" * (not given.strict))
+
+
+def public(formula: Sym, records: Records, taken: set[str]) -> Sym:
+    """In plain symbols, which match those that users make, with records indexed and sums written out."""
+
+    def unused(*names: str) -> Sym:
+        return sp.Symbol(next(name for name in (*names, *(f"{names[0]}{i}" for i in range(99))) if name not in taken))
+
+    length = unused("n", "N")
+    indices = [unused("k", "i"), unused("j", "l"), unused("m", "r")]
+    totals = {mean: sp.Dummy() for mean, found in records.statistics.items() if found.kind == "mean"}
+    means = {total: mean for mean, total in totals.items()}
+
+    def convert(expr: Sym, depth: int) -> Sym:
+        if expr.has(*totals) and is_rational(expr):
+            # A ratio in sums may be shorter than it is in means.
+            summed = expr.xreplace({mean: total / records.statistics[mean].length for mean, total in totals.items()})
+            return convert(shortest([summed, factored(summed), expanded(summed)]), depth)
+        if expr in records.statistics or expr in means:
+            kind, body, n, place = records.statistics[means.get(expr, expr)]
+            index = indices[(depth + 1) % len(indices)]
+            body, n = convert(body, depth + 1), convert(n, depth)
+            if kind == "element":
+                return body.xreplace({index: convert(place, depth)})
+            if kind == "mean":
+                return sp.Sum(body, (index, 0, n - 1))
+            return (Least if kind == "least" else Greatest)(body, index, n)
+        if expr in records.folds:
+            return convert(assemble(records.folds[expr], records, ()), depth)
+        if expr.is_Symbol:
+            name, _, index = expr.name.partition("[")
+            if expr.name.endswith(INDEX):
+                return sp.IndexedBase(name)[indices[depth % len(indices)]] if name else indices[depth % len(indices)]
+            return length if name == "~n" else sp.IndexedBase(name)[int(index[:-1])] if index else sp.Symbol(name)
+        if expr.is_Rational and not is_short(expr):
+            return sp.Float(expr, 17)
+        args = [convert(arg, depth) for arg in expr.args]
+        if expr.func in (Reflected, sp.erfc):
+            return sp.erfc(*args, evaluate=False)
+        if expr.func in (sp.Max, sp.Min):
+            return expr.func(*args, evaluate=False)
+        return expr.func(*args) if args else expr
+
+    return _over_one_denominator(convert(formula, -1))
+
+
+def _over_one_denominator(expr: Sym) -> Sym:
+    """(x + 2)/15, which SymPy would multiply out."""
+    if expr.func is sp.Piecewise:
+        return sp.Piecewise(*((_over_one_denominator(value), test) for value, test in expr.args))
+    below = {getattr(term.as_coeff_Mul()[0], "q", 1) for term in sp.Add.make_args(expr)}
+    if expr.is_Add and len(below) == 1 and (common := below.pop()) > 1:
+        return sp.Mul(sp.Rational(1, common), common * expr, evaluate=False)
+    return expr
