@@ -1,6 +1,8 @@
 """The errors and warnings that estimo raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from warnings import catch_warnings, simplefilter
 
 
 class EstimoError(ValueError):
@@ -20,7 +22,10 @@ class NoEstimate(EstimoError):
 
 
 class NoClosedForm(EstimoError):
-    """A formula was asked for, and none was found within the time limit."""
+    """A formula was asked for, and none was found. It is made from the reason."""
+
+    def __str__(self) -> str:
+        return f"There is no closed form: {self.args[0]}. The numeric routes do not need one."
 
 
 class PrecisionError(EstimoError):
@@ -29,6 +34,13 @@ class PrecisionError(EstimoError):
 
 class NotUniqueWarning(UserWarning):
     """Several estimates are equally good, and one of them was returned."""
+
+
+@contextmanager
+def ties() -> Iterator[list]:
+    with catch_warnings(record=True) as found:
+        simplefilter("always", NotUniqueWarning)
+        yield found
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from estimo.engines.exact.basics import (
     ONE,
     ZERO,
     Sym,
+    coefficients,
     expanded,
     factored,
     in_order,
@@ -248,7 +249,8 @@ def _polished(expr: Sym, region: Region) -> Sym:
         total = sp.Add(*(_polished(arg, region) for arg in expr.args))
         if not is_rational(total):
             return shortest([total, sp.logcombine(total, force=True)]) if total.has(sp.log) else total
-        grouped = (sp.collect(total, symbol, factored) for symbol in in_order(total.free_symbols)[:6])
+        symbols = in_order(total.free_symbols)[:6]
+        grouped = (form for symbol in symbols[: 6 * (len(symbols) > 1)] for form in _regrouped(total, symbol))
         return shortest([total, *grouped]) if len(total.args) > 2 else total
     scale, exponents = ONE, dict[Sym, Sym]()
     for factor in sp.Mul.make_args(expr):
@@ -256,7 +258,7 @@ def _polished(expr: Sym, region: Region) -> Sym:
         if factor.is_Rational:
             scale *= factor
             continue
-        if base.is_Add and exponent.is_Integer and sign(base, region) == -1:
+        if base.is_Add and exponent.is_Integer and _reads_backwards(base, exponent, region):
             base, scale = -base, scale * (-1) ** exponent
         exponents[base] = exponents.get(base, ZERO) + exponent
     if scale < 0 and (odd := [base for base, times in exponents.items() if base.is_Add and times == 1]):
@@ -270,6 +272,21 @@ def _polished(expr: Sym, region: Region) -> Sym:
     merged = sp.powsimp(product, combine="base", force=True)
     roots = (node for node in sp.Mul.make_args(merged) if node.is_Pow and is_rational(node.base))
     return shortest([product, merged, merged.xreplace({node: expanded(node.base) ** node.exp for node in roots})])
+
+
+def _reads_backwards(base: Sym, exponent: Sym, region: Region) -> bool:
+    if (known := sign(base, region)) is None and exponent % 2 == 0:
+        return bool(base.as_ordered_terms()[0].could_extract_minus_sign())
+    return known == -1
+
+
+def _regrouped(total: Sym, symbol: Sym) -> list[Sym]:
+    """A polynomial by the powers of one symbol, and if it is a parabola with its square completed."""
+    forms = [sp.collect(total, symbol, factored)]
+    if len(found := coefficients(total, symbol) or ()) == 3:
+        c, b, a = found
+        forms.append(a * (symbol + factored(b / (2 * a))) ** 2 + factored(c - b**2 / (4 * a)))
+    return forms
 
 
 def _has_twins(exponents: dict[Sym, Sym]) -> bool:

@@ -1,14 +1,15 @@
 """Variables integrated or summed out of a function in pieces."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, permutations
 
 from estimo.engines.exact.algebra import normal
 from estimo.engines.exact.basics import UNDEFINED, Sym, is_finite
 from estimo.engines.exact.integrals import Span
 from estimo.engines.exact.pieces import Piece
+from estimo.engines.exact.regions import Region
 from estimo.engines.exact.series import series
-from estimo.engines.exact.signs import cases
+from estimo.engines.exact.signs import cases, where
 from estimo.engines.exact.solving import Cell, cells
 from estimo.errors import NoClosedForm
 
@@ -30,6 +31,14 @@ def over_cell(value: Sym, variable: Sym, cell: Cell) -> list[Piece]:
     return [Piece(region, normal(value, region)) for region in regions] + diverging
 
 
+def _wide_cells(region: Region, variable: Sym) -> Iterator[Cell]:
+    """Between whole-number ends, a cell may have no width, and then it holds no mass."""
+    for cell in cells(region, variable):
+        is_doubtful = (cell.high - cell.low).is_integer and not variable.is_integer
+        for outer in where(cell.high - cell.low, cell.outer, strict=True) if is_doubtful else [cell.outer]:
+            yield cell._replace(outer=outer)
+
+
 def marginal(pieces: Sequence[Piece], variables: Sequence[Sym]) -> list[Piece]:
     """The order of the variables is tried first, and then others, since an integral may be known in only one."""
     failure = None
@@ -37,7 +46,7 @@ def marginal(pieces: Sequence[Piece], variables: Sequence[Sym]) -> list[Piece]:
         try:
             found = list(pieces)
             for variable in order:
-                spans = [(value, cell) for region, value in found for cell in cells(region, variable)]
+                spans = [(value, cell) for region, value in found for cell in _wide_cells(region, variable)]
                 found = [piece for value, cell in spans for piece in over_cell(value, variable, cell)]
             return found
         except NoClosedForm as error:

@@ -1,6 +1,6 @@
 """The summaries of a posterior, in pieces over the observations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from operator import mul
 
@@ -19,6 +19,7 @@ from estimo.engines.exact.translation import Translation
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.rules import Rule
 from estimo.errors import NoClosedForm
+from estimo.inputs import Array
 from estimo.models.expression import Expr, Table, apply, substitute, symbol
 from estimo.models.joint import joint
 
@@ -31,20 +32,25 @@ def ratio(above: Sequence[Piece], below: Sequence[Piece]) -> list[Piece]:
     return [Piece(part, a / b) for part, (a, b) in both if is_finite(a + b) and not is_zero(b, part)]
 
 
+def value_of(target: str, values: Mapping[str, Array]) -> Expr:
+    """A density knows a target with listed values by their places."""
+    return apply("take", symbol(target), value=Table(values[target])) if target in values else symbol(target)
+
+
+def listed(places: list[Piece], values: Array | None) -> list[Piece]:
+    return places if values is None else [Piece(region, rational(values[int(place)])) for region, place in places]
+
+
 class ExactPosterior:
     def __init__(self, problem: TextProblem) -> None:
         found = joint(problem.spec, problem.targets, problem.variables, integrate=False, plain=True)
         self.translation = Translation(problem.spec, [*found.targets, *found.latent], found.discrete)
         self.targets = [self.translation.symbol(name) for name in found.targets]
         self._latent = [self.translation.symbol(name) for name in reversed(found.latent)]
-        self._values = {
-            self.translation.symbol(name): apply("take", symbol(name), value=Table(found.values[name]))
-            if name in found.values
-            else symbol(name)
-            for name in found.targets
-        }
+        self._listed = found.values
         self.pieces = self.translation.density(found.log_density)
         """The density of all the variables."""
+        self.domain = [region for region, _ in self.pieces]
 
     @cached_property
     def evidence(self) -> list[Piece]:
@@ -56,7 +62,7 @@ class ExactPosterior:
         return [piece for piece in found if is_finite(piece.value)]
 
     def density(self) -> list[Piece]:
-        if any(value.op == "take" for value in self._values.values()):
+        if self._listed:
             raise NoClosedForm("the target takes listed values")
         return [piece for piece in ratio(self.joint(self.targets), self.evidence) if piece.value != 0]
 
@@ -65,26 +71,23 @@ class ExactPosterior:
 
     def _of(self, function: Expr, target: Sym) -> list[Piece]:
         """A function of s, the value of one target."""
-        return self.translation.values(substitute(function, {"s": self._values[target], "est": symbol(ESTIMATE)}))
+        value = value_of(target.name, self._listed)
+        return self.translation.values(substitute(function, {"s": value, "est": symbol(ESTIMATE)}))
 
     def _mean(self, function: Expr, target: Sym) -> list[Piece]:
         return ratio(self._weighed(self._of(function, target)), self.evidence)
 
     def summary(self, rule: Rule) -> list[list[Piece]]:
         """For each target."""
+        if rule.kind in ("log_evidence", "log_mass"):
+            raise NoClosedForm("the evidence is left to the numeric route")
         if rule.kind != "mode":
             return [self._component(rule, target) for target in self.targets]
         found = joint_peaks(self.joint(self.targets), self.targets, bounded=False)
         return [
-            self._as_values([Piece(region, places[i]) for region, places in found], target)
+            listed([Piece(region, places[i]) for region, places in found], self._listed.get(target.name))
             for i, target in enumerate(self.targets)
         ]
-
-    def _as_values(self, places: list[Piece], target: Sym) -> list[Piece]:
-        if self._values[target].op == "symbol":
-            return places
-        entries = self._values[target].value.entries
-        return [Piece(region, rational(entries[int(place)])) for region, place in places]
 
     def _component(self, rule: Rule, target: Sym) -> list[Piece]:
         s = symbol("s")
@@ -94,7 +97,7 @@ class ExactPosterior:
             case "sd", _:
                 return combined(lambda a, b: sp.sqrt(b - a**2), self._mean(s, target), self._mean(s**2, target))
             case "quantile", _:
-                return self._as_values(quantile(self.joint([target]), target, rational(rule.level)), target)
+                return listed(quantile(self.joint([target]), target, rational(rule.level)), self._listed.get(target.name))
             case "cost", Cost(kind="cross_entropy"):
                 return self._mean(s, target)
             case "cost", Cost(kind="linex", parameter=a):

@@ -1,68 +1,61 @@
 """From pieces to one formula, as short as a person would write it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import sympy as sp
 
 from estimo.engines.exact.algebra import is_zero, tidy
 from estimo.engines.exact.basics import Sym, coefficients, expanded, factored, in_order, is_finite, is_rational, shortest, size
-from estimo.engines.exact.literals import is_short
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.regions import Condition, Region, condition, joined, symbols_of
 from estimo.engines.exact.signs import implies, is_empty, narrowed, reduced, sign
 from estimo.engines.exact.records import K, Records
 from estimo.errors import NoClosedForm
-from estimo.models.expression import INDEX
 
 Reflected = sp.Function("reflected_erfc")
 """erfc(-z), which SymPy would turn into 2 - erfc(z), and so lose its digits."""
 _Group = tuple[Sym, list[Region]]
 
 
-class Least(sp.Function):  # type: ignore[misc]
-    """The least of a term over k = 0, ..., n - 1. It becomes a Min once n is a number and `doit` is called."""
-
-    _word, _of_all = "min", sp.Min
-
-    @property
-    def free_symbols(self) -> set[Sym]:
-        return sp.Sum(self.args[0], (self.args[1], 0, self.args[2] - 1)).free_symbols
-
-    def doit(self, **hints: Any) -> Sym:
-        term, index, length = self.args
-        return type(self)._of_all(*(term.subs(index, k) for k in range(length))) if length.is_Integer else self
-
-    def _sympystr(self, printer: Any) -> str:
-        return f"{self._word}({printer._print(self.args[0])})"
-
-    def _latex(self, printer: Any, exp: str | None = None) -> str:
-        text = rf"\{self._word}_{{{printer._print(self.args[1])}}} {printer.parenthesize(self.args[0], 50)}"
-        return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
-
-
-class Greatest(Least):
-    _word, _of_all = "max", sp.Max
-
-
-def assemble(pieces: Sequence[Piece], records: Records, first: Sequence[Sym], elsewhere: Sym = None) -> Sym:
+def assemble(
+    pieces: Sequence[Piece], records: Records, first: Sequence[Sym], elsewhere: Sym = None, arguments: Sequence[Sym] = ()
+) -> Sym:
     """One expression for pieces that do not overlap. Conditions are solved for the `first` symbols where they can be.
 
-    Without `elsewhere`, it is free to take any value outside the pieces.
+    Without `elsewhere`, it is free to take any value outside the pieces. With it, it still takes for granted what all
+    the pieces assume of symbols other than the `arguments`, which are by default the first.
     """
     if not pieces:
         raise NoClosedForm("the quantity exists nowhere")
     groups = _grouped([Piece(region, _short(value, region, records)) for region, value in pieces])
-    if elsewhere is None and len(groups) == 2 and (found := _as_extreme(*groups)) is not None:
-        return found
+    if len(groups) == 2 and (found := _as_extreme(*groups)) is not None:
+        if elsewhere is None:
+            return found
+        if found.has(sp.Abs):
+            groups = [(found, [region for _, regions in groups for region in regions])]
     groups.sort(key=lambda group: (not is_finite(group[0]), _position(group[1], first)))
-    branches = []
+    branches, own = [], arguments or first
+    premises = {
+        given
+        for given in pieces[0].region
+        if not (given.margin.has(*own) or any(s in records.statistics for s in given.margin.free_symbols))
+        and all(implies(region, given) for region, _ in pieces)
+    }
     for place, (value, regions) in enumerate(groups):
         later = [region for _, others in groups[place + 1 :] for region in others]
         if elsewhere is None:
             regions = [_separating(region, later) for region in regions]
-        branches.append((value, _relation(_covering(regions), first)))
+        regions = _covering(regions)
+        if elsewhere is not None:
+            regions = [tuple(_sealed(c, pieces) for c in region if c not in premises) for region in regions]
+        branches.append((value, _relation(regions, first)))
     return sp.Piecewise(*branches, *[(elsewhere, True)] * (elsewhere is not None))
+
+
+def _sealed(given: Condition, pieces: Sequence[Piece]) -> Condition:
+    """Where two pieces meet, the formula must have the value of one."""
+    opposite = condition(-given.margin, strict=True)
+    return given._replace(strict=False) if any(opposite in region for region, _ in pieces) else given
 
 
 def _short(value: Sym, region: Region, records: Records) -> Sym:
@@ -174,57 +167,3 @@ def _inequality(given: Condition, first: Sequence[Sym]) -> Sym:
         right, left = margin.as_independent(*margin.free_symbols, as_Add=True)
         left, right, rises = (-left, right, False) if left.could_extract_minus_sign() else (left, -right, True)
     return sp.Rel(left, right, (">" if rises else "<") + "=" * (not given.strict))
-
-
-def public(formula: Sym, records: Records, taken: set[str]) -> Sym:
-    """In plain symbols, which match those that users make, with records indexed and sums written out."""
-
-    def unused(*names: str) -> Sym:
-        return sp.Symbol(next(name for name in (*names, *(f"{names[0]}{i}" for i in range(99))) if name not in taken))
-
-    length = unused("n", "N")
-    indices = [unused("k", "i"), unused("j", "l"), unused("m", "r")]
-    totals = {mean: sp.Dummy() for mean, found in records.statistics.items() if found.kind == "mean"}
-    means = {total: mean for mean, total in totals.items()}
-
-    def convert(expr: Sym, depth: int) -> Sym:
-        if expr.has(*totals) and is_rational(expr):
-            # A ratio in sums may be shorter than it is in means.
-            summed = expr.xreplace({mean: total / records.statistics[mean].length for mean, total in totals.items()})
-            return convert(shortest([summed, factored(summed), expanded(summed)]), depth)
-        if expr in records.statistics or expr in means:
-            kind, body, n, place = records.statistics[means.get(expr, expr)]
-            index = indices[(depth + 1) % len(indices)]
-            body, n = convert(body, depth + 1), convert(n, depth)
-            if kind == "element":
-                return body.xreplace({index: convert(place, depth)})
-            if kind == "mean":
-                return sp.Sum(body, (index, 0, n - 1))
-            return (Least if kind == "least" else Greatest)(body, index, n)
-        if expr in records.folds:
-            return convert(assemble(records.folds[expr], records, ()), depth)
-        if expr.is_Symbol:
-            name, _, index = expr.name.partition("[")
-            if expr.name.endswith(INDEX):
-                return sp.IndexedBase(name)[indices[depth % len(indices)]] if name else indices[depth % len(indices)]
-            return length if name == "~n" else sp.IndexedBase(name)[int(index[:-1])] if index else sp.Symbol(name)
-        if expr.is_Rational and not is_short(expr):
-            return sp.Float(expr, 17)
-        args = [convert(arg, depth) for arg in expr.args]
-        if expr.func in (Reflected, sp.erfc):
-            return sp.erfc(*args, evaluate=False)
-        if expr.func in (sp.Max, sp.Min):
-            return expr.func(*args, evaluate=False)
-        return expr.func(*args) if args else expr
-
-    return _over_one_denominator(convert(formula, -1))
-
-
-def _over_one_denominator(expr: Sym) -> Sym:
-    """(x + 2)/15, which SymPy would multiply out."""
-    if expr.func is sp.Piecewise:
-        return sp.Piecewise(*((_over_one_denominator(value), test) for value, test in expr.args))
-    below = {getattr(term.as_coeff_Mul()[0], "q", 1) for term in sp.Add.make_args(expr)}
-    if expr.is_Add and len(below) == 1 and (common := below.pop()) > 1:
-        return sp.Mul(sp.Rational(1, common), common * expr, evaluate=False)
-    return expr

@@ -17,7 +17,7 @@ from estimo.models.expression import INDEX
 from estimo.models.specification import Specification
 
 K = sp.Symbol(INDEX, integer=True)
-_LENGTH = sp.Symbol("~n", integer=True)
+LENGTH = sp.Symbol("~n", integer=True)
 
 
 class Statistic(NamedTuple):
@@ -54,7 +54,10 @@ class Records:
         self.tables |= other.tables
 
     def length(self, group: str) -> Sym:
-        return sp.Integer(self._spec.lengths[group]) if group in self._spec.lengths else _LENGTH
+        return sp.Integer(self._spec.lengths[group]) if group in self._spec.lengths else LENGTH
+
+    def width(self, record: Sym, unstated: int) -> int:
+        return self._spec.lengths.get(self._spec.groups.get(record.name, ""), unstated)
 
     def fold(self, pieces: list[Piece]) -> Sym:
         is_positive = all(sign(value, region) in (0, 1) for region, value in pieces)
@@ -108,7 +111,7 @@ class Records:
         """What is known of some statistics, from the bounds on each element and from their order."""
         within = joined(region, self.elementwise)
         present = {symbol: self.statistics[symbol] for symbol in in_order(symbols) if symbol in self.statistics}
-        found = [condition(_LENGTH - 1)] if _LENGTH in symbols else []
+        found = [condition(LENGTH - 1)] if LENGTH in symbols else []
         ranks = {"least": 0, "mean": 1, "element": 1, "greatest": 2}
         for symbol, (kind, body, *_) in present.items():
             found += [condition(side * symbol)] if (side := sign(body, within)) else []

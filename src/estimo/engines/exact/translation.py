@@ -30,7 +30,7 @@ class Translation:
     def __init__(self, spec: Specification, active: Iterable[str], integers: Iterable[str] = ()) -> None:
         if spec.complex_symbols:
             raise NoClosedForm("the model is complex")
-        self.records, self._fresh = Records(spec), count()
+        self.records, self._fresh, self.symbols = Records(spec), count(), set[Sym]()
         tests = (node for factor in spec.factors for node in nodes([factor.unnormalised]) if node.op == "whole")
         self._integers = {INDEX, *integers, *(node.args[0].value for node in tests if node.args[0].op == "symbol")}
         self._integers |= {name for name, kind in spec.kinds.items() if kind == "integer"}
@@ -40,10 +40,12 @@ class Translation:
             if definition.symbols <= self._integers or any(node.op in STEPS | TRUTHS for node in nodes([definition])):
                 self.active = set(map(self.symbol, definition.symbols))
                 self._integers |= {name} if all(v.is_integer for _, v in self.values(definition)) else set()
+        self.symbols.clear()
         self.active = set(map(self.symbol, active))
 
     def symbol(self, name: str) -> Sym:
-        return sp.Symbol(name, integer=True) if name in self._integers else sp.Symbol(name, real=True)
+        self.symbols.add(found := sp.Symbol(name, **{"integer" if name in self._integers else "real": True}))
+        return found
 
     def density(self, log: Expr, region: Region = ()) -> list[Piece]:
         """exp(log), in pieces that add up."""
@@ -97,7 +99,7 @@ class Translation:
         """The product of the densities of the elements."""
         records, length = self.records, self.records.length(group)
         found = []
-        for part, value in self.density(body, joined(region, records.elementwise)):
+        for part, value in self.density(body, region):
             outer = tuple(given for given in part if not is_indexed(given.margin))
             if any(narrowed(outer, *other) is not None for other, _ in found):
                 raise NoClosedForm("the density of an element comes in pieces")

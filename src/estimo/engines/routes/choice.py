@@ -8,9 +8,13 @@ from estimo.engines.routes.vector import vector_route
 from estimo.errors import ModelError
 
 
-def choose_route(problem: Problem, method: str | None) -> Route:
-    check_method(method, ("gaussian", "quadrature", "montecarlo"))
+def choose_route(problem: Problem, method: str | None = None) -> Route:
+    check_method(method)
     problem.require_posterior()
+    if method == "exact":
+        from estimo.engines.routes.exact import ExactRoute  # it loads SymPy
+
+        return ExactRoute(problem, choose_route)
     if method in (None, "gaussian") and (route := gaussian_route(problem)):
         return route
     if method == "gaussian":

@@ -1,0 +1,173 @@
+"""A closed form, and its check against a numeric route."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from time import monotonic
+from typing import Any, TypeAlias
+
+import numpy as np
+import sympy as sp
+
+from estimo.engines.exact.basics import ZERO, Sym, is_finite
+from estimo.engines.exact.evaluating import Evaluation, Rounded
+from estimo.engines.exact.pieces import Piece
+from estimo.engines.exact.presenting import Reflected, assemble
+from estimo.engines.exact.publishing import public
+from estimo.engines.exact.records import LENGTH
+from estimo.engines.exact.regions import Region, symbols_of
+from estimo.engines.exact.translation import Translation
+from estimo.engines.exact.witnesses import Point, witnesses
+from estimo.engines.expectation.experiment import with_constants
+from estimo.engines.problems.base import Observations
+from estimo.engines.problems.text import TextProblem
+from estimo.errors import EstimoError, NoClosedForm, ties
+from estimo.inputs import Array
+from estimo.models.expression import INDEX
+from estimo.models.specification import shown
+
+_TOLERANCE, _ACCURACY = 1e-6, 1e-10
+_MOST_POINTS, _FEWEST_POINTS, _CHECK_SECONDS = 16, 2, 1.0
+_LENGTH = 7
+Numeric: TypeAlias = Callable[[TextProblem, Point], tuple[Any, Any]]
+"""The values at a point, under the model with that point's parameters, and bounds on their errors."""
+
+
+class ClosedForm:
+    """Some quantities as functions of the observations and the parameters. Making one is symbolic work."""
+
+    def __init__(
+        self,
+        problem: TextProblem,
+        translation: Translation,
+        components: Sequence[Sequence[Piece]],
+        domain: Sequence[Region],
+        *,
+        unknown: Sequence[str] = (),
+        arguments: Sequence[Sym] = (),
+        elsewhere: Sym = None,
+    ) -> None:
+        """The `unknown` parameters are estimated, not given. A density has `arguments`, and a value `elsewhere`."""
+        self.problem, self.records, self.components, self._unknown = problem, translation.records, components, unknown
+        self.has_ties = False
+        """Whether the check met observations for which the answer is not unique."""
+        self._observed = [translation.symbol(name) for name in problem.variables]
+        first = [*arguments, *self._observed]
+        self._assembled = [assemble(pieces, self.records, first, elsewhere, arguments) for pieces in components]
+        taken = {*problem.spec.members, *(table.name.removesuffix(INDEX) for table in self.records.tables)}
+        self.formulas = [public(formula, self.records, taken) for formula in self._assembled]
+        self.formula = sp.ImmutableMatrix(self.formulas) if problem.is_vector and elsewhere is None else self.formulas[0]
+        regions = [region for pieces in components for region, value in pieces if is_finite(value)]
+        self._points = self._witnesses(list(dict.fromkeys([*domain, *regions])), {*first, *translation.symbols})
+
+    def _witnesses(self, regions: list[Region], symbols: set[Sym]) -> list[Point]:
+        rng, spec = np.random.default_rng(0), self.problem.spec
+        length = next(iter(spec.lengths.values()), 0) or min([_LENGTH, *spec.longest.values()])
+        shared = tuple(given for given in regions[0] if all(given in region for region in regions))
+        symbols = {symbol for symbol in symbols if not symbol.name.startswith("~")} | symbols_of(shared)
+        each = max(1, min(3, _MOST_POINTS // len(regions)))
+        found = [list(islice(witnesses(region, symbols, self.records, length, rng), each)) for region in regions]
+        return [points[turn] for turn in range(each) for points in found if turn < len(points)]
+
+    def checked(self, numeric: Numeric, draws: bool = True) -> "ClosedForm":
+        """Itself, if it agrees with the numbers wherever those can be had. `draws` adds points that the model draws."""
+        agreed, started = 0, monotonic()
+        for problem, point, scale in self._trials(draws):
+            with ties() as tied, suppress(_Skip):
+                try:
+                    values, errors = numeric(problem, point)
+                except EstimoError:
+                    continue
+                pairs = zip(self._precisely(point), *np.broadcast_arrays(np.ravel(values), errors), strict=True)
+                gaps = [abs(a - b) - error - _TOLERANCE * max(abs(b), scale) for a, b, error in pairs if np.isfinite(b)]
+                self.has_ties |= bool(tied)
+                if all(gap <= 0 for gap in gaps):
+                    agreed += bool(gaps)
+                elif not tied:
+                    raise NoClosedForm("the one that was derived failed its check against the numeric route")
+            if agreed >= _FEWEST_POINTS and monotonic() - started > _CHECK_SECONDS:
+                break
+        if not agreed:
+            raise NoClosedForm("the one that was derived could not be checked against the numeric route")
+        return self
+
+    def _trials(self, draws: bool) -> Iterator[tuple[TextProblem, Point, float]]:
+        """Problems in which the parameters have values, each with a point and the size of the target there."""
+        for place, point in enumerate(self._points):
+            with suppress(EstimoError):
+                problem = self._with_values(point, self._unknown)
+                if draws and place == 0:
+                    yield from ((problem, drawn, self._size(drawn)) for drawn in self._drawn(point))
+                yield problem, point, self._size(point)
+
+    def _size(self, point: Point) -> float:
+        return max(float(np.abs(point.values.get(name, 1.0)).max()) for name in self.problem.targets or ("",)) / 100
+
+    def _with_values(self, point: Point, but: Sequence[str]) -> TextProblem:
+        problem, spec = self.problem, self.problem.spec
+        stated = {*spec.kinds, *spec.definitions, *problem.variables, *but}
+        free = {name: value for name, value in point.values.items() if name not in stated and name[0] != "~"}
+        constants = {shown(name): value[0] if name.endswith(INDEX) else value.item() for name, value in free.items()}
+        return TextProblem(with_constants(spec, constants), problem.target_names, problem.observed) if free else problem
+
+    def _drawn(self, point: Point) -> list[Point]:
+        """Witnesses know nothing of the model's scale, and draws do."""
+        try:
+            problem = self._with_values(point, ())
+            with np.errstate(all="ignore"):
+                drawn = problem.sample(3, np.random.default_rng(0), point.length)
+        except EstimoError:
+            return []
+        parts = {
+            part: values.reshape(3, -1)[:, slice(None) if part.endswith(INDEX) else slice(place, place + 1)] * 1.0
+            for name, values in drawn.items()
+            for place, part in enumerate(problem.spec.members[name])
+        }
+        return [point._replace(values=point.values | {name: v[[row]] for name, v in parts.items()}) for row in range(3)]
+
+    def _precisely(self, point: Point) -> list[float]:
+        """The formulas at a point, with digits enough for what cancels in them."""
+        here = Evaluation(point.values, self.records, point.length)
+        return [_value(formula, {s: np.asarray(here(s).value).item() for s in formula.free_symbols}) for formula in self._assembled]
+
+    def evaluate(self, data: Observations) -> Array:
+        """A column for each component. It is NaN in rows that it does not cover, or where it has lost its digits."""
+        scope = self.problem.scope(data.rows)
+        values = {name: value[:, None] for name, value in scope.values.items()} | dict(scope.records)
+        free = [length for group, length in scope.lengths.items() if group not in self.problem.spec.lengths]
+        here = Evaluation(values, self.records, next(iter(free or scope.lengths.values()), 1))
+        known = {*self._observed, *self.records.tables, LENGTH}
+        checks = [here.holds((given,)) for given in self.records.elementwise if given.margin.free_symbols <= known]
+        checks += [values[symbol.name] % 1 == 0 for symbol in self._observed if symbol.is_integer]
+        possible = np.ones((len(data.rows), 1), bool)
+        for check in checks:
+            possible &= np.atleast_2d(check).all(axis=1, keepdims=True)
+        found = (here.pieces(pieces, surely=True) for pieces in self.components)
+        return np.hstack([np.where(possible & _is_accurate(part), part.value, np.nan) for part in found])
+
+
+class _Skip(Exception):
+    pass
+
+
+def _is_accurate(found: Rounded) -> Any:
+    with np.errstate(invalid="ignore"):
+        return np.isfinite(found.value) & (found.error <= _ACCURACY * np.abs(found.value))
+
+
+def _value(formula: Sym, values: dict[Sym, float]) -> float:
+    found = []
+    for digits in (40, 80):
+        numbers = {s: sp.Float(value, digits) if value else ZERO for s, value in values.items()}
+        try:
+            found.append(complex(formula.xreplace(numbers).replace(Reflected, sp.erfc).evalf(digits)))
+        except (TypeError, ValueError, ArithmeticError):
+            found.append(complex(np.nan))
+    if np.isfinite(found[1]) and not abs(found[0] - found[1]) <= 1e-12 * abs(found[1]):
+        raise _Skip
+    return found[1].real if abs(found[1].imag) <= 1e-12 * abs(found[1].real) else np.nan
+
+
+def observation(problem: TextProblem, point: Point) -> Observations:
+    columns = [point.values[name] for name in problem.variables]
+    return Observations(np.hstack([np.empty((1, 0)), *columns]), (), problem.is_scalar)

@@ -1,0 +1,90 @@
+"""Formulas in the symbols that users see."""
+
+from typing import Any
+
+import sympy as sp
+
+from estimo.engines.exact.basics import Sym, expanded, factored, is_rational, shortest
+from estimo.engines.exact.literals import is_short
+from estimo.engines.exact.presenting import Reflected, assemble
+from estimo.engines.exact.records import LENGTH, Records, is_indexed
+from estimo.models.expression import INDEX
+
+
+class Least(sp.Function):  # type: ignore[misc]
+    """The least of a term over k = 0, ..., n - 1. It becomes a Min once n is a number and `doit` is called."""
+
+    _word, _of_all = "min", sp.Min
+
+    @property
+    def free_symbols(self) -> set[Sym]:
+        return sp.Sum(self.args[0], (self.args[1], 0, self.args[2] - 1)).free_symbols
+
+    def doit(self, **hints: Any) -> Sym:
+        term, index, length = self.args
+        return type(self)._of_all(*(term.subs(index, k) for k in range(length))) if length.is_Integer else self
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self._word}({printer._print(self.args[0])})"
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        text = rf"\{self._word}_{{{printer._print(self.args[1])}}} {printer.parenthesize(self.args[0], 50)}"
+        return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
+
+
+class Greatest(Least):
+    _word, _of_all = "max", sp.Max
+
+
+def public(formula: Sym, records: Records, taken: set[str]) -> Sym:
+    """In plain symbols, which match those that users make, with records indexed and sums written out."""
+
+    def unused(*names: str) -> Sym:
+        return sp.Symbol(next(name for name in (*names, *(f"{names[0]}{i}" for i in range(99))) if name not in taken))
+
+    length = unused("n", "N")
+    indices = [unused("k", "i"), unused("j", "l"), unused("m", "r")]
+    totals = {mean: sp.Dummy() for mean, found in records.statistics.items() if found.kind == "mean"}
+    means = {total: mean for mean, total in totals.items()}
+
+    def convert(expr: Sym, depth: int) -> Sym:
+        if expr.has(*totals) and is_rational(expr) and not is_indexed(expr):
+            # A ratio in sums may be shorter than it is in means.
+            summed = expr.xreplace({mean: total / records.statistics[mean].length for mean, total in totals.items()})
+            return convert(shortest([summed, factored(summed), expanded(summed)]), depth)
+        if expr in records.statistics or expr in means:
+            kind, body, n, place = records.statistics[means.get(expr, expr)]
+            index = indices[(depth + 1) % len(indices)]
+            body, n = convert(body, depth + 1), convert(n, depth)
+            if kind == "element":
+                return body.xreplace({index: convert(place, depth)})
+            if kind == "mean":
+                return sp.Sum(body, (index, 0, n - 1))
+            return (Least if kind == "least" else Greatest)(body, index, n)
+        if expr in records.folds:
+            return convert(assemble(records.folds[expr], records, ()), depth)
+        if expr.is_Symbol:
+            name, _, index = expr.name.partition("[")
+            if expr.name.endswith(INDEX):
+                return sp.IndexedBase(name)[indices[depth % len(indices)]] if name else indices[depth % len(indices)]
+            return length if expr == LENGTH else sp.IndexedBase(name)[int(index[:-1])] if index else sp.Symbol(name)
+        if expr.is_Rational and not is_short(expr):
+            return sp.Float(expr, 17)
+        args = [convert(arg, depth) for arg in expr.args]
+        if expr.func in (Reflected, sp.erfc):
+            return sp.erfc(*args, evaluate=False)
+        if expr.func in (sp.Max, sp.Min):
+            return expr.func(*args, evaluate=False)
+        return expr.func(*args) if args else expr
+
+    return _over_one_denominator(convert(formula, -1))
+
+
+def _over_one_denominator(expr: Sym) -> Sym:
+    """(x + 2)/15, which SymPy would multiply out."""
+    if expr.func is sp.Piecewise:
+        return sp.Piecewise(*((_over_one_denominator(value), test) for value, test in expr.args))
+    below = {getattr(term.as_coeff_Mul()[0], "q", 1) for term in sp.Add.make_args(expr)}
+    if expr.is_Add and len(below) == 1 and (common := below.pop()) > 1:
+        return sp.Mul(sp.Rational(1, common), common * expr, evaluate=False)
+    return expr
