@@ -78,6 +78,9 @@ def with_gammas_aligned(expr: Sym) -> Sym:
             lowest[family] = constant
         start = rest + lowest[family]
         changes[node] = sp.gamma(start) * sp.Mul(*(start + step for step in range(constant - lowest[family])))
+    for node in expr.atoms(sp.polygamma):
+        if abs(node.args[1].as_coeff_Add()[0]) <= _MOST_SHIFT:
+            changes[node] = sp.expand_func(node)
     return expr.xreplace(changes)
 
 
@@ -233,7 +236,7 @@ def _divided(product: Sym, region: Region) -> list[Sym]:
     """A ratio as a simple part plus a remainder, as in x + (pdf - pdf) / (cdf - cdf)."""
     top, bottom = sp.fraction(product)
     if size(top) > _MOST_TO_FACTOR // 4 or not (top.has(sp.Add) and bottom.has(sp.Add)):
-        return [expanded(product)] if size(top) < 30 else []
+        return [expanded(product)] if size(top) < 30 and not bottom.has(sp.Add) else []
     above, below = terms(top, region), terms(bottom, region)
     wholes = {factored(above[kernel] / below[kernel]) for kernel in below if kernel in above and len(below) > 1}
     return [whole + factored(normal(top - whole * bottom, region) / bottom) for whole in in_order(wholes)]

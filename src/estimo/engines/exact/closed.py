@@ -15,7 +15,8 @@ from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.presenting import Reflected, assemble
 from estimo.engines.exact.publishing import public
 from estimo.engines.exact.records import LENGTH
-from estimo.engines.exact.regions import Region, symbols_of
+from estimo.engines.exact.regions import Region, shared, symbols_of
+from estimo.engines.exact.signs import without
 from estimo.engines.exact.translation import Translation
 from estimo.engines.exact.witnesses import Point, witnesses
 from estimo.engines.expectation.experiment import with_constants
@@ -57,14 +58,15 @@ class ClosedForm:
         taken = {*problem.spec.members, *(table.name.removesuffix(INDEX) for table in self.records.tables)}
         self.formulas = [public(formula, self.records, taken) for formula in self._assembled]
         self.formula = sp.ImmutableMatrix(self.formulas) if problem.is_vector and elsewhere is None else self.formulas[0]
-        regions = [region for pieces in components for region, value in pieces if is_finite(value)]
+        regions = [region for pieces in components for region, _ in pieces]
+        for undefined in (region for pieces in components for region, value in pieces if not is_finite(value)):
+            regions = [left for region in regions for left in without(region, undefined)]
         self._points = self._witnesses(list(dict.fromkeys([*domain, *regions])), {*first, *translation.symbols})
 
     def _witnesses(self, regions: list[Region], symbols: set[Sym]) -> list[Point]:
         rng, spec = np.random.default_rng(0), self.problem.spec
         length = next(iter(spec.lengths.values()), 0) or min([_LENGTH, *spec.longest.values()])
-        shared = tuple(given for given in regions[0] if all(given in region for region in regions))
-        symbols = {symbol for symbol in symbols if not symbol.name.startswith("~")} | symbols_of(shared)
+        symbols = {symbol for symbol in symbols if not symbol.name.startswith("~")} | symbols_of(shared(regions))
         each = max(1, min(3, _MOST_POINTS // len(regions)))
         found = [list(islice(witnesses(region, symbols, self.records, length, rng), each)) for region in regions]
         return [points[turn] for turn in range(each) for points in found if turn < len(points)]

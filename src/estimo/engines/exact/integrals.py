@@ -1,14 +1,12 @@
 """Definite integrals in one variable, by rules for the kinds of term that densities have."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import comb
-from typing import NamedTuple
 
 import sympy as sp
 from sympy.integrals.rationaltools import ratint
 
-from estimo.engines.exact.algebra import is_zero, normal, terms
+from estimo.engines.exact.algebra import is_zero, normal
 from estimo.engines.exact.basics import (
     ONE,
     UNDEFINED,
@@ -24,48 +22,13 @@ from estimo.engines.exact.basics import (
     masked,
 )
 from estimo.engines.exact.limits import limit
-from estimo.engines.exact.regions import Region
 from estimo.engines.exact.signs import sign
 from estimo.engines.exact.solving import Cell
+from estimo.engines.exact.summands import Term, terms_in
 from estimo.errors import NoClosedForm
 
 _MOST_DEPTH = 6
 _BY_PARTS = (sp.log, sp.erf, sp.erfc, sp.atan, sp.asin, sp.uppergamma, sp.expint)
-
-
-class Term(NamedTuple):
-    """constant * polynomial * the powers * exp(growth) * the functions."""
-
-    constant: Sym
-    polynomial: Sym
-    powers: dict[Sym, Sym]
-    growth: Sym
-    functions: dict[Sym, Sym]
-
-    def without_functions(self) -> Sym:
-        return sp.Mul(self.polynomial, sp.exp(self.growth), *(base**times for base, times in self.powers.items()))
-
-    def moving(self) -> Sym:
-        return self.without_functions() * sp.Mul(*(base**times for base, times in self.functions.items()))
-
-
-def terms_in(expr: Sym, variable: Sym, region: Region) -> Iterator[Term]:
-    for kernel, value in terms(expr, region).items():
-        constant, growth, exponents = ONE, kernel.growth, dict[Sym, Sym]()
-        for base, times in (*in_order(kernel.powers), *(factor.as_base_exp() for factor in sp.Mul.make_args(value))):
-            if not base.has(variable):
-                steady, moving = sp.expand_mul(times).as_independent(variable, as_Add=True)
-                constant, growth = constant * base**steady, growth + moving * sp.log(base)
-                continue
-            if times.is_Integer and not base.is_Function and (-base in exponents or sign(base, region) == -1):
-                base, constant = -base, constant * (-1) ** times
-            exponents[base] = exponents.get(base, ZERO) + times
-        if not growth.has(variable):
-            constant, growth = constant * sp.exp(growth), ZERO
-        functions = {base: times for base, times in exponents.items() if base.is_Function and times != 0}
-        whole = {b: e for b, e in exponents.items() if e.is_Integer and e >= 0 and degree(b, variable) is not None}
-        powers = {base: times for base, times in exponents.items() if not (base.is_Function or base in whole)}
-        yield Term(constant, sp.Mul(*(base**times for base, times in whole.items())), powers, growth, functions)
 
 
 @dataclass
@@ -111,9 +74,9 @@ class Span:
         raise self._unknown()
 
     def _complete(self, term: Term) -> Sym | None:
-        """A polynomial times a bell, by its moments, or times an exponential over a half line."""
+        """A polynomial times a bell, by its moments."""
         found, (_, low, high) = coefficients(term.growth, self.variable) or (), self.cell
-        if term.powers or term.functions or len(found) != 3:
+        if term.powers or len(found) != 3 or (term.functions and not self._is_smoothed_step(term)):
             return None
         c, b, a = map(factored, found)
         if not self.holds(-a):
@@ -125,11 +88,23 @@ class Span:
             mass = sp.erfc(ends[0]) if high.is_infinite else sp.erfc(-ends[1])
         else:
             mass = sp.erf(ends[1]) - sp.erf(ends[0])
+        for step in term.functions:
+            offset, slope = self._shifted(step.args[0], centre, width)
+            mass = 2 * step.func(offset / sp.sqrt(1 + slope**2))
         moments, weights = [sp.sqrt(sp.pi) * mass / 2], self._shifted(term.polynomial, centre, width)
         for order in range(1, len(weights)):
             rims = [ZERO if end.is_infinite else end ** (order - 1) * sp.exp(-(end**2)) for end in ends]
+            for step in term.functions:  # by parts, it leaves its derivative, which is another bell
+                t = (self.variable - centre) / width
+                rims[0] = self.integral(t ** (order - 1) * sp.exp(-(t**2)) * sp.diff(step, self.variable))
             moments.append((rims[0] - rims[1] + (order - 1) * moments[max(order - 2, 0)]) / 2)
         return width * sp.exp(c + b * centre / 2) * sp.Add(*(w * m for w, m in zip(weights, moments, strict=True)))
+
+    def _is_smoothed_step(self, term: Term) -> bool:
+        """Whether its one function is an error function of a line, and the span is the whole line."""
+        (step, times), *others = term.functions.items()
+        is_step = step.func in (sp.erf, sp.erfc) and times == 1 and degree(step.args[0], self.variable) == 1
+        return is_step and not others and self.cell.low.is_infinite and self.cell.high.is_infinite
 
     def _shifted(self, polynomial: Sym, origin: Sym, unit: Sym) -> list[Sym]:
         """Its coefficients in t, where variable = origin + unit * t."""

@@ -136,25 +136,25 @@ def _whole_peaks(pieces: Sequence[Piece], variable: Sym) -> list[Peak]:
     return [Peak(region, sp.floor(at), pieces[0].value.xreplace({variable: sp.floor(at)})) for region, at, _ in found]
 
 
-def joint_peaks(pieces: Sequence[Piece], variables: Sequence[Sym], bounded: bool) -> list[Piece]:
+def joint_peaks(pieces: Sequence[Piece], variables: Sequence[Sym], bounded: bool, rise: Slope = log_slope) -> list[Piece]:
     """The places of several variables, as tuples. If `bounded`, a peak of infinite height is none."""
     failure = NoClosedForm("there is no maximum")
     for order in islice(permutations(variables), _MOST_ORDERS):
         try:
-            if found := _profiled(pieces, order, bounded):
+            if found := _profiled(pieces, order, bounded, rise):
                 return [Piece(region, sp.Tuple(*(places[name] for name in variables))) for region, places in found]
         except NoClosedForm as error:
             failure = error
     raise failure
 
 
-def _profiled(pieces: Sequence[Piece], order: Sequence[Sym], bounded: bool) -> list[tuple[Region, dict[Sym, Sym]]]:
+def _profiled(pieces: Sequence[Piece], order: Sequence[Sym], bounded: bool, rise: Slope) -> list[tuple[Region, dict[Sym, Sym]]]:
     first, *rest = order
-    inner = [peak for peak in peaks(pieces, first) if is_finite(peak.height) or not (bounded or rest)]
+    inner = [peak for peak in peaks(pieces, first, rise) if is_finite(peak.height) or not (bounded or rest)]
     if not rest:
         return [(peak.region, {first: peak.place}) for peak in inner]
     found = []
-    for outer, places in _profiled([Piece(region, height) for region, _, height in inner], rest, bounded):
+    for outer, places in _profiled([Piece(region, height) for region, _, height in inner], rest, bounded, rise):
         # The outer peak may lie on the edge of an inner region, so these are taken with their edges.
         closed = [Piece(tuple(given._replace(strict=False) for given in region), at) for region, at, _ in inner]
         options = [(narrowed(outer, *region), at) for region, at in substituted(closed, places)]

@@ -98,3 +98,9 @@ def joined(region: Region, more: Iterable[Condition]) -> Region:
 
 def symbols_of(region: Region) -> set[Sym]:
     return {symbol for given in region for symbol in given.margin.free_symbols}
+
+
+def shared(regions: Iterable[Region]) -> Region:
+    """The conditions that they all have."""
+    first, *others = regions
+    return tuple(given for given in first if all(given in other for other in others))

@@ -4,7 +4,8 @@ import sympy as sp
 
 from estimo.engines.exact.algebra import is_zero, normal
 from estimo.engines.exact.basics import ONE, UNDEFINED, ZERO, Sym, coefficients, is_finite
-from estimo.engines.exact.integrals import Span, Term, terms_in
+from estimo.engines.exact.integrals import Span
+from estimo.engines.exact.summands import Term, terms_in
 from estimo.errors import NoClosedForm
 
 MOST_TERMS = 64
