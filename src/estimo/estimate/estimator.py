@@ -2,16 +2,20 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from estimo.costs import Cost
 from estimo.engines.batches import observe
 from estimo.engines.problems.base import Observations
-from estimo.errors import DataError
+from estimo.errors import DataError, NoClosedForm
+from estimo.lazy import sympy
 from estimo.model import Model, problem_of
 from estimo.results import Result, Table, axes
+
+if TYPE_CHECKING:
+    from estimo.estimate.formulas import Derived
 
 
 class Estimator(Result):
@@ -23,17 +27,24 @@ class Estimator(Result):
 
     def __init__(self, model: Model, rule: str, cost: Cost | None, method: str) -> None:
         self._model, self._problem, self._rule, self._cost, self._method = model, problem_of(model), rule, cost, method
+        if method == "exact":
+            self._derived()
 
     def __call__(self, x: Any) -> Any:
         """Raises DataError for an observation that the model rules out, and NoEstimate if there is no optimum."""
-        return self._estimate(observe(self._problem, x))
+        data = observe(self._problem, x)
+        if self._method == "exact" and (closed := self._derived().closed):
+            return closed.apply(data, self._estimate)
+        return self._estimate(data)
 
     @abstractmethod
     def _estimate(self, data: Observations) -> Any: ...
 
-    def _derive(self) -> Any:
-        """The checked closed form, or None."""
-        return None
+    def _rebuilt(self, model: Model) -> "Estimator":
+        """The estimator by the same rule under another model."""
+        from estimo import estimate
+
+        return estimate.bayes(model, self._cost or "") if self._rule == "bayes" else getattr(estimate, self._rule)(model)
 
     @property
     def model(self) -> Model:
@@ -55,18 +66,41 @@ class Estimator(Result):
         return self._method
 
     @cached_property
-    def _formula(self) -> Any:
-        return self._derive()
+    def _derivation(self) -> "Derived | NoClosedForm":
+        from estimo.estimate.formulas import derive  # it loads SymPy
+
+        try:
+            return derive(self)
+        except NoClosedForm as refusal:
+            return NoClosedForm(*refusal.args)  # without the frames of its traceback
+
+    def _derived(self) -> "Derived":
+        if isinstance(found := self._derivation, NoClosedForm):
+            raise NoClosedForm(*found.args)
+        return found
 
     @property
     def formula(self) -> Any:
-        """The closed form as a SymPy expression, or None if none is found within the time limit."""
-        return self._formula
+        """The closed form as a SymPy expression, or None if none is found within the time limit.
+
+        It holds wherever the estimate exists. For a vector target it is a column matrix.
+        """
+        return None if isinstance(found := self._derivation, NoClosedForm) else found.formula
+
+    @property
+    def latex(self) -> str | None:
+        return None if self.formula is None else sympy.latex(self.formula)
 
     def to_dict(self) -> dict[str, Any]:
         roles = {"target": self._problem.target, "observed": list(self._problem.observed)}
-        cost = self._cost and self._cost.label
-        return {"rule": self._rule, "cost": cost, **roles, "method": self._method, "formula": self.formula}
+        written = {"formula": None if self.formula is None else str(self.formula), "latex": self.latex}
+        return {"rule": self._rule, "cost": self._cost and self._cost.label, **roles, "method": self._method, **written}
+
+    def _equations(self) -> list[str]:
+        if self.formula is None:
+            return []
+        parts = self.formula if self._problem.is_vector else [self.formula]
+        return [f"estimate of {label} = {part}" for label, part in zip(self._problem.labels, parts, strict=True)]
 
     def _title(self) -> str:
         has_own_cost = self._rule in ("bayes", "constrained")
@@ -75,7 +109,7 @@ class Estimator(Result):
         return f"{kind} estimator{cost} of {self._problem.target} from {given or 'no observation'}, by {self._method}"
 
     def _table(self) -> Table:
-        return Table(self._title(), (), ())
+        return Table(self._title(), (), (), self._equations())
 
     def plot(self, ax: Any = None, x: Any = None) -> Any:
         """Draw the estimate against a scalar observation, over x or else over what the model makes likely."""

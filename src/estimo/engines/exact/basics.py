@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+import mpmath
 import sympy as sp
 
 from estimo.errors import NoClosedForm
@@ -16,6 +17,13 @@ UNDEFINED = sp.nan
 MOST_EXPONENT = 2000
 """Arithmetic on huge whole numbers cannot be interrupted, so it is never begun."""
 remembered = lru_cache(maxsize=8192)
+
+
+class Reflected(sp.Function):  # type: ignore[misc]
+    """erfc of what looks negative. SymPy would turn erfc(-z) into 2 - erfc(z), and so lose its digits."""
+
+    def _eval_mpmath(self) -> tuple[Any, Any]:
+        return mpmath.erfc, self.args
 
 
 @remembered

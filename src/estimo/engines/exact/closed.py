@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy as sp
 
+from estimo.engines.exact.algebra import normal
 from estimo.engines.exact.basics import ZERO, Sym, is_finite
 from estimo.engines.exact.evaluating import Evaluation, Rounded
 from estimo.engines.exact.pieces import Piece
-from estimo.engines.exact.presenting import Reflected, assemble
+from estimo.engines.exact.presenting import assemble, shortened
 from estimo.engines.exact.publishing import public
 from estimo.engines.exact.records import LENGTH
 from estimo.engines.exact.regions import Region, shared, symbols_of
@@ -49,8 +50,10 @@ class ClosedForm:
         elsewhere: Sym = None,
     ) -> None:
         """The `unknown` parameters are estimated, not given. A density has `arguments`, and a value `elsewhere`."""
-        self.problem, self.records, self.components, self._unknown = problem, translation.records, components, unknown
-        self.has_ties = False
+        self.problem, self.records, self._unknown = problem, translation.records, unknown
+        self.components = [[Piece(region, normal(value, region)) for region, value in pieces] for pieces in components]
+        self._short = [shortened(pieces, self.records) for pieces in components]
+        self._has_ties = False
         """Whether the check met observations for which the answer is not unique."""
         self._observed = [translation.symbol(name) for name in problem.variables]
         first = [*arguments, *self._observed]
@@ -82,7 +85,7 @@ class ClosedForm:
                     continue
                 pairs = zip(self._precisely(point), *np.broadcast_arrays(np.ravel(values), errors), strict=True)
                 gaps = [abs(a - b) - error - _TOLERANCE * max(abs(b), scale) for a, b, error in pairs if np.isfinite(b)]
-                self.has_ties |= bool(tied)
+                self._has_ties |= bool(tied)
                 if all(gap <= 0 for gap in gaps):
                     agreed += bool(gaps)
                 elif not tied:
@@ -132,7 +135,19 @@ class ClosedForm:
         here = Evaluation(point.values, self.records, point.length)
         return [_value(formula, {s: np.asarray(here(s).value).item() for s in formula.free_symbols}) for formula in self._assembled]
 
-    def evaluate(self, data: Observations) -> Array:
+    def apply(self, data: Observations, numeric: Callable[[Observations], Array]) -> Array:
+        """The numeric route takes the rows where the formula overflows, cancels or does not apply, and reports ties."""
+        if self._has_ties or data.rows.dtype.kind == "c":
+            return numeric(data)
+        values = self._evaluate(data)
+        if (left := np.flatnonzero(np.isnan(values).any(axis=1))).size:
+            try:
+                values[left] = numeric(data._replace(rows=data.rows[left], shape=left.shape)).reshape(len(left), -1)
+            except EstimoError:
+                return numeric(data)  # which names the row by its place in the whole batch
+        return values.reshape(data.shape + values.shape[1:] * self.problem.is_vector)[()]
+
+    def _evaluate(self, data: Observations) -> Array:
         """A column for each component. It is NaN in rows that it does not cover, or where it has lost its digits."""
         scope = self.problem.scope(data.rows)
         values = {name: value[:, None] for name, value in scope.values.items()} | dict(scope.records)
@@ -144,7 +159,7 @@ class ClosedForm:
         possible = np.ones((len(data.rows), 1), bool)
         for check in checks:
             possible &= np.atleast_2d(check).all(axis=1, keepdims=True)
-        found = (here.pieces(pieces, surely=True) for pieces in self.components)
+        found = (here.pieces(pieces, surely=True) for pieces in self._short)
         return np.hstack([np.where(possible & _is_accurate(part), part.value, np.nan) for part in found])
 
 
@@ -162,7 +177,7 @@ def _value(formula: Sym, values: dict[Sym, float]) -> float:
     for digits in (40, 80):
         numbers = {s: sp.Float(value, digits) if value else ZERO for s, value in values.items()}
         try:
-            found.append(complex(formula.xreplace(numbers).replace(Reflected, sp.erfc).evalf(digits)))
+            found.append(complex(formula.xreplace(numbers).evalf(digits)))
         except (TypeError, ValueError, ArithmeticError):
             found.append(complex(np.nan))
     if np.isfinite(found[1]) and not abs(found[0] - found[1]) <= 1e-12 * abs(found[1]):

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimo.engines import rules
 from estimo.engines.exact.algebra import is_zero
-from estimo.engines.exact.basics import ZERO, Sym
+from estimo.engines.exact.basics import ZERO
 from estimo.engines.exact.closed import ClosedForm, observation
 from estimo.engines.exact.optima import joint_peaks
 from estimo.engines.exact.patience import within_limit
@@ -16,7 +16,7 @@ from estimo.engines.exact.pieces import Piece, partition
 from estimo.engines.exact.posterior import ExactPosterior, listed
 from estimo.engines.exact.translation import Translation
 from estimo.engines.exact.witnesses import Point
-from estimo.engines.problems.base import Observations, Problem
+from estimo.engines.problems.base import Problem
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.routes.base import Route
 from estimo.errors import NoClosedForm
@@ -81,27 +81,22 @@ def evidence(given: Problem, route_of: Router) -> ClosedForm:
     return within_limit(derive).checked(numeric)
 
 
-def most_likely(given: Problem, estimate: Callable[[TextProblem, Observations], Any]) -> ClosedForm:
-    """Other parameters are maximised over if the data can tell them and that has a closed form, and else are symbols."""
-    problem = as_text(given)
+def most_likely(problem: TextProblem) -> ClosedForm:
+    """Unchecked. Other parameters are maximised over where the data and the algebra allow, and else stay symbols."""
     function = likelihood(problem.spec, problem.targets, problem.variables, plain=True)
     has_record = any(name in problem.spec.groups for name in problem.variables)
-
-    def derive() -> ClosedForm:
-        if function.unknowns != problem.targets and (has_record or len(problem.variables) >= len(function.unknowns)):
-            with suppress(NoClosedForm):
-                return _peak(problem, function, function.unknowns)
-        return _peak(problem, function, problem.targets)
-
-    return within_limit(derive).checked(lambda known, point: (estimate(known, observation(known, point)), 0.0))
+    if function.unknowns != problem.targets and (has_record or len(problem.variables) >= len(function.unknowns)):
+        with suppress(NoClosedForm):
+            return _peak(problem, function, function.unknowns)
+    return _peak(problem, function, problem.targets)
 
 
 def _peak(problem: TextProblem, function: Likelihood, unknowns: Sequence[str]) -> ClosedForm:
     translation = Translation(problem.spec, unknowns, function.discrete)
     pieces = translation.density(function.log)
     found = joint_peaks(pieces, [translation.symbol(name) for name in unknowns], bounded=True)
-    components: list[list[Sym]] = [
-        listed([Piece(region, places[i]) for region, places in found], None)
+    components = [
+        listed([Piece(region, places[i]) for region, places in found], function.values.get(name))
         for i, name in enumerate(problem.targets)
     ]
     return ClosedForm(problem, translation, components, [region for region, _ in pieces], unknown=unknowns)

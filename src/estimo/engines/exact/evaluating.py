@@ -24,7 +24,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{"a" + name: getattr(np, "arc" + name) for name in ("sin", "cos", "tan", "sinh", "tanh")},
     "ceiling": np.ceil,
     "erf": lambda u: special.erf(u),
-    "erfc": lambda u: special.erfc(u),
+    **dict.fromkeys(["erfc", "Reflected"], lambda u: special.erfc(u)),
     "erfinv": lambda u: special.erfinv(u),
     "gamma": lambda u: special.gamma(u),
     "polygamma": lambda order, u: special.polygamma(np.rint(order).astype(int), u),

@@ -111,6 +111,11 @@ def _at(pieces: list[Piece], experiment: ExactExperiment, at: Mapping[str, float
     return [Piece(region, normal(value, region) if is_finite(value) else UNDEFINED) for region, value in found]
 
 
+def written(problem: TextProblem, formula: Expr) -> ClosedForm:
+    translation = Translation(problem.spec, ())
+    return ClosedForm(problem, translation, [translation.values(formula)], [])
+
+
 def best_of_form(problem: TextProblem, form: Expr, parameters: Sequence[str], cost: Cost) -> ClosedForm:
     experiment = ExactExperiment(problem)
     (estimate,) = _typed([form], problem, experiment)

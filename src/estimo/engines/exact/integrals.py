@@ -296,9 +296,11 @@ class Span:
             return self._power_of_log(term)
         function = sp.Mul(*(base**times for base, times in term.functions.items()))
         # An antiderivative that vanishes where the function blows up keeps both parts finite.
-        for end in self.cell[1:]:
+        for inward, end in ((1, self.cell.low), (-1, self.cell.high)):
             if not end.is_infinite and not is_finite(function.xreplace({self.variable: end})):
-                rest = normal(rest - rest.xreplace({self.variable: end}), self.region)
+                if not is_finite(offset := self.at(rest, inward)):
+                    return UNDEFINED
+                rest = normal(rest - offset, self.region)
                 break
         inner = Span(self.variable, self.cell, self.needs, self.depth + 1)
         return self.across(rest * function) - inner.integral(rest * sp.diff(function, self.variable))

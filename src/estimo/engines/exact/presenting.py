@@ -5,15 +5,13 @@ from collections.abc import Sequence
 import sympy as sp
 
 from estimo.engines.exact.algebra import is_zero, tidy
-from estimo.engines.exact.basics import Sym, coefficients, expanded, factored, in_order, is_finite, is_rational, shortest, size
+from estimo.engines.exact.basics import Reflected, Sym, coefficients, expanded, factored, in_order, is_finite, is_rational, shortest, size
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.regions import Condition, Region, condition, joined, symbols_of
 from estimo.engines.exact.signs import implies, is_empty, narrowed, reduced, sign
 from estimo.engines.exact.records import K, Records
 from estimo.errors import NoClosedForm
 
-Reflected = sp.Function("reflected_erfc")
-"""erfc(-z), which SymPy would turn into 2 - erfc(z), and so lose its digits."""
 _Group = tuple[Sym, list[Region]]
 
 
@@ -27,7 +25,7 @@ def assemble(
     """
     if not pieces:
         raise NoClosedForm("the quantity exists nowhere")
-    groups = _grouped([Piece(region, _short(value, region, records)) for region, value in pieces])
+    groups = _grouped(shortened(pieces, records))
     if len(groups) == 2 and (found := _as_extreme(*groups)) is not None:
         if elsewhere is None:
             return found
@@ -56,6 +54,10 @@ def _sealed(given: Condition, pieces: Sequence[Piece]) -> Condition:
     """Where two pieces meet, the formula must have the value of one."""
     opposite = condition(-given.margin, strict=True)
     return given._replace(strict=False) if any(opposite in region for region, _ in pieces) else given
+
+
+def shortened(pieces: Sequence[Piece], records: Records) -> list[Piece]:
+    return [Piece(region, _short(value, region, records)) for region, value in pieces]
 
 
 def _short(value: Sym, region: Region, records: Records) -> Sym:

@@ -1,13 +1,15 @@
 """Formulas in the symbols that users see."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import sympy as sp
 
-from estimo.engines.exact.basics import Sym, expanded, factored, is_rational, shortest
+from estimo.engines.exact.basics import Reflected, Sym, expanded, factored, is_rational, shortest
 from estimo.engines.exact.literals import is_short
-from estimo.engines.exact.presenting import Reflected, assemble
+from estimo.engines.exact.presenting import assemble
 from estimo.engines.exact.records import LENGTH, Records, is_indexed
+from estimo.inputs import Array
 from estimo.models.expression import INDEX
 
 
@@ -64,10 +66,10 @@ def public(formula: Sym, records: Records, taken: set[str]) -> Sym:
         if expr in records.folds:
             return convert(assemble(records.folds[expr], records, ()), depth)
         if expr.is_Symbol:
-            name, _, index = expr.name.partition("[")
             if expr.name.endswith(INDEX):
-                return sp.IndexedBase(name)[indices[depth % len(indices)]] if name else indices[depth % len(indices)]
-            return length if expr == LENGTH else sp.IndexedBase(name)[int(index[:-1])] if index else sp.Symbol(name)
+                name, index = expr.name.removesuffix(INDEX), indices[depth % len(indices)]
+                return sp.IndexedBase(name)[index] if name else index
+            return length if expr == LENGTH else _named(expr.name)
         if expr.is_Rational and not is_short(expr):
             return sp.Float(expr, 17)
         args = [convert(arg, depth) for arg in expr.args]
@@ -78,6 +80,27 @@ def public(formula: Sym, records: Records, taken: set[str]) -> Sym:
         return expr.func(*args) if args else expr
 
     return _over_one_denominator(convert(formula, -1))
+
+
+def _named(variable: str) -> Sym:
+    name, _, index = variable.partition("[")
+    return sp.IndexedBase(name)[int(index[:-1])] if index else sp.Symbol(name)
+
+
+def affine(offsets: Array, weights: Array, names: Sequence[str], is_vector: bool) -> Sym:
+    """offsets + weights @ names. A coefficient within rounding of a simple fraction is written as that."""
+
+    def coefficient(value: complex, unit: float) -> Sym:
+        if value.imag:
+            return coefficient(value.real, unit) + sp.I * coefficient(value.imag, unit)
+        simple = sp.Rational(value.real).limit_denominator(1000)
+        return simple if abs(value.real - float(simple)) <= 1e-13 * unit else sp.Float(value.real, 17)
+
+    rows = [
+        sp.Add(coefficient(offset, abs(offset)), *(coefficient(w, min(1, abs(row).max())) * _named(x) for w, x in zip(row, names, strict=True)))
+        for offset, row in zip(offsets, weights, strict=True)
+    ]
+    return sp.ImmutableMatrix(rows) if is_vector else rows[0]
 
 
 def _over_one_denominator(expr: Sym) -> Sym:

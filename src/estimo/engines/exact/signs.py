@@ -4,10 +4,10 @@ from math import lcm
 
 import sympy as sp
 
-from estimo.engines.exact.basics import HALF, ONE, Sym, coefficients, expanded, factored, in_order, is_rational, remembered
+from estimo.engines.exact.basics import HALF, ONE, Reflected, Sym, coefficients, expanded, factored, in_order, is_rational, remembered
 from estimo.engines.exact.regions import Condition, Region, condition, contradicts, joined, parts_of
 
-_POSITIVE = (sp.exp, sp.erfc, sp.Abs, sp.cosh, sp.gamma, sp.uppergamma, sp.lowergamma, sp.betainc, sp.besseli)
+_POSITIVE = (sp.exp, sp.erfc, Reflected, sp.Abs, sp.cosh, sp.gamma, sp.uppergamma, sp.lowergamma, sp.betainc, sp.besseli)
 _ODD = (sp.erf, sp.erfinv, sp.atan, sp.asin, sp.sinh, sp.tanh, sp.asinh, sp.atanh)
 _WITHIN_ONE = (sp.sin, sp.cos, sp.erf, sp.tanh)
 
