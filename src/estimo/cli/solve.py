@@ -2,7 +2,7 @@
 
 import os
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,10 +10,14 @@ import estimo as es
 from estimo.cli.output import AsJson, print_json
 from estimo.errors import DataError, ModelError
 
+if TYPE_CHECKING:
+    from estimo.results import Table
+
 EXAMPLES = """\b
 Examples:
+  estimo solve "p(s, x) = 1/x for 0 < s < x < 1"
   estimo solve "s ~ Laplace(0, 1); x ~ Normal(s, 1)" --at 1 --at 800
-  estimo solve "s ~ Gamma(a, rate=1); x[k] ~ Poisson(s)" --const a=2 --at 3,0,4 --rule map
+  estimo solve "x[k] ~ Normal(m, var=v)" --target m --target v --at 0.55,0.68,0.27,0.58
   estimo solve model.txt --cost "pinball(0.9)" --at 2 --json"""
 
 
@@ -21,7 +25,10 @@ class Rule(StrEnum):
     MMSE = "mmse"
     MAD = "mad"
     MAP = "map"
+    ML = "ml"
+    LMMSE = "lmmse"
     BAYES = "bayes"
+    CONSTRAINED = "constrained"
 
 
 def solve(
@@ -30,39 +37,102 @@ def solve(
         list[str] | None,
         Option(metavar="X", help="An observation, with commas between its values. Repeat it for more."),
     ] = None,
-    target: Annotated[str, Option(metavar="NAME", help="The variable to estimate.")] = "s",
-    rule: Annotated[Rule | None, Option(help="The posterior mean (the default), median or mode, or by --cost.")] = None,
+    target: Annotated[
+        list[str] | None, Option(metavar="NAME", help="What to estimate. Repeat it for several. Default: s.")
+    ] = None,
+    rule: Annotated[Rule | None, Option(help="Default: mmse if the target has a prior, and else ml.")] = None,
     cost: Annotated[
         str | None, Option(metavar="TEXT", help='A listed cost, such as "huber(1)", or a formula in s and est.')
     ] = None,
+    form: Annotated[str | None, Option(metavar="TEXT", help='Find the best estimator of a form, such as "w*x^2".')] = None,
     observed: Annotated[
         list[str] | None, Option(metavar="NAME", help="An observed variable. Default: those that nothing depends on.")
     ] = None,
     const: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="A constant: a number, or numbers with commas between.")
     ] = None,
+    true: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Assess at this true value of a parameter or target.")
+    ] = None,
+    length: Annotated[
+        int | None, Option(metavar="N", min=1, help="Assess on records of this length. Default: that of --at.")
+    ] = None,
+    latex: Annotated[bool, Option("--latex", help="Print the formula as LaTeX too.")] = False,
+    brief: Annotated[bool, Option("--brief", help="Only the estimates, which is much quicker.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Find the best estimate under a model, with the posterior's spread and interval."""
-    from estimo.posterior import SPREAD_COLUMNS, summary_rows
-    from estimo.results import Table, plain
+    """Find the best estimator under a model: its formula, its estimates, and how good it is."""
+    from estimo.results import plain
 
-    if (cost is not None) != (rule is Rule.BAYES) and rule is not None:
-        raise ModelError("--cost goes with --rule bayes, and only with that. Give --cost alone.")
-    stated = es.Model(_text(model), target, observed or None, dict(map(_constant, const or ())))
-    estimator = getattr(es.estimate, rule or "mmse")(stated) if cost is None else es.estimate.bayes(stated, cost)
-    result, rows, notes = estimator.to_dict(), [], ["Give observations with --at to see estimates."]
-    if at or not stated.observed:
-        x = _observations(stated, at or [""])
-        estimates, posterior = estimator(x), stated.posterior(x)
-        found = posterior.to_dict()
-        result |= {"at": x, "estimate": estimates, "posterior": found}
-        rows, notes = summary_rows(posterior, found, estimates), []
+    targets = [name for names in target or ["s"] for name in names.split(",")]
+    stated = es.Model(_text(model), targets, observed or None, dict(_constant(text, "--const") for text in const or ()))
+    estimator = _estimator(stated, rule, cost, form, length)
+    x = _observations(stated, at or [""]) if at or not stated.observed else None
+    result, table = _estimates(estimator, x)
+    tables = [table._replace(title=estimator._title())]
+    if brief:
+        result = estimator._roles() | result
+    else:
+        from estimo.cli import solution
+
+        result = estimator.to_dict() | result
+        equations = estimator._equations() + [estimator.latex or "No closed form was found."] * (latex or estimator.formula is None)
+        tables[0] = table._replace(title="\n".join([estimator._title(), *equations]))
+        truth = dict(_constant(text, "--true") for text in true or ())
+        setting = solution.Setting(truth, length or _length(stated, x))
+        for data, table in (solution.assessment(estimator, setting), solution.comparison(estimator, setting, x)):
+            result, tables = result | data, [*tables, table]
     if as_json:
         print_json(plain(result))
     else:
-        header = [", ".join(stated.observed), "estimate", *SPREAD_COLUMNS]
-        print(Table(repr(estimator), header, rows, notes).text())
+        print("\n\n".join(filter(None, (table.text() for table in tables))))
+
+
+def _estimator(model: "es.Model", rule: Rule | None, cost: str | None, form: str | None, n: int | None) -> Any:
+    from estimo.model import problem_of
+
+    implied = Rule.CONSTRAINED if form is not None else Rule.BAYES if cost is not None else None
+    if rule not in (None, implied) and (implied or rule in (Rule.BAYES, Rule.CONSTRAINED)):
+        raise ModelError("--cost goes with --rule bayes, and --form with --rule constrained. Give either without --rule.")
+    if form is not None:
+        return es.estimate.constrained(model, form, cost or "squared", n=n)
+    if cost is not None:
+        return es.estimate.bayes(model, cost)
+    if rule is None:
+        problem: Any = problem_of(model)
+        rule = Rule.MMSE if any(map(problem.spec.is_random, problem.targets)) else Rule.ML
+    return es.estimate.lmmse(model, n=n) if rule is Rule.LMMSE else getattr(es.estimate, rule)(model)
+
+
+def _estimates(estimator: Any, x: Any) -> tuple[dict[str, Any], "Table"]:
+    """With the posterior's spread, or for maximum likelihood with standard errors and profile intervals."""
+    from estimo.model import problem_of
+    from estimo.posterior import SPREAD_COLUMNS, summary_rows
+    from estimo.results import Table
+
+    if x is None:
+        return {}, Table("", (), (), ["Give observations with --at to see estimates."])
+    model, first = estimator.model, [", ".join(estimator.model.observed), "estimate"]
+    result = {"at": x, "estimate": estimator(x)}
+    if estimator.rule == "ml":
+        fit, problem = estimator.fit(x), problem_of(model)
+        spread = {"std": fit.stderr, "interval": fit.conf_int()}
+        rows = summary_rows(problem, problem.arrange(x), spread, result["estimate"])
+        result |= fit.to_dict() | {"conf_int": spread["interval"]}
+        return result, Table("", [*first, "stderr", *SPREAD_COLUMNS[1:]], rows, fit.notes)
+    posterior = model.posterior(x)
+    result["posterior"] = posterior.to_dict()
+    rows = summary_rows(problem_of(model), posterior._data, posterior._summaries(), result["estimate"])
+    return result, Table("", [*first, *SPREAD_COLUMNS], rows)
+
+
+def _length(model: "es.Model", x: Any) -> int | None:
+    """That of the observed records, if the model leaves it to the data."""
+    from estimo.model import problem_of
+
+    problem: Any = problem_of(model)
+    lengths = {} if x is None else problem.scope(problem.arrange(x).rows).lengths
+    return next((length for group, length in lengths.items() if group not in problem.spec.lengths), None)
 
 
 def _text(model: str) -> str:
@@ -87,10 +157,10 @@ def _numbers(text: str, option: str) -> list[Any]:
         raise DataError(f"{option} takes numbers with commas between them, such as 0.5,2, not {text!r}.") from None
 
 
-def _constant(text: str) -> tuple[str, Any]:
+def _constant(text: str, option: str) -> tuple[str, Any]:
     name, _, value = text.partition("=")
-    if not (values := _numbers(value, "--const")):
-        raise DataError(f"--const takes NAME=VALUE, such as v=0.25, not {text!r}.")
+    if not (values := _numbers(value, option)):
+        raise DataError(f"{option} takes NAME=VALUE, such as v=0.25, not {text!r}.")
     return name.strip(), values if len(values) > 1 or "[" in value else values[0]
 
 

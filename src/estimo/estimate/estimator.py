@@ -91,10 +91,12 @@ class Estimator(Result):
     def latex(self) -> str | None:
         return None if self.formula is None else sympy.latex(self.formula)
 
+    def _roles(self) -> dict[str, Any]:
+        names = {"target": self._problem.target, "observed": list(self._problem.observed)}
+        return {"rule": self._rule, "cost": self._cost and self._cost.label, **names, "method": self._method}
+
     def to_dict(self) -> dict[str, Any]:
-        roles = {"target": self._problem.target, "observed": list(self._problem.observed)}
-        written = {"formula": None if self.formula is None else str(self.formula), "latex": self.latex}
-        return {"rule": self._rule, "cost": self._cost and self._cost.label, **roles, "method": self._method, **written}
+        return self._roles() | {"formula": None if self.formula is None else str(self.formula), "latex": self.latex}
 
     def _equations(self) -> list[str]:
         if self.formula is None:
