@@ -14,7 +14,11 @@ def duration(seconds):
 def main(words):
     print("| Workload | Peer | Peer's time | estimo | Ratio | Target |\n|---|---|---|---|---|---|")
     all_agree = True
-    names = [module.name for module in iter_modules(benchmarks.__path__) if module.name not in ("__main__", "harness")]
+    names = [
+        module.name
+        for module in iter_modules(benchmarks.__path__)
+        if module.name not in ("__main__", "harness", "closed_forms")
+    ]
     for workload in (workload for name in names for workload in import_module(f"benchmarks.{name}").WORKLOADS):
         if all(word in workload.name for word in words):
             ours, theirs, agree = measure(workload)

@@ -185,7 +185,13 @@ WORKED = [
     Case(
         "s ~ Uniform(0, 1); r ~ Uniform(0, 1); x = s*r",
         [0.1, 0.7],
-        {"mmse": "(x - 1)/log(x)", "mad": "sqrt(x)", "map": "x", "relative": "2*x/(x + 1)", "pinball(0.25)": "x**(3/4)"},
+        {
+            "mmse": "(x - 1)/log(x)",
+            "mad": "sqrt(x)",
+            "map": "x",
+            "relative": "2*x/(x + 1)",
+            "pinball(0.25)": "x**(3/4)",
+        },
     ),
     Case(
         "s ~ Uniform(0, 1); r ~ Uniform(-d, d); x = s + r",
@@ -198,7 +204,9 @@ WORKED = [
         [0.3, 900],
         {"mmse": "x/(1 - exp(-x)) - 1", "mad": "log((1 + exp(x))/2)", "map": "x"},
     ),
-    Case("s ~ Gamma(a, rate=1); r ~ Gamma(b, rate=1); x = s + r", [0.5, 7], {"mmse": "a*x/(a + b)"}, {"a": 2.5, "b": 4}),
+    Case(
+        "s ~ Gamma(a, rate=1); r ~ Gamma(b, rate=1); x = s + r", [0.5, 7], {"mmse": "a*x/(a + b)"}, {"a": 2.5, "b": 4}
+    ),
     Case("s ~ Poisson(2); r ~ Poisson(3); x = s + r", [0, 7], {"mmse": "2*x/5", "map": "floor(2*(x + 1)/5)"}),
     Case("s ~ Poisson(m); x ~ Binomial(s, p)", [0, 5], {"mmse": "x + m*(1 - p)"}, {"m": 4, "p": 0.3}),
     Case("s ~ Uniform(0, 1); a ~ Uniform(0, 1); b ~ Uniform(0, 1); x = s + a + b", [0.5, 2.2], {"mmse": "x/3"}),

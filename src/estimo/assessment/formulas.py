@@ -55,7 +55,9 @@ def closed_figures(
 
     closed.checked(numeric, draws=False)
     rows = np.array(closed.formulas, object).reshape(len(names), -1)
-    found = {name: sp.ImmutableMatrix(row) if problem.is_vector else row[0] for name, row in zip(names, rows, strict=True)}
+    found = {
+        name: sp.ImmutableMatrix(row) if problem.is_vector else row[0] for name, row in zip(names, rows, strict=True)
+    }
     return Figures(**found), next(iter(seen.values()))
 
 
@@ -71,7 +73,9 @@ def _symbolic(est: Any, problem: TextProblem) -> Any:
 def _parameters(problem: TextProblem, point: Point) -> dict[str, Any]:
     spec = problem.spec
     free = (name for name in point.values if shown(name) in spec.members and name not in spec.definitions)
-    return {shown(name): point.values[name][0 if name in spec.groups else (0, 0)] for name in free if name not in spec.kinds}
+    return {
+        shown(name): point.values[name][0 if name in spec.groups else (0, 0)] for name in free if name not in spec.kinds
+    }
 
 
 def _with_values(est: Any, values: Mapping[str, Any]) -> Any:
@@ -80,7 +84,9 @@ def _with_values(est: Any, values: Mapping[str, Any]) -> Any:
         return est
     own, symbols = as_text(problem_of(est.model)), {str(symbol) for symbol in est.formula.free_symbols}
     free = (name for name in values if name in own.spec.members and not own.spec.is_random(own.spec.members[name][0]))
-    known = {name: values[name] for name in free if name not in own.target_names and (est.rule != "ml" or name in symbols)}
+    known = {
+        name: values[name] for name in free if name not in own.target_names and (est.rule != "ml" or name in symbols)
+    }
     if not known:
         return est
     return est._rebuilt(Model._of(TextProblem(with_constants(own.spec, known), own.target_names, own.observed), ""))

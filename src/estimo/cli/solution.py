@@ -60,14 +60,18 @@ def comparison(chosen: Estimator, setting: Setting, x: Any) -> Part:
         entry, cells = _compared(est, cost, setting, x, len(labels))
         if any(cell != "-" for row in cells for cell in row):
             entries.append(entry)
-            rows += [[est.rule + f": {label}" * (len(labels) > 1), *row] for label, row in zip(labels, cells, strict=True)]
+            rows += [
+                [est.rule + f": {label}" * (len(labels) > 1), *row] for label, row in zip(labels, cells, strict=True)
+            ]
     header = ["rule", "first estimate", "bias", "mse", f"risk, {cost}", "formula"]
     kept = [place for place in range(len(header)) if any(row[place] != "-" for row in rows)]
     table = Table("The rules compared", [header[i] for i in kept], [[row[i] for i in kept] for row in rows])
     return {"comparison": entries}, table if len(entries) > 1 else Table("", (), ())
 
 
-def _compared(est: Estimator, cost: Any, setting: Setting, x: Any, count: int) -> tuple[dict[str, Any], list[list[str]]]:
+def _compared(
+    est: Estimator, cost: Any, setting: Setting, x: Any, count: int
+) -> tuple[dict[str, Any], list[list[str]]]:
     formulas = [None] * count if est.formula is None else np.ravel(np.array(est.formula, object))
     entry = {"rule": est.rule, "formula": None if est.formula is None else str(est.formula), "estimate": None}
     entry |= dict.fromkeys(["bias", "mse", "risk"])

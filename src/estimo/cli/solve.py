@@ -44,7 +44,9 @@ def solve(
     cost: Annotated[
         str | None, Option(metavar="TEXT", help='A listed cost, such as "huber(1)", or a formula in s and est.')
     ] = None,
-    form: Annotated[str | None, Option(metavar="TEXT", help='Find the best estimator of a form, such as "w*x^2".')] = None,
+    form: Annotated[
+        str | None, Option(metavar="TEXT", help='Find the best estimator of a form, such as "w*x^2".')
+    ] = None,
     observed: Annotated[
         list[str] | None, Option(metavar="NAME", help="An observed variable. Default: those that nothing depends on.")
     ] = None,
@@ -76,7 +78,9 @@ def solve(
         from estimo.cli import solution
 
         result = estimator.to_dict() | result
-        equations = estimator._equations() + [estimator.latex or "No closed form was found."] * (latex or estimator.formula is None)
+        equations = estimator._equations() + [estimator.latex or "No closed form was found."] * (
+            latex or estimator.formula is None
+        )
         tables[0] = table._replace(title="\n".join([estimator._title(), *equations]))
         truth = dict(_constant(text, "--true") for text in true or ())
         setting = solution.Setting(truth, length or _length(stated, x))
@@ -93,7 +97,9 @@ def _estimator(model: "es.Model", rule: Rule | None, cost: str | None, form: str
 
     implied = Rule.CONSTRAINED if form is not None else Rule.BAYES if cost is not None else None
     if rule not in (None, implied) and (implied or rule in (Rule.BAYES, Rule.CONSTRAINED)):
-        raise ModelError("--cost goes with --rule bayes, and --form with --rule constrained. Give either without --rule.")
+        raise ModelError(
+            "--cost goes with --rule bayes, and --form with --rule constrained. Give either without --rule."
+        )
     if form is not None:
         return es.estimate.constrained(model, form, cost or "squared", n=n)
     if cost is not None:

@@ -44,7 +44,9 @@ class Estimator(Result):
         """The estimator by the same rule under another model."""
         from estimo import estimate
 
-        return estimate.bayes(model, self._cost or "") if self._rule == "bayes" else getattr(estimate, self._rule)(model)
+        return (
+            estimate.bayes(model, self._cost or "") if self._rule == "bayes" else getattr(estimate, self._rule)(model)
+        )
 
     @property
     def model(self) -> Model:

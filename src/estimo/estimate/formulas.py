@@ -59,7 +59,9 @@ def _closed(est: Any) -> ClosedForm:
             return within_limit(lambda: figures.best_linear(problem)).checked(numeric)
         case "constrained":
             form = _form(est)
-            return within_limit(lambda: figures.best_of_form(problem, form, est._family.names, est.cost)).checked(numeric)
+            return within_limit(lambda: figures.best_of_form(problem, form, est._family.names, est.cost)).checked(
+                numeric
+            )
     return estimators.summary(problem, rules.optimum_of(est.cost) if est.cost else rules.MODE, choose_route)
 
 

@@ -68,7 +68,7 @@ def masked(expr: Sym) -> tuple[Sym, dict[Sym, Sym]]:
             times, rest = (-times, -rest) if rest.could_extract_minus_sign() else (times, rest)
             families.setdefault((base, rest), {})[part] = times
     # exp(2 x) is the square of exp(x), and x that of sqrt(x).
-    changes, parts = {}, {}
+    changes, parts = dict[Sym, Sym](), dict[Sym, Sym]()
     for (base, rest), members in families.items():
         members |= {base: ONE} if base.is_Symbol and rest == 1 else {}
         unit, stand_in = sp.gcd(list(members.values())), sp.Symbol(f"~{len(parts)}")

@@ -60,7 +60,9 @@ class ClosedForm:
         self._assembled = [assemble(pieces, self.records, first, elsewhere, arguments) for pieces in components]
         taken = {*problem.spec.members, *(table.name.removesuffix(INDEX) for table in self.records.tables)}
         self.formulas = [public(formula, self.records, taken) for formula in self._assembled]
-        self.formula = sp.ImmutableMatrix(self.formulas) if problem.is_vector and elsewhere is None else self.formulas[0]
+        self.formula = (
+            sp.ImmutableMatrix(self.formulas) if problem.is_vector and elsewhere is None else self.formulas[0]
+        )
         regions = [region for pieces in components for region, _ in pieces]
         for undefined in (region for pieces in components for region, value in pieces if not is_finite(value)):
             regions = [left for region in regions for left in without(region, undefined)]
@@ -78,7 +80,7 @@ class ClosedForm:
         """Itself, if it agrees with the numbers wherever those can be had. `draws` adds points that the model draws."""
         agreed, started = 0, monotonic()
         for problem, point, scale in self._trials(draws):
-            with ties() as tied, suppress(_Skip):
+            with ties() as tied, suppress(_Cancelled):
                 try:
                     values, errors = numeric(problem, point)
                 except EstimoError:
@@ -133,7 +135,10 @@ class ClosedForm:
     def _precisely(self, point: Point) -> list[float]:
         """The formulas at a point, with digits enough for what cancels in them."""
         here = Evaluation(point.values, self.records, point.length)
-        return [_value(formula, {s: np.asarray(here(s).value).item() for s in formula.free_symbols}) for formula in self._assembled]
+        return [
+            _value(formula, {s: np.asarray(here(s).value).item() for s in formula.free_symbols})
+            for formula in self._assembled
+        ]
 
     def apply(self, data: Observations, numeric: Callable[[Observations], Array]) -> Array:
         """The numeric route takes the rows where the formula overflows, cancels or does not apply, and reports ties."""
@@ -163,8 +168,8 @@ class ClosedForm:
         return np.hstack([np.where(possible & _is_accurate(part), part.value, np.nan) for part in found])
 
 
-class _Skip(Exception):
-    pass
+class _Cancelled(Exception):
+    """The formula loses even its extra digits at a point."""
 
 
 def _is_accurate(found: Rounded) -> Any:
@@ -181,7 +186,7 @@ def _value(formula: Sym, values: dict[Sym, float]) -> float:
         except (TypeError, ValueError, ArithmeticError):
             found.append(complex(np.nan))
     if np.isfinite(found[1]) and not abs(found[0] - found[1]) <= 1e-12 * abs(found[1]):
-        raise _Skip
+        raise _Cancelled
     return found[1].real if abs(found[1].imag) <= 1e-12 * abs(found[1].real) else np.nan
 
 

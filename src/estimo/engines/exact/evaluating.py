@@ -79,7 +79,7 @@ class Evaluation:
         if symbol in records.folds:
             return self.pieces(records.folds[symbol])
         if symbol not in records.statistics:
-            own = {LENGTH: self._length, K: np.arange(self._length)} | records.tables
+            own: dict[Sym, Any] = {LENGTH: self._length, K: np.arange(self._length)} | records.tables
             return Rounded(own[symbol] * 1.0 if symbol in own else self._values.get(symbol.name, np.nan), 0.0)
         kind, body, length, place = records.statistics[symbol]
         count = int(self(length).value)

@@ -1,6 +1,6 @@
 """Expectations over all that a model draws, as functions of its parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import mul
 
 import sympy as sp
@@ -37,7 +37,12 @@ class ExactExperiment:
             log, self._hidden, discrete, listed = function.log, list[str](), function.discrete, {}
         else:
             found = joint(spec, random, problem.variables, integrate=False, plain=True)
-            log, self._hidden, discrete, listed = found.log_density, [*reversed(found.latent), *random], found.discrete, dict(found.values)
+            log, self._hidden, discrete, listed = (
+                found.log_density,
+                [*reversed(found.latent), *random],
+                found.discrete,
+                dict(found.values),
+            )
         self.has_fixed_target = fixed or not random
         self.parameters = sorted(log.symbols - {*self._hidden, *problem.variables, INDEX}, key=spec.places.__getitem__)
         self.translation = Translation(spec, [*self._hidden, *problem.variables, *self.parameters], discrete)
@@ -84,7 +89,11 @@ class ExactExperiment:
         if not self.has_fixed_target or any(u.is_integer for u in unknowns) or (self.sample and self._hidden):
             raise NoClosedForm("no bound is known")
         density = partition(marginal(self._density, [self.translation.symbol(name) for name in self._hidden]))
-        parts = [(density, lambda function: partition(marginal(combined(mul, density, function), self._observed)))]
+
+        def over_the_rest(function: list[Piece]) -> list[Piece]:
+            return partition(marginal(combined(mul, density, function), self._observed))
+
+        parts: list[tuple[list[Piece], Callable[[list[Piece]], list[Piece]]]] = [(density, over_the_rest)]
         if sample := self.sample:
             parts.append((partition(sample.density), self._summed))
         pairs, entries = [(a, b) for a in unknowns for b in unknowns], []
@@ -100,7 +109,7 @@ class ExactExperiment:
             return gradient.dot(_solved(sp.Matrix(len(unknowns), len(unknowns), matrix), gradient, region))
 
         return [
-            [Piece(region, bound(*pair, region)) for region, pair in combined(sp.Tuple, information, truth)]
+            [Piece(region, bound(pair[0], pair[1], region)) for region, pair in combined(sp.Tuple, information, truth)]
             for truth in self.truths
         ]
 
@@ -112,7 +121,9 @@ class ExactExperiment:
         """The values of some parameters of a cost, as tuples, at which its mean is least."""
         risk = [piece for piece in self.mean(cost) if is_finite(piece.value)]
         is_plain = not any(given.margin.has(*parameters) for region, _ in risk for given in region)
-        if not (is_plain and all(v.is_polynomial(*parameters) and sp.total_degree(v, *parameters) == 2 for _, v in risk)):
+        if not (
+            is_plain and all(v.is_polynomial(*parameters) and sp.total_degree(v, *parameters) == 2 for _, v in risk)
+        ):
             return joint_peaks([Piece(region, -value) for region, value in risk], parameters, False, slope)
         found = []
         for region, value in risk:

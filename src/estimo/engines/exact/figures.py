@@ -105,7 +105,11 @@ def _at(pieces: list[Piece], experiment: ExactExperiment, at: Mapping[str, float
     if experiment.sample and (n or experiment.length.is_Integer):
         length = n or int(experiment.length)
         here = Evaluation({name: np.array([[value]]) for name, value in at.items()}, records, length)
-        sums = {s: np.asarray(here(s).value).item() for _, value in pieces for s in value.free_symbols & records.statistics.keys()}
+        sums = {
+            s: np.asarray(here(s).value).item()
+            for _, value in pieces
+            for s in value.free_symbols & records.statistics.keys()
+        }
         values |= {LENGTH: sp.Integer(length)} | {s: rational(total) for s, total in sums.items() if np.isfinite(total)}
     found = substituted(pieces, values)
     return [Piece(region, normal(value, region) if is_finite(value) else UNDEFINED) for region, value in found]
@@ -139,7 +143,9 @@ def best_linear(problem: TextProblem) -> ClosedForm:
     return _best(problem, experiment, [Piece((), sp.Add(*map(sp.Mul, weights, features)))], weights, squared)
 
 
-def _best(problem: TextProblem, experiment: ExactExperiment, form: list[Piece], free: list[Sym], cost: Cost) -> ClosedForm:
+def _best(
+    problem: TextProblem, experiment: ExactExperiment, form: list[Piece], free: list[Sym], cost: Cost
+) -> ClosedForm:
     components = []
     for truth in experiment.truths:
         best = experiment.best(experiment.cost(_definition(cost), truth, form), free)

@@ -290,7 +290,9 @@ class Span:
         return sp.expand_complex(total).as_real_imag()[0]
 
     def _by_parts(self, term: Term) -> Sym | None:
-        if not term.functions or not all(f.func in _BY_PARTS and n.is_Integer and n > 0 for f, n in term.functions.items()):
+        if not term.functions or not all(
+            f.func in _BY_PARTS and n.is_Integer and n > 0 for f, n in term.functions.items()
+        ):
             return None
         if (rest := self._antiderivative(term)) is None or rest.has(*_BY_PARTS) > term.without_functions().has(sp.log):
             return self._power_of_log(term)

@@ -16,7 +16,7 @@ _VANISHING = (sp.erfc, sp.uppergamma, sp.expint)
 
 
 def limit(expr: Sym, variable: Sym, end: Sym, inward: int, region: Region, holds: Callable[[Sym], bool]) -> Sym:
-    """`inward` is 1 at a lower end, -1 at an upper. `holds` says whether a margin is positive. All infinities are oo."""
+    """`inward` is 1 at a lower end, -1 at an upper. `holds` tells if a margin is positive. Any infinity is oo."""
     if not end.is_infinite and not _is_singular(expr, variable, end, region):
         return expr.xreplace({variable: end})
     near = -inward * _FAR if end.is_infinite else end + inward / _FAR

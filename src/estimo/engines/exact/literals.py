@@ -31,7 +31,11 @@ SMOOTH: dict[str, Callable[..., Sym]] = {
     "xlogy": lambda a, b: a * sp.log(b),
     "xlog1py": lambda a, b: a * sp.log(1 + b),
     **{name: getattr(sp, name) for name in ("exp", "log", "sqrt", "erf", "erfc", "digamma", "floor")},
-    **{prefix + name: getattr(sp, prefix + name) for name in ("sin", "cos", "tan", "sinh", "tanh") for prefix in ("", "a")},
+    **{
+        prefix + name: getattr(sp, prefix + name)
+        for name in ("sin", "cos", "tan", "sinh", "tanh")
+        for prefix in ("", "a")
+    },
     "cosh": sp.cosh,
 }
 

@@ -136,7 +136,9 @@ def _whole_peaks(pieces: Sequence[Piece], variable: Sym) -> list[Peak]:
     return [Peak(region, sp.floor(at), pieces[0].value.xreplace({variable: sp.floor(at)})) for region, at, _ in found]
 
 
-def joint_peaks(pieces: Sequence[Piece], variables: Sequence[Sym], bounded: bool, rise: Slope = log_slope) -> list[Piece]:
+def joint_peaks(
+    pieces: Sequence[Piece], variables: Sequence[Sym], bounded: bool, rise: Slope = log_slope
+) -> list[Piece]:
     """The places of several variables, as tuples. If `bounded`, a peak of infinite height is none."""
     failure = NoClosedForm("there is no maximum")
     for order in islice(permutations(variables), _MOST_ORDERS):
@@ -148,7 +150,9 @@ def joint_peaks(pieces: Sequence[Piece], variables: Sequence[Sym], bounded: bool
     raise failure
 
 
-def _profiled(pieces: Sequence[Piece], order: Sequence[Sym], bounded: bool, rise: Slope) -> list[tuple[Region, dict[Sym, Sym]]]:
+def _profiled(
+    pieces: Sequence[Piece], order: Sequence[Sym], bounded: bool, rise: Slope
+) -> list[tuple[Region, dict[Sym, Sym]]]:
     first, *rest = order
     inner = [peak for peak in peaks(pieces, first, rise) if is_finite(peak.height) or not (bounded or rest)]
     if not rest:

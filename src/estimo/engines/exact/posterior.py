@@ -9,8 +9,8 @@ import sympy as sp
 from estimo.costs import Cost
 from estimo.engines.exact.algebra import is_zero, normal
 from estimo.engines.exact.basics import ONE, Sym, coefficients, degree, is_finite
-from estimo.engines.exact.marginals import marginal
 from estimo.engines.exact.literals import rational
+from estimo.engines.exact.marginals import marginal
 from estimo.engines.exact.optima import joint_peaks, peaks, slope
 from estimo.engines.exact.pieces import Piece, alongside, combined, slices, substituted
 from estimo.engines.exact.quantiles import centre, quantile
@@ -97,7 +97,9 @@ class ExactPosterior:
             case "sd", _:
                 return combined(lambda a, b: sp.sqrt(b - a**2), self._mean(s, target), self._mean(s**2, target))
             case "quantile", _:
-                return listed(quantile(self.joint([target]), target, rational(rule.level)), self._listed.get(target.name))
+                return listed(
+                    quantile(self.joint([target]), target, rational(rule.level)), self._listed.get(target.name)
+                )
             case "cost", Cost(kind="cross_entropy"):
                 return self._mean(s, target)
             case "cost", Cost(kind="linex", parameter=a):
@@ -111,7 +113,9 @@ class ExactPosterior:
         estimate = self.translation.symbol(ESTIMATE)
         shapes = [coefficients(value, estimate) or () for _, value in cost]
         if all(len(shape) == 3 for shape in shapes) and not any(c.margin.has(estimate) for r, _ in cost for c in r):
-            linear, square = ([Piece(p.region, shape[i]) for p, shape in zip(cost, shapes, strict=True)] for i in (1, 2))
+            linear, square = (
+                [Piece(p.region, shape[i]) for p, shape in zip(cost, shapes, strict=True)] for i in (1, 2)
+            )
             return [Piece(region, -value / 2) for region, value in ratio(self._weighed(linear), self._weighed(square))]
         if not target.is_integer and (middles := self._by_symmetry(cost, target, estimate)):
             return middles

@@ -4,19 +4,32 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from estimo.engines.exact.algebra import is_zero, tidy
-from estimo.engines.exact.basics import Reflected, Sym, coefficients, expanded, factored, in_order, is_finite, is_rational, shortest, size
+from estimo.engines.exact.algebra import is_zero
+from estimo.engines.exact.basics import (
+    Reflected,
+    Sym,
+    coefficients,
+    in_order,
+    is_finite,
+    shortest,
+    size,
+)
 from estimo.engines.exact.pieces import Piece
+from estimo.engines.exact.records import K, Records
 from estimo.engines.exact.regions import Condition, Region, condition, joined, symbols_of
 from estimo.engines.exact.signs import implies, is_empty, narrowed, reduced, sign
-from estimo.engines.exact.records import K, Records
+from estimo.engines.exact.tidying import tidy
 from estimo.errors import NoClosedForm
 
 _Group = tuple[Sym, list[Region]]
 
 
 def assemble(
-    pieces: Sequence[Piece], records: Records, first: Sequence[Sym], elsewhere: Sym = None, arguments: Sequence[Sym] = ()
+    pieces: Sequence[Piece],
+    records: Records,
+    first: Sequence[Sym],
+    elsewhere: Sym = None,
+    arguments: Sequence[Sym] = (),
 ) -> Sym:
     """One expression for pieces that do not overlap. Conditions are solved for the `first` symbols where they can be.
 
@@ -46,7 +59,7 @@ def assemble(
         regions = _covering(regions)
         if elsewhere is not None:
             regions = [tuple(_sealed(c, pieces) for c in region if c not in premises) for region in regions]
-        branches.append((value, _relation(regions, first)))
+        branches.append((value, _defined(_relation(regions, first), [region for region, _ in pieces])))
     return sp.Piecewise(*branches, *[(elsewhere, True)] * (elsewhere is not None))
 
 
@@ -122,7 +135,9 @@ def _position(regions: list[Region], first: Sequence[Sym]) -> tuple[float, int]:
     """For putting pieces from left to right: the highest end, with every other symbol taken as 1."""
     tops = []
     for region in regions:
-        variable = next((symbol for symbol in (*first, *in_order(symbols_of(region))) if symbol in symbols_of(region)), K)
+        variable = next(
+            (symbol for symbol in (*first, *in_order(symbols_of(region))) if symbol in symbols_of(region)), K
+        )
         lines = [line for margin, _ in region if len(line := coefficients(margin, variable) or ()) == 2]
         ends = [-c / slope for c, slope in lines if sign(slope, region) == -1]
         values = [end.xreplace(dict.fromkeys(end.free_symbols, sp.S.One)).evalf() for end in ends]
@@ -153,6 +168,13 @@ def _covering(regions: list[Region]) -> list[Region]:
             if not own or (len(own) == 1 and (rest is None or all(implies(rest, given) for given in a))):
                 return _covering([shared if own else b, *(other for other in regions if other not in (a, b))])
     return regions
+
+
+def _defined(relation: Sym, regions: list[Region]) -> Sym:
+    """SymPy raises on comparing a complex number, even where another condition has already failed."""
+    doubtful = [node for node in relation.atoms(sp.log, sp.Pow) if not (node.is_Pow and node.exp.is_Integer)]
+    unsigned = (node for node in doubtful if any(sign(node.args[0], region) != 1 for region in regions))
+    return relation.xreplace({node: node.func(sp.Abs(node.args[0]), *node.args[1:]) for node in unsigned})
 
 
 def _relation(regions: list[Region], first: Sequence[Sym]) -> Sym:

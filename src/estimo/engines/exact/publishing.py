@@ -97,7 +97,10 @@ def affine(offsets: Array, weights: Array, names: Sequence[str], is_vector: bool
         return simple if abs(value.real - float(simple)) <= 1e-13 * unit else sp.Float(value.real, 17)
 
     rows = [
-        sp.Add(coefficient(offset, abs(offset)), *(coefficient(w, min(1, abs(row).max())) * _named(x) for w, x in zip(row, names, strict=True)))
+        sp.Add(
+            coefficient(offset, abs(offset)),
+            *(coefficient(w, min(1, abs(row).max())) * _named(x) for w, x in zip(row, names, strict=True)),
+        )
         for offset, row in zip(offsets, weights, strict=True)
     ]
     return sp.ImmutableMatrix(rows) if is_vector else rows[0]

@@ -45,7 +45,9 @@ class Sample:
     def _of_element(self, function: Sym) -> list[Piece]:
         pieces = [Piece((), function)]
         for fold in in_order(function.free_symbols & self._records.folds.keys()):
-            pieces = combined(lambda whole, part, fold=fold: whole.xreplace({fold: part}), pieces, self._records.folds[fold])
+            pieces = combined(
+                lambda whole, part, fold=fold: whole.xreplace({fold: part}), pieces, self._records.folds[fold]
+            )
         return self.weighed(pieces)
 
     def weighed(self, function: Sequence[Piece]) -> list[Piece]:
@@ -69,8 +71,14 @@ class Sample:
         if not any(self._is_random(symbol) for region, _ in function for symbol in symbols_of(region)):
             randoms = [in_order(filter(self._is_random, value.free_symbols)) for _, value in raw]
             kinds = {self._records.statistics[symbol].kind for symbols in randoms for symbol in symbols}
-            if kinds <= {"mean", "element"} and all(p.value.is_polynomial(*s) for p, s in zip(raw, randoms, strict=True) if s):
-                return [found for piece, symbols in zip(raw, randoms, strict=True) for found in self._polynomial(piece, symbols)], []
+            if kinds <= {"mean", "element"} and all(
+                p.value.is_polynomial(*s) for p, s in zip(raw, randoms, strict=True) if s
+            ):
+                return [
+                    found
+                    for piece, symbols in zip(raw, randoms, strict=True)
+                    for found in self._polynomial(piece, symbols)
+                ], []
         present = {symbol for region, value in function for symbol in symbols_of(region) | value.free_symbols}
         statistics = in_order(filter(self._is_random, present))
         return combined(mul, self._law(statistics), function), statistics
@@ -101,7 +109,10 @@ class Sample:
             return [Piece(region, value * shares * self._length) for region, value in self.averaged(each)]
         if any(is_indexed(value.xreplace({K: ZERO})) for _, value in each):
             raise NoClosedForm("it needs single entries of a list")
-        return [Piece(r, v * shares * (ONE if len(places) == 1 else ZERO)) for r, v in substituted(each, {K: min(places, key=str)})]
+        return [
+            Piece(r, v * shares * (ONE if len(places) == 1 else ZERO))
+            for r, v in substituted(each, {K: min(places, key=str)})
+        ]
 
     def _law(self, statistics: list[Sym]) -> list[Piece]:
         """The density of some statistics, where it is of a known kind."""
@@ -144,7 +155,9 @@ class Sample:
         if sp.Tuple(rate, shape, shift).has(_T) or not (side := sign(rate, region)):
             raise NoClosedForm("the distribution of a mean is of no known kind")
         rate, size = side * rate, side * (mean - shift)
-        return [Piece((*region, condition(size)), rate**shape * size ** (shape - 1) * sp.exp(-rate * size) / gamma(shape))]
+        return [
+            Piece((*region, condition(size)), rate**shape * size ** (shape - 1) * sp.exp(-rate * size) / gamma(shape))
+        ]
 
     def _shape(self, body: Sym, divisor: Sym, count: Sym = ONE) -> Piece:
         """The derivative of the cumulant generating function of a sum of `count` terms body / divisor."""

@@ -32,7 +32,7 @@ def _term(term: Term, span: Span) -> Sym:
     if not term.functions and term.growth == 0:
         return UNDEFINED if high.is_infinite else sp.summation(sp.expand(term.polynomial), (k, low, high))
     # Gamma functions of offset + j, or of offset - j, for j counted from the low end.
-    above, below, mirrored = [], [], []
+    above, below, mirrored = list[Sym](), list[Sym](), list[Sym]()
     for function, times in term.functions.items():
         line = coefficients(function.args[0], k) or ()
         if function.func is not sp.gamma or len(line) != 2 or (line[1], times) not in ((1, 1), (1, -1), (-1, -1)):

@@ -4,10 +4,32 @@ from math import lcm
 
 import sympy as sp
 
-from estimo.engines.exact.basics import HALF, ONE, Reflected, Sym, coefficients, expanded, factored, in_order, is_rational, remembered
+from estimo.engines.exact.basics import (
+    HALF,
+    ONE,
+    Reflected,
+    Sym,
+    coefficients,
+    expanded,
+    factored,
+    in_order,
+    is_rational,
+    remembered,
+)
 from estimo.engines.exact.regions import Condition, Region, condition, contradicts, joined, parts_of
 
-_POSITIVE = (sp.exp, sp.erfc, Reflected, sp.Abs, sp.cosh, sp.gamma, sp.uppergamma, sp.lowergamma, sp.betainc, sp.besseli)
+_POSITIVE = (
+    sp.exp,
+    sp.erfc,
+    Reflected,
+    sp.Abs,
+    sp.cosh,
+    sp.gamma,
+    sp.uppergamma,
+    sp.lowergamma,
+    sp.betainc,
+    sp.besseli,
+)
 _ODD = (sp.erf, sp.erfinv, sp.atan, sp.asin, sp.sinh, sp.tanh, sp.asinh, sp.atanh)
 _WITHIN_ONE = (sp.sin, sp.cos, sp.erf, sp.tanh)
 
@@ -113,6 +135,8 @@ def _by_monotony(total: Sym, region: Region) -> Sym | None:
     if not side or sign(terms[1], region) != -side:
         return None
     ratio = sp.powsimp(-terms[0] / terms[1], combine="exp")
+    if ratio.is_number:
+        return side * (ratio - 1)
     scale, moving = ratio.as_independent(*total.free_symbols, as_Add=False)
     powers = [factor.as_base_exp() for factor in sp.Mul.make_args(moving)]
     signs = [sign(base, region) if exponent.is_Integer else 1 for base, exponent in powers]

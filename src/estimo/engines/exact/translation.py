@@ -7,13 +7,13 @@ import sympy as sp
 
 from estimo.engines.exact.algebra import logarithm, normal, with_gammas_aligned
 from estimo.engines.exact.basics import ONE, UNDEFINED, ZERO, Sym, exponential, is_finite, power
-from estimo.engines.exact.marginals import marginal
 from estimo.engines.exact.literals import SMOOTH, exact_number
+from estimo.engines.exact.marginals import marginal
 from estimo.engines.exact.pieces import Piece, partition
+from estimo.engines.exact.records import K, Records, Statistic, is_indexed
 from estimo.engines.exact.regions import Region, joined, symbols_of
 from estimo.engines.exact.series import MOST_TERMS
 from estimo.engines.exact.signs import cases, comparisons, narrowed, signed_factors, where
-from estimo.engines.exact.records import K, Records, Statistic, is_indexed
 from estimo.errors import NoClosedForm
 from estimo.models.expression import INDEX, NEVER, Expr, Table, apply, nodes, number, substitute, symbol, terms_of
 from estimo.models.language import Reading
@@ -74,13 +74,13 @@ class Translation:
                     for part, value in self.density(log, region)
                     for inner, side in self.values(sign, part)
                 ]
-            case "integral", args:
+            case "integral", _:
                 return self._integral(term, region)
             case "sum", (body,):
                 return self._record(body, term.value, region)
             case "log", (size,):
-                found = self.values(size, region)
-                return [Piece(inner, value) for part, value in found for inner in _positive(value, part)]
+                sizes = self.values(size, region)
+                return [Piece(inner, value) for part, value in sizes for inner in _positive(value, part)]
             case "xlogy" | "xlog1py", (times, base):
                 rows = self._rows([times, base + 1 if term.op == "xlog1py" else base], region)
                 return [Piece(part, power(b, a)) for part, (a, b) in rows]
@@ -98,7 +98,7 @@ class Translation:
     def _record(self, body: Expr, group: str, region: Region) -> list[Piece]:
         """The product of the densities of the elements."""
         records, length = self.records, self.records.length(group)
-        found = []
+        found: list[Piece] = []
         for part, value in self.density(body, region):
             outer = tuple(given for given in part if not is_indexed(given.margin))
             if any(narrowed(outer, *other) is not None for other, _ in found):

@@ -38,7 +38,9 @@ def witnesses(
             low, high = (float(end) if end.is_infinite else _columns(here(end).value, length) for end in ends)
             width = records.width(symbol, length) if is_indexed(symbol) else 1
             values[symbol.name] = _between(low, high, width, bool(symbol.is_integer), rng)
-        if np.all(Evaluation(values, records, length).holds(region)) and all(np.isfinite(v).all() for v in values.values()):
+        if np.all(Evaluation(values, records, length).holds(region)) and all(
+            np.isfinite(v).all() for v in values.values()
+        ):
             yield Point(values, length)
 
 
