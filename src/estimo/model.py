@@ -95,6 +95,17 @@ class Model:
         problem = self._problem.prior() if x is None else self._problem
         return Posterior(choose_route(problem, method), observe(problem, () if x is None else x))
 
+    def density(self, names: str) -> Any:
+        """A marginal, joint or conditional density as a SymPy expression, for names such as "x" or "s | x".
+
+        Raises NoClosedForm, with the reason, if none is found.
+        """
+        from estimo.engines.exact.estimators import named_density  # it loads SymPy
+
+        if not isinstance(names, str):
+            raise ModelError(f'A density is named by text such as "s | x", not by {type(names).__name__}.')
+        return named_density(self._problem, names, choose_route).formula
+
     def sample(self, n: int, seed: Any = 0, *, length: int | None = None) -> dict[str, Array]:
         """n independent draws of every random variable, by name. `length` is for records that state none."""
         count, length = _count(n, "n", 0), None if length is None else _count(length, "length", 1)

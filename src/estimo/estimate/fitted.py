@@ -71,7 +71,7 @@ class FittedEstimator(Estimator, Generic[T]):
 
     def _table(self) -> Table:
         lacking = "the length of the record" if self._is_free else "values for the model's parameters"
-        return Table(self._title(), (), (), [f"Its coefficients depend on {lacking}."])
+        return Table(self._title(), (), (), self._equations() or [f"Its coefficients depend on {lacking}."])
 
 
 def _free_groups(problem: TextProblem) -> set[str]:

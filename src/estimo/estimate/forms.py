@@ -26,11 +26,14 @@ class ConstrainedEstimator(FittedEstimator[Optimum]):
     def __init__(self, model: Model, form: Form, cost: CostLike, method: str | None, n: int | None) -> None:
         problem = problem_of(model)
         self._family = family = family_of(form, problem, _is_scalar(problem))
-        self._form = None
+        self._given, self._form = form, None
         """The expression, or a tuple of them for a vector target. Its free symbols are `_family.names`."""
         if isinstance(family, Formula):
             self._form = tuple(family.parts) if problem.is_vector else family.parts[0]
         super().__init__(model, "constrained", as_cost(cost, problem.target), method, n)
+
+    def _rebuilt(self, model: Model) -> "ConstrainedEstimator":
+        return ConstrainedEstimator(model, self._given, self._cost or squared, None, self._n)
 
     def _solve(self, n: int | None, method: str | None) -> tuple[Optimum, str]:
         assert self._cost is not None  # it was given one

@@ -10,8 +10,9 @@ import numpy as np
 import sympy as sp
 
 from estimo.engines.exact.algebra import normal
-from estimo.engines.exact.basics import ZERO, Sym, is_finite
+from estimo.engines.exact.basics import MOST_EXPONENT, ZERO, Sym, is_finite
 from estimo.engines.exact.evaluating import Evaluation, Rounded
+from estimo.engines.exact.literals import rational
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.presenting import assemble, shortened
 from estimo.engines.exact.publishing import public
@@ -152,15 +153,27 @@ class ClosedForm:
                 return numeric(data)  # which names the row by its place in the whole batch
         return values.reshape(data.shape + values.shape[1:] * self.problem.is_vector)[()]
 
-    def _evaluate(self, data: Observations) -> Array:
-        """A column for each component. It is NaN in rows that it does not cover, or where it has lost its digits."""
+    def _evaluation(self, data: Observations) -> Evaluation:
         scope = self.problem.scope(data.rows)
         values = {name: value[:, None] for name, value in scope.values.items()} | dict(scope.records)
         free = [length for group, length in scope.lengths.items() if group not in self.problem.spec.lengths]
-        here = Evaluation(values, self.records, next(iter(free or scope.lengths.values()), 1))
+        return Evaluation(values, self.records, next(iter(free or scope.lengths.values()), 1))
+
+    def at(self, data: Observations) -> Sym:
+        """The first formula, with one observation put into it."""
+        here, formula = self._evaluation(data), self._assembled[0]
+        values = {symbol: np.asarray(here(symbol).value).item() for symbol in formula.free_symbols}
+        values = {symbol: value for symbol, value in values.items() if np.isfinite(value)}
+        is_modest = np.prod(np.maximum(1, np.abs([*values.values()]))) <= MOST_EXPONENT
+        numbers = {symbol: rational(value) if is_modest else sp.Float(value, 17) for symbol, value in values.items()}
+        return public(formula.xreplace(numbers), self.records, set())
+
+    def _evaluate(self, data: Observations) -> Array:
+        """A column for each component. It is NaN in rows that it does not cover, or where it has lost its digits."""
+        here = self._evaluation(data)
         known = {*self._observed, *self.records.tables, LENGTH}
         checks = [here.holds((given,)) for given in self.records.elementwise if given.margin.free_symbols <= known]
-        checks += [values[symbol.name] % 1 == 0 for symbol in self._observed if symbol.is_integer]
+        checks += [here(symbol).value % 1 == 0 for symbol in self._observed if symbol.is_integer]
         possible = np.ones((len(data.rows), 1), bool)
         for check in checks:
             possible &= np.atleast_2d(check).all(axis=1, keepdims=True)

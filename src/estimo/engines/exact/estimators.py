@@ -20,7 +20,9 @@ from estimo.engines.problems.base import Problem
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.routes.base import Route
 from estimo.errors import NoClosedForm
+from estimo.models.expression import INDEX
 from estimo.models.likelihood import Likelihood, likelihood
+from estimo.models.roles import require_names
 
 Router = Callable[[Problem], Route]
 
@@ -49,6 +51,7 @@ def summary(given: Problem, rule: rules.Rule, route_of: Router) -> ClosedForm:
 def density(given: Problem, route_of: Router) -> ClosedForm:
     """That of the targets given the observations."""
     problem = as_text(given)
+    problem.require_posterior()
 
     def derive() -> ClosedForm:
         posterior = ExactPosterior(problem)
@@ -79,6 +82,19 @@ def evidence(given: Problem, route_of: Router) -> ClosedForm:
         return value, 0.02 * value * (route.method == "montecarlo")
 
     return within_limit(derive).checked(numeric)
+
+
+def named_density(given: Problem, names: str, route_of: Router) -> ClosedForm:
+    """For names such as "s | x". Parameters to the right of the bar are given in any case."""
+    problem = as_text(given)
+    inside = names.strip().removeprefix("p(").removeprefix("P(").removesuffix(")")
+    left, right = ([name.strip().removesuffix(INDEX) for name in side.split(",") if name.strip()] for side in inside.partition("|")[::2])
+    spec = problem.spec
+    require_names(spec, left + right if left else ["''"], "name")
+    right = [name for name in right if spec.is_random(spec.members[name][0]) or name in problem.observed]
+    if right or not any(spec.members[name][0] in spec.groups for name in left):
+        return density(TextProblem(spec, left, right), route_of)
+    return evidence(TextProblem(spec, problem.target_names, left), route_of)
 
 
 def most_likely(problem: TextProblem) -> ClosedForm:
