@@ -89,7 +89,7 @@ def test_exact_assessments(text, target, est, cost, figures):
     )
     assert [name for name, known in figures.items() if not same(getattr(found, name), known)] == []
     assert found.method == "exact"
-    assert json.loads(json.dumps(found.to_dict()))["mse"] == str(found.mse)
+    assert json.loads(json.dumps(found.to_dict()))["formulas"]["mse"] == str(found.mse)
 
 
 def test_a_figure_that_can_diverge_says_where_it_holds():

@@ -2,19 +2,20 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from estimo.engines.expectation.experiment import Experiment, TextExperiment, with_constants
+from estimo.engines.expectation.experiment import Experiment, TextExperiment, constants_of, is_parameter, with_constants
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import EstimoError, ModelError, listing
 from estimo.estimate.estimator import Estimator
 from estimo.inputs import Array, as_double
+from estimo.model import Model, problem_of
 from estimo.models.estimators import read_estimators, require_elements
 from estimo.models.expression import INDEX, Expr, nodes, substitute
 from estimo.models.joint import require_values
@@ -44,7 +45,7 @@ class Candidate:
 def candidate_of(est: Any, experiment: Experiment, example: Array) -> Candidate:
     """`example` holds some rows of observations."""
     if isinstance(est, Estimator):
-        return _ours(est, experiment)
+        return _ours(informed(est, experiment.at), experiment)
     if (text := formula_text(est)) is not None:
         return _formula(text, experiment)
     if not callable(est):
@@ -66,6 +67,36 @@ def formula_text(est: Any) -> str | None:
     return str(est) if is_formula else None
 
 
+def label_of(est: Any) -> str:
+    if isinstance(est, Estimator):
+        return f"{est.rule} under {est.cost}" if est.rule == "bayes" else est.rule
+    return formula_text(est) or getattr(est, "__name__", "function").replace("<lambda>", "function")
+
+
+def informed(est: Estimator, at: Mapping[str, Any]) -> Estimator:
+    """With the true values for the parameters that its model leaves as symbols. Maximum likelihood estimates them."""
+    own = problem_of(est.model)
+    if est.rule == "ml" or not isinstance(own, TextProblem):
+        return est
+    known = {name: value for name, value in at.items() if name in own.spec.members and is_parameter(own.spec, name)}
+    known = {name: value for name, value in known.items() if name not in (*own.target_names, *own.observed)}
+    if not known:
+        return est
+    return est._rebuilt(Model(own.spec.text, own.target_names, own.observed, constants_of(own.spec) | known))
+
+
+def read_formulas(text: str, problem: TextProblem, labels: Sequence[str]) -> list[Expr]:
+    """One for each of the labels of a target."""
+    parts = read_estimators(text, problem.spec, problem.observed)
+    if cheats := [name for name in problem.target_names if any(name in part.symbols for part in parts)]:
+        raise ModelError(f"The estimator {text} uses the target {cheats[0]}. Write it in {listing(problem.observed)}.")
+    if len(parts) != len(labels):
+        raise ModelError(
+            f"One formula is needed for each of {listing(labels)}, in a list if several, not {len(parts)}."
+        )
+    return parts
+
+
 def _ours(est: Estimator, experiment: Experiment) -> Candidate:
     problem, own = experiment.problem, est.model
     if own.observed != problem.observed and set(own.observed) == set(problem.observed):
@@ -85,8 +116,7 @@ def _ours(est: Estimator, experiment: Experiment) -> Candidate:
 
     shifts = est.cost is None or est.cost.kind in _SHIFT_COSTS
     is_linear = est.rule == "lmmse" or (est.method == "gaussian" and shifts and est.rule != "constrained")
-    label = f"{est.rule} under {est.cost}" if est.rule == "bayes" else est.rule
-    return Candidate(label, apply, is_linear, 1e-13 if is_linear else 1e-9)
+    return Candidate(label_of(est), apply, is_linear, 1e-13 if is_linear else 1e-9)
 
 
 def _formula(text: str, experiment: Experiment) -> Candidate:
@@ -101,14 +131,7 @@ def _formula(text: str, experiment: Experiment) -> Candidate:
         lists = {name: value for name, value in experiment.at.items() if name + INDEX in spec.groups}
         spec = replace(with_constants(spec, lists) if lists else spec, lengths=experiment.lengths)
         problem = TextProblem(spec, problem.target_names, problem.observed)
-    parts = read_estimators(text, problem.spec, problem.observed)
-    if cheats := [name for name in problem.target_names if any(name in part.symbols for part in parts)]:
-        raise ModelError(f"The estimator {text} uses the target {cheats[0]}. Write it in {listing(problem.observed)}.")
-    parts = [substitute(part, values) for part in parts]
-    if len(parts) != len(labels := experiment.problem.labels):
-        raise ModelError(
-            f"One formula is needed for each of {listing(labels)}, in a list if several, not {len(parts)}."
-        )
+    parts = [substitute(part, values) for part in read_formulas(text, problem, experiment.problem.labels)]
     require_values(problem.spec, {name for part in parts for name in part.symbols} - {*problem.variables})
     for part in parts:
         require_elements(part, problem.scope(np.empty((0, experiment.width))).lengths)
@@ -157,7 +180,7 @@ def _function(function: Callable[[Any], Any], experiment: Experiment, example: A
     def one_by_one(x: Array) -> Array:
         return np.array([call(row, ()) for row in (x[:, 0] if experiment.is_scalar else x)])
 
-    label = getattr(function, "__name__", "function").replace("<lambda>", "function")
+    label = label_of(function)
     # A function for one observation, such as np.mean, may accept a batch and then mix its rows.
     count = next(size for size in (7, 11, 13) if size not in (*shape, example.shape[1]))
     trial = np.resize(example, (count, example.shape[1]))

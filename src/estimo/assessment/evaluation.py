@@ -3,25 +3,29 @@
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from estimo.assessment.bounds import cramer_rao
-from estimo.assessment.candidates import Candidate, candidate_of
+from estimo.assessment.candidates import Candidate, candidate_of, formula_text, label_of
 from estimo.assessment.figures import Assessment, Figures
 from estimo.assessment.moments import Found, by_algebra, by_averaging
 from estimo.costs import Cost, CostLike, as_cost, squared
 from estimo.engines.expectation.averages import TRIALS, Expectations
-from estimo.engines.expectation.experiment import Experiment, experiment_of
+from estimo.engines.expectation.experiment import Experiment, TextExperiment, checked_setting, experiment_of
 from estimo.engines.expectation.sources import Sources, is_gaussian
 from estimo.engines.routes.base import check_method
 from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEstimate, NotUniqueWarning, listing
+from estimo.estimate.estimator import Estimator
 from estimo.model import Model, problem_of
 
 _MOST_ALGEBRA = 2e9
 """Sources times observed values."""
-_BOUND_ACCURACY = 1e-8
+_BOUND_ACCURACY, _ROUNDING = 1e-8, 1e-15
+_CHECK_TRIALS, _CHECK_SECONDS = 10_000, 2.0
+_TIES = "For some observations several estimates are equally good, and the estimator picks one."
 RANDOM_TARGET = "No Cramér-Rao bound: the target is random. Fix it with at=, or see es.bayesian_bound."
 BIASED = "The estimator is biased, and the bound is for unbiased ones."
 
@@ -51,9 +55,32 @@ def assess(
     check_method(method)
     chosen = squared if cost is None else as_cost(cost, problem.target)
     if exact or method == "exact":
-        return closed_form(est, model, chosen, at, n)
+        return _closed_form(est, model, chosen, at, n)
     if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit > 0):
         raise DataError(f"time_limit must be a positive number of seconds, or None, not {time_limit!r}.")
+    with np.errstate(all="ignore"), suppress(NoClosedForm):
+        Expectations(experiment := experiment_of(problem, at, n), None, trials, seed)
+        if (
+            method is None
+            and (isinstance(est, Estimator) or formula_text(est))
+            and _would_be_simulated(est, experiment)
+        ):
+            return _rounded(_closed_form(est, model, chosen, at, n))
+    return _in_numbers(est, model, chosen, at, n, trials, seed, method, time_limit)
+
+
+def _in_numbers(
+    est: Any,
+    model: Model,
+    cost: Cost,
+    at: Any,
+    n: Any,
+    trials: int,
+    seed: Any,
+    method: str | None,
+    time_limit: float | None,
+) -> Assessment:
+    problem = problem_of(model)
     with np.errstate(all="ignore"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", NotUniqueWarning)
         experiment = experiment_of(problem, at, n)
@@ -61,20 +88,54 @@ def assess(
             experiment, None if method == "gaussian" else method, trials, seed, time_limit or np.inf
         )
         candidate = candidate_of(est, experiment, averages.pilot[1])
-        found = _by_best_route(candidate, averages, chosen, method)
+        found = _by_best_route(candidate, averages, cost, method)
         notes = _remarks(found, trials) + _add_bound(found, experiment)
     if any(issubclass(warning.category, NotUniqueWarning) for warning in caught):
-        notes.append("For some observations several estimates are equally good, and the estimator picks one.")
+        notes.append(_TIES)
     for warning in {str(w.message): w for w in caught if not issubclass(w.category, NotUniqueWarning)}.values():
         warnings.warn(warning.message, stacklevel=2)
     figures, errors = (Figures.of_arrays(part, problem.is_vector) for part in found[:2])
-    about = candidate.label, problem.labels, chosen.label, describe(experiment.at, n)
+    about = candidate.label, problem.labels, cost.label, describe(experiment.at, n)
     return Assessment(figures, errors, found.method, *about, found.trials, tuple(notes))
 
 
-def closed_form(est: Any, model: Model, cost: Cost, at: Mapping[str, Any] | None, n: int | None) -> Assessment:
+def _closed_form(est: Any, model: Model, cost: Cost, at: Any, n: Any) -> Assessment:
     """The assessment as SymPy expressions."""
-    raise NoClosedForm("No closed form was found for this assessment. Leave exact out to get it in numbers.")
+    from estimo.assessment.formulas import closed_figures  # it loads SymPy
+
+    def in_numbers(trial: Any, truth: Mapping[str, Any], length: int | None) -> Assessment:
+        return _in_numbers(trial, model, cost, truth, length, _CHECK_TRIALS, 0, None, _CHECK_SECONDS)
+
+    at, n = checked_setting(problem_of(model), at, n)
+    figures, check = closed_figures(est, model, cost, at, n, in_numbers)
+    errors = Figures(
+        **{
+            name: np.zeros(len(value)) if np.ndim(value) else 0.0
+            for name, value in figures.items()
+            if value is not None
+        }
+    )
+    notes = [note for note in check.notes if note == _TIES or (figures.crb is None and "Cramér" in note)]
+    notes += [BIASED] * (figures.crb is not None and any(value != 0 for value in np.ravel(figures.bias)))
+    return Assessment(
+        figures, errors, "exact", label_of(est), check.labels, cost.label, describe(at, n), None, tuple(notes)
+    )
+
+
+def _would_be_simulated(est: Any, experiment: Experiment) -> bool:
+    if not isinstance(experiment, TextExperiment) or experiment.width <= 3:
+        return False
+    return not (is_gaussian(experiment) and candidate_of(est, experiment, experiment.pilot[1]).is_linear)
+
+
+def _rounded(found: Assessment) -> Assessment:
+    """An exact assessment in floats."""
+    values = {name: [pair[0] for pair in found.in_numbers(name)] for name, v in found.figures.items() if v is not None}
+    if not all(isinstance(value, float) for row in values.values() for value in row):
+        raise NoClosedForm("it still holds symbols")
+    arrays, is_vector = {name: np.array(row) for name, row in values.items()}, np.ndim(found.mse) > 0
+    errors = {name: _ROUNDING * np.abs(array) for name, array in arrays.items()}
+    return replace(found, figures=Figures.of_arrays(arrays, is_vector), error=Figures.of_arrays(errors, is_vector))
 
 
 def describe(at: Mapping[str, Any], n: int | None) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from estimo.errors import DataError
 from estimo.inputs import read_only
 from estimo.results import Result, Table, axes, plain
 
@@ -89,21 +90,42 @@ class Assessment(Result):
         """crb / variance. A biased estimator can exceed 1."""
         return self.figures.efficiency
 
+    @property
+    def _is_symbolic(self) -> bool:
+        return hasattr(self.mse, "free_symbols")
+
+    def in_numbers(self, name: str) -> list[tuple[Any, Any]]:
+        """A figure and its error for each target. A formula becomes a float if it holds no symbol."""
+        pairs = zip(self._each(self.figures[name]), self._each(self.error[name]), strict=True)
+        return [(float(v.evalf(20)) if getattr(v, "is_number", False) else v, error) for v, error in pairs]
+
     def to_dict(self) -> dict[str, Any]:
         about = {"estimator": self.estimator, "target": list(self.labels), "cost": self.cost, "method": self.method}
         figures, errors = ({name: _plain(value) for name, value in part.items()} for part in (self.figures, self.error))
-        return {**about, **figures, "error": errors, "trials": self.trials, "notes": list(self.notes)}
+        formulas = None
+        if self._is_symbolic:
+            rows = {name: self.in_numbers(name) for name, value in self.figures.items() if value is not None}
+            formulas = {name: [*map(str, self._each(self.figures[name]))] for name in rows}
+            figures |= {name: _plain([value for value, _ in row]) for name, row in rows.items()}
+            if not np.ndim(self.mse):
+                figures, formulas = (
+                    {name: row and row[0] for name, row in part.items()} for part in (figures, formulas)
+                )
+        return about | figures | {"error": errors, "formulas": formulas, "trials": self.trials, "notes": [*self.notes]}
 
     def _table(self) -> Table:
         route = self.method + (f" with {self.trials:,} trials" if self.trials else "")
-        title = f"Assessment of {self.estimator} for {', '.join(self.labels)}{self.setting}, by {route}"
+        title = f"Assessment of {self.estimator} for {', '.join(self.labels)}{self.setting}, "
         rows = []
         for name, figure in self.figures.items():
             cells = [f"risk, {self.cost}" if name == "risk" else name]
-            for value, error in zip(self._each(figure), self._each(self.error[name]), strict=True):
-                cells += with_error(value, error)
+            for written, (value, error) in zip(self._each(figure), self.in_numbers(name), strict=True):
+                shown = with_error(value, error)
+                is_rounded = self._is_symbolic and isinstance(value, float) and str(written) != shown[0]
+                cells += [str(written), shown[0]] if is_rounded else shown
             rows.append(cells)
-        return Table(title, ["", *(cell for label in self.labels for cell in (label, "±"))], rows, self.notes)
+        header = ["", *(cell for label in self.labels for cell in (label, "" if self._is_symbolic else "±"))]
+        return Table(title + ("in closed form" if self.method == "exact" else f"by {route}"), header, rows, self.notes)
 
     def _each(self, figure: Any) -> list[Any]:
         return list(figure) if np.ndim(figure) else [figure] * len(self.labels)
@@ -111,10 +133,10 @@ class Assessment(Result):
     def plot(self, ax: Any = None) -> Any:
         """Draw the mean squared error of each target as error variance plus squared bias, beside the bound."""
         ax, places = axes(ax, "mean squared error", ""), np.arange(len(self.labels))
-        spread, mse, doubt, bound = (
-            np.array([np.nan if value is None else value for value in self._each(figure)], float)
-            for figure in (self.error_variance, self.mse, self.error.mse, self.crb)
-        )
+        pairs = [self.in_numbers(name) for name in ("error_variance", "mse", "crb")]
+        if any(hasattr(value, "free_symbols") for row in pairs for value, _ in row):
+            raise DataError("These figures hold symbols. Give them values with at= and n= to draw them.")
+        (spread, _), (mse, doubt), (bound, _) = np.array(pairs, float).transpose(0, 2, 1)
         spread, mse, doubt = (np.where(np.isfinite(mse), part, np.nan) for part in (spread, mse, doubt))
         ax.barh(places, spread, 0.5, label="error variance")
         ax.barh(places, mse - spread, 0.5, left=spread, xerr=np.nan_to_num(doubt), label="squared bias")

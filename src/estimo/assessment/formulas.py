@@ -9,9 +9,9 @@ import sympy as sp
 from estimo.assessment.candidates import formula_text, read_formulas
 from estimo.assessment.figures import Assessment, Figures
 from estimo.costs import Cost
-from estimo.engines.exact import figures
 from estimo.engines.exact.closed import ClosedForm
 from estimo.engines.exact.estimators import as_text
+from estimo.engines.exact.figures import ExactFigures
 from estimo.engines.exact.patience import within_limit
 from estimo.engines.exact.witnesses import Point
 from estimo.engines.expectation.experiment import with_constants
@@ -22,6 +22,7 @@ from estimo.inputs import Array
 from estimo.model import Model, problem_of
 from estimo.models.specification import shown
 
+_CHECKED_LENGTH = 32
 InNumbers = Callable[[Any, Mapping[str, Any], int | None], Assessment]
 """From an estimator, true values and a length."""
 
@@ -31,40 +32,66 @@ def closed_figures(
 ) -> tuple[Figures, Assessment]:
     """The figures as SymPy expressions, and one of the assessments in numbers against which they were checked."""
     problem = as_text(problem_of(model))
+    problem.require_evidence()
     if any(value.dtype.kind == "c" for value in at.values()):
         raise NoClosedForm("the model is complex")
-    # Only parameters stay symbols until the end, since the bound is their derivative.
-    single = {name: value.item() for name, value in at.items() if problem.spec.members.get(name) == (name,)}
+    estimator = _symbolic(est, problem)
+    # Only parameters stay symbols until the end, since the bound takes derivatives in them.
+    single = {
+        name: value.item()
+        for name, value in at.items()
+        if problem.spec.members.get(name) == (name,) and value.size == 1
+    }
     if others := {name: value for name, value in at.items() if name not in single}:
         problem = TextProblem(with_constants(problem.spec, others), problem.target_names, problem.observed)
-    estimator = _symbolic(est, problem)
-    names, closed = within_limit(lambda: figures.figures(problem, estimator, cost, single, n))
-    seen: dict[str, Assessment] = {}
+    has_record = any(name in problem.spec.groups for name in problem.variables)
+    # A formula holds for every length, and a short record checks it sooner.
+    short = n if n is None or n <= _CHECKED_LENGTH or problem.spec.lengths else _CHECKED_LENGTH
+
+    def derive() -> list[tuple[list[str], ClosedForm]]:
+        found = ExactFigures(problem, estimator, cost, single)
+        return [found.at(single, length) for length in dict.fromkeys([short, n])]
+
+    forms, seen = within_limit(derive), dict[str, Assessment]()
+    trial = est.formula if isinstance(est, Estimator) and est.rule == "ml" else est
 
     def numeric(_: TextProblem, point: Point) -> tuple[Any, Any]:
         truth = _parameters(problem, point) | dict(at)
-        length = n or (point.length if any(name in problem.spec.groups for name in problem.variables) else None)
         if (key := repr(truth)) not in seen:
-            seen[key] = in_numbers(_with_values(est, truth), truth, length)
-        count = len(problem.targets)
+            seen[key] = in_numbers(trial, truth, short or (point.length if has_record else None))
         values, errors = (
-            np.ravel([np.full(count, np.nan if part[name] is None else part[name]) for name in names])
+            np.ravel(
+                [np.full(len(problem.targets), np.nan if part[name] is None else part[name]) for name in forms[0][0]]
+            )
             for part in (seen[key].figures, seen[key].error)
         )
         return np.where(np.isfinite(errors), values, np.nan), 2 * errors
 
-    closed.checked(numeric, draws=False)
-    rows = np.array(closed.formulas, object).reshape(len(names), -1)
-    found = {
-        name: sp.ImmutableMatrix(row) if problem.is_vector else row[0] for name, row in zip(names, rows, strict=True)
-    }
-    return Figures(**found), next(iter(seen.values()))
+    forms[0][1].checked(numeric, draws=False)
+    names, closed = forms[-1]
+    rows = zip(names, np.array(closed.formulas, object).reshape(len(names), -1), strict=True)
+    found = {name: sp.ImmutableMatrix(row) if problem.is_vector else row[0] for name, row in rows}
+    checked = next(iter(seen.values()))
+    return Figures(
+        **{
+            name: value
+            for name, value in found.items()
+            if checked.figures[name] is not None or name not in ("crb", "efficiency")
+        }
+    ), checked
 
 
 def _symbolic(est: Any, problem: TextProblem) -> Any:
     closed: ClosedForm | None = None
     if isinstance(est, Estimator):
-        est, closed = est._derived()
+        own = problem_of(est.model)
+        formula, closed = est._derived()
+        if (own.observed, len(own.labels)) != (problem.observed, len(problem.labels)):
+            raise NoClosedForm("the estimator is for other variables")
+        unknown = (name for name in problem.spec.members if name not in problem.observed)
+        if est.rule == "ml" and formula.has(*map(sp.Symbol, unknown)):
+            raise NoClosedForm("the estimator's formula needs the estimates of other parameters")
+        est = formula
     if (text := formula_text(est)) is None:
         raise NoClosedForm("the estimator is a Python function")
     return closed or read_formulas(text, problem, problem.labels)
@@ -76,17 +103,3 @@ def _parameters(problem: TextProblem, point: Point) -> dict[str, Any]:
     return {
         shown(name): point.values[name][0 if name in spec.groups else (0, 0)] for name in free if name not in spec.kinds
     }
-
-
-def _with_values(est: Any, values: Mapping[str, Any]) -> Any:
-    """One of our estimators, with values for the parameters that its formula keeps as symbols."""
-    if not isinstance(est, Estimator):
-        return est
-    own, symbols = as_text(problem_of(est.model)), {str(symbol) for symbol in est.formula.free_symbols}
-    free = (name for name in values if name in own.spec.members and not own.spec.is_random(own.spec.members[name][0]))
-    known = {
-        name: values[name] for name in free if name not in own.target_names and (est.rule != "ml" or name in symbols)
-    }
-    if not known:
-        return est
-    return est._rebuilt(Model._of(TextProblem(with_constants(own.spec, known), own.target_names, own.observed), ""))

@@ -11,7 +11,7 @@ from estimo.engines.expectation.experiment import experiment_of
 from estimo.engines.expectation.montecarlo import mean_and_bound
 from estimo.engines.expectation.sources import Sources
 from estimo.engines.problems.text import TextProblem
-from estimo.engines.rules.expected import _break_points
+from estimo.engines.rules.expected import break_points
 from estimo.errors import ModelError
 from estimo.inputs import Array
 from estimo.models.expression import Expr
@@ -62,7 +62,7 @@ def by_averaging(candidate: Candidate, averages: Expectations, cost: Cost) -> Fo
             found += [_cost_of(cost, truth, guess)] if has_cost else []
         return found
 
-    roots = _break_points(cost.definition) if isinstance(cost.definition, Expr) else None
+    roots = break_points(cost.definition) if isinstance(cost.definition, Expr) else None
 
     def kinks(est: Array) -> list[Array]:
         return [est[:, 0]] if roots is None else [evaluate(root, est=est[:, 0]) + 0 * est[:, 0] for root in roots]

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from estimo import estimate
 from estimo.assessment.bounds import bayesian_bound
 from estimo.assessment.consistency import Consistency, judge
 from estimo.assessment.evaluation import BIASED, RANDOM_TARGET, assess, describe
@@ -19,7 +18,6 @@ from estimo.errors import DataError, EstimoError
 from estimo.estimate.estimator import Estimator
 from estimo.inputs import Array, as_numbers, read_only
 from estimo.model import Model, problem_of
-from estimo.models.language import Reading
 from estimo.results import Result, Table, axes, plain
 
 _MOST_VALUES = 1000
@@ -194,7 +192,7 @@ def sweep(
 def _with_constant(model: Model, name: str, value: float) -> Model:
     """The model with another value for one of its constants. If the name is none, the model itself."""
     problem = problem_of(model)
-    if not (isinstance(problem, TextProblem) and isinstance(problem.spec, Reading) and name in problem.spec.constants):
+    if not (isinstance(problem, TextProblem) and name in problem.spec.constants):
         return model
     return Model(problem.spec.text, problem.target_names, problem.observed, constants_of(problem.spec) | {name: value})
 
@@ -202,6 +200,4 @@ def _with_constant(model: Model, name: str, value: float) -> Model:
 def _rebuilt(est: Any, model: Model, changed: Model) -> Any:
     if changed is model or not isinstance(est, Estimator) or est.model is not model or est.rule == "constrained":
         return est
-    return (
-        estimate.bayes(changed, est.cost) if est.rule == "bayes" and est.cost else getattr(estimate, est.rule)(changed)
-    )
+    return est._rebuilt(changed)

@@ -8,10 +8,9 @@ from math import e, inf
 import numpy as np
 
 from estimo.errors import DataError, ModelError, listing, suggest
-from estimo.models.expression import INDEX, ONE, Expr, apply, every, is_complex, nodes, number, symbol
+from estimo.models.expression import INDEX, ONE, REDUCTIONS, Expr, apply, every, is_complex, nodes, number, symbol
 from estimo.models.formulas import BUILT_IN, Formula, Value, pick
-from estimo.models.language import Reading
-from estimo.models.programs import REDUCTIONS, Program, Scope
+from estimo.models.programs import Program, Scope
 from estimo.models.specification import Specification, shown
 from estimo.models.tokens import Token, statements
 
@@ -41,11 +40,6 @@ def length_of(group: str) -> Expr:
     return Expr("sum", (ONE,), group)
 
 
-def varies(expr: Expr) -> bool:
-    """Whether it differs from one element of a record to the next."""
-    return any(node.op == "symbol" and node.indexed for node in nodes([expr], lambda node: node.op not in REDUCTIONS))
-
-
 def require_elements(formula: Expr, lengths: Mapping[str, int]) -> None:
     """Refuse a formula that names an element past the end of its record."""
     for node in nodes([formula]):
@@ -66,7 +60,7 @@ def _angle(y: Expr, x: Expr) -> Expr:
 class _Estimator(Formula):
     def __init__(self, tokens: Sequence[Token], spec: Specification, observed: Sequence[str], free: bool) -> None:
         self._spec, self._observed, self._free = spec, observed, free
-        self._constants = spec.constants if isinstance(spec, Reading) else {}
+        self._constants = spec.constants
         variables = [variable for name in observed for variable in spec.members[name]]
         self._groups = list(dict.fromkeys(spec.groups[name] for name in variables if name in spec.groups))
         names = {*spec.members, *self._constants, "n"}
@@ -83,7 +77,7 @@ class _Estimator(Formula):
         components = [part for part in found if isinstance(part, Expr)]
         if len(components) < len(found):
             raise self.place(tree).error("this is a list of lists", "Give one formula for each target.")
-        if any(map(varies, components)):
+        if any(part.indexed for part in components):
             hint = "Combine the elements with sum, mean, median, min or max, or pick one, as in x[0]."
             raise self.place(tree).error("this has a value for each element of a record", hint)
         return components
@@ -123,7 +117,7 @@ class _Estimator(Formula):
     def _element(self, token: Token, element: Expr, group: str, index: Expr | None) -> Expr:
         if index is None or index is symbol(INDEX):
             return element
-        if varies(index) or (index.is_number and (isinstance(index.value, complex) or index.value % 1)):
+        if index.indexed or (index.is_number and (isinstance(index.value, complex) or index.value % 1)):
             hint = f"Write {token.text}[k] or one fixed element. For anything else, pass a Python function."
             raise token.place.error("this index is neither k nor a fixed whole number", hint)
         place = length_of(group) + index if index.is_number and index.value < 0 else index
@@ -178,7 +172,7 @@ class _Estimator(Formula):
         name, group = token.text, self._group(token, term)
         if name == "len":
             return length_of(group)
-        if not varies(term):
+        if not term.indexed:
             return {"sum": term * length_of(group), "prod": term ** length_of(group)}.get(name, term)
         if name in ("sum", "mean"):
             return Expr("sum", (term,), group) / (ONE if name == "sum" else length_of(group))

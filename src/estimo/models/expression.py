@@ -4,7 +4,7 @@ Besides the operations of `estimo.models.operations` there are:
 
 - `number` and `symbol`, the leaves. A symbol whose name ends in "[k]" stands for an element of a record.
 - `take`, an entry of a constant table.
-- `sum` of its argument over the elements of a record.
+- `sum`, `least`, `greatest` and `median` of the argument over the elements of a record.
 - `log_factor`, a logarithm directly under a sum, of a value too near 1 or above it for a product to underflow.
 - `integral`, the logarithm of the integral of exp(body) over one variable, with its arguments put into the body.
 """
@@ -22,6 +22,7 @@ from estimo.models.operations import OPERATIONS, take
 
 Operand: TypeAlias = "Expr | complex"
 INDEX = "[k]"
+REDUCTIONS = frozenset({"sum", "least", "greatest", "median"})
 
 
 class Expr:
@@ -48,7 +49,9 @@ class Expr:
         node = super().__new__(cls)
         node.op, node.args, node.value, node.origin = *key, origin
         node.symbols = frozenset([value] if op == "symbol" else ()).union(*(arg.symbols for arg in args))
-        node.indexed = value.endswith(INDEX) if op == "symbol" else op != "sum" and any(arg.indexed for arg in args)
+        node.indexed = (
+            value.endswith(INDEX) if op == "symbol" else op not in REDUCTIONS and any(arg.indexed for arg in args)
+        )
         node.depth = 1 + max((arg.depth for arg in args), default=0)
         node.size = 1 + sum(arg.size for arg in args)
         return cls._known.setdefault(key, node)

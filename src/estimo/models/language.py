@@ -1,7 +1,6 @@
 """Reading model text. The text is data: nothing in it is ever run."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -40,15 +39,7 @@ MOST_STATEMENTS = 200
 MOST_ELEMENTS = 10**8
 
 
-@dataclass
-class Reading(Specification):
-    """A specification with what it was read from."""
-
-    text: str = ""
-    constants: dict[str, Expr | Table] = field(default_factory=dict)
-
-
-def read_model(text: str, constants: Mapping[str, Any]) -> Reading:
+def read_model(text: str, constants: Mapping[str, Any]) -> Specification:
     parsed = [split(tokens) for tokens in statements(text)]
     if len(parsed) > MOST_STATEMENTS:
         problem = f"the model has more than {MOST_STATEMENTS} statements"
@@ -77,7 +68,7 @@ def read_function(text: str, variables: Sequence[str]) -> Expr:
 
 class _Reader:
     def __init__(self, text: str, parsed: list[Statement], constants: Mapping[str, Any]) -> None:
-        self.specification = Reading(text=text)
+        self.specification = Specification(text=text)
         self._declarations = _declarations(parsed)
         self._values: dict[str, Value] = {name: number(value) for name, value in BUILT_IN.items()}
         self._records = {name for statement in parsed if statement.index for name in statement.names}

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.models.expression import INDEX, Expr, Integrand, frontier, nodes
+from estimo.models.expression import INDEX, REDUCTIONS, Expr, Integrand, frontier, nodes
 from estimo.models.operations import OPERATIONS, take
 
 _PER_STEP = 32_768
 """Values in each array while a record is summed."""
 _PER_PRODUCT = 10
 _ORDER_STATISTICS: dict[str, Callable[..., Any]] = {"least": np.min, "greatest": np.max, "median": np.median}
-REDUCTIONS = frozenset({"sum", *_ORDER_STATISTICS})
 """Operations over the elements of a record, whose group is the node's value."""
 
 
@@ -115,7 +114,7 @@ def _step(node: Expr, integrator: Integrator | None) -> tuple[Callable[..., Any]
             assert integrator
             return lambda scope, *args: integrator(node.value, args, scope), True, node.args
         case op if op in REDUCTIONS:
-            shared = frontier(node.args[0], lambda part: part.indexed and part.op not in REDUCTIONS)
+            shared = frontier(node.args[0], lambda part: part.indexed)
             body = node.args[0].args if node.args[0].op == "log_factor" else node.args
             return partial(_sum if op == "sum" else _rank, Program(body, integrator, shared), node), True, shared
     return OPERATIONS[node.op], False, node.args

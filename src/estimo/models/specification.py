@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from estimo.models.distributions import Kind, Law
-from estimo.models.expression import INDEX, Expr, guard, log_integral, symbol
+from estimo.models.expression import INDEX, Expr, Table, guard, log_integral, symbol
 from estimo.models.tokens import Place
 
 
@@ -80,6 +80,8 @@ class Specification:
     """The length of each group that states one."""
     longest: dict[str, int] = field(default_factory=dict)
     """The length of the shortest constant list that each group indexes."""
+    text: str = ""
+    constants: dict[str, Expr | Table] = field(default_factory=dict)
 
     @property
     def kinds(self) -> dict[str, Kind]:

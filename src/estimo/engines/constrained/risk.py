@@ -13,7 +13,7 @@ from estimo.engines.constrained.frames import Sample
 from estimo.engines.expectation.averages import Estimate
 from estimo.engines.expectation.integrand import Function, Statistic
 from estimo.engines.gaussian.algebra import lengths
-from estimo.engines.rules.expected import _break_points
+from estimo.engines.rules.expected import break_points
 from estimo.errors import PrecisionError
 from estimo.inputs import Array
 from estimo.models.calculus import derivative
@@ -52,7 +52,7 @@ class Risk:
         self._family, self._cost, self._averager, formula = family, cost, averager, cost.definition
         self._roots, self._slope = [symbol("est")], None
         if isinstance(formula, Expr):
-            self._roots = _break_points(formula)
+            self._roots = break_points(formula)
             if family.has_slopes and (cost.kind == "huber" or not can_jump(formula, ["est"])):
                 self._slope = derivative(formula, "est")
         self.is_exact = self._slope is not None

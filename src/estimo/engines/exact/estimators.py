@@ -88,7 +88,10 @@ def named_density(given: Problem, names: str, route_of: Router) -> ClosedForm:
     """For names such as "s | x". Parameters to the right of the bar are given in any case."""
     problem = as_text(given)
     inside = names.strip().removeprefix("p(").removeprefix("P(").removesuffix(")")
-    left, right = ([name.strip().removesuffix(INDEX) for name in side.split(",") if name.strip()] for side in inside.partition("|")[::2])
+    left, right = (
+        [name.strip().removesuffix(INDEX) for name in side.split(",") if name.strip()]
+        for side in inside.partition("|")[::2]
+    )
     spec = problem.spec
     require_names(spec, left + right if left else ["''"], "name")
     right = [name for name in right if spec.is_random(spec.members[name][0]) or name in problem.observed]

@@ -1,27 +1,29 @@
 """The figures of an assessment in closed form, and the best estimators of a given form."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from operator import truediv
 
 import numpy as np
 import sympy as sp
 
 from estimo.costs import Cost, squared
 from estimo.engines.exact.algebra import normal
-from estimo.engines.exact.basics import ONE, UNDEFINED, Sym, is_finite
+from estimo.engines.exact.basics import MOST_EXPONENT, ONE, UNDEFINED, Sym, is_finite
 from estimo.engines.exact.closed import ClosedForm
 from estimo.engines.exact.evaluating import Evaluation
 from estimo.engines.exact.expectations import ExactExperiment
 from estimo.engines.exact.literals import rational
 from estimo.engines.exact.pieces import Piece, combined, substituted
 from estimo.engines.exact.records import LENGTH, Statistic, is_indexed
-from estimo.engines.exact.regions import shared, symbols_of
+from estimo.engines.exact.regions import Region, shared, symbols_of
 from estimo.engines.exact.translation import Translation
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import NoClosedForm
 from estimo.models.expression import Expr
 
 _MOST_FEATURES = 8
+_BOUNDS = ("crb", "efficiency")
 
 
 def _definition(cost: Cost) -> Expr:
@@ -51,33 +53,38 @@ def _derived(closed: ClosedForm, experiment: ExactExperiment) -> list[list[Piece
     return found
 
 
-def figures(
-    problem: TextProblem, estimator: ClosedForm | Sequence[Expr], cost: Cost, at: Mapping[str, float], n: int | None
-) -> tuple[list[str], ClosedForm]:
-    """The names of the figures that apply, and an unchecked form with each of them for each target in turn."""
-    held = [name in at for name in problem.targets if problem.spec.is_random(name)]
-    if len(set(held)) > 1 or any(problem.spec.is_random(name) for name in at.keys() - {*problem.targets}):
-        raise NoClosedForm("only all the targets together can be held fixed")
-    experiment = ExactExperiment(problem, any(held))
-    is_typed = not isinstance(estimator, ClosedForm)
-    estimates = _typed(estimator, problem, experiment) if is_typed else _derived(estimator, experiment)  # type: ignore[arg-type]
-    bounds = None
-    with suppress(NoClosedForm):
-        bounds = experiment.bounds()
-    found: dict[str, list[list[Piece]]] = {}
-    for place, (truth, estimate) in enumerate(zip(experiment.truths, estimates, strict=True)):
-        own = _moments(experiment, truth, estimate, cost)
-        if bounds:
-            own["crb"] = bounds[place]
-            own["efficiency"] = combined(lambda bound, variance: bound / variance, own["crb"], own["variance"])
-        for name, pieces in own.items():
-            found.setdefault(name, []).append(_at(pieces, experiment, at, n))
-    found = {name: parts for name, parts in found.items() if name != "efficiency" or all(map(_exists, parts))}
-    components = [pieces for parts in found.values() for pieces in parts]
-    if not all(map(_exists, components)):
-        raise NoClosedForm("an average diverges")
-    free = [symbol.name for symbol in experiment.translation.symbols]
-    return list(found), ClosedForm(problem, experiment.translation, components, [], unknown=free)
+class ExactFigures:
+    """The figures of one estimator under one cost, in all the parameters and the length."""
+
+    def __init__(
+        self, problem: TextProblem, estimator: ClosedForm | Sequence[Expr], cost: Cost, known: Collection[str]
+    ) -> None:
+        held = [name in known for name in problem.targets if problem.spec.is_random(name)]
+        if len(set(held)) > 1 or any(problem.spec.is_random(name) for name in {*known} - {*problem.targets}):
+            raise NoClosedForm("only all the targets together can be held fixed")
+        self._problem, self._experiment = problem, ExactExperiment(problem, any(held))
+        experiment, bounds = self._experiment, None
+        if isinstance(estimator, ClosedForm):
+            estimates = _derived(estimator, experiment)
+        else:
+            estimates = _typed(estimator, problem, experiment)
+        own = [_moments(experiment, *pair, cost) for pair in zip(experiment.truths, estimates, strict=True)]
+        with suppress(NoClosedForm):
+            bounds = experiment.bounds()
+        for figures, bound in zip(own, bounds or (), strict=False):
+            figures |= {"crb": bound, "efficiency": combined(truediv, bound, figures["variance"])}
+        self._figures = {name: [figures[name] for figures in own] for name in own[0]}
+
+    def at(self, values: Mapping[str, float], n: int | None) -> tuple[list[str], ClosedForm]:
+        """The names of the figures that apply, and an unchecked form with each of them for each target in turn."""
+        experiment = self._experiment
+        found = {name: [_at(part, experiment, values, n) for part in parts] for name, parts in self._figures.items()}
+        found = {name: parts for name, parts in found.items() if name not in _BOUNDS or all(map(_exists, parts))}
+        components = [pieces for parts in found.values() for pieces in parts]
+        if not all(map(_exists, components)):
+            raise NoClosedForm("an average diverges")
+        free = [symbol.name for symbol in experiment.translation.symbols]
+        return list(found), ClosedForm(self._problem, experiment.translation, components, [], unknown=free)
 
 
 def _exists(pieces: list[Piece]) -> bool:
@@ -111,8 +118,20 @@ def _at(pieces: list[Piece], experiment: ExactExperiment, at: Mapping[str, float
             for s in value.free_symbols & records.statistics.keys()
         }
         values |= {LENGTH: sp.Integer(length)} | {s: rational(total) for s, total in sums.items() if np.isfinite(total)}
-    found = substituted(pieces, values)
-    return [Piece(region, normal(value, region) if is_finite(value) else UNDEFINED) for region, value in found]
+    rows = substituted([Piece(region, sp.Integer(place)) for place, (region, _) in enumerate(pieces)], values)
+    return [Piece(region, _filled(pieces[place].value, values, region)) for region, place in rows]
+
+
+def _filled(value: Sym, values: dict[Sym, Sym], region: Region) -> Sym:
+    """Huge factorials and powers are taken in decimals."""
+    sizes = [node.args[-1].xreplace(values) for node in value.atoms(sp.gamma, sp.Pow)]
+    if any(size.is_number and abs(size) > MOST_EXPONENT / 10 for size in sizes):
+        found = value.xreplace({symbol: sp.Float(number, 80) for symbol, number in values.items()}).evalf(80)
+        if not found.is_Number:
+            raise NoClosedForm("it would hold a huge power or factorial")
+        return rational(float(found)) if found.is_finite else UNDEFINED
+    found = value.xreplace(values)
+    return normal(found, region) if is_finite(found) else UNDEFINED
 
 
 def written(problem: TextProblem, formula: Expr) -> ClosedForm:

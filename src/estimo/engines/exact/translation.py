@@ -16,7 +16,6 @@ from estimo.engines.exact.series import MOST_TERMS
 from estimo.engines.exact.signs import cases, comparisons, narrowed, signed_factors, where
 from estimo.errors import NoClosedForm
 from estimo.models.expression import INDEX, NEVER, Expr, Table, apply, nodes, number, substitute, symbol, terms_of
-from estimo.models.language import Reading
 from estimo.models.operations import STEPS, TRUTHS
 from estimo.models.specification import Specification
 
@@ -34,8 +33,7 @@ class Translation:
         tests = (node for factor in spec.factors for node in nodes([factor.unnormalised]) if node.op == "whole")
         self._integers = {INDEX, *integers, *(node.args[0].value for node in tests if node.args[0].op == "symbol")}
         self._integers |= {name for name, kind in spec.kinds.items() if kind == "integer"}
-        constants = spec.constants if isinstance(spec, Reading) else {}
-        self._tables = {value: name for name, value in constants.items() if isinstance(value, Table)}
+        self._tables = {value: name for name, value in spec.constants.items() if isinstance(value, Table)}
         for name, definition in spec.definitions.items():
             if definition.symbols <= self._integers or any(node.op in STEPS | TRUTHS for node in nodes([definition])):
                 self.active = set(map(self.symbol, definition.symbols))

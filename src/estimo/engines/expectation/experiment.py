@@ -19,7 +19,7 @@ from estimo.engines.sampling import draw_factors, record_lengths
 from estimo.errors import DataError, ModelError, listing, suggest
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.models.expression import INDEX, Expr, number, substitute
-from estimo.models.language import Reading, read_model
+from estimo.models.language import read_model
 from estimo.models.specification import Factor, Specification, Written, shown
 
 MOST_ELEMENTS = 10**7
@@ -120,7 +120,7 @@ class TextExperiment(Experiment):
         for given in (name for name in problem.variables if not model.is_random(name)):
             hint = f"Averaging over the observations needs the joint density. Add the distribution of {shown(given)}."
             raise model.places[given].error(f"the model is conditional on {shown(given)}", hint)
-        known = {name: value for name, value in at.items() if name not in model.members or _is_parameter(model, name)}
+        known = {name: value for name, value in at.items() if name not in model.members or is_parameter(model, name)}
         self.fixed = _conditions(problem, {name: value for name, value in at.items() if name not in known})
         self.values = {name: number(value) for name, value in (known | self.fixed).items() if not value.ndim}
         """Of the single parameters, and of the targets that are held fixed."""
@@ -189,7 +189,7 @@ class TextExperiment(Experiment):
         return self.problem.is_scalar
 
 
-def _is_parameter(spec: Specification, name: str) -> bool:
+def is_parameter(spec: Specification, name: str) -> bool:
     return all(part not in spec.kinds and part not in spec.definitions for part in spec.members[name])
 
 
@@ -212,26 +212,23 @@ def _conditions(problem: TextProblem, at: Mapping[str, Array]) -> dict[str, Arra
 
 
 def constants_of(spec: Specification) -> dict[str, Any]:
-    constants = spec.constants if isinstance(spec, Reading) else {}
-    return {name: part.value if isinstance(part, Expr) else part.entries for name, part in constants.items()}
+    return {name: part.value if isinstance(part, Expr) else part.entries for name, part in spec.constants.items()}
 
 
-def with_constants(spec: Specification, values: Mapping[str, Any]) -> Reading:
+def with_constants(spec: Specification, values: Mapping[str, Any]) -> Specification:
     """The same text, read with these constants besides or instead of its own."""
-    assert isinstance(spec, Reading)
     changed = read_model(spec.text, constants_of(spec) | dict(values))
     check(changed)
     return changed
 
 
-def experiment_of(problem: Problem, at: Any = None, n: Any = None) -> Experiment:
-    """`at` gives values to parameters, and may hold random targets fixed. `n` is the length of a record."""
+def checked_setting(problem: Problem, at: Any, n: Any) -> tuple[dict[str, Array], int | None]:
     if n is not None and (isinstance(n, bool) or not isinstance(n, int | np.integer) or not 1 <= n <= MOST_ELEMENTS):
         raise DataError(f"n must be a whole number from 1 to {MOST_ELEMENTS:,}, not {n!r}.")
     if not isinstance(at, Mapping | None):
         raise DataError(f'at must map names to their true values, as in {{"{problem.target.split(",")[0]}": 1.0}}.')
     spec = problem.spec if isinstance(problem, TextProblem) else None
-    names = [*spec.members, *spec.constants] if isinstance(spec, Reading) else ["s"]
+    names = [*spec.members, *spec.constants] if spec else ["s"]
     values = {}
     for name, value in (at or {}).items():
         if name not in names:
@@ -240,7 +237,12 @@ def experiment_of(problem: Problem, at: Any = None, n: Any = None) -> Experiment
         values[name] = as_double(as_numbers(value, f"The value of {name}"))
         if not np.isfinite(values[name]).all() or not values[name].size:
             raise DataError(f"The value of {name} must be finite.")
-    length = None if n is None else int(n)
+    return values, None if n is None else int(n)
+
+
+def experiment_of(problem: Problem, at: Any = None, n: Any = None) -> Experiment:
+    """`at` gives values to parameters, and may hold random targets fixed. `n` is the length of a record."""
+    values, length = checked_setting(problem, at, n)
     if isinstance(problem, TextProblem):
         return TextExperiment(problem, values, length)
     kinds = {GaussianProblem: _GaussianExperiment, FrozenProblem: _FrozenExperiment, LogpdfProblem: LogpdfExperiment}

@@ -31,7 +31,7 @@ class Risk:
 
     def __init__(self, cost: Cost, density: Density, references: Array, usual: Array, extent: Array) -> None:
         self._cost, self._density = cost, density
-        self._roots = _break_points(cost.definition) if isinstance(cost.definition, Expr) else []
+        self._roots = break_points(cost.definition) if isinstance(cost.definition, Expr) else []
 
         def log_envelope(points: Points) -> Array:
             sizes = []
@@ -101,7 +101,7 @@ def _factored(cost: Expr) -> tuple[Expr | None, Expr]:
     return signed_log(tamed) if can_overflow(tamed) else (None, tamed)
 
 
-def _break_points(cost: Expr) -> list[Expr]:
+def break_points(cost: Expr) -> list[Expr]:
     """The values of s at which a formula jumps or bends, in terms of the estimate."""
     sharp = (feature.expr for feature in features(cost, "s") if feature.traits & EXACT)
     return list(dict.fromkeys(root.value for expr in sharp for root in solve(expr, "s").roots))
