@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from warnings import catch_warnings, simplefilter
+from contextvars import ContextVar
+from warnings import warn
 
 
 class EstimoError(ValueError):
@@ -36,11 +37,24 @@ class NotUniqueWarning(UserWarning):
     """Several estimates are equally good, and one of them was returned."""
 
 
+_TIES: ContextVar[list[str] | None] = ContextVar("ties", default=None)
+
+
+def warn_of_tie(message: str, stacklevel: int) -> None:
+    if (gathered := _TIES.get()) is None:
+        warn(message, NotUniqueWarning, stacklevel + 1)
+    else:
+        gathered.append(message)
+
+
 @contextmanager
-def ties() -> Iterator[list]:
-    with catch_warnings(record=True) as found:
-        simplefilter("always", NotUniqueWarning)
-        yield found
+def ties() -> Iterator[list[str]]:
+    """Gather the warnings of ties in place of giving them. Unlike a warning filter, it leaves other threads alone."""
+    token = _TIES.set(gathered := list[str]())
+    try:
+        yield gathered
+    finally:
+        _TIES.reset(token)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

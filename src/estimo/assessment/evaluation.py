@@ -1,6 +1,5 @@
 """Assessing one estimator at one setting."""
 
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -17,13 +16,13 @@ from estimo.engines.expectation.averages import TRIALS, Expectations
 from estimo.engines.expectation.experiment import Experiment, TextExperiment, checked_setting, experiment_of
 from estimo.engines.expectation.sources import Sources, is_gaussian
 from estimo.engines.routes.base import check_method
-from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEstimate, NotUniqueWarning, listing
+from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEstimate, listing, ties
 from estimo.estimate.estimator import Estimator
 from estimo.model import Model, problem_of
 
 _MOST_ALGEBRA = 2e9
 """Sources times observed values."""
-_BOUND_ACCURACY, _ROUNDING = 1e-8, 1e-15
+_BOUND_ACCURACY, _ROUNDING = 1e-8, 1e-14
 _CHECK_TRIALS, _CHECK_SECONDS = 10_000, 2.0
 _TIES = "For some observations several estimates are equally good, and the estimator picks one."
 RANDOM_TARGET = "No Cramér-Rao bound: the target is random. Fix it with at=, or see es.bayesian_bound."
@@ -58,44 +57,23 @@ def assess(
         return _closed_form(est, model, chosen, at, n)
     if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit > 0):
         raise DataError(f"time_limit must be a positive number of seconds, or None, not {time_limit!r}.")
-    with np.errstate(all="ignore"), suppress(NoClosedForm):
-        Expectations(experiment := experiment_of(problem, at, n), None, trials, seed)
-        if (
-            method is None
-            and (isinstance(est, Estimator) or formula_text(est))
-            and _would_be_simulated(est, experiment)
-        ):
-            return _rounded(_closed_form(est, model, chosen, at, n))
-    return _in_numbers(est, model, chosen, at, n, trials, seed, method, time_limit)
-
-
-def _in_numbers(
-    est: Any,
-    model: Model,
-    cost: Cost,
-    at: Any,
-    n: Any,
-    trials: int,
-    seed: Any,
-    method: str | None,
-    time_limit: float | None,
-) -> Assessment:
-    problem = problem_of(model)
-    with np.errstate(all="ignore"), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", NotUniqueWarning)
+    with np.errstate(all="ignore"):
         experiment = experiment_of(problem, at, n)
-        averages = Expectations(
-            experiment, None if method == "gaussian" else method, trials, seed, time_limit or np.inf
-        )
+        averages = Expectations(experiment, None if method == "gaussian" else method, trials, seed, time_limit or np.inf)
+        if method is None and _would_be_simulated(est, experiment):
+            with suppress(NoClosedForm):
+                return _rounded(_closed_form(est, model, chosen, at, n))
+    return _in_numbers(est, averages, chosen, method, trials)
+
+
+def _in_numbers(est: Any, averages: Expectations, cost: Cost, method: str | None, trials: int) -> Assessment:
+    experiment, problem = averages.experiment, averages.experiment.problem
+    with np.errstate(all="ignore"), ties() as tied:
         candidate = candidate_of(est, experiment, averages.pilot[1])
         found = _by_best_route(candidate, averages, cost, method)
-        notes = _remarks(found, trials) + _add_bound(found, experiment)
-    if any(issubclass(warning.category, NotUniqueWarning) for warning in caught):
-        notes.append(_TIES)
-    for warning in {str(w.message): w for w in caught if not issubclass(w.category, NotUniqueWarning)}.values():
-        warnings.warn(warning.message, stacklevel=2)
+        notes = _remarks(found, trials) + _add_bound(found, experiment) + [_TIES] * bool(tied)
     figures, errors = (Figures.of_arrays(part, problem.is_vector) for part in found[:2])
-    about = candidate.label, problem.labels, cost.label, describe(experiment.at, n)
+    about = candidate.label, problem.labels, cost.label, describe(experiment.at, experiment.n)
     return Assessment(figures, errors, found.method, *about, found.trials, tuple(notes))
 
 
@@ -104,7 +82,10 @@ def _closed_form(est: Any, model: Model, cost: Cost, at: Any, n: Any) -> Assessm
     from estimo.assessment.formulas import closed_figures  # it loads SymPy
 
     def in_numbers(trial: Any, truth: Mapping[str, Any], length: int | None) -> Assessment:
-        return _in_numbers(trial, model, cost, truth, length, _CHECK_TRIALS, 0, None, _CHECK_SECONDS)
+        with np.errstate(all="ignore"):
+            experiment = experiment_of(problem_of(model), truth, length)
+        averages = Expectations(experiment, None, _CHECK_TRIALS, 0, _CHECK_SECONDS)
+        return _in_numbers(trial, averages, cost, None, _CHECK_TRIALS)
 
     at, n = checked_setting(problem_of(model), at, n)
     figures, check = closed_figures(est, model, cost, at, n, in_numbers)
@@ -123,7 +104,9 @@ def _closed_form(est: Any, model: Model, cost: Cost, at: Any, n: Any) -> Assessm
 
 
 def _would_be_simulated(est: Any, experiment: Experiment) -> bool:
-    if not isinstance(experiment, TextExperiment) or experiment.width <= 3:
+    """Whether it has a formula that could spare a simulation."""
+    is_written = isinstance(est, Estimator) or formula_text(est)
+    if not (is_written and isinstance(experiment, TextExperiment)) or experiment.width <= 3:
         return False
     return not (is_gaussian(experiment) and candidate_of(est, experiment, experiment.pilot[1]).is_linear)
 

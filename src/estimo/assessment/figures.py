@@ -102,7 +102,7 @@ class Assessment(Result):
     def to_dict(self) -> dict[str, Any]:
         about = {"estimator": self.estimator, "target": list(self.labels), "cost": self.cost, "method": self.method}
         figures, errors = ({name: _plain(value) for name, value in part.items()} for part in (self.figures, self.error))
-        formulas = None
+        formulas: Any = None
         if self._is_symbolic:
             rows = {name: self.in_numbers(name) for name, value in self.figures.items() if value is not None}
             formulas = {name: [*map(str, self._each(self.figures[name]))] for name in rows}
