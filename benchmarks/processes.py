@@ -46,8 +46,8 @@ def fit(rows, columns, first_run=False):
     return Contest(ours, partial(run, ["-c", _STATSMODELS, path], keys))
 
 
-def solve():
-    command = ["-m", "estimo", "solve", "s ~ Laplace(0, 1); x ~ Normal(s, 1)", "--at", "1", "--json"]
+def solve(*options):
+    command = ["-m", "estimo", "solve", "s ~ Laplace(0, 1); x ~ Normal(s, 1)", "--at", "1", "--json", *options]
     return Contest(partial(run, command, ["estimate"]), partial(run, ["-c", _QUAD], ["estimate"]))
 
 
@@ -59,6 +59,7 @@ WORKLOADS = [
     Workload("`estimo fit`, 100 x 3", "pandas and statsmodels", 1.5, partial(fit, 100, 3)),
     Workload("`estimo fit`, 100 x 3, first run ever", "pandas and statsmodels", 0.2, partial(fit, 100, 3, True)),
     Workload("`estimo fit`, 1,000,000 x 10", "pandas and statsmodels", None, partial(fit, 1_000_000, 10)),
-    Workload("`estimo solve`, one observation", "a `quad` script", None, solve),
+    Workload("`estimo solve --brief`, one observation", "a `quad` script", None, partial(solve, "--brief")),
+    Workload("`estimo solve`, with five rules derived and assessed", "the same script", None, solve),
     Workload("`import estimo`", "`import numpy`", 0.77, imports),
 ]

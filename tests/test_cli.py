@@ -37,11 +37,33 @@ def result_of(outcome):
 def test_solve_prints_a_table(run):
     status, out, _ = run("solve", LAPLACE, "--at", 1, "--at", 800)
     assert status == 0
-    assert [line.split()[:2] for line in out.splitlines()[1:]] == [
-        ["x", "estimate"],
-        ["1", "0.50322256"],
-        ["800", "799"],
-    ]
+    estimates, assessment, rules = ([line.split() for line in part.splitlines()] for part in out.split("\n\n"))
+    assert [row[:2] for row in estimates[2:]] == [["x", "estimate"], ["1", "0.50322256"], ["800", "799"]]
+    assert "erfc" in "".join(estimates[1])
+    assert [row[0] for row in rules[2:]] == ["mmse", "mad", "map", "ml", "lmmse"]
+    assert [row[3] for row in rules[-2:]] == ["1", "0.66666667"]
+    assert next(row[1] for row in assessment if row[0] == "mse") == rules[2][3]
+
+
+def test_solve_gives_formulas_and_figures(run):
+    found = result_of(run("solve", "p(s, x) = 1/x for 0 < s < x < 1", "--form", "w*x^2", "--json"))
+    assert (found["formula"], found["latex"]) == ("5*x**2/8", r"\frac{5 x^{2}}{8}")
+    assert (found["params"]["w"], found["bias"]) == pytest.approx((5 / 8, -1 / 24))
+    assert {entry["rule"]: entry["mse"] for entry in found["comparison"]}["mmse"] == pytest.approx(1 / 36)
+    symbolic = result_of(run("solve", "s ~ Normal(0, var=a); x ~ Normal(s, var=b)", "--json"))
+    assert (symbolic["formula"], symbolic["mse"]) == ("a*x/(a + b)", "a*b/(a + b)")
+    held = result_of(run("solve", "s ~ Normal(0, 1); x[k] ~ Normal(s, 1)", "--true", "s=2", "--length", 3, "--json"))
+    assert (held["bias"], held["assessment"]["formulas"]["crb"]) == (-0.5, "1/3")
+
+
+def test_solve_by_maximum_likelihood(run):
+    found = result_of(run("solve", "x[k] ~ Normal(m, var=v)", "--target", "m,v", "--at", "1,2,6", "--json"))
+    assert found["estimate"] == [pytest.approx([3, 14 / 3])]
+    assert found["stderr"][0][0] == pytest.approx(np.sqrt(14 / 9))
+    assert (found["rule"], found["bias"]) == ("ml", [0, "-v/3"])
+    _, out, _ = run("solve", "x[k] ~ Laplace(s, 1)", "--at", "1,2,5,7,-3")
+    assert "No closed form" in out
+    assert "at s = 2 with n = 5" in out
 
 
 @pytest.mark.parametrize(
@@ -58,9 +80,9 @@ def test_solve_prints_a_table(run):
     ],
 )
 def test_solve_as_json(run, arguments, estimates):
-    result = result_of(run("solve", *arguments, "--json", data="\ufeff# a comment\r\n" + LAPLACE))
+    result = result_of(run("solve", *arguments, "--brief", "--json", data="\ufeff# a comment\r\n" + LAPLACE))
     assert result["estimate"] == pytest.approx(estimates, rel=1e-11)
-    assert result["method"] == "quadrature"
+    assert result["method"] == ("gaussian" if arguments[0].startswith("s ~ Normal") else "quadrature")
 
 
 def test_a_flat_posterior_gets_a_note(run):

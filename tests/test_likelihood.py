@@ -374,3 +374,19 @@ def test_a_tone_that_turns_into_a_ramp():
     fit = estimator.fit(0.63 * np.sinh(ramp) + 0.3 * ramp + np.sqrt(2) * np.cos(2 * K) + NOISE[0] / 100)
     assert fit.params[1] == pytest.approx(1 / np.pi, abs=1e-3)
     assert "best proper maximum" in repr(fit)
+
+
+@pytest.mark.parametrize("unit", [1, 1 + 2j])
+def test_a_gaussian_model_gives_generalised_least_squares(unit):
+    rng = np.random.default_rng(0)
+    H, noise = rng.normal(size=(6, 2)) + unit * rng.normal(size=(6, 2)), rng.uniform(1, 3, 6)
+    x = unit * rng.normal(size=(3, 6))
+    est = es.estimate.ml(es.Gaussian.linear(H, cov_s=1, cov_noise=noise, mean_s=5))
+    cov = np.linalg.inv(H.conj().T / noise @ H)
+    fit = est.fit(x)
+    assert est(x) == pytest.approx(x @ (cov @ H.conj().T / noise).T)
+    assert fit.cov[1] == pytest.approx(cov)
+    reach = 1.959963984540054 * np.sqrt(cov.diagonal().real / (2 if unit.imag else 1))
+    assert fit.conf_int()[0, :, 1].real == pytest.approx(fit.params[0].real + reach)
+    values = {symbol: x[0, symbol.indices[0]] for symbol in est.formula.free_symbols if hasattr(symbol, "indices")}
+    assert np.array(est.formula.subs(values).evalf(), complex).ravel() == pytest.approx(fit.params[0])

@@ -585,9 +585,16 @@ def test_results_print_plot_and_convert():
     assert "<td>3</td>" in posterior._repr_html_()
     assert posterior.to_dict()["mean"] == close([1, 3])
     assert estimator.to_dict()["method"] == estimator.method == "quadrature"
-    assert repr(estimator) == "MMSE estimator of s from x, by quadrature"
+    assert repr(estimator) == "MMSE estimator of s from x, by quadrature\nestimate of s = x/3 + 1"
     assert len(posterior.plot().lines) == 2
     x, estimates = estimator.plot().lines[0].get_data()
     assert estimates == close(1 + x / 3)
     with pytest.raises(es.ModelError, match="Did you mean quadrature"):
         mmse(model, method="quadratur")
+
+
+def test_the_conjugate_of_complex_noise():
+    text = "s ~ Normal(1, 1); r ~ ComplexNormal(1j, var=2); x = s*(1 + 1j) + conj(r); y ~ Normal(s, 1)"
+    assert es.estimate.mmse(es.Model(text), "quadrature")([1j, 2]) == pytest.approx(1.25)
+    with pytest.raises(es.ModelError, match="cannot always be solved"):
+        es.estimate.mmse(es.Model(text.replace("conj(r)", "r + conj(r)/2")), "quadrature")([1j, 2])

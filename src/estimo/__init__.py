@@ -7,6 +7,8 @@ from estimo.lazy import exports
 
 if TYPE_CHECKING:
     from estimo import costs, estimate, learn, lstsq
+    from estimo.assessment import assess, bayesian_bound, crb, fisher_information, sweep
+    from estimo.gaussian import Gaussian, Moments
     from estimo.io import read
     from estimo.model import Model
     from estimo.posterior import Posterior
@@ -15,18 +17,25 @@ __version__ = "0.1.0"
 __all__ = [
     "DataError",
     "EstimoError",
+    "Gaussian",
     "Model",
     "ModelError",
+    "Moments",
     "NoClosedForm",
     "NoEstimate",
     "NotUniqueWarning",
     "Posterior",
     "PrecisionError",
+    "assess",
+    "bayesian_bound",
     "costs",
+    "crb",
     "estimate",
+    "fisher_information",
     "learn",
     "lstsq",
     "read",
+    "sweep",
 ]
 
 # Everything loads on first use, which keeps `import estimo` and `--help` quick.

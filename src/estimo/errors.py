@@ -1,5 +1,6 @@
 """The errors and warnings that estimo raises."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -40,9 +41,16 @@ class NotUniqueWarning(UserWarning):
 _TIES: ContextVar[list[str] | None] = ContextVar("ties", default=None)
 
 
-def warn_of_tie(message: str, stacklevel: int) -> None:
+def warn_of_tie(message: str) -> None:
     if (gathered := _TIES.get()) is None:
-        warn(message, NotUniqueWarning, stacklevel + 1)
+        from traceback import walk_stack
+
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+        warn(
+            message,
+            NotUniqueWarning,
+            next((n for n, name in enumerate(callers, 1) if not name.startswith("estimo.")), 1),
+        )
     else:
         gathered.append(message)
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from estimo.engines import rules
 from estimo.engines.batches import LARGE
-from estimo.engines.problems.base import Observations
+from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.routes.base import Route
+from estimo.engines.routes.choice import choose_route
 from estimo.engines.routes.scalar import ScalarRoute
-from estimo.errors import DataError, ModelError, NoEstimate, listing, suggest
+from estimo.errors import DataError, ModelError, NoClosedForm, NoEstimate, listing, suggest
 from estimo.inputs import Array, as_numbers, as_probability, read_only
 from estimo.results import Result, Table, axes, plain, show
 
@@ -39,6 +40,16 @@ class Posterior(Result):
     @property
     def method(self) -> str:
         return self._route.method
+
+    @cached_property
+    def formula(self) -> Any:
+        """The density as a SymPy expression, or None. For a batch, the observations stay in it as symbols."""
+        from estimo.engines.exact.estimators import density  # it loads SymPy
+
+        with suppress(NoClosedForm):
+            closed = density(self._problem, choose_route)
+            return closed.formula if self._data.shape else closed.at(self._data)
+        return None
 
     def mean(self) -> Any:
         """Raises NoEstimate if the tails are too heavy for a mean."""
@@ -135,9 +146,12 @@ class Posterior(Result):
             found["error"] = {name: self.error(name) for name in stated}
         return found
 
-    def to_dict(self) -> dict[str, Any]:
+    def _about(self) -> dict[str, Any]:
         labels = {"components": self._problem.labels} if self._problem.is_vector else {}
-        return plain({"target": self._problem.target, **labels, "method": self._route.method} | self._summaries())
+        return {"target": self._problem.target, **labels, "method": self._route.method}
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(self._about() | self._summaries())
 
     def _table(self) -> Table:
         data = self._data
@@ -147,7 +161,7 @@ class Posterior(Result):
         columns = {"mean": found["mean"], "median": found["median"]}
         columns |= {f"{name} ±": error for name, error in found.get("error", {}).items() if name in columns}
         names = sorted(columns)
-        rows = summary_rows(head, found, *map(columns.get, names))
+        rows = summary_rows(self._problem, head._data, found, *map(columns.get, names))
         header = [", ".join(self._problem.observed), *names, *SPREAD_COLUMNS]
         notes = [f"and {len(data.rows) - count:,} more observations"] * (len(data.rows) > count)
         return Table(f"Posterior of {self._problem.target}, by {self._route.method}", header, rows, notes)
@@ -183,9 +197,8 @@ class Posterior(Result):
                     ax.plot(values, 1 / np.gradient(values, levels), label=prefix + name)
 
 
-def summary_rows(posterior: Posterior, summaries: dict[str, Any], *estimates: Any) -> list[list[str]]:
+def summary_rows(problem: Problem, data: Observations, summaries: dict[str, Any], *estimates: Any) -> list[list[str]]:
     """For each observation of a flat batch and each component: their names, some estimates, and the SPREAD_COLUMNS."""
-    problem, data = posterior._problem, posterior._data
     shape = len(data.rows), len(problem.labels)
     interval = summaries["interval"]
     low, high = (None, None) if interval is None else np.moveaxis(np.reshape(interval, (*shape, 2)), -1, 0)

@@ -37,7 +37,9 @@ class Table(NamedTuple):
 def show(value: Any, spread: float = 0.0) -> str:
     """A table cell: numbers to 8 digits, or as many as resolve `spread`, and text with control characters spelt out."""
     if isinstance(value, float | complex | np.inexact):
-        needed = np.log10(np.abs(value)) - np.log10(spread) + 4 if value and spread > 0 else 0
+        if np.isnan(value):
+            return "none"
+        needed = np.log10(np.abs(value)) - np.log10(spread) + 4 if value and 0 < spread < np.inf else 0
         return format(value + 0.0, f".{int(np.clip(needed, 8, 15))}g")
     text = str(value)
     return text if text.isprintable() else repr(text)[1:-1]

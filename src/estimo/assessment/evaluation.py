@@ -59,7 +59,9 @@ def assess(
         raise DataError(f"time_limit must be a positive number of seconds, or None, not {time_limit!r}.")
     with np.errstate(all="ignore"):
         experiment = experiment_of(problem, at, n)
-        averages = Expectations(experiment, None if method == "gaussian" else method, trials, seed, time_limit or np.inf)
+        averages = Expectations(
+            experiment, None if method == "gaussian" else method, trials, seed, time_limit or np.inf
+        )
         if method is None and _would_be_simulated(est, experiment):
             with suppress(NoClosedForm):
                 return _rounded(_closed_form(est, model, chosen, at, n))

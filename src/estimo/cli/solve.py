@@ -83,7 +83,7 @@ def solve(
         )
         tables[0] = table._replace(title="\n".join([estimator._title(), *equations]))
         truth = dict(_constant(text, "--true") for text in true or ())
-        setting = solution.Setting(truth, length or _length(stated, x))
+        setting = solution.Setting(truth, length or _length(stated, x), _fitted(stated, result))
         for data, table in (solution.assessment(estimator, setting), solution.comparison(estimator, setting, x)):
             result, tables = result | data, [*tables, table]
     if as_json:
@@ -124,12 +124,25 @@ def _estimates(estimator: Any, x: Any) -> tuple[dict[str, Any], "Table"]:
         fit, problem = estimator.fit(x), problem_of(model)
         spread = {"std": fit.stderr, "interval": fit.conf_int()}
         rows = summary_rows(problem, problem.arrange(x), spread, result["estimate"])
-        result |= fit.to_dict() | {"conf_int": spread["interval"]}
+        result |= fit.to_dict() | {"params": fit.params, "others": dict(fit.others)} | {"conf_int": spread["interval"]}
         return result, Table("", [*first, "stderr", *SPREAD_COLUMNS[1:]], rows, fit.notes)
     posterior = model.posterior(x)
-    result["posterior"] = posterior.to_dict()
-    rows = summary_rows(problem_of(model), posterior._data, posterior._summaries(), result["estimate"])
+    summaries = posterior._summaries()
+    result["posterior"] = posterior._about() | summaries
+    rows = summary_rows(problem_of(model), posterior._data, summaries, result["estimate"])
     return result, Table("", [*first, *SPREAD_COLUMNS], rows)
+
+
+def _fitted(model: "es.Model", result: dict[str, Any]) -> dict[str, Any]:
+    """The maximum-likelihood values of the parameters at the first observation."""
+    from estimo.model import problem_of
+
+    if result["rule"] != "ml" or "params" not in result:
+        return {}
+    problem: Any = problem_of(model)
+    values = dict(zip(result["names"], result["params"][0], strict=True))
+    values |= {name: column[0] for name, column in result["others"].items()}
+    return {name: value for name, value in values.items() if not problem.spec.is_random(name)}
 
 
 def _length(model: "es.Model", x: Any) -> int | None:

@@ -1,11 +1,7 @@
 """Applying a rule to a batch of observations by the quickest route, and turning faults into errors."""
 
 from collections.abc import Callable, Iterator
-from inspect import currentframe
-from itertools import takewhile
-from traceback import walk_stack
 from typing import TypeVar
-from warnings import warn
 
 import numpy as np
 
@@ -14,7 +10,7 @@ from estimo.engines.quadrature.density import Answer, Density, Fault
 from estimo.engines.quadrature.panels import in_runs
 from estimo.engines.rules import Rule
 from estimo.engines.symbolic import ROWS_AT_ONCE
-from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, NotUniqueWarning, PrecisionError
+from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, PrecisionError, warn_of_tie
 from estimo.inputs import Array
 from estimo.parallel import share
 
@@ -45,10 +41,7 @@ def apply_rule(problem: Problem, data: Observations, rule: Rule) -> Array:
 
 def warn_of_ties(quantity: str, choice: str = "The centre of the first best stretch") -> None:
     message = f"The optimum of the {quantity} is not unique. {choice} is returned."
-    ours = takewhile(
-        lambda entry: entry[0].f_globals.get("__name__", "").startswith("estimo."), walk_stack(currentframe())
-    )
-    warn(message.replace("optimum of the posterior", "posterior"), NotUniqueWarning, stacklevel=len(list(ours)) + 1)
+    warn_of_tie(message.replace("optimum of the posterior", "posterior"))
 
 
 def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Array, bool]:

@@ -6,9 +6,12 @@ from estimo.lazy import exports
 
 if TYPE_CHECKING:
     from estimo.estimate.estimator import Estimator
+    from estimo.estimate.forms import constrained
+    from estimo.estimate.likelihood import ml
+    from estimo.estimate.linear import lmmse
     from estimo.estimate.optimal import bayes, mad, map, mmse
 
-__all__ = ["Estimator", "bayes", "mad", "map", "mmse"]
+__all__ = ["Estimator", "bayes", "constrained", "lmmse", "mad", "map", "ml", "mmse"]
 
 __getattr__ = exports(
     __name__,

@@ -11,9 +11,13 @@ from estimo.engines.exact.closed import ClosedForm, observation
 from estimo.engines.exact.patience import within_limit
 from estimo.engines.exact.publishing import affine
 from estimo.engines.exact.witnesses import Point
+from estimo.engines.gaussian.likelihood import generalised_least_squares
+from estimo.engines.gaussian.problem import GaussianProblem
+from estimo.engines.problems.base import Problem
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.routes.choice import choose_route
 from estimo.errors import EstimoError, NoClosedForm
+from estimo.inputs import Array
 from estimo.model import Model, problem_of
 from estimo.models.expression import INDEX, number, substitute
 
@@ -77,13 +81,21 @@ def _from_numbers(est: Any) -> Derived:
     if est.rule == "constrained":
         filled = substitute(_form(est), {name: number(value) for name, value in est.params.items()})
         return Derived(within_limit(lambda: figures.written(estimators.as_text(problem), filled)).formula)
+    if est.rule == "ml" and isinstance(problem, GaussianProblem) and len(problem.model.mean_x) <= _MOST_WEIGHTS:
+        corners = np.eye(len(problem.model.mean_x) + 1)[:, 1:]
+        at_corners = generalised_least_squares(problem.model.linear, corners + problem.model.linear.offset).params
+        weights = (at_corners[1:] - at_corners[0]).T
+        return _affine(problem, at_corners[0] - weights @ problem.model.linear.offset, weights)
     is_mean = est.rule in ("mmse", "mad", "map") and choose_route(problem).method == "gaussian"
     if not (is_mean or est.rule == "lmmse"):
         raise NoClosedForm("the estimator is not linear")
     from estimo import estimate
 
     linear = estimate.lmmse(est.model) if is_mean else est
-    weights = np.atleast_2d(linear.weights)
+    return _affine(problem, np.atleast_1d(linear.offset), np.atleast_2d(linear.weights))
+
+
+def _affine(problem: Problem, offsets: Array, weights: Array) -> Derived:
     if weights.size > _MOST_WEIGHTS:
         raise NoClosedForm(f"it would have more than {_MOST_WEIGHTS} terms")
     if isinstance(problem, TextProblem):
@@ -96,4 +108,4 @@ def _from_numbers(est: Any) -> Derived:
     else:
         is_scalar = problem.arrange(np.zeros(weights.shape[1])).is_scalar and weights.shape[1] == 1
         names = ["x"] if is_scalar else [f"x[{place}]" for place in range(weights.shape[1])]
-    return Derived(affine(np.atleast_1d(linear.offset), weights, names, problem.is_vector))
+    return Derived(affine(offsets, weights, names, problem.is_vector))

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any
-from warnings import warn
 
 import numpy as np
 
 from estimo.engines.batches import LARGE, apply_rule, observe
+from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.likelihood import scalar
 from estimo.engines.likelihood.surface import Outcome, Summits
 from estimo.engines.likelihood.tasks import task_for
 from estimo.engines.problems.base import Observations
 from estimo.engines.routes.base import check_method
 from estimo.engines.rules import Rule
-from estimo.errors import DataError, EstimoError, NoEstimate, NotUniqueWarning, PrecisionError, listing, suggest
+from estimo.errors import DataError, EstimoError, NoEstimate, PrecisionError, listing, suggest, warn_of_tie
 from estimo.estimate.estimator import Estimator
 from estimo.estimate.likelihood_fit import LikelihoodFit
 from estimo.inputs import Array, as_double, as_numbers
@@ -26,10 +26,11 @@ class MaximumLikelihood(Estimator):
     """The values under which the observations are most probable. `fit` adds how far to trust them."""
 
     def __init__(self, model: Model, method: str | None) -> None:
-        check_method(method, ("exact", "quadrature"), "maximum likelihood")
+        route = "gaussian" if isinstance(problem_of(model), GaussianProblem) else "quadrature"
+        check_method(method, ("exact", route), "maximum likelihood")
         with np.errstate(all="ignore"):
             self._task = task_for(problem_of(model))
-        super().__init__(model, "ml", None, method or "quadrature")
+        super().__init__(model, "ml", None, method or route)
 
     def _estimate(self, data: Observations) -> Any:
         if self._task.line and data.is_scalar and len(data.rows) >= LARGE:
@@ -66,7 +67,7 @@ class MaximumLikelihood(Estimator):
                     found.outcome[row], found.blame[row] = Outcome.UNBOUNDED, 0  # equal values outrun the precision
                 raise self._error(found[row], data.describe(row))
             message = "The maximum of the likelihood is not unique. A point amid the first best stretch is returned."
-            warn(message, NotUniqueWarning, stacklevel=4)
+            warn_of_tie(message)
         return found
 
     def _start(self, start: Any, data: Observations) -> Array:

@@ -17,9 +17,9 @@ class BayesEstimator(Estimator):
     """The optimum of the posterior under a cost, or without one its mode."""
 
     def __init__(self, model: Model, rule: str, cost: Cost | None, method: str | None) -> None:
-        self._route = choose_route(problem_of(model), method)
+        self._route = choose_route(problem_of(model), None if method == "exact" else method)
         self._optimum = rules.optimum_of(cost) if cost else rules.MODE
-        super().__init__(model, rule, cost, self._route.method)
+        super().__init__(model, rule, cost, method or self._route.method)
 
     def _estimate(self, data: Observations) -> Any:
         return self._route.apply(data, self._optimum)

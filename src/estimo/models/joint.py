@@ -71,6 +71,14 @@ def require_values(spec: Specification, names: Iterable[str]) -> None:
         raise spec.places[name].error(f"{shown(name)} has no value", advice)
 
 
+def _is_similarity(function: Expr, variable: str, slope: Expr) -> bool:
+    """Whether a function only shifts, scales, turns or mirrors the plane of a complex variable."""
+    moving = [node for node in nodes([function]) if variable in node.symbols]
+    is_single = all(sum(variable in arg.symbols for arg in node.args) <= 1 for node in moving)
+    ops = {node.op for node in moving}
+    return variable not in slope.symbols and ops.isdisjoint(["re", "im"]) and (is_single or "conj" not in ops)
+
+
 class _Elimination:
     def __init__(
         self, spec: Specification, targets: Sequence[str], observed: Sequence[str], integrate: bool, plain: bool
@@ -158,7 +166,7 @@ class _Elimination:
         for pivot in sorted(slopes, key=lambda name: (self._entanglement(name), not slopes[name].is_number)):
             roots, unsolved = solve(function, pivot, value)
             alike = (self._kinds[pivot] == "complex") == complex_valued
-            simple = len(roots) == 1 and not (complex_valued and pivot in slopes[pivot].symbols)
+            simple = len(roots) == 1 and (not complex_valued or _is_similarity(function, pivot, slopes[pivot]))
             solved = roots and not unsolved and (simple or not (complex_valued or self._entanglement(pivot)))
             if alike and solved and not can_vanish(slopes[pivot], integers, guards):
                 return pivot, roots

@@ -43,7 +43,9 @@ def likelihood(spec: Specification, targets: Sequence[str], observed: Sequence[s
     if set(random) <= spec.kinds.keys() and all(latent.isdisjoint([*f.variables, *f.parents]) for f in priors):
         rest = replace(spec, factors=[factor for factor in spec.factors if factor not in priors])
         log = joint(rest, (), observed, plain=plain).log_density
-        log += total(term for factor in priors for term in _support(factor, plain) if term.symbols <= set(targets))
+        support = [term for factor in priors for term in _support(factor, plain)]
+        # A limit that has no value bounds nothing in numbers, and stays a symbol in a formula.
+        log += total(term for term in support if term.symbols <= {*targets} or (plain and term.symbols & {*targets}))
         discrete = frozenset(target for target in random if spec.kinds[target] == "integer")
     else:
         both, prior = joint(spec, random, observed, plain=plain), joint(spec, random, (), plain=plain)

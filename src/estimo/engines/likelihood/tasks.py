@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from estimo.engines.gaussian.likelihood import generalised_least_squares
+from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.likelihood import scalar
 from estimo.engines.likelihood.families import has_one_peak, moment_hints
 from estimo.engines.likelihood.gamma import GammaSample
 from estimo.engines.likelihood.maximiser import maximiser_for
-from estimo.engines.likelihood.surface import Summits
+from estimo.engines.likelihood.surface import Outcome, Summits
 from estimo.engines.likelihood.tape import Data
 from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.problems.frozen import FrozenProblem
@@ -67,6 +69,8 @@ def task_for(problem: Problem) -> Task:
         return TextTask(problem)
     if isinstance(problem, FrozenProblem):
         return _FrozenTask(problem)
+    if isinstance(problem, GaussianProblem):
+        return _GaussianTask(problem)
     raise ModelError(
         "Maximum likelihood needs the likelihood apart from the prior, and a joint log density does not part them. "
         "If the function is the log likelihood alone, es.estimate.map maximises it."
@@ -170,6 +174,40 @@ class _Line(Problem):
             return None
         marginal = log_integral(found.scalar_log, found.unknowns[0], bool(found.discrete))
         return plan_for(marginal, variable, False).places(Scope({}, np.zeros(1, np.intp), {}, spec.lengths))
+
+
+class _GaussianTask(Task):
+    """Generalised least squares. Its log likelihood is a parabola, so its profiles need no search."""
+
+    def __init__(self, problem: GaussianProblem) -> None:
+        self._model, self.names, parts = problem.model.linear, problem.labels, 1 + problem.has_complex_target
+        self.coordinates = tuple(
+            form.format(name) for name in self.names for form in (["{}"], ["re({})", "im({})"])[parts - 1]
+        )
+        self.places = np.arange(len(self.coordinates)).reshape(-1, parts).tolist()
+        self.is_whole = [False] * len(self.coordinates)
+        self._cov = cov = generalised_least_squares(self._model, self._model.mean_x[None]).cov
+        if problem.has_complex_target:
+            self._cov = (np.kron(cov.real, np.eye(2)) + np.kron(cov.imag, [[0, -1], [1, 0]])) / 2
+
+    def solve(self, rows: Array, start: Array | None, search: bool) -> Summits:
+        params, _, loglik = generalised_least_squares(self._model, rows)
+        found = replace(Summits.at(np.ascontiguousarray(params).view(float), Outcome.FOUND), height=loglik)
+        found.outcome[~np.isfinite(found.point).all(axis=1)] = Outcome.IMPOSSIBLE
+        return found
+
+    def covariance(self, rows: Array, point: Array) -> Array:
+        return np.broadcast_to(self._cov, (len(rows), *self._cov.shape))
+
+    def profile(self, rows: Array, which: Array, place: int, points: Array) -> Summits:
+        best = self.solve(rows, None, False)[which]
+        gap = points[:, place] - best.point[:, place]
+        pull = np.where(gap == 0, 0, gap / self._cov[place, place])
+        return replace(best, point=best.point + pull[:, None] * self._cov[place], height=best.height - gap * pull / 2)
+
+    def limits(self, rows: Array, point: Array) -> tuple[Array, Array, Array]:
+        reach = np.where(self._cov.diagonal() > 0, np.inf, 0)
+        return point - reach, point + reach, np.zeros(point.shape, bool)
 
 
 class _SupportOnly:
