@@ -159,7 +159,7 @@ def test_a_record_of_any_length():
 
 def test_parameters_without_a_value_wait_for_the_call():
     estimator = lmmse(es.Model("s ~ Laplace(0, b); x ~ Normal(s, 1)"))
-    assert "values for the model's parameters" in repr(estimator)
+    assert "estimate of s = 2*b**2*x/(2*b**2 + 1)" in repr(estimator)
     with pytest.raises(es.ModelError, match="b has no value"):
         estimator(1)
 
