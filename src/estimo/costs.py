@@ -152,6 +152,11 @@ def as_cost(cost: CostLike, target: str = "s", labels: Sequence[str] = ()) -> Co
     return Cost(getattr(cost, "__name__", "function"), cost, is_joint=bool(labels))
 
 
+def couples_parts(cost: Cost, is_complex: bool) -> bool:
+    """Whether a cost is not known to be a sum over the real numbers that make up the target."""
+    return cost.is_joint or (is_complex and not cost.kind)
+
+
 def _needs_parameter(name: str) -> ModelError:
     return ModelError(f"The cost {name} takes one number, as in {name}(0.5).")
 
@@ -164,6 +169,11 @@ def _read_joint(text: str, labels: Sequence[str]) -> Cost | None:
         names |= {label: f"s {i}", f"est_{label}": f"est {i}"}
     words = set(re.findall(r"\w+", flat))
     if not any(word.startswith("est_") for word in words):
+        for word in sorted(words & names.keys() - {"s", "est"})[:1]:
+            raise ModelError(
+                f"The cost {text} picks out {word}, so it must pick the estimates too, as in (s[0] - est[0])^2 + ... "
+                "A formula in s and est alone is summed over the components."
+            )
         return None
     formula = read_function(flat, list(names))
     formula = substitute(formula, {name: symbol(meaning) for name, meaning in names.items()})

@@ -12,7 +12,7 @@ from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.routes.base import Route
 from estimo.engines.routes.choice import choose_route
 from estimo.engines.routes.scalar import ScalarRoute
-from estimo.errors import DataError, ModelError, NoClosedForm, NoEstimate, listing, suggest
+from estimo.errors import DataError, ModelError, NoClosedForm, NoEstimate, PrecisionError, listing, suggest
 from estimo.inputs import Array, as_numbers, as_probability, read_only
 from estimo.results import Result, Table, axes, plain, show
 
@@ -134,12 +134,12 @@ class Posterior(Result):
         """The log density, or log probability, of the observation under the model."""
         return self._log_evidence.copy()
 
-    def _summaries(self) -> dict[str, Any]:
-        """None stands for what does not exist."""
-        found: dict[str, Any] = dict.fromkeys(["mean", "var", "std", "median", "interval", "log_evidence"])
-        found |= {"cov": None} if self._problem.is_vector else {}
+    def _summaries(self, in_full: bool = True) -> dict[str, Any]:
+        """None stands for what does not exist, or what Monte Carlo cannot be trusted with."""
+        found: dict[str, Any] = dict.fromkeys(["mean", "var", "std", "median", "interval"])
+        found |= dict.fromkeys(["log_evidence", *["cov"] * self._problem.is_vector] if in_full else [])
         for name in found:
-            with suppress(NoEstimate, ModelError):
+            with suppress(NoEstimate, ModelError, *[PrecisionError] * (self.method == "montecarlo")):
                 found[name] = self.log_evidence if name == "log_evidence" else getattr(self, name)()
         if self.method == "montecarlo":
             stated = [name for name in _RULES if found.get(name) is not None]
@@ -157,7 +157,7 @@ class Posterior(Result):
         data = self._data
         count = min(len(data.rows), max(1, 10 // len(self._problem.labels)))
         head = Posterior(self._route, data._replace(rows=data.rows[:count], shape=(count,)))
-        found = head._summaries()
+        found = head._summaries(in_full=False)
         columns = {"mean": found["mean"], "median": found["median"]}
         columns |= {f"{name} ±": error for name, error in found.get("error", {}).items() if name in columns}
         names = sorted(columns)

@@ -58,13 +58,16 @@ class DrawsEstimate(Result):
         """A bound on the Monte Carlo error that holds 999 times in 1,000."""
         return self._stderr * (self._draws.sample.coverage if self._draws.sample.batches > 1 else 1)
 
+    def __format__(self, style: str) -> str:
+        return format(self._value, style)
+
     def to_dict(self) -> dict[str, Any]:
         about = {"cost": self._cost.label, "names": self.names, "method": self.method, "draws": self._draws.count}
         return plain(about | {"value": self._value, "stderr": self.stderr, "error": self.error})
 
     def _table(self) -> Table:
         rows = list(zip(self.names, *map(np.atleast_1d, (self._value, self.stderr, self.error)), strict=True))
-        title = f"Estimate under the cost {self._cost}, from {self._draws.count:,} draws"
+        title = f"Estimate under the cost {self._cost}, from {self._draws.count:,} draw" + "s" * (self._draws.count > 1)
         return Table(title, ["", "estimate", "stderr", f"{CONFIDENCE:.1%} bound"], rows)
 
     def plot(self, ax: Any = None) -> Any:
@@ -73,7 +76,9 @@ class DrawsEstimate(Result):
         columns = self._draws.components.join(sample.values).real.reshape(len(sample.values), -1).T
         for place, (name, value) in enumerate(zip(self.names, np.atleast_1d(self._value), strict=True)):
             style = {"color": f"C{place}", "histtype": "step", "density": True, "label": name}
-            ax.hist(columns[place], 60, np.quantile(columns[place], [0.005, 0.995]), weights=sample.weights, **style)
+            ax.hist(
+                columns[place], 60, range=np.quantile(columns[place], [0.005, 0.995]), weights=sample.weights, **style
+            )
             ax.axvline(value.real, color=f"C{place}", linestyle="--")
         ax.legend()
         return ax

@@ -2,12 +2,13 @@
 
 from typing import Any, overload
 
-from estimo.costs import Cost, CostLike, absolute, as_cost, squared
+from estimo.costs import Cost, CostLike, absolute, as_cost, couples_parts, squared
 from estimo.engines import rules
 from estimo.engines.batches import observe
 from estimo.engines.problems.base import Observations
 from estimo.engines.routes.base import check_method
 from estimo.engines.routes.choice import choose_route
+from estimo.engines.routes.vector import vector_route
 from estimo.errors import ModelError
 from estimo.estimate.estimator import Estimator
 from estimo.model import Model, problem_of
@@ -17,7 +18,11 @@ class BayesEstimator(Estimator):
     """The optimum of the posterior under a cost, or without one its mode."""
 
     def __init__(self, model: Model, rule: str, cost: Cost | None, method: str | None) -> None:
-        self._route = choose_route(problem_of(model), None if method == "exact" else method)
+        problem, numeric = problem_of(model), None if method == "exact" else method
+        self._route = choose_route(problem, numeric)
+        if cost and self._route.method == "gaussian" and couples_parts(cost, problem.has_complex_target):
+            check_method(numeric, ("quadrature", "montecarlo"), "a cost of the whole vector or complex number")
+            self._route = vector_route(problem, None) or self._route
         self._optimum = rules.optimum_of(cost) if cost else rules.MODE
         super().__init__(model, rule, cost, method or self._route.method)
 

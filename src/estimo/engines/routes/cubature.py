@@ -6,7 +6,7 @@ from itertools import combinations, combinations_with_replacement, product
 
 import numpy as np
 
-from estimo.costs import Cost
+from estimo.costs import Cost, couples_parts
 from estimo.engines import rules
 from estimo.engines.batches import settle, warn_of_ties
 from estimo.engines.problems.base import Observations, Problem
@@ -22,7 +22,7 @@ from estimo.engines.vector.chart import Centring, chart_for
 from estimo.engines.vector.costing import rough_hessian, settle_estimate
 from estimo.engines.vector.cubature import TOLERANCE, Cubature
 from estimo.engines.vector.decisions import search, spread_of
-from estimo.engines.vector.marginals import marginal
+from estimo.engines.vector.marginals import Tabulated, marginal
 from estimo.engines.vector.modes import joint_modes
 from estimo.engines.vector.nested import TOO_ROUGH, nested_marginal, nested_sum
 from estimo.engines.vector.space import Space
@@ -50,7 +50,7 @@ class CubatureRoute(SeveralUnknowns):
         """
         unknowns = unknowns_of(self.problem)
         chart = chart_for(unknowns, "normal", first := None if part is None else unknowns.parts[part])
-        size = max(1, _PIECES_AT_ONCE // (chart.combinations * 2 ** len(chart.cuts[:6])))
+        size = max(1, _PIECES_AT_ONCE // (chart.combinations * 2 ** len([*chart.cuts, *chart.creased][:6])))
         for start, centring in product(
             range(0, len(data.rows) * (chart.combinations <= MOST_PIECES), size), _CENTRINGS
         ):
@@ -90,7 +90,7 @@ class CubatureRoute(SeveralUnknowns):
             for row, part in np.argwhere(np.isnan(found)):
                 found[row, part] = self._nested(data, row, rule, part)
             return found
-        if rule.cost and not rule.cost.kind and (rule.cost.is_joint or unknowns.components.is_complex):
+        if rule.cost and couples_parts(rule.cost, unknowns.components.is_complex):
             optima = [self._least_joint(data, row, rule, rule.cost) for row in range(len(data.rows))]
             return np.reshape(optima, (-1, len(unknowns.parts)))
         return np.stack([self._of_part(data, rule, part) for part in range(len(unknowns.parts))], axis=1)
@@ -139,8 +139,6 @@ class CubatureRoute(SeveralUnknowns):
         done = np.zeros(len(data.rows), bool)
         for run, cubature in self._runs(data, rule, part, done) if strictness > 1e-5 else ():
             chart = cubature.space.chart
-            if name in chart.free and name in unknowns.discrete:
-                break
 
             def guides(parts: list[Array], rows: Array, centre: Array = cubature.centre[part]) -> list[Array]:
                 return [np.exp(growth(parts[part], centre[rows]))] if growth else []
@@ -155,30 +153,46 @@ class CubatureRoute(SeveralUnknowns):
         for row in np.flatnonzero(~done).tolist():
             fault[row] = use(np.array([row]), nested_marginal(unknowns, one_row(data, row), name))[0]
             if fault[row] > Fault.NOT_UNIQUE:
-                settle(fault[[row]], data, rule.quantity, row)
+                settle(_proper(fault[[row]]), data, rule.quantity, row)
         if settle(fault, data, rule.quantity):
             warn_of_ties(rule.quantity)
 
     def _of_part(self, data: Observations, rule: Rule, part: int) -> Array:
         values = np.empty(len(data.rows))
+        if rule.kind == "quantile":
+            return self._marginal(
+                data, part, "quantile", np.arange(len(values)), np.full(len(values), rule.level), rule
+            )
 
         def use(rows: Array, density: Density) -> Array:
             values[rows], _, fault = rule.compute(density)
             return np.where(np.isnan(values[rows]) & (fault <= Fault.NOT_UNIQUE), Fault.IMPRECISE, fault)
 
-        self._through_marginals(data, rule, part, tolerance_for(rule.level) / SCALAR_TOLERANCE, use)
+        self._through_marginals(data, rule, part, 1, use)
         return values
 
-    def _marginal(self, data: Observations, part: int, what: Query, rows: Array, arguments: Array) -> Array:
+    def _marginal(
+        self, data: Observations, part: int, what: Query, rows: Array, arguments: Array, rule: Rule = rules.LOG_MASS
+    ) -> Array:
         values, tolerance = np.empty(len(rows)), tolerance_for(arguments) if what == "quantile" else SCALAR_TOLERANCE
 
         def use(own: Array, density: Density) -> Array:
             posterior, asked = Distribution(density, tolerance=tolerance), np.isin(rows, own)
-            if not posterior.fault.all():
-                values[asked] = getattr(posterior, what)(np.searchsorted(own, rows[asked]), arguments[asked])
-            return posterior.fault
+            fault, row, argument = posterior.fault, np.searchsorted(own, rows[asked]), arguments[asked]
+            if fault.all() or what == "cdf":
+                values[asked] = np.nan if fault.all() else posterior.cdf(row, argument)
+                return fault
+            found, in_gap = posterior.quantile_and_gap(row, argument)
+            values[asked] = found
+            np.maximum.at(fault, row[in_gap & (rule.kind == "quantile")], Fault.NOT_UNIQUE)
+            if isinstance(density, Tabulated):  # in a valley, a table's slight error moves a quantile far
+                steepness = posterior.pdf(row, found) * np.maximum(np.abs(found), posterior.spread[row])
+                np.maximum.at(
+                    fault, row[(steepness < np.minimum(argument, 1 - argument) / 50) & ~in_gap], Fault.IMPRECISE
+                )
+            return fault
 
-        self._through_marginals(data, rules.LOG_MASS, part, tolerance / SCALAR_TOLERANCE, use)
+        self._through_marginals(data, rule, part, tolerance / SCALAR_TOLERANCE, use)
         return values
 
     def _least_joint(self, data: Observations, row: int, rule: Rule, cost: Cost) -> Array:
@@ -202,8 +216,13 @@ class CubatureRoute(SeveralUnknowns):
         return found
 
 
+def _proper(fault: Array) -> Array:
+    """Every prior integrates to 1, so an infinite nested integral only shows that an inner one lost its digits."""
+    return np.where(fault == Fault.IMPROPER, Fault.IMPRECISE, fault)
+
+
 def _settled(answer: Answer, data: Observations, rule: Rule, row: int) -> float:
     fault = np.where(np.isnan(answer.value) & (answer.fault <= Fault.NOT_UNIQUE), Fault.IMPRECISE, answer.fault)
-    if settle(fault, data, rule.quantity, row):
+    if settle(_proper(fault), data, rule.quantity, row):
         warn_of_ties(rule.quantity)
     return answer.value[0]

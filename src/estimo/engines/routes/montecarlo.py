@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from estimo.costs import absolute, pinball
+from estimo.costs import absolute, couples_parts, pinball
 from estimo.engines import rules
 from estimo.engines.batches import settle
 from estimo.engines.problems.base import Observations, Problem
@@ -17,6 +17,7 @@ from estimo.engines.rules import Rule
 from estimo.engines.vector.decisions import Decision, decide, spread_of
 from estimo.engines.vector.importance import MOST_PARETO, Importance, pareto_k, tail_power
 from estimo.engines.vector.modes import joint_modes
+from estimo.engines.vector.nested import integrals_needed
 from estimo.engines.vector.sampled_modes import sampled_mode
 from estimo.engines.vector.tails import growth_of, log_size
 from estimo.engines.vector.unknowns import unknowns_of
@@ -62,7 +63,7 @@ def require_cost(importance: Importance, data: Observations, row: int, rule: Rul
         return
     components, names = space.chart.unknowns.components, space.chart.unknowns.parts
     typical = np.median(sample.thinned(255).values, axis=0)
-    if cost and not cost.kind and (cost.is_joint or components.is_complex):
+    if cost and couples_parts(cost, components.is_complex):
         whole = components.on_parts(cost)
         sizes = {"the cost": log_size(whole(sample.values, typical))}
         far = importance.probes.diverge(lambda s: log_size(whole(np.stack(np.broadcast_arrays(*s), -1), typical)))
@@ -80,7 +81,7 @@ def require_cost(importance: Importance, data: Observations, row: int, rule: Rul
                 f"The {rule.quantity} does not exist{_at(data, row)}, or rests on a tail of {name} that is too heavy "
                 "for Monte Carlo to tell. The median (mad) always exists."
             )
-        if (k := pareto_k(np.exp(log - log.max()) * sample.weights)) > MOST_PARETO:
+        if (k := pareto_k(np.exp(log - log.max()) * sample.weights, 0.03)) > MOST_PARETO:
             raise PrecisionError(
                 f"Monte Carlo cannot be trusted with the {rule.quantity}{_at(data, row)}: it rests on a few draws of "
                 f"{name} (Pareto k = {k:.2f}, above {MOST_PARETO}). The median (mad) does not."
@@ -119,11 +120,11 @@ class MonteCarloRoute(SeveralUnknowns):
             raise PrecisionError(f"The quantile is too far out{_at(data, row)}: only {fewest} draws lie beyond it.")
 
     def _exact_modes(self, data: Observations, rule: Rule) -> Array | None:
-        """A mode needs no draws unless there is much to integrate out."""
+        """A mode needs no draws unless something must be integrated out numerically."""
         unknowns = unknowns_of(self.problem)
-        if rule.kind != "mode" or len(unknowns.nuisance) > (1 if len(unknowns.parts) > 1 else 0):
+        if rule.kind != "mode" or integrals_needed(unknowns):
             return None
-        if len(unknowns.parts) > 1:
+        if len(unknowns.names) > 1:
             return joint_modes(unknowns, data)
         return np.reshape(ScalarRoute(self.problem).apply(data, rule), (-1, 1))
 
@@ -170,7 +171,7 @@ class MonteCarloRoute(SeveralUnknowns):
 
     def _log_joint(self, data: Observations, rows: Array, places: list[Array]) -> Array:
         unknowns = unknowns_of(self.problem)
-        if len(unknowns.nuisance) <= MOST_INTEGRALS and not unknowns.hidden(data):
+        if integrals_needed(unknowns) <= MOST_INTEGRALS and not unknowns.hidden(data):
             return super()._log_joint(data, rows, places)
         logs = np.empty(len(rows))
         for at, row in enumerate(rows):

@@ -9,6 +9,7 @@ from estimo.engines.problems.base import Observations
 from estimo.engines.routes.base import Query, Route, pair_points, pair_with_rows
 from estimo.engines.rules import LOG_EVIDENCE, Rule
 from estimo.engines.vector.nested import log_joint
+from estimo.engines.vector.normaliser import log_normaliser
 from estimo.engines.vector.unknowns import unknowns_of
 from estimo.inputs import Array
 from estimo.models.operations import OPERATIONS
@@ -40,7 +41,7 @@ class SeveralUnknowns(Route):
 
     @abstractmethod
     def _answers(self, data: Observations, rule: Rule) -> Array:
-        """There is one column for the evidence."""
+        """There is one column for the evidence, which lacks the normaliser."""
 
     @abstractmethod
     def _covariances(self, data: Observations) -> Array: ...
@@ -60,7 +61,8 @@ class SeveralUnknowns(Route):
 
     def apply(self, data: Observations, rule: Rule) -> Array:
         with np.errstate(all="ignore"):
-            return self._shaped(self._answers(data, rule), data, rule, are_sizes=rule.kind == "sd")
+            missing = log_normaliser(unknowns_of(self.problem), data)[:, None] if rule.kind == "log_evidence" else 0.0
+            return self._shaped(self._answers(data, rule) + missing, data, rule, are_sizes=rule.kind == "sd")
 
     def covariance(self, data: Observations) -> Array:
         if not self.problem.is_vector:

@@ -19,6 +19,8 @@ from estimo.models.expression import (
     Expr,
     apply,
     frontier,
+    guard,
+    is_complex,
     nodes,
     rewrite,
     substitute,
@@ -32,6 +34,7 @@ from estimo.models.programs import Program
 Centring: TypeAlias = Literal["normal", "prior"]
 """Which unknowns are measured from a moving centre in a moving scale: those that are conditionally normal, or
 also any whose prior has an unknown scale or a curved centre. That straightens the funnel of a hierarchy."""
+_ROLES = ("", "#anchor ", "#offset ", "#standard ")
 _WILD = frozenset({"logsum", "log1p", "integral", "sin", "cos", "tan", "sinc", "where", "min", "max", "floor", "i0e"})
 
 
@@ -40,7 +43,9 @@ class Step(NamedTuple):
 
     name: str
     program: Program
-    """Gives its low and high limits, its centre and its scale, from those before it."""
+    """Gives its low and high limits, its centre, its scale and any crease, from those before it."""
+    own: int
+    """The number of those outputs. Any more are for later programs."""
     is_discrete: bool
     is_limited: bool
     is_bounded: bool
@@ -75,30 +80,29 @@ class Chart:
         self._standardised: dict[Expr, Expr] = {}
         """Each (s - centre) / scale is known outright, even where the scale is lost in the centre's rounding."""
         centres = self._centres(total(terms), unlimited, centring)
-        self._moving = [term for term in support.rest if holds(term, free)]
+        varying = [*free, *given]
+        wholes = [guard(apply("whole", symbol(name))) for name in free]  # these hold by construction
+        self._moving = [term for term in support.rest if holds(term, varying) and term not in wholes]
         guards = [term for term in self._moving if term.op == "guard"]
-        body = rewriting.merged_sums([term for term in self._moving if term.op != "guard"], free)
+        body = rewriting.merged_sums([term for term in self._moving if term.op != "guard"], varying)
         self.anchored: set[str] = set()
         """The unknowns whose distance from a limit is needed to all its digits."""
         body = rewrite(rewrite(body, self._standardised.get), lambda node: self._anchor(node, support))
-        per_step = [(*support.limits(name), *centres.get(name, (ZERO, ONE))) for name in free]
-        everything = Expr("all", (body, total(guards), *(part for parts in per_step for part in parts)))
-        moving = {role + name for role in ("", "#anchor ", "#offset ", "#standard ") for name in free}
-        fixed = [p for p in frontier(everything, lambda node: node.indexed or holds(node, moving)) if p.op != "all"]
-        self.fixed = program(total(term for term in support.rest if not holds(term, free)), *fixed)
-        """Gives the constant of each piece's log density, and then the parts that the other programs are given."""
-        self.log = program(*everything.args[:2], given=fixed)
-        self.steps = [
-            Step(
-                name,
-                program(*parts, given=fixed),
-                name in unknowns.discrete,
-                support.is_limited(name),
-                support.is_bounded(name),
-            )
-            for name, parts in zip(free, per_step, strict=True)
-        ]
-        self.box = program(*(limit for name in free for limit in support.limits(name, free)))
+        self.creased: list[str] = []
+        per_step = [(*support.limits(name), *centres.get(name, (ZERO, ONE)), *self._creases(name)) for name in free]
+        outputs = [*per_step, (body, total(guards))]
+        # Each part is computed once, as soon as the unknowns in it are there, and given to the programs that follow.
+        known = _ready(outputs, varying, [])
+        self.fixed = program(total(term for term in support.rest if not holds(term, varying)), *known)
+        """Gives the constant of each piece's log density, and then the parts that hold no unknown."""
+        self.steps = []
+        for place, (name, own) in enumerate(zip(free, per_step, strict=True)):
+            ready = _ready(outputs[place + 1 :], free[place:], known)
+            traits = name in unknowns.discrete, support.is_limited(name), support.is_bounded(name)
+            self.steps.append(Step(name, program(*own, *ready, given=known), len(own), *traits))
+            known = [*known, *ready]
+        self.log = program(*outputs[-1], given=known)
+        self.box = program(*(limit for name in free for limit in support.limits(name, varying)))
         """Gives the limits that do not move, low and high for each free unknown in turn."""
 
     def _list_integers(self, terms: Sequence[Expr], names: Sequence[str]) -> None:
@@ -157,6 +161,21 @@ class Chart:
                 return apply(node.op, *node.args[:place], exact, *node.args[place + 1 :])
         return None
 
+    def _creases(self, name: str) -> list[Expr]:
+        """The place of a kink that moves with earlier unknowns, as in abs(b - a), if this unknown has just one."""
+        later, places = self.free[self.free.index(name) + 1 :], set()
+        for node in nodes(
+            self._moving, lambda node: name in node.symbols and node.op not in ("sum", "guard", "log", "xlogy")
+        ):
+            if node.op == "abs" and not node.indexed and not holds(u := numerator(node.args[0]), later):
+                line = coefficients(u, name, 1) or []
+                if len(line) == 2 and line[1] is not ZERO and holds(line[0], self.free) and not is_complex(u):
+                    places.add(-line[0] / line[1])
+        if len(places) == 1 and name not in self.unknowns.discrete:
+            self.creased.append(name)
+            return list(places)
+        return []
+
     @cached_property
     def _features(self) -> list[tuple[str, Feature]]:
         return [(name, feature) for name in self.free for feature in features(total(self._moving), name)]
@@ -192,6 +211,14 @@ class Chart:
             ):
                 return 64
         return 64 if not self._moving and len(self.free) == 1 else 8
+
+
+def _ready(outputs: Sequence[Sequence[Expr]], waiting: Sequence[str], known: Sequence[Expr]) -> list[Expr]:
+    """The largest new parts of some expressions that hold none of the unknowns still waiting."""
+    names, old = {role + name for role in _ROLES for name in waiting}, set(known)
+    whole = Expr("all", tuple(part for parts in outputs for part in parts))
+    parts = frontier(whole, lambda node: node is whole or node.indexed or holds(node, names))
+    return [part for part in parts if part not in old]
 
 
 def _pulls(z: Expr, name: str, origin: Expr) -> Iterator[tuple[Expr, Expr]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from estimo.engines.vector.climbing import quadratic, stencil
-from estimo.engines.vector.cubature import Cubature
+from estimo.engines.vector.cubature import TOLERANCE, Cubature
 from estimo.engines.vector.decisions import PartsCost
 from estimo.engines.vector.space import Space
 from estimo.inputs import Array
@@ -19,7 +19,7 @@ def settle_estimate(smooth: Cubature, cost: PartsCost, start: Array, spread: Arr
     """
     estimate, size, space = start, len(start), smooth.space
     nudge = np.maximum(_NUDGE * spread, 2**10 * np.spacing(np.abs(start)))
-    cut, before = False, None
+    cut, before, tolerance = False, None, TOLERANCE
     for _ in range(_MOST_STEPS):
         cuts = {name: estimate[[part]] for part, name in enumerate(space.chart.unknowns.parts)}
         cubature = Cubature(Space(space.chart, space.data, cuts=cuts)) if cut else smooth
@@ -36,11 +36,11 @@ def settle_estimate(smooth: Cubature, cost: PartsCost, start: Array, spread: Arr
                 ),
             ]
 
-        found = cubature.integrate(functions, patience=5 if cut else 2)
+        found = cubature.integrate(functions, tolerance=tolerance, patience=5 if cut else 2)
         if not found.resolved[0]:
             if cut:
                 return None
-            cut = True
+            cut, tolerance = True, 1e-4
             continue
         slope = found.means[1:, 0] * spread
         if before is not None and (change := slope - before[1]) @ (moved := before[0]) > 0:
@@ -48,8 +48,10 @@ def settle_estimate(smooth: Cubature, cost: PartsCost, start: Array, spread: Arr
             hessian = hessian + np.outer(change, change) / (change @ moved) - np.outer(bent, bent) / (moved @ bent)
         step = -np.linalg.lstsq(hessian, slope)[0]
         estimate, before = estimate + spread * step, (step, slope)
-        if (np.abs(step) < 3e-8 * np.maximum(1, np.abs(estimate) / spread)).all():
+        size_of_step = np.abs(step / np.maximum(1, 1e-2 * np.abs(estimate) / spread)).max()
+        if tolerance == TOLERANCE and size_of_step < 2e-7:  # the Hessian is right to a few parts in a hundred
             return estimate
+        tolerance = max(min(tolerance, size_of_step / 100), TOLERANCE)
     return None
 
 

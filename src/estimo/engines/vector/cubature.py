@@ -39,7 +39,7 @@ class Cubature:
         peaks, empty, unfinished = find_peaks(space)
         self._grids = grids = Grids(space, peaks)
         self.peaks, self.owner, self.log_unit = peaks, grids.owner, grids.log_unit
-        self.usable = np.isfinite(self.log_unit)
+        self.usable = np.isfinite(self.log_unit) & (not any(step.is_discrete for step in space.chart.steps))
         self.usable[self.owner[grids.are_tangled()]] = False
         self.usable[space.owner[unfinished]] = False
         if empty.size and space.chart.has_slanted_edges:  # the search may have missed a sliver of support
@@ -82,7 +82,7 @@ class Cubature:
         gaps, allowed = np.full(count, np.inf), np.maximum(tolerance, self.noise)
         for _ in range(3 * len(_STEPS)):
             nodes = np.prod(np.ptp(reach, axis=0) / _STEPS[level], axis=0)
-            live[owner[(nodes > _MOST_NODES[size]) | (np.abs(reach) > _FURTHEST).any(axis=(0, 1))]] = False
+            live[owner[(nodes > _MOST_NODES[size]) | ~(np.abs(reach) <= _FURTHEST).all(axis=(0, 1))]] = False
             if not (peaks := np.flatnonzero(live[owner])).size:
                 break
             steps = _STEPS[level] / np.where(np.arange(size) == 0, 1 + 1.5 * (tabulate and level > 0), 1)
@@ -103,9 +103,8 @@ class Cubature:
                 # What gains so little from a finer grid has a kink, and would not finish.
                 live &= ~done & ~((level > patience) & (gap > np.maximum(gaps / 2, 1e3 * allowed)) & ~is_short)
                 gaps = gap
-            before = grid, sums
-            if level == 0 or not is_short[live].all():
-                level += 1
+            if level == 0 or not is_short[live].all():  # else the same step again, which would agree for no reason
+                before, level = (grid, sums), level + 1
             if level == len(_STEPS):
                 break
         return result

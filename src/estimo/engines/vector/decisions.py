@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimo.costs import Cost
+from estimo.costs import Cost, couples_parts
 from estimo.engines.vector.climbing import descend, quadratic, stencil
 from estimo.engines.vector.samples import Sample
 from estimo.errors import ModelError, NoEstimate
@@ -68,7 +68,7 @@ class Components:
     def separate(self, cost: Cost, typical: Callable[[], Array]) -> list[Cost] | None:
         """A cost for each part, if the cost is their sum. That is tried about some `typical` rows of parts."""
         size = self.mix.shape[1]
-        if cost.kind or not (cost.is_joint or self.is_complex):
+        if not couples_parts(cost, self.is_complex):
             return [cost] * size
         rows, whole, rng = typical(), self.on_parts(cost), np.random.default_rng(0)
         base = np.sort(rows, axis=0)[len(rows) // 2]

@@ -52,7 +52,7 @@ class Grids:
         return tangled.any(axis=1) | ((siblings >= 0).sum(axis=1) > _MOST_SIBLINGS)
 
     def sum(self, peaks: Array, reach: Array, steps: Array, functions: Functions, scales: Array | None) -> Grid:
-        counts = np.ceil(np.ptp(reach, axis=0).max(axis=1, initial=0) / steps).astype(int) + 1
+        counts = np.ceil(np.ptp(reach, axis=0).max(axis=1, initial=4) / steps).astype(int) + 1
         nodes = [np.linspace(low, high, count) for low, high, count in zip(*reach, counts, strict=True)]
         log_cell = np.log(np.ptp(reach, axis=0) / (counts[:, None] - 1)).sum(axis=0)
         found = self.peaks[peaks]
@@ -60,11 +60,13 @@ class Grids:
         # A column is a peak and a node of each axis but the last, which runs down the column.
         shape = (len(peaks), *counts[:-1])
         columns, depth = np.indices(shape).reshape(len(shape), -1), int(counts[-1]) if nodes else 1
+        limits = np.zeros((*reach.shape[:2], len(self.peaks)))
+        limits[..., peaks] = BEND * np.sinh(reach / BEND)
         blocks, down = [], np.zeros((2, depth, len(peaks)))
         for which, u, log in self._columns(found, nodes, log_cell, columns, max(1, _PER_CALL // depth)):
             values, density = self.space.at(u, found.piece[which])
             if self._siblings.shape[1] > 1:
-                density = density + self._log_share(u, peaks[which])
+                density = density + self._log_share(u, peaks[which], limits)
             mass, rows = np.exp(density + log).reshape(depth, -1), self.owner[peaks[which]]
             terms = functions(self.space.chart.unknowns.target(values), rows)
             sums, sizes, bearing = _weigh(mass, terms, None if scales is None else scales[1:, rows])
@@ -98,15 +100,22 @@ class Grids:
             ]
             yield which, u, sum((part[at] for part, at in zip(log_slope, index, strict=True)), log_cell[which])
 
-    def _log_share(self, u: list[Array], peaks: Array) -> Array:
-        """Peaks of one piece share its density in proportion to heavy-tailed bumps, which vary smoothly."""
+    def _log_share(self, u: list[Array], peaks: Array, limits: Array) -> Array:
+        """Peaks of one piece share its density in proportion to heavy-tailed bumps, which vary smoothly.
+
+        A peak has no share beyond the limits of its grid, where it would be lost.
+        """
         bumps, own = [], np.zeros(1)
         for sibling in self._siblings[peaks].T:
             gaps = [part - centre for part, centre in zip(u, self.peaks.centre[sibling].T, strict=True)]
             rows = self._inverse[sibling].transpose(1, 2, 0)
-            square = sum(np.square(sum(map(np.multiply, row[: axis + 1], gaps))) for axis, row in enumerate(rows))
-            bumps.append(np.where(sibling >= 0, self.peaks.height[sibling], -np.inf) - 8 * np.log1p(square / 12))
-            own = np.where(sibling == peaks, bumps[-1], own)
+            square, is_covered = np.zeros(1), sibling >= 0
+            for axis, (low, high) in enumerate(limits[..., sibling].swapaxes(0, 1)):
+                z = sum(map(np.multiply, rows[axis, : axis + 1], gaps))
+                square, is_covered = square + z * z, is_covered & (z >= low) & (z <= high)
+            bump = self.peaks.height[sibling] - 8 * np.log1p(square / 12)
+            bumps.append(np.where(is_covered | (sibling == peaks), bump, -np.inf))
+            own = np.where(sibling == peaks, bump, own)
         return -np.log(sum(np.exp(bump - own) for bump in bumps))
 
 
@@ -149,7 +158,9 @@ def interpolate(table: Array, place: Array, column: Array, order: int = 12) -> A
         term = weight / np.where(place == node, 1e-200, place - node)
         numerator, denominator = numerator + term * table[first + node, column], denominator + term
         weight *= (node + 1 - order) / (node + 1)
-    return numerator / denominator
+    # Far out, where a table is ragged, a polynomial could swing to any height.
+    before = np.clip(first + np.nan_to_num(place).astype(np.intp), 0, len(table) - 2)
+    return np.minimum(numerator / denominator, np.maximum(table[before, column], table[before + 1, column]) + 0.5)
 
 
 def log_slabs(grid: Grid) -> Array:

@@ -104,8 +104,9 @@ class Importance:
         tried = []
         for space in (Space(chart, data, given) for chart in charts):
             found = find_peaks(space)
-            tried.append((space, _proposals(space, found.peaks, rng), not found.unfinished.size))
-        self.space, self.proposals, self._has_all_peaks = max(tried, key=lambda entry: _merit(entry[1]))
+            tried.append((space, _proposals(space, found.peaks, rng), found))
+        self.space, self.proposals, found = max(tried, key=lambda entry: _merit(entry[1]))
+        self._peaks, self._has_all_peaks = found.peaks, not found.unfinished.size
         self.log_mass = -np.inf
         self.complaint: str | None = None
         """The first check that fails."""
@@ -165,19 +166,19 @@ class Importance:
 
     @cached_property
     def probes(self) -> Probes:
-        """Through a few draws from each proposal."""
-        parts = [drawn.u[:, : max(1, 8 // len(self.drawn))] for drawn in self.drawn]
-        pieces = np.repeat([one.piece for one in self.proposals], [part.shape[1] for part in parts])
-        return Probes(self.space, np.hstack(parts), pieces)
+        """Through every peak, however slight its mass, and a few draws."""
+        peaks, first = self._peaks[: 2**14 // (self.space.size**2 + 1)], self.drawn[0].u[:, :4]
+        pieces = np.r_[peaks.piece, np.full(first.shape[1], self.proposals[0].piece)]
+        return Probes(self.space, np.hstack([peaks.centre.T, first]), pieces)
 
 
-def pareto_k(terms: Array) -> float:
+def pareto_k(terms: Array, share: float = 5e-3) -> float:
     """The shape of the upper tail of the terms of a sum, by Hill's estimator. From 1/2 on their variance is infinite.
 
-    It is 0 if no term is large enough to matter, whatever their shape.
+    It is 0 if no term has this share of the sum, since their shape then hardly matters.
     """
     count = min(int(3 * len(terms) ** 0.5), int(np.count_nonzero(terms)) // 5)
-    if not count or terms.max() < 5e-3 * terms.sum():
+    if not count or terms.max() < share * terms.sum():
         return 0.0
     top = np.partition(terms, -count - 1)[-count - 1 :]
     return np.log(top[1:] / top[0]).mean()

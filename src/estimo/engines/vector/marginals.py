@@ -15,7 +15,7 @@ def marginal(cubature: Cubature, grid: Grid, accepted: Array, name: str) -> tupl
     peaks = grid.peaks[accepted]
     observations, rows = np.unique(cubature.owner[peaks], return_inverse=True)
     if name in cubature.space.chart.free:
-        return observations, _Tabulated(cubature, grid, accepted, rows)
+        return observations, Tabulated(cubature, grid, accepted, rows)
     space, listed = cubature.space, cubature.space.chart.listed[name]
     masses = np.zeros((len(listed), len(observations)))
     place = np.searchsorted(listed, space.known(name)[cubature.peaks.piece[peaks]])
@@ -39,7 +39,7 @@ class _Listed(Density):
         return Landmarks(none, none + len(self._log) - 1, none + np.inf, grain=2)
 
 
-class _Tabulated(Density):
+class Tabulated(Density):
     """The sum over each row's peaks of their slabs, whose logarithms are interpolated."""
 
     def __init__(self, cubature: Cubature, grid: Grid, accepted: Array, rows: Array) -> None:

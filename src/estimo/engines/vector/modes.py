@@ -67,12 +67,13 @@ def _summits(unknowns: Unknowns, data: Observations) -> Summits:
     owner, starts = _starts(unknowns, data)
     ends = maximiser.solve(scope.columns(owner), starts, search=False) if len(owner) else Summits.at(starts)
     # Where a climb did not settle, or there was nowhere to start, the maximiser makes its own search.
-    lost = np.setdiff1d(np.arange(len(data.rows)), np.setdiff1d(owner, owner[ends.outcome == Outcome.UNSETTLED]))
+    is_doubtful = np.isin(ends.outcome, (Outcome.UNSETTLED, Outcome.NOT_UNIQUE))
+    lost = np.setdiff1d(np.arange(len(data.rows)), np.setdiff1d(owner, owner[is_doubtful]))
     if lost.size:
         owner, ends = np.r_[owner, lost], Summits.join([ends, maximiser.solve(scope.columns(lost))])
     height = np.where(ends.outcome == Outcome.UNBOUNDED, np.inf, np.fmax(ends.height, -np.inf))
     is_top = height >= row_maximum(owner, height, len(data.rows))[owner] - 30 * ends.noise - 1e-12
-    order = np.lexsort((*ends.point.T[::-1], ends.outcome == Outcome.UNSETTLED, ~is_top, owner))
+    order = np.lexsort((*ends.point.T[::-1], ends.outcome == Outcome.NOT_UNIQUE, ends.outcome == Outcome.UNSETTLED, ~is_top, owner))
     best = ends[order[np.searchsorted(owner[order], np.arange(len(data.rows)))]]
     # Two ends are two summits if the density dips between them.
     rivals = np.flatnonzero(is_top & ends.is_found & (ends.point != best.point[owner]).any(axis=1))

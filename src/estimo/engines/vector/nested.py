@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property, lru_cache
 from time import thread_time
 
 import numpy as np
@@ -13,24 +14,38 @@ from estimo.engines.vector.rewriting import gaussian_integral, with_statistics
 from estimo.engines.vector.unknowns import Unknowns
 from estimo.errors import PrecisionError
 from estimo.inputs import Array
-from estimo.models.expression import Expr, Table, apply, log_integral, substitute, symbol
+from estimo.models.expression import Expr, Table, apply, log_integral, nodes, substitute, symbol
 from estimo.models.joint import MOST_INTEGRALS
 
+_MOST_NODES = 600
+"""Each closed form enlarges the next, and their derivatives grow faster still."""
 PATIENCE = 60.0
 """Seconds of work on one observation and one part of the target."""
 TOO_ROUGH = 'Use method="montecarlo", which states its error.'
 
 
-def integrated(unknowns: Unknowns, log: Expr, names: Iterable[str]) -> Expr:
-    """Over some unknowns, of which the normal ones take no quadrature."""
+def _closed(unknowns: Unknowns, log: Expr, names: Iterable[str]) -> tuple[Expr, list[str]]:
+    """Integrated over those of some unknowns that are normal, and the others."""
     left = []
     for name in reversed(list(names)):
-        closed = None if name in unknowns.discrete else gaussian_integral(with_statistics(log, unknowns.names), name)
+        is_small = name not in unknowns.discrete and len(list(nodes([log]))) < _MOST_NODES
+        closed = gaussian_integral(with_statistics(log, unknowns.names), name) if is_small else None
         log = closed or log
         left += [] if closed else [name]
+    return log, left
+
+
+def integrated(unknowns: Unknowns, log: Expr, names: Iterable[str]) -> Expr:
+    log, left = _closed(unknowns, log, names)
     for name in left:
         log = log_integral(log, name, name in unknowns.discrete)
     return log
+
+
+@lru_cache(maxsize=16)
+def integrals_needed(unknowns: Unknowns) -> int:
+    """How many nuisance variables have no closed form."""
+    return len(_closed(unknowns, unknowns.log, unknowns.nuisance)[1])
 
 
 def _density(unknowns: Unknowns, log: Expr, name: str, data: Observations, **known: float) -> Density:
@@ -40,8 +55,7 @@ def _density(unknowns: Unknowns, log: Expr, name: str, data: Observations, **kno
     scope = unknowns.scope(data)
     scope = replace(scope, values={**scope.values, **{key: np.array([value]) for key, value in known.items()}})
     plan = plan_for(integrated(unknowns, log, others), name, name in unknowns.discrete)
-    density = SymbolicDensity(plan, scope, unknowns.values.get(name))
-    return _Limited(density) if len(others) > 1 else density
+    return _Limited(SymbolicDensity(plan, scope, unknowns.values.get(name)), 5 if len(others) > 1 else 250)
 
 
 def nested_marginal(unknowns: Unknowns, data: Observations, name: str) -> Density:
@@ -71,28 +85,41 @@ def log_joint(unknowns: Unknowns, data: Observations, rows: Array, places: list[
 
 
 class _Limited(Density):
-    """A density of one row whose every value is a double integral, and that gives up rather than seem to hang."""
+    """A density of one row whose every value is an integral, and that gives up rather than seem to hang."""
 
     is_costly, count = True, 1
 
-    def __init__(self, base: Density) -> None:
-        self._base, self._deadline = base, thread_time() + PATIENCE
+    def __init__(self, base: Density, run: int) -> None:
+        self._base, self._run, self._deadline = base, run, thread_time() + PATIENCE
         self.discrete, self.values, self.most_panels = base.discrete, base.values, base.most_panels
 
     def log(self, points: Points) -> Array:
         flat = np.array([part.ravel() for part in np.broadcast_arrays(points.anchor, points.offset, points.inside)])
         logs = [np.empty(0)]
-        for start in range(0, flat.shape[1], 5):
+        for start in range(0, flat.shape[1], self._run):
             if thread_time() > self._deadline:
-                raise PrecisionError(f"The posterior is too rough for quadrature in three unknowns. {TOO_ROUGH}")
-            anchor, offset, inside = flat[:, None, start : start + 5]
+                raise PrecisionError(f"The posterior is too rough for quadrature to finish. {TOO_ROUGH}")
+            anchor, offset, inside = flat[:, None, start : start + self._run]
             logs.append(
                 (self._base.log(Points(np.zeros(anchor.size, np.intp), anchor, offset, inside)) + 0 * anchor)[0]
             )
         return np.concatenate(logs).reshape(np.broadcast_shapes(*(part.shape for part in points[1:])))
 
     def landmarks(self) -> Landmarks:
-        return self._base.landmarks()
+        return replace(self._landmarks)
+
+    @cached_property
+    def _landmarks(self) -> Landmarks:
+        """Two kinks that are parallel but for rounding meet absurdly far off, and no panel could reach there."""
+        marks = self._base.landmarks()
+        places = np.unique([at for part in (*marks.centres, *marks.edges) for at in part.ravel() if np.isfinite(at)])
+        if len(places) < 2 or np.ptp(places) < 2.0**30 * marks.scale[0]:
+            return marks
+        log = np.fmax(self.log(Points.at(np.zeros(1, np.intp), places[:, None]))[:, 0], -np.inf)
+        absurd = places[(np.abs(places - places[log.argmax()]) > 2.0**30 * marks.scale[0]) & (log < log.max() - 1e4)]
+        for parts in (marks.centres, marks.edges, marks.singular):
+            parts[:] = [np.where(np.isin(part, absurd), np.nan, part) for part in parts]
+        return marks
 
     def log_constant(self) -> Array:
         return self._base.log_constant()

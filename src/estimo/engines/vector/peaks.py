@@ -50,6 +50,12 @@ class Search(NamedTuple):
 
 
 def find_peaks(space: Space) -> Search:
+    if any(step.is_discrete for step in space.chart.steps) and not (found := _search(space.smoothed())).empty.size:
+        return found
+    return _search(space)
+
+
+def _search(space: Space) -> Search:
     """Where a piece has two peaks it may have many, so the search there goes on until it finds nothing new."""
     size, count, none = space.size, len(space.owner), np.empty(0, np.intp)
     if not size or not count:

@@ -10,7 +10,7 @@ from estimo.lazy import LazyModule, special
 
 _qmc = LazyModule("scipy.stats.qmc")
 _BITS = 30
-_WIDENINGS = ((1.0, 1), (1.5, 8), (3.0, 32))
+_WIDENINGS = ((1.0, 1), (1.5, 8), (3.0, 16))
 """Each bump is also drawn from at these widths, this many times less often, so that no weight grows unchecked."""
 _BENDS, _PIVOTS = np.array([[4, 2, 1, 0.5, 4, 4, 2, 2, 1, 1], [0, 0, 0, 0, -2, 2, -1, 1, -1, 1]])
 """The shapes that are tried along each axis: how soon its tails open out, and about which point, which skews them."""

@@ -1,17 +1,19 @@
 """The mode of a target whose nuisance variables are integrated out by Monte Carlo."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from estimo.engines.vector.climbing import descend
 from estimo.engines.vector.decisions import Decision, spread_of, stderr_of_minimum
 from estimo.engines.vector.importance import SCRAMBLES, Importance, weigh
 from estimo.engines.vector.samples import Sample
-from estimo.engines.vector.space import Space
 from estimo.inputs import Array
 
 _MOST_CANDIDATES, _NEIGHBOURS = 8, 32
 
 
+@lru_cache(maxsize=4)
 def sampled_mode(whole: Importance) -> Decision:
     unknowns, sample = whole.space.chart.unknowns, whole.sample
     moving = np.array([name not in unknowns.discrete for name in unknowns.parts])
@@ -108,8 +110,8 @@ class _Slice:
     def _log_weights(self, moved: Array) -> Array:
         """By scramble and draw. The draws follow the nuisance as its peak moves with the target."""
         local, logs = self.local, []
-        space = Space(local.space.chart, self._data, self._given(self.at(moved)))
-        if len(space.owner) != len(local.space.owner) or not local.proposals:
+        space = local.space.moved(self._given(self.at(moved)))
+        if not local.proposals:
             return np.full((SCRAMBLES, 1), -np.inf)
         for proposal, drawn in zip(local.proposals, local.drawn, strict=True):
             bump, piece = proposal.bumps[0], np.array([proposal.piece])

@@ -1,13 +1,14 @@
 """A batch of posteriors in pieces, each smooth where it can be and laid out over all of real space."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimo.engines.problems.base import Observations
-from estimo.engines.vector.chart import Chart, Step
+from estimo.engines.vector.chart import Chart
 from estimo.engines.vector.unknowns import hidden_log
 from estimo.inputs import Array
 from estimo.models.programs import Scope
@@ -30,6 +31,8 @@ class Space:
 
     In all methods the last axis goes with `pieces`, which may also be one piece for all.
     """
+
+    _rounds = True
 
     def __init__(
         self,
@@ -54,14 +57,19 @@ class Space:
         self._fixed = [np.broadcast_to(part, none.shape) if np.ndim(part) else part for part in fixed]
         box = np.array([limit + none for limit in chart.box(self._scope)]).reshape(self.size, 2, len(none))
         self.low, self.high = box[:, 0], box[:, 1]
+        self.side = np.zeros(self.low.shape, np.int8)
+        """-1 for a piece below the unknown's crease, and 1 for one above it."""
         self._keep(np.flatnonzero((self.constant > -np.inf) & (self.low <= self.high).all(axis=0)))
         for axis, name in enumerate(chart.free if cuts is not None else ()):
             self._cut(axis, [cuts[name][None, self.owner]] if cuts and name in cuts else [])
+            if name in chart.creased:
+                self._keep(np.arange(len(self.owner)).repeat(2))
+                self.side[axis, ::2], self.side[axis, 1::2] = -1, 1
 
     def _keep(self, pieces: Array) -> None:
         self.owner, self.constant, self._scope = self.owner[pieces], self.constant[pieces], self._scope.columns(pieces)
         self._fixed = [part[pieces] if np.ndim(part) else part for part in self._fixed]
-        self.low, self.high = self.low[:, pieces], self.high[:, pieces]
+        self.low, self.high, self.side = self.low[:, pieces], self.high[:, pieces], self.side[:, pieces]
 
     def _cut(self, axis: int, more: list[Array]) -> None:
         count, places = len(self.owner), more
@@ -76,6 +84,18 @@ class Space:
             self._keep(piece)
             self.low[axis], self.high[axis] = edges[cell, piece], edges[cell + 1, piece]
 
+    def moved(self, given: Mapping[str, Array]) -> "Space":
+        """The same pieces of one observation, with other values of the unknowns that are given."""
+        space, values = copy(self), {name: value.repeat(len(self.owner)) for name, value in given.items()}
+        space._scope = replace(self._scope, values={**self._scope.values, **values})
+        return space
+
+    def smoothed(self) -> "Space":
+        """The same with no steps, so that it can be climbed: free integers take the values in between."""
+        space = copy(self)
+        space._rounds = False
+        return space
+
     def known(self, name: str) -> Array:
         """For each piece, the value of an unknown that is listed or given."""
         return self._scope.values[name]
@@ -84,11 +104,15 @@ class Space:
         """Go through the free unknowns. `coordinate` takes the axis, then its limits, centre and scale."""
         pieces = pieces[:1] if len(self.owner) == 1 else pieces
         scope, fixed = self._scope.columns(pieces), [part[pieces] if np.ndim(part) else part for part in self._fixed]
-        values, log_slope = dict(scope.values), 0.0
+        values, log_slope = dict(scope.values), np.zeros(1)
         scope = replace(scope, values=values)
         for axis, step in enumerate(self.chart.steps):
-            low, high, centre, scale = step.program(scope, fixed)
+            outputs = step.program(scope, fixed)
+            (low, high, centre, scale, *creases), fixed = outputs[: step.own], fixed + outputs[step.own :]
             low, high = np.maximum(low, self.low[axis, pieces]), np.minimum(high, self.high[axis, pieces])
+            for crease in creases if (side := self.side[axis, pieces]).any() else ():
+                low = np.where(side > 0, np.maximum(low, crease), low)
+                high = np.where(side < 0, np.minimum(high, crease), high)
             if step.is_discrete:  # each integer stands for the stretch about it
                 low, high = np.ceil(low) - 0.5, np.floor(high) + 0.5
             place = spread_out(u := coordinate(axis, low, high, centre, scale), low, high, centre, scale)
@@ -96,7 +120,10 @@ class Space:
                 values[f"#standard {step.name}"] = np.where(
                     np.isinf(low) & np.isinf(high), u, (place.value - centre) / scale
                 )
-            values[step.name], log_slope = _settled(step, place.value), log_slope + place.log_slope
+            elif np.ndim(scale):  # a scale that is lost in the centre's rounding would make the density seem level
+                log_slope = np.where(scale > 2.0**-48 * np.abs(centre), log_slope, -np.inf)
+            values[step.name] = np.floor(place.value + 0.5) if step.is_discrete and self._rounds else place.value
+            log_slope = log_slope + place.log_slope
             if step.name in self.chart.anchored:
                 values[f"#anchor {step.name}"], values[f"#offset {step.name}"] = place.anchor, place.offset
         return values, log_slope, scope, fixed
@@ -141,10 +168,6 @@ class Space:
 
         self._walk(pieces, coordinate)
         return np.array(np.broadcast_arrays(*u))
-
-
-def _settled(step: Step, value: Array) -> Array:
-    return np.floor(value + 0.5) if step.is_discrete else value
 
 
 def spread_out(u: Array, low: Array, high: Array, centre: Any = 0.0, scale: Any = 1.0) -> Place:

@@ -45,7 +45,12 @@ class Probes:
     def __init__(self, space: Space, u: Array, pieces: Array) -> None:
         self._space, self._pieces, size = space, pieces, space.size
         is_limited = np.array([step.is_limited for step in space.chart.steps], bool)[:, None]
-        is_logarithm = is_limited | np.isfinite(space.low[:, pieces]) | np.isfinite(space.high[:, pieces])
+        is_logarithm = (
+            is_limited
+            | (space.side[:, pieces] != 0)
+            | np.isfinite(space.low[:, pieces])
+            | np.isfinite(space.high[:, pieces])
+        )
         near, far = (np.where(is_logarithm, 100 * step, 1e30**step * (1 + np.abs(u))) for step in (1, 2))
         distance = np.array([near, -near, far, -far])
         points = u[:, None, None] + distance * np.eye(size)[:, None, :, None]

@@ -14,11 +14,25 @@ from estimo.engines.quadrature.density import Density, Points
 from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.sampling import Draws
 from estimo.engines.vector.decisions import Components
-from estimo.engines.vector.rewriting import close_gaussian_integrals, numerator
+from estimo.engines.vector.rewriting import close_gaussian_integrals, holds, numerator
 from estimo.errors import ModelError
 from estimo.inputs import Array
 from estimo.models.distributions import Law, Named
-from estimo.models.expression import INDEX, ONE, Expr, Table, apply, guard, nodes, number, substitute, symbol, total
+from estimo.models.expression import (
+    INDEX,
+    ONE,
+    ZERO,
+    Expr,
+    Table,
+    apply,
+    guard,
+    nodes,
+    number,
+    substitute,
+    symbol,
+    terms_of,
+    total,
+)
 from estimo.models.joint import joint
 from estimo.models.programs import Scope
 
@@ -30,6 +44,8 @@ POOL = 8192
 
 class Unknowns(ABC):
     log: Expr
+    normaliser = ZERO
+    """What `log` leaves out of the density. It may take long, and only the evidence needs it."""
     names: tuple[str, ...]
     """All of them, each after those on which it depends."""
     parts: tuple[str, ...]
@@ -88,6 +104,10 @@ def _whole(parts: tuple[str, ...]) -> Expr:
     return total(unit * symbol(part) for unit, part in zip((1, 1j), parts, strict=False))
 
 
+def nesting(expr: Expr) -> int:
+    return max((1 + nesting(node.value.body) for node in nodes([expr]) if node.op == "integral"), default=0)
+
+
 def require_few(count: int) -> None:
     if count > MOST_UNKNOWNS:
         raise ModelError(
@@ -110,7 +130,9 @@ class _OfText(Unknowns):
         self.discrete = found.discrete | {name for name in found.latent if spec.kinds[name] == "integer"}
         self.values = found.values
         self.components = Components.of([problem.is_complex(name) for name in targets], problem.is_vector)
-        self._log = found.log_density
+        terms = terms_of(found.log_density)
+        deferred = [term for term in terms if term.op == "mul" and nesting(term) and not holds(term, variables)]
+        self._log, self.normaliser = total(term for term in terms if term not in deferred), total(deferred)
         inside = [node for node in nodes([self._log]) if node.indexed or node.op == "integral"]
         self.has_hidden_records = any(node.op == "integral" for node in inside)
         kinks = (numerator(node.args[0]).symbols.intersection(self.names) for node in inside if node.op == "abs")
@@ -121,7 +143,7 @@ class _OfText(Unknowns):
 
     @cached_property
     def log(self) -> Expr:  # type: ignore[override]
-        self.problem.require_values(self._log)
+        self.problem.require_values(self._log + self.normaliser)
         return close_gaussian_integrals(substitute(self._log, {name: _whole(p) for name, p in self._split.items()}))
 
     def scope(self, data: Observations) -> Scope:
