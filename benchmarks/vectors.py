@@ -52,7 +52,9 @@ def dblquad_mean(x):
 
 def level(count, peer):
     x = RECORDS[:count]
-    return Contest(lambda: es.estimate.mmse(es.Model(LEVEL, target=["m", "s"]))(x), lambda: list(map(peer, x)), **AGREEMENT)
+    return Contest(
+        lambda: es.estimate.mmse(es.Model(LEVEL, target=["m", "s"]))(x), lambda: list(map(peer, x)), **AGREEMENT
+    )
 
 
 def line():

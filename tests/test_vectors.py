@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib import pyplot
-from scipy import optimize, special, stats
+from scipy import special, stats
 
 import estimo as es
 
-RNG = np.random.default_rng(5)
 METHODS = ["quadrature", "montecarlo"]
 SCHOOLS, SCHOOL_SD = np.array([28, 8, -3, 7, -1, 1, 18, 12.0]), np.array([15, 10, 16, 11, 9, 11, 10, 18.0])
 HYPERPRIOR = "mu ~ Normal(0, 5); p(tau) propto 1/(25 + tau^2) for tau > 0;"
@@ -125,9 +124,11 @@ def test_a_simplex(powers, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_regression_with_laplace_priors(method):
-    design = RNG.standard_normal((10, 2)) @ [[1, 0.8], [0, 0.6]]
-    y = design @ [1, 0] + RNG.standard_normal(10)
+@pytest.mark.parametrize("seed", [3, 4])
+def test_regression_with_laplace_priors(seed, method):
+    rng = np.random.default_rng(seed)
+    design = rng.standard_normal((10, 2)) @ [[1, 0.8], [0, 0.6]]
+    y = design @ [1, 0] + rng.standard_normal(10)
     text = "a ~ Laplace(0, 0.2); b ~ Laplace(0, 0.2); y[k] ~ Normal(a*X[k, 0] + b*X[k, 1], 1)"
     posterior = es.Model(text, target=["a", "b"], constants={"X": design}).posterior(y, method=method)
 
@@ -135,16 +136,13 @@ def test_regression_with_laplace_priors(method):
         return stats.laplace.logpdf(s, 0, 0.2).sum(axis=0) + stats.norm.logpdf(y[:, None] - design @ s).sum(axis=0)
 
     evidence, mean, cov = weighted(log, *[np.arange(-4, 5)] * 2)
-    split = optimize.nnls(*_lasso_as_nonnegative_squares(design, y, 5))[0]
+    lasso = np.zeros(2)
+    for j in [0, 1] * 200:
+        pull = design[:, j] @ (y - design[:, 1 - j] * lasso[1 - j])
+        lasso[j] = np.sign(pull) * max(abs(pull) - 5, 0) / (design[:, j] @ design[:, j])
     assert_right(posterior, log_evidence=evidence, mean=mean)
-    assert posterior.mode() == pytest.approx(split[:2] - split[2:], abs=1e-6)
+    assert posterior.mode() == close(lasso)
     assert posterior.cov() == pytest.approx(cov, abs=1e-9 if method == "quadrature" else 1e-3)
-
-
-def _lasso_as_nonnegative_squares(design, y, penalty):
-    both = np.hstack([design, -design])
-    root = np.linalg.cholesky(both.T @ both + 1e-8 * np.eye(4)).T
-    return root, np.linalg.solve(root.T, both.T @ y - penalty)
 
 
 def _triangle(t, b):
@@ -305,7 +303,7 @@ def test_many_nuisance_variables_under_a_scalar_target():
 def test_logistic_regression(size):
     """Each coefficient of a rotation has observations of its own, so that the posterior is known by quadrature."""
     turn, trials = stats.ortho_group.rvs(size, random_state=size), 6
-    y = RNG.random((size, trials)) < np.linspace(0.2, 0.9, size)[:, None]
+    y = np.random.default_rng(0).random((size, trials)) < np.linspace(0.2, 0.9, size)[:, None]
     names, design = [f"b{j}" for j in range(size)], turn.repeat(trials, axis=0)
     score = " + ".join(f"b{j}*X[k, {j}]" for j in range(size))
     text = ";".join(f"{name} ~ Normal(0, 2)" for name in names) + f"; y[k] ~ Bernoulli(1/(1 + exp(-({score}))))"
@@ -329,7 +327,7 @@ def test_the_stated_error_covers_the_truth_and_is_not_loose():
         f"{s} ~ Gamma({shape}, rate=1); x{s} ~ Poisson({s})" for s, shape in zip(names, shapes, strict=True)
     )
     model = es.Model(text, target=names)
-    x = RNG.poisson(shapes, (6, 5))
+    x = np.random.default_rng(0).poisson(shapes, (6, 5))
     estimator = es.estimate.mmse(model)
     ratios = np.abs(estimator(x) - (shapes + x) / 2) / estimator.error(x)
     assert ratios.max() < 1

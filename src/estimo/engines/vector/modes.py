@@ -1,22 +1,28 @@
 """The joint mode of several parts of a target, with any nuisance variable integrated out by quadrature."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from estimo.engines.batches import settle, warn_of_ties
-from estimo.engines.likelihood.maximiser import maximiser_for
+from estimo.engines.likelihood.maximiser import Maximiser, maximiser_for
 from estimo.engines.likelihood.surface import Outcome, Summits
 from estimo.engines.problems.base import Observations
 from estimo.engines.quadrature.density import Fault
 from estimo.engines.quadrature.panels import ordering, ranks, row_maximum
+from estimo.engines.symbolic import program
 from estimo.engines.vector.chart import chart_for
+from estimo.engines.vector.climbing import stencil
 from estimo.engines.vector.nested import integrated, log_joint
 from estimo.engines.vector.peaks import find_peaks
+from estimo.engines.vector.rewriting import is_linear
 from estimo.engines.vector.space import Space
 from estimo.engines.vector.unknowns import MOST_PIECES, Unknowns
 from estimo.errors import NoEstimate
 from estimo.inputs import Array
+from estimo.models.expression import Expr, guard, is_complex, nodes, rewrite, symbol, total
+from estimo.models.programs import Scope
 
 _MOST_STARTS, _ROWS_AT_ONCE = 16, 256
 
@@ -49,22 +55,51 @@ def joint_modes(unknowns: Unknowns, data: Observations, means: Callable[[Observa
     return modes + 0.0
 
 
-def _starts(unknowns: Unknowns, data: Observations) -> tuple[Array, Array]:
-    """The observation and the parts at each of the highest peaks. A mixture's components each have their own."""
-    chart = chart_for(unknowns, "normal")
+def _starts(unknowns: Unknowns, data: Observations) -> tuple[Array, Array, Array]:
+    """The observation and the parts at each of the highest peaks, and each observation's widths in the parts."""
+    chart, widths = chart_for(unknowns, "normal"), np.zeros((len(data.rows), len(unknowns.parts)))
     if chart.combinations > MOST_PIECES:
-        return np.empty(0, np.intp), np.empty((0, len(unknowns.parts)))
+        return np.empty(0, np.intp), widths[:0], widths
     peaks = find_peaks(space := Space(chart, data)).peaks
     owner = space.owner[peaks.piece]
     order = ordering(owner, -peaks.height - space.constant[peaks.piece])[ranks(np.bincount(owner))[1] < _MOST_STARTS]
-    values = space.at(peaks.centre[order].T, peaks.piece[order])[0]
-    return owner[order], np.column_stack([values[name] + np.zeros(len(order)) for name in unknowns.parts])
+    owner, peaks = owner[order], peaks[order]
+    u = peaks.centre.T[:, None] + (peaks.frame @ np.eye(space.size, space.size + 1, 1)).transpose(1, 2, 0)
+    values = space.at(u, peaks.piece)[0]
+    parts = np.stack([np.broadcast_to(values[name], u.shape[1:]) for name in unknowns.parts], axis=-1)
+    widths[owner[::-1]] = np.ptp(parts, axis=0)[::-1]
+    return owner, parts[0], widths
+
+
+def _polish(unknowns: Unknowns, log: Expr, scope: Scope, best: Summits) -> None:
+    """The maximiser smooths kinks, which costs digits. With each summit's side of them known, they are only bounds."""
+    kinks = [
+        node
+        for node in nodes([log], lambda node: node.op not in ("guard", "log", "xlogy"))
+        if node.op == "abs" and not node.indexed and not is_complex(node.args[0])
+        if len(node.symbols.intersection(unknowns.parts)) == 1 and is_linear(node.args[0], unknowns.parts)
+    ]
+    if not kinks or not (rows := np.flatnonzero(best.is_found)).size:
+        return
+    scope, names = scope.columns(rows), [f"#side {place}" for place in range(len(kinks))]
+    there = replace(scope, values={**scope.values, **dict(zip(unknowns.parts, best.point[rows].T, strict=True))})
+    signs = [np.where(u < 0, -1.0, 1.0) for u in program(*(kink.args[0] for kink in kinks))(there)]
+    sided = {kink: symbol(name) * kink.args[0] for kink, name in zip(kinks, names, strict=True)}
+    smooth = rewrite(log, sided.get) + total(guard(size >= 0) for size in sided.values())
+    scope = replace(scope, values={**scope.values, **dict(zip(names, signs, strict=True))})
+    ends = _maximiser(unknowns, smooth).solve(scope, best.point[rows], search=False)
+    is_better = (ends.outcome == Outcome.FOUND) & (ends.height >= best.height[rows] - 1e-8)
+    best[rows[is_better]] = ends[is_better]
+
+
+def _maximiser(unknowns: Unknowns, log: Expr) -> Maximiser:
+    return maximiser_for(log, unknowns.parts, unknowns.discrete.intersection(unknowns.parts))
 
 
 def _summits(unknowns: Unknowns, data: Observations) -> Summits:
     log, scope = integrated(unknowns, unknowns.log, unknowns.nuisance), unknowns.scope(data)
-    maximiser = maximiser_for(log, unknowns.parts, unknowns.discrete.intersection(unknowns.parts))
-    owner, starts = _starts(unknowns, data)
+    maximiser = _maximiser(unknowns, log)
+    owner, starts, widths = _starts(unknowns, data)
     ends = maximiser.solve(scope.columns(owner), starts, search=False) if len(owner) else Summits.at(starts)
     # Where a climb did not settle, or there was nowhere to start, the maximiser makes its own search.
     is_doubtful = np.isin(ends.outcome, (Outcome.UNSETTLED, Outcome.NOT_UNIQUE))
@@ -73,8 +108,17 @@ def _summits(unknowns: Unknowns, data: Observations) -> Summits:
         owner, ends = np.r_[owner, lost], Summits.join([ends, maximiser.solve(scope.columns(lost))])
     height = np.where(ends.outcome == Outcome.UNBOUNDED, np.inf, np.fmax(ends.height, -np.inf))
     is_top = height >= row_maximum(owner, height, len(data.rows))[owner] - 30 * ends.noise - 1e-12
-    order = np.lexsort((*ends.point.T[::-1], ends.outcome == Outcome.NOT_UNIQUE, ends.outcome == Outcome.UNSETTLED, ~is_top, owner))
+    order = np.lexsort(
+        (*ends.point.T[::-1], ends.outcome == Outcome.NOT_UNIQUE, ends.outcome == Outcome.UNSETTLED, ~is_top, owner)
+    )
     best = ends[order[np.searchsorted(owner[order], np.arange(len(data.rows)))]]
+    _polish(unknowns, log, scope, best)
+    # The maximiser takes a summit that lies close to a kink for a level stretch, so that is checked.
+    for row in np.flatnonzero(best.outcome == Outcome.NOT_UNIQUE) if len(starts) and not maximiser.discrete else ():
+        points = best.point[row] + 0.01 * stencil(starts.shape[1]) * widths[row]
+        heights = log_joint(unknowns, data, np.full(len(points), row), list(points.T))
+        if np.isfinite(heights[0]) and heights[1:].max() < heights[0] - 1e-9:
+            best.outcome[row] = Outcome.FOUND
     # Two ends are two summits if the density dips between them.
     rivals = np.flatnonzero(is_top & ends.is_found & (ends.point != best.point[owner]).any(axis=1))
     middles = (ends.point[rivals] + best.point[owner[rivals]]) / 2
