@@ -14,6 +14,7 @@ import estimo as es
 
 METHODS = ["quadrature", "montecarlo"]
 SCHOOLS, SCHOOL_SD = np.array([28, 8, -3, 7, -1, 1, 18, 12.0]), np.array([15, 10, 16, 11, 9, 11, 10, 18.0])
+FOUR = "a ~ Normal(0, 1); b ~ Normal(0, 1); c ~ Normal(0, 1); d ~ Normal(0, 1);"
 HYPERPRIOR = "mu ~ Normal(0, 5); p(tau) propto 1/(25 + tau^2) for tau > 0;"
 COUNTS = es.Model("a ~ Gamma(3, rate=1); b ~ Gamma(2, rate=2); x ~ Poisson(a); y ~ Poisson(b)", target=["a", "b"])
 """Given [4, 3], a is Gamma(7, rate=2) and b is Gamma(5, rate=3)."""
@@ -193,14 +194,17 @@ def test_a_triangle():
     assert posterior.pdf([[0.7, 0.5], [0.5, 0.7]]) == close([0, 2 * stats.norm.pdf(0, 0, 0.3) / np.exp(evidence)])
 
 
-@pytest.mark.parametrize("text", ["b ~ Laplace(a, 1)", "p(b | a) = exp(-max(b - a, a - b))/2"], ids=["cut", "nested"])
-def test_a_slanted_kink(text):
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_slanted_kink(nested, monkeypatch):
+    if nested:
+        monkeypatch.setattr("estimo.engines.vector.cubature._MOST_NODES", (0, 0, 0))
+
     def log(a, gap):
         return stats.gamma.logpdf(a, 3) + stats.laplace.logpdf(gap) + stats.norm.logpdf(4, 2 * a + gap)
 
     evidence, mean, cov = weighted(log, np.linspace(0, 16, 17), np.linspace(-28, 12, 21))
     posterior, mix = (
-        es.Model(f"a ~ Gamma(3, rate=1); {text}; x ~ Normal(a + b, 1)", target=["a", "b"]).posterior(4),
+        es.Model("a ~ Gamma(3, rate=1); b ~ Laplace(a, 1); x ~ Normal(a + b, 1)", target=["a", "b"]).posterior(4),
         np.tril(np.ones(2)),
     )
     assert_right(posterior, log_evidence=evidence, mean=mix @ mean)
@@ -313,6 +317,14 @@ def test_logistic_regression(size):
         posterior, mean=alone.mean() @ turn, std=np.sqrt(alone.var() @ turn**2), log_evidence=alone.log_evidence.sum()
     )
     assert posterior.mode() == close(alone.mode() @ turn)
+
+
+@pytest.mark.parametrize(("terms", "method"), [("a + b + c", "quadrature"), ("a + b + c + d", "montecarlo")])
+def test_a_hard_slanted_edge(terms, method):
+    posterior = es.Model(f"{FOUR} x = ({terms} > 1)", target=["a", "b"], observed="x").posterior(1)
+    sd = np.sqrt(terms.count("+") + 1)
+    assert posterior.method == method
+    assert_right(posterior, mean=[stats.truncnorm.mean(1 / sd, np.inf) / sd] * 2, log_evidence=stats.norm.logsf(1 / sd))
 
 
 def test_every_one_of_sixteen_peaks_is_found():
@@ -431,9 +443,6 @@ def test_shapes_tables_and_plots(method):
         assert line.get_ydata() == pytest.approx(stats.gamma.pdf(line.get_xdata(), shape, scale=1 / rate), abs=0.02)
     pyplot.close("all")
     assert pickle.loads(pickle.dumps(es.estimate.mmse(COUNTS, method)))([4, 3]) == pytest.approx(one.mean())
-
-
-FOUR = "a ~ Normal(0, 1); b ~ Normal(0, 1); c ~ Normal(0, 1); d ~ Normal(0, 1);"
 
 
 @pytest.mark.parametrize(

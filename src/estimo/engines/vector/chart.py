@@ -162,15 +162,15 @@ class Chart:
         return None
 
     def _creases(self, name: str) -> list[Expr]:
-        """The place of a kink that moves with earlier unknowns, as in abs(b - a), if this unknown has just one."""
+        """The place of a kink or a jump that moves with earlier unknowns, as in abs(b - a), if there is just one."""
         later, places = self.free[self.free.index(name) + 1 :], set()
-        for node in nodes(
-            self._moving, lambda node: name in node.symbols and node.op not in ("sum", "guard", "log", "xlogy")
-        ):
-            if node.op == "abs" and not node.indexed and not holds(u := numerator(node.args[0]), later):
-                line = coefficients(u, name, 1) or []
-                if len(line) == 2 and line[1] is not ZERO and holds(line[0], self.free) and not is_complex(u):
-                    places.add(-line[0] / line[1])
+        plain = nodes(self._moving, lambda node: node.op not in ("sum", "guard", "log", "xlogy"))
+        zeros = [numerator(node.args[0]) for node in plain if node.op == "abs"]
+        zeros += [node.args[0] - node.args[1] for node in nodes(self._moving) if node.op in ("lt", "le", "min", "max")]
+        for u in (u for u in zeros if name in u.symbols and not (u.indexed or holds(u, later) or is_complex(u))):
+            match coefficients(u, name, 1):
+                case [rest, slope] if slope is not ZERO and holds(rest, self.free):
+                    places.add(-rest / slope)
         if len(places) == 1 and name not in self.unknowns.discrete:
             self.creased.append(name)
             return list(places)

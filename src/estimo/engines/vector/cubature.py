@@ -13,7 +13,7 @@ from estimo.engines.vector.peaks import Peaks, find_peaks
 from estimo.engines.vector.space import Space
 from estimo.inputs import Array
 
-TOLERANCE = 4e-9
+TOLERANCE = 2e-9
 """Of the difference between two grids. The finer is returned, whose error is far less."""
 _STEPS = 1.3, *(0.72 * 0.76 ** np.arange(12))
 _FURTHEST = 160
@@ -43,7 +43,7 @@ class Cubature:
         self.usable[self.owner[grids.are_tangled()]] = False
         self.usable[space.owner[unfinished]] = False
         if empty.size and space.chart.has_slanted_edges:  # the search may have missed a sliver of support
-            self.usable[space.owner[empty]] = False
+            self.usable[space.owner[empty[~space.side[:, empty].any(axis=0)]]] = False
         top = np.flatnonzero(peaks.log_mass == self.log_unit[self.owner])
         values = space.at(peaks.centre[top].T, peaks.piece[top])[0]
         self.centre = np.zeros((len(space.chart.unknowns.parts), self.count))

@@ -47,7 +47,7 @@ def weigh(space: Space, piece: int, drawn: Drawn) -> tuple[Array, Array]:
         for row, part in zip(parts, unknowns.target(values), strict=True):
             row[run] = part
     log = np.fmax(log - drawn.log + space.constant[piece], -np.inf)
-    return np.where(log > -np.inf, parts, 0).T, log
+    return parts.T, log
 
 
 def _adapt(space: Space, start: Proposal, share: float, rng: np.random.Generator) -> Proposal:
@@ -130,7 +130,9 @@ class Importance:
         if log.max() > -np.inf:
             weights = np.exp(log - log.max())
             self.log_mass = log.max() + np.log(weights.sum() / SCRAMBLES)
-            self.sample = Sample(np.asfortranarray(values.reshape(len(log), -1)), weights, SCRAMBLES)
+            values = np.asfortranarray(values.reshape(len(log), -1))
+            values[weights == 0] = values[weights.argmax()]  # far out, a square would overflow
+            self.sample = Sample(values, weights, SCRAMBLES)
             self.complaint = self._check()
 
     @property

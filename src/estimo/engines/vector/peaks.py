@@ -148,6 +148,11 @@ def _distinct(space: Space, centre: Array, frame: Array, height: Array) -> Peaks
         gap = (centre[piece] - centre[piece, best, None])[..., None]
         own, theirs = (np.square(part @ gap).sum(axis=(2, 3)) for part in (inverse[piece, best, None], inverse[piece]))
         left[piece] &= np.maximum(own, theirs / 4) > 2
+        row, rank = np.nonzero(left[piece] & (len(kept) < 4))
+        if row.size:  # a climb that was stopped by a cliff is no peak: from there, the way to a higher one leads up
+            at = piece[row], rank
+            toward = centre[at] - gap[row, rank, :, 0] * np.minimum(2 / np.sqrt(theirs[row, rank, None]), 0.5)
+            left[at] = space.log(toward.T[:, None], at[0])[0] < height[at]
         kept.append(np.array([piece, best]))
     piece, rank = np.hstack(kept)
     peaks = Peaks(piece, *(part[piece, rank] for part in (centre, frame, height, log_mass)))

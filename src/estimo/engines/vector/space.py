@@ -110,7 +110,8 @@ class Space:
             outputs = step.program(scope, fixed)
             (low, high, centre, scale, *creases), fixed = outputs[: step.own], fixed + outputs[step.own :]
             low, high = np.maximum(low, self.low[axis, pieces]), np.minimum(high, self.high[axis, pieces])
-            for crease in creases if (side := self.side[axis, pieces]).any() else ():
+            if (side := self.side[axis, pieces]).any():
+                crease = np.fmin(creases[0], np.inf)  # where it is undefined, one side takes everything
                 low = np.where(side > 0, np.maximum(low, crease), low)
                 high = np.where(side < 0, np.minimum(high, crease), high)
             if step.is_discrete:  # each integer stands for the stretch about it
