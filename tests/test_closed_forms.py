@@ -42,16 +42,37 @@ def same(formula, text):
         ("u ~ Normal(0, 1); x = u**2", "x", {"x": 0.7}, stats.chi2.pdf(0.7, 1)),
         ("s ~ Exponential(rate=1); x[k] ~ Exponential(rate=s)", "x", {"x": [1, 2]}, 2 / 4**3),
         ("x ~ Normal(m, var=v)", "x | m", {"x": 1, "m": 3, "v": 4}, stats.norm.pdf(1, 3, 2)),
+        ("s ~ Exponential(rate=1); x[k] ~ Exponential(rate=s)", "x", {"x": [-1, 3]}, 0),
+        ("s ~ Beta(1, 1); x[k] ~ Bernoulli(s)", "x", {"x": [2, 0, 0]}, 0),
+        ("s ~ Gamma(2, rate=1); x[k] ~ Poisson(s)", "x | s", {"x": [2, 0], "s": 3}, 4.5 * np.exp(-6)),
+        ("p(s, x) propto 1 for 1 < s**2 + x**2 < 4, s > 0", "x", {"x": 0}, 2 / (3 * np.pi)),
     ],
 )
 def test_densities(text, names, at, value):
     assert value_of(es.Model(text).density(names), **at) == pytest.approx(value, rel=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("text", "rule", "at", "value"),
+    [
+        ("s ~ Beta(a, b); x ~ Bernoulli(s)", "map", {"a": 1, "b": 1, "x": 0}, 0),
+        ("s ~ Gamma(a, rate=1); r ~ Gamma(b, rate=1); x = s + r", "map", {"a": 1, "b": 2, "x": 3}, 0),
+        ("s ~ Exponential(rate=a); r ~ Exponential(rate=b); x = s + r", "mmse", {"a": 2, "b": 2, "x": 3}, 1.5),
+        ("s ~ Uniform(0, 1); x[k] ~ Uniform(0, s)", "mmse", {"x": [0.25, 0.5]}, np.log(2)),
+        ("s ~ Uniform(0, 1); p(x | s) = 1 + s*(2*x - 1) for 0 < x < 1", "mad", {"x": 0.5}, 0.5),
+    ],
+)
+def test_a_formula_holds_on_edges_and_where_it_would_be_zero_over_zero(text, rule, at, value):
+    assert value_of(getattr(es.estimate, rule)(es.Model(text)).formula, **at) == pytest.approx(value)
+
+
 def test_a_posterior_has_its_formula_at_the_observation():
     model = es.Model("s ~ Gamma(2, rate=1); x[k] ~ Poisson(s)")
     assert value_of(model.posterior([3, 0, 4]).formula, s=2) == pytest.approx(stats.gamma.pdf(2, 9, scale=1 / 4))
     assert es.Model("s ~ Cauchy(0, 1); x ~ Normal(s, 1)").posterior(1).formula is None
+    assert value_of(model.posterior([1900, 10**5]).formula, s=34000) == pytest.approx(
+        stats.gamma.pdf(34000, 101902, scale=1 / 3)
+    )
     exact = model.posterior([[3, 0, 4], [1, 1, 1]], method="exact")
     assert exact.method == "exact"
     assert exact.var() == pytest.approx([9 / 16, 5 / 16], rel=1e-14)
@@ -105,6 +126,10 @@ def test_true_values_enter_an_exact_assessment():
     model = es.Model("s ~ Normal(0, var=u); x[k] ~ Normal(s, 1)", constants={"u": 1})
     found = es.assess(es.estimate.mmse(model), model, at={"s": 2}, n=3, exact=True)
     assert (found.bias, found.variance, found.crb) == (Fraction(-1, 2), Fraction(3, 16), Fraction(1, 3))
+    symbolic = es.Model("s ~ Normal(0, var=u); x[k] ~ Normal(s, var=v)")
+    assert same(es.assess(es.estimate.mmse(symbolic), symbolic, at={"s": 1}, exact=True).bias, "-v/(n*u + v)")
+    ends = es.assess("(x[1] + x[n - 2])/2", es.Model("x[k] ~ Normal(s, 1)"), exact=True).mse
+    assert [ends.subs("n", n) for n in (3, 4)] == [1, Fraction(1, 2)]
     assert es.assess("2*mean(x)", es.Model("x[k] ~ Uniform(0, s)"), exact=True).crb is None
 
 
@@ -181,6 +206,7 @@ def test_formulas_print_and_come_back_as_estimators():
     assert "estimate of k0 = max(x[k])" in repr(est)
     assert r"\min_{k} {x}_{k}" in est.latex
     assert es.estimate.mmse(es.Model(TRIANGLE)).to_dict()["latex"] == r"\frac{x}{2}"
+    assert sp.lambdify(["x", "N"], est.formula[1])([1, 3, 2], 3) == 3
     normal = es.Model(NORMAL, "v")
     assert same(es.assess(es.estimate.ml(normal).formula, normal, exact=True).bias, "-v/n")
 

@@ -7,7 +7,7 @@ import sympy as sp
 
 import estimo as es
 
-_NAMES = "Abs Max Min Piecewise erf erfc exp floor gamma log pi sqrt tanh Symbol Integer Float"
+_NAMES = "Abs Max Min Piecewise erf erfc exp floor gamma log pi sin sqrt tanh Symbol Integer Float"
 
 
 @dataclass
@@ -250,5 +250,12 @@ WORKED = [
     Case("x[k] ~ Laplace(0, s)", SIGNED, {"ml": "17/16"}),
     Case("x[k] ~ Geometric(s, start=0)", COUNTS, {"ml": "n/(n + S)"}),
     Case("x[k] ~ Normal(a + b*k, 1)", [[1, 3.5, 4.5, 7]], {"ml": "[1.15, 1.9]"}, target=["a", "b"]),
+    Case("s ~ Geometric(1/2, start=0); x ~ Binomial(s, 1/2)", [0, 5], {"mmse": "(4*x + 1)/3"}),
+    Case(
+        "s ~ Uniform(0, 1); x ~ Bernoulli(s)", [0, 1], {"mad": "Piecewise((1 - 1/sqrt(2), x < 1), (1/sqrt(2), True))"}
+    ),
+    Case("p(s, x) propto 1 for 0 < x < pi, 0 < s < sin(x)", [0.5, 2], {"mmse": "sin(x)/2"}),
+    Case("P(x | s) = s^x*exp(-s)/factorial(x) for x >= 0; s > 0", [0, 3], {"ml": "x"}),
+    Case("P(x[k] | s) = 1/s for 1 <= x[k] <= s", [[3, 9, 4]], {"ml": [9]}),
     Case("x ~ Normal(exp(s), 1)", [0.5, 4], {"ml": "log(x)"}),
 ]

@@ -104,7 +104,7 @@ class Model:
 
         if not isinstance(names, str):
             raise ModelError(f'A density is named by text such as "s | x", not by {type(names).__name__}.')
-        return named_density(self._problem, names, choose_route).formula
+        return named_density(self._problem, names).formula
 
     def sample(self, n: int, seed: Any = 0, *, length: int | None = None) -> dict[str, Array]:
         """n independent draws of every random variable, by name. `length` is for records that state none."""

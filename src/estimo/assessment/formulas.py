@@ -90,7 +90,9 @@ def _symbolic(est: Any, problem: TextProblem) -> Any:
             raise NoClosedForm("the estimator is for other variables")
         unknown = (name for name in problem.spec.members if name not in problem.observed)
         if est.rule == "ml" and formula.has(*map(sp.Symbol, unknown)):
-            raise NoClosedForm("the estimator's formula needs the estimates of other parameters")
+            raise NoClosedForm(
+                "ml also estimates other parameters. If they are known, use constants or assess est.formula"
+            )
         est = formula
     if (text := formula_text(est)) is None:
         raise NoClosedForm("the estimator is a Python function")

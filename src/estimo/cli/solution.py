@@ -11,6 +11,7 @@ from estimo.assessment.figures import Assessment, with_error
 from estimo.costs import absolute
 from estimo.errors import EstimoError, NoClosedForm, ties
 from estimo.estimate.estimator import Estimator
+from estimo.estimate.optimal import BayesEstimator
 from estimo.model import problem_of
 from estimo.results import Table
 
@@ -70,12 +71,16 @@ def comparison(chosen: Estimator, setting: Setting, x: Any) -> Part:
     columns, rows = [name for name in titles if any(name in cells for _, cells in found)], []
     for entry, cells in found:
         if "estimate" in cells:
-            cells["estimate"] = [value * (abs(value) > _ACCURACY * unit) for value in cells["estimate"]]
+            cells["estimate"] = [v if isinstance(v, str) or abs(v) > _ACCURACY * unit else 0 for v in cells["estimate"]]
         for place, label in enumerate(labels):
             name = entry["rule"] + f": {label}" * (len(labels) > 1)
             rows.append([name, *(cells[column][place] if column in cells else "-" for column in columns)])
     table = Table("The rules compared" * bool(rows), ["rule", *(titles[name] for name in columns)], rows)
     return {"comparison": [entry for entry, _ in found]}, table
+
+
+def _cell(text: str) -> str:
+    return text if len(text) <= _WIDEST_FORMULA else "(long)"
 
 
 def _compared(est: Estimator, cost: Any, setting: Setting, x: Any) -> tuple[dict[str, Any], dict[str, list[Any]]]:
@@ -85,11 +90,14 @@ def _compared(est: Estimator, cost: Any, setting: Setting, x: Any) -> tuple[dict
     if est.formula is not None:
         texts = map(str, est.formula if est.formula.is_Matrix else [est.formula])
         entry["formula"] = str(est.formula)
-        cells["formula"] = [text if len(text) <= _WIDEST_FORMULA else "(long)" for text in texts]
+        cells["formula"] = [*map(_cell, texts)]
     with suppress(EstimoError), ties():
         if x is not None:
             entry["estimate"] = est(x)
             cells["estimate"] = list(np.ravel(entry["estimate"][0]))
+            if est.method == "montecarlo" and isinstance(est, BayesEstimator):
+                stated = zip(cells["estimate"], np.ravel(est.error(x)[0]), strict=True)
+                cells["estimate"] = [" ± ".join(with_error(*pair)) for pair in stated]
     sources: dict[str, Assessment] = {}
     with suppress(EstimoError):
         # The bias and the mean squared error can have formulas where the risk has none.
@@ -100,5 +108,5 @@ def _compared(est: Estimator, cost: Any, setting: Setting, x: Any) -> tuple[dict
     for name, found in sources.items():
         entry[name] = found.to_dict()[name]
         pairs = (with_error(*pair) for pair in found.in_numbers(name))
-        cells[name] = [" ± ".join(filter(None, pair if found.trials else pair[:1])) for pair in pairs]
+        cells[name] = [_cell(" ± ".join(filter(None, pair if found.trials else pair[:1]))) for pair in pairs]
     return entry, cells

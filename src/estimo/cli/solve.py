@@ -129,7 +129,11 @@ def _estimates(estimator: Any, x: Any) -> tuple[dict[str, Any], "Table"]:
     posterior = model.posterior(x)
     summaries = posterior._summaries()
     result["posterior"] = posterior._about() | summaries
-    rows = summary_rows(problem_of(model), posterior._data, summaries, result["estimate"])
+    columns = [result["estimate"]]
+    if estimator.method == "montecarlo" and hasattr(estimator, "error"):
+        result["estimate_error"] = estimator.error(x)
+        first, columns = [*first, "±"], [*columns, result["estimate_error"]]
+    rows = summary_rows(problem_of(model), posterior._data, summaries, *columns)
     return result, Table("", [*first, *SPREAD_COLUMNS], rows)
 
 

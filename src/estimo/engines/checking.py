@@ -117,7 +117,9 @@ class _Check:
             raise factor.place.error(problem, "Write propto in place of =, or split it into conditional densities.")
         if not is_sure:
             draws.keep(draws.evaluate(written.domain, group)[:, 0] > 0)
-        draws.keep(np.arange(min(draws.count, _INTEGRATED if count < 3 else 3)))
+        # A parameter of a mass function may have to be whole, which few trial values are.
+        most = 3 if count == 3 else _INTEGRATED * (4 if factor.kind == "integer" and count == 1 and not is_sure else 1)
+        draws.keep(np.arange(min(draws.count, most)))
         if not draws.count:
             return
         log_mass = factor.log_mass(written.log_size)

@@ -1,6 +1,7 @@
 """The formula of each kind of estimator. Importing this loads SymPy."""
 
 from contextlib import suppress
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -40,12 +41,10 @@ def derive(est: "Estimator") -> Derived:
     try:
         closed = _closed(est)
         return Derived(closed.formula, closed)
-    except NoClosedForm:
+    except EstimoError as error:
         with suppress(EstimoError):
             return _from_numbers(est)
-        raise
-    except EstimoError as error:
-        raise NoClosedForm(str(error).splitlines()[0].rstrip(".")) from error
+        raise NoClosedForm(error.args[0].splitlines()[0].rstrip(".")) from error
 
 
 def _closed(est: Any) -> ClosedForm:
@@ -75,11 +74,18 @@ def _form(est: Any) -> Any:
     return est._form
 
 
+def _simplest(value: float, unit: float) -> float:
+    """The simple fraction, if there is one within the accuracy of the search."""
+    simple = float(Fraction(value).limit_denominator(100))
+    return simple if abs(simple - value) <= 1e-9 * (abs(value) if simple else unit) else value
+
+
 def _from_numbers(est: Any) -> Derived:
     """The formula of an estimator whose shape is known, with the coefficients that the numeric route found."""
     problem = problem_of(est.model)
     if est.rule == "constrained":
-        filled = substitute(_form(est), {name: number(value) for name, value in est.params.items()})
+        unit = max(map(abs, est.params.values()))
+        filled = substitute(_form(est), {name: number(_simplest(value, unit)) for name, value in est.params.items()})
         return Derived(within_limit(lambda: figures.written(estimators.as_text(problem), filled)).formula)
     if est.rule == "ml" and isinstance(problem, GaussianProblem) and len(problem.model.mean_x) <= _MOST_WEIGHTS:
         corners = np.eye(len(problem.model.mean_x) + 1)[:, 1:]

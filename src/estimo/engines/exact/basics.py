@@ -58,10 +58,12 @@ def masked(expr: Sym) -> tuple[Sym, dict[Sym, Sym]]:
     if is_rational(expr):
         return expr, {}
     families: dict[tuple[Sym, Sym], dict[Sym, Sym]] = {}
-    pending = [expr]
+    pending, splits = [expr], dict[Sym, list[Sym]]()
     for part in pending:
         if part.is_Add or part.is_Mul or (part.is_Pow and part.exp.is_Integer):
             pending += part.args
+        elif part.func is sp.exp and part.args[0].is_Add and (shift := part.args[0].as_coeff_Add())[0]:
+            pending += splits.setdefault(part, [*map(sp.exp, shift)])
         elif not is_rational(part):
             base, exponent = part.as_base_exp()
             times, rest = exponent.as_content_primitive()
@@ -80,6 +82,8 @@ def masked(expr: Sym) -> tuple[Sym, dict[Sym, Sym]]:
     changes = {part: stand_in for stand_in, part in parts.items()} | changes
 
     def mask(part: Sym) -> Sym:
+        if part in splits:
+            return sp.Mul(*map(mask, splits[part]))
         return changes[part] if part in changes else part.func(*map(mask, part.args)) if part.args else part
 
     return mask(expr), parts

@@ -10,9 +10,9 @@ import numpy as np
 import sympy as sp
 
 from estimo.engines.exact.algebra import normal
-from estimo.engines.exact.basics import MOST_EXPONENT, ZERO, Sym, is_finite
+from estimo.engines.exact.basics import ZERO, Sym, is_finite
 from estimo.engines.exact.evaluating import Evaluation, Rounded
-from estimo.engines.exact.literals import rational
+from estimo.engines.exact.literals import is_short, rational
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.presenting import assemble, shortened
 from estimo.engines.exact.publishing import public
@@ -31,7 +31,7 @@ from estimo.models.specification import shown
 
 _TOLERANCE, _ACCURACY = 1e-6, 1e-10
 _MOST_POINTS, _FEWEST_POINTS, _CHECK_SECONDS = 16, 2, 1.0
-_LENGTH = 7
+_LENGTH, _MOST_EXACT = 7, 100
 Numeric: TypeAlias = Callable[[TextProblem, Point], tuple[Any, Any]]
 """The values at a point, under the model with that point's parameters, and bounds on their errors."""
 
@@ -162,11 +162,19 @@ class ClosedForm:
     def at(self, data: Observations) -> Sym:
         """The first formula, with one observation put into it."""
         here, formula = self._evaluation(data), self._assembled[0]
-        values = {symbol: np.asarray(here(symbol).value).item() for symbol in formula.free_symbols}
-        values = {symbol: value for symbol, value in values.items() if np.isfinite(value)}
-        is_modest = np.prod(np.maximum(1, np.abs([*values.values()]))) <= MOST_EXPONENT
-        numbers = {symbol: rational(value) if is_modest else sp.Float(value, 17) for symbol, value in values.items()}
-        return public(formula.xreplace(numbers), self.records, set())
+        numbers, is_modest = {}, True
+        for symbol in formula.free_symbols:
+            if np.isfinite(value := np.asarray(here(symbol).value).item()):
+                # A sum of whole numbers is whole, which its mean no longer shows.
+                count = (
+                    int(here(self.records.statistics[symbol].length).value) if symbol in self.records.statistics else 1
+                )
+                total = rational(float(f"{value * count:.15g}"))
+                numbers[symbol] = total / count if is_short(total) else rational(value)
+                is_modest &= is_short(total) and abs(total) <= _MOST_EXACT
+        numbers = numbers if is_modest else {symbol: sp.Float(number, 30) for symbol, number in numbers.items()}
+        found = public(formula.xreplace(numbers), self.records, set())
+        return found if is_modest else found.xreplace({part: sp.Float(part, 17) for part in found.atoms(sp.Float)})
 
     def _evaluate(self, data: Observations) -> Array:
         """A column for each component. It is NaN in rows that it does not cover, or where it has lost its digits."""

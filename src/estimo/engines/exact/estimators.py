@@ -10,17 +10,22 @@ from estimo.engines import rules
 from estimo.engines.exact.algebra import is_zero
 from estimo.engines.exact.basics import ZERO
 from estimo.engines.exact.closed import ClosedForm, observation
+from estimo.engines.exact.marginals import marginal
 from estimo.engines.exact.optima import joint_peaks
 from estimo.engines.exact.patience import within_limit
-from estimo.engines.exact.pieces import Piece, partition
-from estimo.engines.exact.posterior import ExactPosterior, listed
+from estimo.engines.exact.pieces import Piece
+from estimo.engines.exact.posterior import ExactPosterior, listed, ratio
+from estimo.engines.exact.records import K
+from estimo.engines.exact.regions import joined
 from estimo.engines.exact.translation import Translation
 from estimo.engines.exact.witnesses import Point
 from estimo.engines.problems.base import Problem
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.routes.base import Route
-from estimo.errors import NoClosedForm
+from estimo.engines.symbolic import program
+from estimo.errors import ModelError, NoClosedForm
 from estimo.models.expression import INDEX
+from estimo.models.joint import joint
 from estimo.models.likelihood import Likelihood, likelihood
 from estimo.models.roles import require_names
 
@@ -38,7 +43,13 @@ def summary(given: Problem, rule: rules.Rule, route_of: Router) -> ClosedForm:
 
     def derive() -> ClosedForm:
         posterior = ExactPosterior(problem)
-        return ClosedForm(problem, posterior.translation, posterior.summary(rule), posterior.domain)
+        try:
+            found = posterior.summary(rule)
+        except NoClosedForm:
+            if not posterior.list_observations():
+                raise
+            found = posterior.summary(rule)
+        return ClosedForm(problem, posterior.translation, found, posterior.domain)
 
     def numeric(known: TextProblem, point: Point) -> tuple[Any, Any]:
         route, data = route_of(known), observation(known, point)
@@ -66,38 +77,44 @@ def density(given: Problem, route_of: Router) -> ClosedForm:
     return within_limit(derive).checked(numeric)
 
 
-def evidence(given: Problem, route_of: Router) -> ClosedForm:
-    """The density of the observations."""
-    problem = as_text(given)
-    problem.require_evidence()
+def named_density(given: Problem, names: str) -> ClosedForm:
+    """For names such as "s | x"."""
+    spec, inside = as_text(given).spec, names.strip().removeprefix("p(").removeprefix("P(").removesuffix(")")
+    sides = (side.replace(INDEX, "").replace(",", " ").split() for side in inside.partition("|")[::2])
+    left, right = sides
+    require_names(spec, left + right if left else ["''"], "name")
+    for name in (name for name in left if not spec.is_random(spec.members[name][0])):
+        raise ModelError(f"{name} has no distribution, and so no density.")
+    right = [name for name in right if spec.is_random(spec.members[name][0])]
+    problem = TextProblem(spec, (), left + right)
+    conditions = [variable for name in right for variable in spec.members[name]]
 
     def derive() -> ClosedForm:
-        posterior = ExactPosterior(problem)
-        found = [piece for piece in partition(posterior.evidence) if not is_zero(piece.value, piece.region)]
-        return ClosedForm(problem, posterior.translation, [found], [], elsewhere=ZERO)
+        both = [
+            joint(spec, (), variables, integrate=False, plain=True) for variables in (problem.variables, conditions)
+        ]
+        translation = Translation(spec, {name for part in both for name in part.latent})
+        above, below = (
+            marginal(translation.density(part.log_density), [*map(translation.symbol, reversed(part.latent))])
+            for part in both
+        )
+        own = [translation.symbol(name) for name in problem.variables if name not in conditions]
+        found, records = ratio(above, below), translation.records
+        for group in {spec.groups[symbol.name] for symbol in own if symbol.name in spec.groups}:
+            known = {K, *records.tables, *translation.symbols} - translation.active
+            found = [Piece(joined(part, records.support(records.length(group), known)), value) for part, value in found]
+        found = [piece for piece in found if not is_zero(piece.value, piece.region)]
+        return ClosedForm(problem, translation, [found], [], arguments=own, elsewhere=ZERO)
 
     def numeric(known: TextProblem, point: Point) -> tuple[Any, Any]:
-        route = route_of(known)
-        value = np.exp(route.apply(observation(known, point), rules.LOG_EVIDENCE))
-        return value, 0.02 * value * (route.method == "montecarlo")
+        scope = known.scope(observation(known, point).rows)
+        with np.errstate(all="ignore"):
+            logs = [
+                program(joint(known.spec, (), names).log_density)(scope)[0] for names in (known.variables, conditions)
+            ]
+            return np.exp(logs[0] - logs[1]), 0.0
 
     return within_limit(derive).checked(numeric)
-
-
-def named_density(given: Problem, names: str, route_of: Router) -> ClosedForm:
-    """For names such as "s | x". Parameters to the right of the bar are given in any case."""
-    problem = as_text(given)
-    inside = names.strip().removeprefix("p(").removeprefix("P(").removesuffix(")")
-    left, right = (
-        [name.strip().removesuffix(INDEX) for name in side.split(",") if name.strip()]
-        for side in inside.partition("|")[::2]
-    )
-    spec = problem.spec
-    require_names(spec, left + right if left else ["''"], "name")
-    right = [name for name in right if spec.is_random(spec.members[name][0]) or name in problem.observed]
-    if right or not any(spec.members[name][0] in spec.groups for name in left):
-        return density(TextProblem(spec, left, right), route_of)
-    return evidence(TextProblem(spec, problem.target_names, left), route_of)
 
 
 def most_likely(problem: TextProblem) -> ClosedForm:

@@ -45,7 +45,11 @@ def _derived(closed: ClosedForm, experiment: ExactExperiment) -> list[list[Piece
     experiment.translation.records.absorb(closed.records)
     found = []
     for pieces in closed.components:
-        domain = shared(region for region, _ in pieces)
+        drawn = {
+            *closed.records.statistics,
+            *(s for region, _ in pieces for s in symbols_of(region) if s.name in closed.problem.variables),
+        }
+        domain = [given for given in shared(region for region, _ in pieces) if given.margin.has(*drawn)]
         own = [Piece(tuple(given for given in region if given not in domain), value) for region, value in pieces]
         present = {s for region, value in own for s in symbols_of(region) | value.free_symbols if s.name[0] != "~"}
         names = {symbol: experiment.translation.symbol(symbol.name) for symbol in present}

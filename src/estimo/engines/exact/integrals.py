@@ -8,6 +8,7 @@ from sympy.integrals.rationaltools import ratint
 
 from estimo.engines.exact.algebra import is_zero, normal
 from estimo.engines.exact.basics import (
+    HALF,
     ONE,
     UNDEFINED,
     ZERO,
@@ -29,6 +30,17 @@ from estimo.errors import NoClosedForm
 
 _MOST_DEPTH = 6
 _BY_PARTS = (sp.log, sp.erf, sp.erfc, sp.atan, sp.asin, sp.uppergamma, sp.expint)
+
+
+def _partial_beta(a: Sym, b: Sym, low: Sym, high: Sym) -> Sym:
+    """The integral of z**(a - 1) (1 - z)**(b - 1). With halves for a and b, as for a circle, it is elementary."""
+    if not all((order - HALF).is_Integer and 0 < order < 12 for order in (a, b)):
+        return sp.betainc(a, b, low, high)
+    if a == b == HALF:
+        return 2 * (sp.asin(sp.sqrt(high)) - sp.asin(sp.sqrt(low)))
+    a, b, order, side = (a - 1, b, a - 1, -1) if a > 1 else (a, b - 1, b - 1, 1)
+    rim = high**a * (1 - high) ** b - low**a * (1 - low) ** b
+    return (order * _partial_beta(a, b, low, high) + side * rim) / (a + b)
 
 
 @dataclass
@@ -61,8 +73,10 @@ class Span:
     def integral(self, expr: Sym) -> Sym:
         if self.depth > _MOST_DEPTH:
             raise self._unknown()
-        found = terms_in(expr, self.variable, self.region)
-        return sp.Add(*(term.constant * self._term(term) for term in found))
+        found = [term.constant * self._term(term) for term in terms_in(expr, self.variable, self.region)]
+        if sum(not is_finite(part) for part in found) > 1:
+            raise NoClosedForm("the terms of an integral diverge, though their sum may not")
+        return sp.Add(*found)
 
     def _unknown(self) -> NoClosedForm:
         return NoClosedForm("an integral is of no known kind")
@@ -223,7 +237,7 @@ class Span:
             if weight != 0:
                 if (ZERO in ends and not self.holds(a)) or (ONE in ends and not self.holds(b)):
                     return UNDEFINED
-                part = (ends[1] - ends[0]) * beta(a, b) if {*ends} == {ZERO, ONE} else sp.betainc(a, b, *ends)
+                part = (ends[1] - ends[0]) * beta(a, b) if {*ends} == {ZERO, ONE} else _partial_beta(a, b, *ends)
                 total += weight * gap ** (a + q) * (side * ratio) ** -a * part
         return total / slope
 
@@ -305,7 +319,10 @@ class Span:
                 rest = normal(rest - offset, self.region)
                 break
         inner = Span(self.variable, self.cell, self.needs, self.depth + 1)
-        return self.across(rest * function) - inner.integral(rest * sp.diff(function, self.variable))
+        try:
+            return self.across(rest * function) - inner.integral(rest * sp.diff(function, self.variable))
+        except NoClosedForm:
+            return self._power_of_log(term)
 
     def _power_of_log(self, term: Term) -> Sym | None:
         """log(t)**m t**q times the rest is the m-th derivative in q of what it is without the logarithm."""

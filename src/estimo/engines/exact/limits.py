@@ -1,17 +1,18 @@
 """The value that an expression approaches at an end of an interval."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import sympy as sp
 
 from estimo.engines.exact.algebra import is_zero, normal, terms
-from estimo.engines.exact.basics import ONE, ZERO, Sym, coefficients, expanded, factored, is_finite
+from estimo.engines.exact.basics import ONE, UNDEFINED, ZERO, Sym, coefficients, expanded, factored, in_order, is_finite
 from estimo.engines.exact.regions import Region, condition, joined
-from estimo.engines.exact.signs import sign
+from estimo.engines.exact.signs import is_empty, narrowed, sign, signed_factors
 from estimo.errors import NoClosedForm
 
 _FAR = sp.Symbol("~far", real=True)
 _LOG_FAR = sp.Symbol("~log far", real=True)
+_MOST_DERIVATIVES = 5
 _VANISHING = (sp.erfc, sp.uppergamma, sp.expint)
 
 
@@ -102,3 +103,48 @@ def _leading(expr: Sym, region: Region) -> tuple[Sym, Sym]:
                 if not is_zero(scale, region):
                     return scale, top
     raise _unknown()
+
+
+def removable(groups: Sequence[tuple[Sym, Sequence[Region]]]) -> list[tuple[Sym, Region, Sym]]:
+    """Where a piece is 0/0 inside the range of the whole, as at a = b if it divides by a - b.
+
+    Each comes as the limit, the other conditions of that piece, and the equation of the place.
+    """
+    everywhere, found = [region for _, regions in groups for region in regions], []
+    for value, regions in groups:
+        divisors = in_order(node.base for node in value.atoms(sp.Pow) if node.exp.is_negative)
+        for factor in dict.fromkeys(part for divisor in divisors for part in signed_factors(divisor, ())[1]):
+            lines = ((symbol, coefficients(factor, symbol) or ()) for symbol in in_order(factor.free_symbols))
+            places = [(symbol, -line[0] / line[1]) for symbol, line in lines if len(line) == 2 and line[1].is_number]
+            if not places or not _is_reached(factor, regions if factor.is_integer else everywhere):
+                continue
+            symbol, place = places[0]
+            for region in regions:
+                rest = tuple(condition(c.margin.xreplace({symbol: place})) for c in region)
+                rest = tuple(given for given in rest if not given.margin.is_number or given.margin < 0)
+                if not is_empty(rest) and is_finite(there := _by_derivatives(value, symbol, place, rest)):
+                    found.append((there, rest, sp.Eq(symbol, place)))
+    return found
+
+
+def _is_reached(factor: Sym, regions: Sequence[Region]) -> bool:
+    if factor.is_integer:
+        return any(narrowed(region, condition(factor), condition(-factor)) is not None for region in regions)
+    return all(any(sign(side * factor, region) != -1 for region in regions) for side in (1, -1))
+
+
+def _by_derivatives(value: Sym, symbol: Sym, place: Sym, region: Region) -> Sym:
+    """The limit by l'Hôpital's rule, or UNDEFINED."""
+    if value.is_Pow and not is_finite(value.exp.xreplace({symbol: place})):
+        return sp.exp(_by_derivatives(value.exp * sp.log(value.base), symbol, place, region))
+    parts = sp.fraction(sp.together(value))
+    for _ in range(_MOST_DERIVATIVES):
+        top, bottom = (part.xreplace({symbol: place}) for part in parts)
+        if not is_finite(top + bottom):
+            break
+        if not is_zero(bottom, region):
+            return top / bottom
+        if not is_zero(top, region):
+            break
+        parts = [sp.diff(part, symbol) for part in parts]
+    return UNDEFINED

@@ -50,6 +50,8 @@ def rational(value: float) -> Sym:
 
 def is_short(number: Sym) -> bool:
     """Whether a fraction is one that a person would write."""
+    if max(abs(number.p), number.q).bit_length() > 1100:
+        return False
     digits = str(abs(number.p)).rstrip("0") + str(number.q).rstrip("0")
     return len(digits) <= _TYPED_DIGITS
 

@@ -11,9 +11,10 @@ from estimo.engines.exact.algebra import is_zero, normal
 from estimo.engines.exact.basics import ONE, Sym, coefficients, degree, is_finite
 from estimo.engines.exact.literals import rational
 from estimo.engines.exact.marginals import marginal
-from estimo.engines.exact.optima import joint_peaks, peaks, slope
+from estimo.engines.exact.optima import joint_peaks, outcomes, peaks, slope
 from estimo.engines.exact.pieces import Piece, alongside, combined, slices, substituted
 from estimo.engines.exact.quantiles import centre, quantile
+from estimo.engines.exact.records import is_indexed
 from estimo.engines.exact.regions import condition
 from estimo.engines.exact.translation import Translation
 from estimo.engines.problems.text import TextProblem
@@ -47,7 +48,7 @@ class ExactPosterior:
         self.translation = Translation(problem.spec, [*found.targets, *found.latent], found.discrete)
         self.targets = [self.translation.symbol(name) for name in found.targets]
         self._latent = [self.translation.symbol(name) for name in reversed(found.latent)]
-        self._listed = found.values
+        self._listed, self._observed = found.values, [*map(self.translation.symbol, problem.variables)]
         self.pieces = self.translation.density(found.log_density)
         """The density of all the variables."""
         self.domain = [region for region, _ in self.pieces]
@@ -55,6 +56,20 @@ class ExactPosterior:
     @cached_property
     def evidence(self) -> list[Piece]:
         return marginal(self.pieces, [*self._latent, *self.targets])
+
+    def list_observations(self) -> bool:
+        """Put each value of a discrete observation into a piece of its own, if there is one with few values."""
+        for x in (name for name in self._observed if name.is_integer and not is_indexed(name)):
+            if rows := outcomes(self.pieces, x):
+                self.pieces = [
+                    Piece((*region, condition(x - place), condition(place - x)), value)
+                    for region, values in rows
+                    for place, value in values.items()
+                    if value != 0
+                ]
+                vars(self).pop("evidence", None)
+                return True
+        return False
 
     def joint(self, targets: Sequence[Sym]) -> list[Piece]:
         """The density of some targets and the observations."""

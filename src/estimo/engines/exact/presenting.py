@@ -14,6 +14,7 @@ from estimo.engines.exact.basics import (
     shortest,
     size,
 )
+from estimo.engines.exact.limits import removable
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.records import K, Records
 from estimo.engines.exact.regions import Condition, Region, condition, joined, symbols_of
@@ -39,28 +40,48 @@ def assemble(
     if not pieces:
         raise NoClosedForm("the quantity exists nowhere")
     groups = _grouped(shortened(pieces, records))
+    branches = _at_gaps(groups, first) if elsewhere is None else []
     if len(groups) == 2 and (found := _as_extreme(*groups)) is not None:
         if elsewhere is None:
-            return found
+            return sp.Piecewise(*branches, (found, True))
         if found.has(sp.Abs):
             groups = [(found, [region for _, regions in groups for region in regions])]
     groups.sort(key=lambda group: (not is_finite(group[0]), _position(group[1], first)))
-    branches, own = [], arguments or first
+    own = arguments or first
     premises = {
         given
         for given in pieces[0].region
         if not (given.margin.has(*own) or any(s in records.statistics for s in given.margin.free_symbols))
         and all(implies(region, given) for region, _ in pieces)
-    }
+    } | records.truisms
     for place, (value, regions) in enumerate(groups):
         later = [region for _, others in groups[place + 1 :] for region in others]
         if elsewhere is None:
             regions = [_separating(region, later) for region in regions]
         regions = _covering(regions)
-        if elsewhere is not None:
+        if elsewhere is None:
+            regions = [tuple(_closed(given, pieces, first) for given in region) for region in regions]
+        else:
             regions = [tuple(_sealed(c, pieces) for c in region if c not in premises) for region in regions]
         branches.append((value, _defined(_relation(regions, first), [region for region, _ in pieces])))
     return sp.Piecewise(*branches, *[(elsewhere, True)] * (elsewhere is not None))
+
+
+def _at_gaps(groups: list[_Group], first: Sequence[Sym]) -> list[tuple[Sym, Sym]]:
+    """Branches for the places at which a piece is 0/0."""
+    found = [(tidy(value, region), region, place) for value, region, place in removable(groups)]
+    branches = []
+    for value, region, place in found:
+        rivals = [other for rival, other, there in found if there == place and rival != value]
+        is_alone = len(groups) == 1 or sum(there == place for _, _, there in found) >= len(groups)
+        branches.append((value, place & _relation([_separating(region, rivals) if is_alone else region], first)))
+    return branches
+
+
+def _closed(given: Condition, pieces: Sequence[Piece], observed: Sequence[Sym]) -> Condition:
+    """A parameter often lies just on an edge, where the answer is the limit of a piece that touches it."""
+    is_meant = given.margin.free_symbols <= {*observed} and any(given.negated() in region for region, _ in pieces)
+    return given if is_meant else given._replace(strict=False)
 
 
 def _sealed(given: Condition, pieces: Sequence[Piece]) -> Condition:
@@ -90,6 +111,12 @@ def _grouped(pieces: Sequence[Piece]) -> list[_Group]:
     """Pieces of one value together. One that is a single whole number joins any other that agrees there."""
     groups: list[_Group] = []
     pins = [_pinned(region) for region, _ in pieces]
+    if len(pins) > 2 and all(len(pin) == 1 and pin.keys() == pins[0].keys() for pin in pins):
+        ((symbol, a),), ((_, b),) = pins[0].items(), pins[1].items()
+        line = pieces[0].value + (pieces[1].value - pieces[0].value) * (symbol - a) / (b - a)
+        groups += [(tidy(line, ()), [])] * all(
+            is_zero((line - p.value).xreplace(pin), p.region) for p, pin in zip(pieces, pins, strict=True)
+        )
     for (region, value), pinned in sorted(zip(pieces, pins, strict=True), key=lambda pair: len(pair[1])):
         for known, regions in groups:
             if known == value or (pinned and is_zero((known - value).xreplace(pinned), region)):
@@ -178,7 +205,11 @@ def _defined(relation: Sym, regions: list[Region]) -> Sym:
 
 
 def _relation(regions: list[Region], first: Sequence[Sym]) -> Sym:
-    return sp.Or(*(sp.And(*(_inequality(given, first) for given in region)) for region in regions))
+    def part(given: Condition, region: Region) -> Sym:
+        found = _inequality(given, first)
+        return sp.Eq(found.lhs, found.rhs) if condition(-given.margin) in region and not given.strict else found
+
+    return sp.Or(*(sp.And(*(part(given, region) for given in region)) for region in regions))
 
 
 def _inequality(given: Condition, first: Sequence[Sym]) -> Sym:

@@ -29,6 +29,15 @@ class Least(sp.Function):  # type: ignore[misc]
     def _sympystr(self, printer: Any) -> str:
         return f"{self._word}({printer._print(self.args[0])})"
 
+    def _pretty(self, printer: Any) -> Any:
+        return printer._print(sp.Function(self._word)(self.args[0]))
+
+    def _pythoncode(self, printer: Any) -> str:
+        term, index, length = map(printer._print, self.args)
+        return f"builtins.{self._word}({term} for {index} in range({length}))"
+
+    _numpycode = _mpmathcode = _pythoncode
+
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         text = rf"\{self._word}_{{{printer._print(self.args[1])}}} {printer.parenthesize(self.args[0], 50)}"
         return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
@@ -75,11 +84,23 @@ def public(formula: Sym, records: Records, taken: set[str]) -> Sym:
         args = [convert(arg, depth) for arg in expr.args]
         if expr.func in (Reflected, sp.erfc):
             return sp.erfc(*args, evaluate=False)
+        if expr.func is sp.expint and args[0] == 1:  # which lambdify knows
+            return -sp.Ei(-args[1])
+        if expr.func is sp.exp:
+            return _exponential(*args)
         if expr.func in (sp.Max, sp.Min):
             return expr.func(*args, evaluate=False)
         return expr.func(*args) if args else expr
 
     return _over_one_denominator(convert(formula, -1))
+
+
+def _exponential(growth: Sym) -> Sym:
+    """With each sum of logarithms as a product."""
+    terms = (term.as_coeff_Mul() for term in sp.Add.make_args(growth))
+    logs = [(times, total) for times, total in terms if total.func is sp.Sum and total.function.func is sp.log]
+    products = (sp.Product(total.function.args[0], *total.limits) ** times for times, total in logs)
+    return sp.Mul(*products, sp.exp(growth - sp.Add(*(times * total for times, total in logs))))
 
 
 def _named(variable: str) -> Sym:

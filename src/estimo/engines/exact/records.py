@@ -46,6 +46,8 @@ class Records:
         self.tables: dict[Sym, Array] = {}
         self.elementwise: Region = ()
         """What holds for each element."""
+        self.truisms: set[Condition] = set()
+        """What holds for statistics just because the elements are possible."""
 
     def absorb(self, other: "Records") -> None:
         self.statistics |= other.statistics
@@ -107,6 +109,17 @@ class Records:
         extreme = self.statistic(Statistic("least" if side > 0 else "greatest", body, length))
         return condition(steady + weight * extreme, given.strict)
 
+    def support(self, length: Sym, known: set[Sym]) -> Region:
+        """The conditions on every element that hold only these symbols, as conditions on extremes."""
+        found = []
+        for margin, strict in (given for given in self.elementwise if given.margin.free_symbols <= known):
+            steady, body = margin.as_independent(*filter(is_indexed, margin.free_symbols), as_Add=True)
+            side = -1 if body.could_extract_minus_sign() else 1
+            extreme = self.statistic(Statistic("least" if side > 0 else "greatest", side * body, length))
+            found.append(condition(steady + side * extreme, strict))
+        self.truisms.difference_update(found)
+        return tuple(found)
+
     def facts(self, symbols: Iterable[Sym], region: Region) -> Region:
         """What is known of some statistics, from the bounds on each element and from their order."""
         within = joined(region, self.elementwise)
@@ -120,6 +133,7 @@ class Records:
                     found += [condition(bound, strict)] if sp.diff(bound, symbol).is_number else []
             higher = (s for s, other in present.items() if other.body == body and ranks[other.kind] > ranks[kind])
             found += [condition(other - symbol) for other in higher]
+        self.truisms.update(found)
         return joined(region, (given for given in found if not implies(region, given)))
 
 

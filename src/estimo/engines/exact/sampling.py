@@ -15,7 +15,7 @@ from estimo.engines.exact.optima import slope
 from estimo.engines.exact.pieces import Piece, combined, partition, substituted
 from estimo.engines.exact.records import K, Records, is_indexed
 from estimo.engines.exact.regions import Region, condition, symbols_of
-from estimo.engines.exact.signs import sign
+from estimo.engines.exact.signs import sign, where
 from estimo.errors import NoClosedForm
 
 _MOST_ORDER = 6
@@ -109,10 +109,13 @@ class Sample:
             return [Piece(region, value * shares * self._length) for region, value in self.averaged(each)]
         if any(is_indexed(value.xreplace({K: ZERO})) for _, value in each):
             raise NoClosedForm("it needs single entries of a list")
-        return [
-            Piece(r, v * shares * (ONE if len(places) == 1 else ZERO))
-            for r, v in substituted(each, {K: min(places, key=str)})
-        ]
+        first, *others = in_order(places)
+        found = [Piece(region, value * shares) for region, value in substituted(each, {K: first})]
+        for other in others:  # only one and the same element is dependent
+            apart = [Piece(region, ZERO) for gap in (first - other, other - first) for region in where(gap, (), True)]
+            same = [Piece(case, ONE) for region in where(first - other, ()) for case in where(other - first, region)]
+            found = combined(mul, found, same + apart)
+        return found
 
     def _law(self, statistics: list[Sym]) -> list[Piece]:
         """The density of some statistics, where it is of a known kind."""

@@ -17,11 +17,21 @@ def series(expr: Sym, span: Span) -> Sym:
     count = high - low + 1
     if not (count.is_Integer and count <= 4):
         try:
-            return sp.Add(*(term.constant * _term(term, span) for term in terms_in(expr, k, span.region)))
+            found = terms_in(expr.replace(sp.gamma, _lowered), k, span.region)
+            return sp.Add(*(term.constant * _term(term, span) for term in found))
         except NoClosedForm:
             if not (count.is_Integer and count <= MOST_TERMS):
                 raise
     return sp.Add(*(expr.xreplace({k: low + step}) for step in range(count)))
+
+
+def _lowered(argument: Sym) -> Sym:
+    """gamma(k + 2) as (k + 1) k!, which lets the factor k + 1 cancel."""
+    return (
+        (argument - 1) * sp.gamma(argument - 1)
+        if argument.as_coeff_Add()[0] == 2 and not argument.is_number
+        else sp.gamma(argument)
+    )
 
 
 def _term(term: Term, span: Span) -> Sym:

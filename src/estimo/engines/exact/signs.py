@@ -77,6 +77,11 @@ def signed_factors(expr: Sym, region: Region) -> tuple[int, tuple[Sym, ...]]:
         return 1, ()
     if expr.func is sp.log or expr.func in _ODD:
         return signed_factors(expr.args[0] - int(expr.func is sp.log), region)
+    if expr.func in (sp.sin, sp.cos):
+        angle = expr.args[0] + (sp.pi / 2 if expr.func is sp.cos else 0)
+        for turn in range(-1, 3):  # within a half turn of one of its zeros
+            if all(sign(sp.pi + way * (angle - turn * sp.pi), region) == 1 for way in (1, -1)):
+                return signed_factors((-1) ** (turn % 2) * (angle - turn * sp.pi), region)
     for side in (1, -1):
         if implies(region, condition(side * expr)):
             return (side, ()) if expanded(expr) != 0 else (0, ())

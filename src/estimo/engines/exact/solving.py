@@ -1,6 +1,7 @@
 """Inequalities and equations solved for one variable."""
 
 from collections.abc import Callable, Iterator
+from itertools import combinations
 from typing import NamedTuple
 
 import sympy as sp
@@ -36,8 +37,8 @@ class Cell(NamedTuple):
         return joined(self.outer, (condition(margin) for end, margin in ends if not end.is_infinite))
 
 
-def _unsolved(variable: Sym) -> NoClosedForm:
-    return NoClosedForm(f"a relation cannot be solved for {variable.name.lstrip('~')}")
+def _unsolved() -> NoClosedForm:
+    return NoClosedForm("an equation has no solution in known functions")
 
 
 def _isolated(expr: Sym, variable: Sym) -> tuple[Sym, tuple[Sym, ...]] | None:
@@ -72,7 +73,7 @@ def _as_polynomial(expr: Sym, variable: Sym, region: Region) -> tuple[Sym, tuple
     for form in (expr, sp.powsimp(normal(expr, region), combine="exp")):
         if (isolated := _isolated(form, variable)) and 2 <= len(isolated[1]) <= 3:
             return isolated
-    raise _unsolved(variable)
+    raise _unsolved()
 
 
 def _unwrapped(given: Condition, variable: Sym, region: Region) -> Iterator[Region | None]:
@@ -120,7 +121,7 @@ def _beyond(part: Sym, level: Sym, side: int, strict: bool, variable: Sym, regio
                 else:
                     yield case if is_below == (side > 0) else None
     else:
-        raise _unsolved(variable)
+        raise _unsolved()
 
 
 def _straightened(region: Region, variable: Sym) -> Iterator[Region]:
@@ -151,7 +152,10 @@ def cells(region: Region, variable: Sym) -> list[Cell]:
     for straight in _straightened(reduced(region), variable):
         lines = [(given, coefficients(given.margin, variable) or ()) for given in reduced(straight)]
         options: list[tuple[Region, list[Sym], list[Sym]]]
-        options = [(joined((), (given for given in straight if not given.margin.has(variable))), [], [])]
+        # Two ends with a whole number between them, of which one is left out, are at least 1 apart.
+        gaps = (a.margin + b.margin for (a, _), (b, _) in combinations(lines, 2) if a.strict or b.strict)
+        apart = [condition(gap, True) for gap in gaps if gap.is_integer and not gap.is_number]
+        options = [(joined((), (given for given in (*straight, *apart) if not given.margin.has(variable))), [], [])]
         for given, (constant, slope) in (line for line in lines if len(line[1]) == 2):
             end = factored(-constant / slope)
             known = sign(slope, straight)
@@ -191,7 +195,7 @@ def crossing(rising: Sym, variable: Sym, region: Region, side: int = 1) -> Sym:
     else:
         c, b, a = found
         if not (way := sign(sp.diff(part, variable), region)):
-            raise _unsolved(variable)
+            raise _unsolved()
         level = (-b + side * way * sp.sqrt(factored(b**2 - 4 * a * c))) / (2 * a)
     if part == variable:
         return level
@@ -201,13 +205,13 @@ def crossing(rising: Sym, variable: Sym, region: Region, side: int = 1) -> Sym:
     elif part.is_Pow and not part.exp.has(variable):
         way = sign(part.base, region) if part.exp.is_Integer else 1
         if level != 0 and not way:
-            raise _unsolved(variable)
+            raise _unsolved()
         inner, level = part.base, level and way * (way**part.exp * level) ** (1 / part.exp)
     elif part.func in _RISING:
         inner, level = part.args[0], _RISING[part.func][0](level)
     else:
-        raise _unsolved(variable)
+        raise _unsolved()
     way = 1 if len(coefficients(inner, variable) or ()) == 2 else sign(sp.diff(inner, variable), region)
     if not way:
-        raise _unsolved(variable)
+        raise _unsolved()
     return crossing(inner - level, variable, region, way)

@@ -15,7 +15,19 @@ from estimo.engines.exact.regions import Region, joined, symbols_of
 from estimo.engines.exact.series import MOST_TERMS
 from estimo.engines.exact.signs import cases, comparisons, narrowed, signed_factors, where
 from estimo.errors import NoClosedForm
-from estimo.models.expression import INDEX, NEVER, Expr, Table, apply, nodes, number, substitute, symbol, terms_of
+from estimo.models.expression import (
+    INDEX,
+    NEVER,
+    Expr,
+    Table,
+    apply,
+    nodes,
+    number,
+    substitute,
+    symbol,
+    terms_of,
+    total,
+)
 from estimo.models.operations import STEPS, TRUTHS
 from estimo.models.specification import Specification
 
@@ -85,11 +97,16 @@ class Translation:
         return [Piece(part, exponential(value)) for part, value in self.values(term, region)]
 
     def _integral(self, node: Expr, region: Region) -> list[Piece]:
-        name, integrand = f"~i{next(self._fresh)}", node.value
-        self._integers |= {name} if integrand.discrete else set()
-        self.active.add(variable := self.symbol(name))
-        given = dict(zip(integrand.parameters, node.args, strict=True)) | {integrand.variable: symbol(name)}
-        found = marginal(self.density(substitute(integrand.body, given), region), [variable])
+        """Those inside it are taken along, so that they can be done in any order."""
+        terms, variables = [node], list[Sym]()
+        for inner in (term for term in terms if term.op == "integral"):
+            name, integrand = f"~i{next(self._fresh)}", inner.value
+            self._integers |= {name} if integrand.discrete else set()
+            variables.insert(0, self.symbol(name))
+            given = dict(zip(integrand.parameters, inner.args, strict=True)) | {integrand.variable: symbol(name)}
+            terms += terms_of(substitute(integrand.body, given))
+        self.active.update(variables)
+        found = marginal(self.density(total(term for term in terms if term.op != "integral"), region), variables)
         restored = ((narrowed(part, *region), value) for part, value in found if value is not UNDEFINED)
         return [Piece(part, value) for part, value in restored if part is not None]
 

@@ -66,6 +66,10 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None, unit:
         best = np.maximum(best, row_maximum(panels.row, top, count))
         fuzz = ROUNDING * (1 + np.abs(top)) + (0 if noise is None else noise[panels.row])
         live = (top > -np.inf) & (ceiling(log, top) + 8 * fuzz >= best[panels.row])
+        if (near := ~live & (top > best[panels.row] - 1e-6)).any():  # beside a sliver of a panel, they set the scale
+            np.maximum.at(
+                breadth, panels.row[near], panels.width[near] * (RULE.weights @ np.exp(log[:, near] - top[near]))
+            )
         panels, log, top, fuzz, undefined = panels[live], log[:, live], top[live], fuzz[live], undefined[live]
         log = log - top
         spread = panels.width * (RULE.weights @ np.exp(log))
