@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import sparse, stats
 
 import estimo as es
 from estimo.engines.gaussian.likelihood import generalised_least_squares
@@ -89,7 +89,7 @@ def test_moments_and_a_linear_map_give_the_same_model(count, size, is_complex):
 
 
 @pytest.mark.parametrize("method", ["gaussian", "quadrature"])
-@pytest.mark.parametrize(("mean_s", "mean_x"), [(0, 0), (1.5, -2)], ids=["example 1.15", "exercise 1.16"])
+@pytest.mark.parametrize(("mean_s", "mean_x"), [(0, 0), (1.5, -2)], ids=["equation 1.57", "exercise 1.16"])
 def test_two_scalars(mean_s, mean_x, method):
     x, text = np.array([[0.3, -4], [9, 1]]), "s, x ~ MultivariateNormal([a, b], [[2, 0.6], [0.6, 3]])"
     for model in (
@@ -103,6 +103,13 @@ def test_two_scalars(mean_s, mean_x, method):
         assert posterior.var() == close(np.full((2, 2), (6 - 0.36) / 3))
         assert posterior.log_evidence == close(stats.norm(mean_x, 3**0.5).logpdf(x))
         assert model.posterior(method=method).std() == close(2**0.5)
+
+
+@pytest.mark.parametrize("cov", ["[[2, 0.6], [0.6, 3]]", "[[v, c], [c, w]]"], ids=["known", "unknown"])
+def test_exercise_1_15(cov):
+    model = es.Model(f"x[k], y[k] ~ MultivariateNormal([a, b], {cov})", ["a", "b"])
+    sample = np.random.default_rng(0).normal([[1], [-2]], 1, (2, 9))
+    assert es.estimate.ml(model)(sample.ravel()) == close(sample.mean(axis=1), 1e-8)
 
 
 def test_the_special_cases_of_section_1_8_1():
@@ -129,6 +136,37 @@ def test_the_special_cases_of_section_1_8_1():
 )
 def test_hard_means(model, x, mean, method):
     assert mmse(model, method)(x) == close(mean, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize(("count", "size"), [(90, 60), (60, 90)])
+def test_one_large_well_conditioned_solve(count, size, is_complex):
+    H = random_parts(np.random.default_rng(2), count, size, is_complex)[0]
+    x, cov_x = H[:, 0] + 1, H @ H.conj().T + np.eye(count)
+    white, halves = np.linalg.solve(cov_x, x), 1 + is_complex
+    evidence = -halves / 2 * ((x.conj() @ white).real + np.linalg.slogdet(2 * np.pi / halves * cov_x)[1])
+    assert mmse(linear(H, 1, 1))(x) == close(H.conj().T @ white)
+    assert linear(H, 1, 1).posterior(x).log_evidence == close(evidence)
+
+
+def test_columns_rows_and_sparse_matrices():
+    H, truth = [[1, 0], [1, 1], [0, 2]], close([0.75, 0.75])
+    assert mmse(linear(H, [[1]], [[1], [1], [4]], mean_s=[[0], [0]]))([1, 2, 2]) == truth
+    assert mmse(linear(sparse.csr_array(H), [[1, 1]], sparse.diags_array([1.0, 1, 4])))([1, 2, 2]) == truth
+    assert mmse(es.Gaussian(0, [[0], [0]], 1, [[2, 1], [1, 2]], cov_sx=[[1], [1]]))([3, 3]) == close(2)
+    for diagonal in (1, [1, 1]):
+        assert mmse(es.Gaussian(cov_s=[1, 1], cov_x=[2, 4], cov_sx=diagonal))([1.5, 3]) == truth
+
+
+@pytest.mark.parametrize("unit", [1, 1j])
+@pytest.mark.parametrize("seed", range(8))
+def test_singular_noise_of_widely_spread_sizes(seed, unit):
+    rng = np.random.default_rng(seed)
+    H = rng.standard_normal((6, 5)) * unit
+    root = (rng.integers(1, 9, (6, 2)) + unit * rng.integers(1, 9, (6, 2))) * 2.0 ** rng.integers(-20, 21, (6, 1))
+    parts, x = (H, np.eye(5), root @ root.conj().T, np.zeros(5)), H @ rng.standard_normal(5) + root @ [1, -0.5]
+    mean = exact_posterior(*parts, x)[0]
+    assert linear(*parts).posterior(x).mean() == close(mean, 0, 1e-8 * np.abs(mean).max())
 
 
 def test_nearly_dependent_precise_observations():

@@ -274,6 +274,7 @@ def test_samples_with_redundant_or_nearly_redundant_columns():
         (lambda: es.Moments(0, 0, 1, 1, 2), es.ModelError, "too large"),
         (lambda: es.Moments.from_raw(2, 0, 1, 1, 0), es.ModelError, "not the variance"),
         (lambda: es.Moments.from_raw(0, 1e7, 1, 1e14 + 2.1, 1), es.PrecisionError, "lost in the rounding"),
+        (lambda: es.Moments.from_raw(0, 1e9, 1, 1e18 + 2, 1), es.PrecisionError, "lost in the rounding"),
         (lambda: es.estimate.constrained(es.Moments(0, 0, 1, 2, 1), "w*x"), es.ModelError, "lmmse alone"),
         (lambda: es.Moments.from_samples([1, 2, 3], [1, 2]), es.DataError, "3 rows"),
         (lambda: es.Moments.from_samples([1], [1]), es.DataError, "Too few"),

@@ -96,7 +96,6 @@ class Basis:
     It comes from the Gram matrix where that loses nothing, and else from a QR factorisation.
     """
 
-    inverse: Array
     log_det: float
     """Of the triangular factor."""
 
@@ -112,10 +111,22 @@ class Basis:
         diagonal = gram.diagonal().real
         if not ((diagonal > 1e-280) & (diagonal < 1e280)).all() or (lower := cholesky(gram)) is None:
             return False
-        self.inverse, self.log_det = _invert_upper(adjoint(lower)), np.log(lower.diagonal().real).sum()
-        inflation = (diagonal * squares(self.inverse.T)).max(initial=1)
+        self._upper, self.log_det = adjoint(lower), np.log(lower.diagonal().real).sum()
         # Precise data make an estimate large beside its spread, which leaves less room for error.
-        return inflation < 10 or inflation * max(100, (diagonal**0.5 / self._penalty).max()) < 100 * _MOST_INFLATION
+        precision = (diagonal**0.5 / self._penalty).max(initial=1) if self._penalty.all() else np.inf
+        most = max(10, 100 * _MOST_INFLATION / max(100, precision))
+        # The penalty alone bounds the inflation, which often spares the inverse.
+        return precision**2 < most or (diagonal * squares(self.inverse.T)).max(initial=1) < most
+
+    @cached_property
+    def inverse(self) -> Array:
+        return _invert_upper(self._upper)
+
+    def solve(self, columns: Array, is_adjoint: bool = False) -> Array:
+        """The product of `inverse`, or of its adjoint, with some columns."""
+        if "inverse" in vars(self) or len(columns) <= _SMALL:
+            return (adjoint(self.inverse) if is_adjoint else self.inverse) @ columns
+        return solve_triangle(adjoint(self._upper) if is_adjoint else self._upper, columns, lower=is_adjoint)
 
     def _from_reflections(self) -> None:
         """With heavy rows first and columns pivoted, each row keeps its own digits however the weights differ."""
@@ -144,14 +155,14 @@ class Basis:
 
     def coordinates(self, columns: Array) -> Array:
         if self._is_implicit:
-            return adjoint(self.inverse) @ adjoint(adjoint(columns) @ self._matrix)
+            return self.solve(adjoint(adjoint(columns) @ self._matrix), True)
         return adjoint(adjoint(columns) @ self.top)
 
     def combine(self, coordinates: Array) -> Array:
-        return self._matrix @ (self.inverse @ coordinates) if self._is_implicit else self.top @ coordinates
+        return self._matrix @ self.solve(coordinates) if self._is_implicit else self.top @ coordinates
 
     def remainder(self, columns: Array) -> Array:
         """What is left of [columns; 0] once its projection on the basis is taken away."""
         coordinates = self.coordinates(columns)
         left = difference(columns, self.combine(coordinates))
-        return np.vstack([left, -times(self._penalty, self.inverse @ coordinates)])
+        return np.vstack([left, -times(self._penalty, self.solve(coordinates))])

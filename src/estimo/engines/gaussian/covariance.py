@@ -1,15 +1,25 @@
 """Covariances, held as factors. A singular one splits a vector into noisy parts and exact ones."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import EPSILON, cholesky, difference, linalg, or_one, solve_triangle, times
+from estimo.engines.gaussian.algebra import (
+    EPSILON,
+    cholesky,
+    difference,
+    linalg,
+    or_one,
+    solve_triangle,
+    squares,
+    times,
+)
 from estimo.errors import ModelError
 from estimo.inputs import Array
 
+Signal = Callable[[], Array] | None
 SLACK = 1e-9
 """How far a correlation may be out, by the rounding of the user's own arithmetic, before it is called a mistake."""
 
@@ -70,15 +80,18 @@ class Diagonal(Covariance):
 class Dense(Covariance):
     """Raises ModelError with `complaint` unless the matrix is positive semidefinite.
 
-    `scale` is the size, as a standard deviation, of the numbers from which each row was computed.
+    `scale` is the size, as a standard deviation, of the numbers from which each row was computed. For a noise,
+    `signal` is the size of what each row is added to.
     """
 
-    def __init__(self, matrix: Array, complaint: str, scale: Array | None = None) -> None:
+    def __init__(self, matrix: Array, complaint: str, scale: Array | None = None, signal: Signal = None) -> None:
         self.sd = np.sqrt(np.maximum(matrix.diagonal().real, 0))
         scale, root = self.sd if scale is None else scale, cholesky(matrix)
         self._order = np.arange(len(matrix))
         if root is None or (root.diagonal().real < 1e-3 * scale).any():
             root, self._order = _pivoted_root(matrix, scale, complaint)
+        if signal and 0 < root.shape[1] < len(root):
+            root, self._order = _noisiest_first(root, self._order, self.sd[self._order], signal()[self._order])
         self.rank, self._back = root.shape[1], np.argsort(self._order)
         self._lower, self.root = root[: self.rank], root if (np.diff(self._order) > 0).all() else root[self._back]
         self._relation = solve_triangle(self._lower.T, root[self.rank :].T, lower=False).T
@@ -122,7 +135,24 @@ def _pivoted_root(matrix: Array, scale: Array, complaint: str) -> tuple[Array, A
     return root * unit[order, None], order
 
 
-def factor(cov: Array, name: str, scale: Array | None = None) -> Covariance:
+def _noisiest_first(root: Array, order: Array, sd: Array, signal: Array) -> tuple[Array, Array]:
+    """The factor reordered. Were a quiet row to cancel the noise of loud ones, its signal would bury theirs."""
+    rank, rows = root.shape[1], root / or_one(sd)[:, None]
+    loudness, left = np.nan_to_num(sd / signal, posinf=1e300), squares(rows.T)
+    basis, chosen = np.zeros((rank, rank), root.dtype), np.empty(rank, np.intp)
+    for step in range(rank):
+        chosen[step] = np.where(left > 1e-6 * left.max(), loudness * np.sqrt(np.abs(left)), -1).argmax()
+        fresh = rows[chosen[step]]
+        for _ in range(2):  # once is not orthogonal to rounding
+            fresh = fresh - (basis[:step] @ fresh.conj()).conj() @ basis[:step]
+        basis[step] = fresh / np.linalg.norm(fresh)
+        left -= np.abs(rows @ basis[step].conj()) ** 2
+        left[chosen[step]] = 0
+    places = np.r_[chosen, np.setdiff1d(np.arange(len(root)), chosen)]
+    return np.tril(root[places] @ basis.conj().T), order[places]
+
+
+def factor(cov: Array, name: str, scale: Array | None = None, signal: Signal = None) -> Covariance:
     """The factor of a covariance that is a matrix, or a diagonal held as a vector."""
     if cov.ndim == 1:
         return Diagonal(np.sqrt(cov))
@@ -130,7 +160,7 @@ def factor(cov: Array, name: str, scale: Array | None = None) -> Covariance:
         f"{name} is not positive semidefinite: it gives some combination a negative variance. Check its entries, "
         "and give them in full precision if it is singular."
     )
-    return Dense(cov, complaint, scale)
+    return Dense(cov, complaint, scale, signal)
 
 
 class Blocks(Whitener):

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import EPSILON, adjoint, is_finite
+from estimo.engines.gaussian.algebra import EPSILON, adjoint, is_finite, lengths
 from estimo.engines.gaussian.covariance import SLACK, factor
 from estimo.engines.gaussian.models import Joint, Linear
 from estimo.errors import ModelError, PrecisionError
@@ -20,10 +20,12 @@ class Shapes(NamedTuple):
     x: tuple[int, ...]
 
 
-def numbers(value: Any, name: str, most_axes: int) -> Array:
+def numbers(value: Any, name: str, most_axes: int, is_square: bool = False) -> Array:
     if value is None:
         raise ModelError(f"{name} is needed, and None was given.")
-    array = as_double(as_numbers(value, name))
+    array = as_double(as_numbers(value.toarray() if hasattr(value, "toarray") else value, name))
+    if array.ndim == 2 and 1 in array.shape and (most_axes == 1 or (is_square and array.size > 1)):
+        array = array.ravel()  # a vector, written as a row or a column
     if array.ndim > most_axes or not array.size:
         kinds = "a number or a vector" if most_axes == 1 else "a number, a vector or a matrix"
         raise ModelError(f"{name} must be {kinds}, but has shape {array.shape}.")
@@ -42,6 +44,8 @@ def _mean(array: Array, name: str, size: int, dtype: Any) -> Array:
 
 def _covariance(array: Array, name: str, size: int, reason: str) -> Array:
     """A checked copy: a matrix, or the diagonal if it has nothing else."""
+    if array.shape == (1, 1):
+        array = array[0, 0]
     if array.shape not in ((), (size,), (size, size)):
         raise ModelError(
             f"{name} has shape {array.shape}, but {reason}. "
@@ -83,13 +87,17 @@ def read_joint(mean_s: Any, mean_x: Any, ss: Any, xx: Any, sx: Any, raw: bool = 
     """From covariances, or if `raw` from second moments about zero."""
     name_s, name_x, name_sx = (("raw_" if raw else "cov_") + part for part in ("s", "x", "sx"))
     mean_s, mean_x = numbers(mean_s, "mean_s", 1), numbers(mean_x, "mean_x", 1)
-    ss, xx, sx = numbers(ss, name_s, 2), numbers(xx, name_x, 2), numbers(sx, name_sx, 2)
+    ss, xx, sx = numbers(ss, name_s, 2, True), numbers(xx, name_x, 2, True), numbers(sx, name_sx, 2)
     s, x = _shape(ss, mean_s), _shape(xx, mean_x)
+    if sx.ndim == 2 and sx.shape[1] == 1 < len(sx) and x == sx.shape[:1] and s in ((), (1,)):
+        sx = sx.T  # for one target, textbooks write a column
     if sx.ndim == 2:
         s, x = (known or (size,) * (size > 1) for known, size in zip((s, x), sx.shape, strict=True))
     elif sx.ndim == 1 and not s:
         x = x or sx.shape
     p, n = (*s, 1)[0], (*x, 1)[0]
+    if p == n > 1 and sx.shape in ((), (p,)):
+        sx = np.eye(p) * sx
     if sx.shape != (p, n) and not (sx.ndim < 2 and sx.size == p * n and 1 in (p, n)):
         hint = " Transpose it." * (sx.shape == (n, p))
         raise ModelError(
@@ -112,7 +120,9 @@ def _centred(raw: Array, mean: Array, name: str) -> tuple[Array, Array]:
     cov, power = raw - np.outer(mean, mean.conj()), raw.diagonal().real
     if (cov.diagonal().real < -SLACK * power).any():
         raise ModelError(f"raw_{name} is less than the square of mean_{name}. It holds E[{name}²], not the variance.")
-    if ((cov.diagonal().real > 4 * EPSILON * power) & (cov.diagonal().real < 1e-10 * power)).any():
+    # Beside others that vary, a component whose variance rounds to 0 is taken for a constant.
+    is_faint = cov.diagonal().real < 1e-10 * power
+    if is_faint.all() or (is_faint & (cov.diagonal().real > 4 * EPSILON * power)).any():
         raise PrecisionError(
             f"The variance of {name} is lost in the rounding of raw_{name}, since its mean is so large. "
             "Give covariances, as in es.Moments(...), or use from_samples."
@@ -122,7 +132,7 @@ def _centred(raw: Array, mean: Array, name: str) -> tuple[Array, Array]:
 
 def read_linear(matrix: Any, cov_s: Any, cov_noise: Any, mean_s: Any) -> tuple[Linear, Shapes]:
     matrix, mean_s = numbers(matrix, "H", 2), numbers(mean_s, "mean_s", 1)
-    cov_s, cov_noise = numbers(cov_s, "cov_s", 2), numbers(cov_noise, "cov_noise", 2)
+    cov_s, cov_noise = numbers(cov_s, "cov_s", 2, True), numbers(cov_noise, "cov_noise", 2, True)
     s = _shape(cov_s, mean_s)
     if matrix.ndim == 2:
         shapes = Shapes(matrix.shape[1:], matrix.shape[:1])
@@ -139,6 +149,7 @@ def read_linear(matrix: Any, cov_s: Any, cov_noise: Any, mean_s: Any) -> tuple[L
     dtype = np.result_type(matrix, mean_s, cov_s, cov_noise)
     matrix, mean_s = matrix.reshape(n, p).astype(dtype, copy=False), _mean(mean_s, "mean_s", p, dtype)
     prior = factor(_covariance(cov_s, "cov_s", p, f"H is {n} by {p}"), "cov_s")
-    noise = factor(_covariance(cov_noise, "cov_noise", n, f"H is {n} by {p}"), "cov_noise")
+    cov_noise = _covariance(cov_noise, "cov_noise", n, f"H is {n} by {p}")
+    noise = factor(cov_noise, "cov_noise", signal=lambda: lengths(matrix * prior.sd))
     zeros = np.zeros(n, dtype)
     return Linear(mean_s, prior, zeros, noise.split(matrix), noise, matrix @ mean_s if mean_s.any() else zeros), shapes

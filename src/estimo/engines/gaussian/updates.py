@@ -45,7 +45,7 @@ class Tall(Update):
         self.log_det = self._basis.log_det - np.log(penalty[penalty > 0]).sum()
 
     def shift(self, y: Array) -> Array:
-        return times(self._target, self._basis.inverse @ self._basis.coordinates(y))
+        return times(self._target, self._basis.solve(self._basis.coordinates(y)))
 
     def gain(self) -> Array:
         return adjoint(self._basis.combine(adjoint(self.root())))
@@ -65,7 +65,7 @@ class Wide(Update):
         self.log_det = self._basis.log_det
 
     def shift(self, y: Array) -> Array:
-        return times(self._target, self._basis.combine(adjoint(self._basis.inverse) @ y))
+        return times(self._target, self._basis.combine(self._basis.solve(y, True)))
 
     @cached_property
     def _explained(self) -> Array:
@@ -75,7 +75,7 @@ class Wide(Update):
         return self._explained @ adjoint(self._basis.inverse)
 
     def energy(self, y: Array) -> Array:
-        return squares(adjoint(self._basis.inverse) @ y)
+        return squares(self._basis.solve(y, True))
 
     def root(self) -> Array:
         return adjoint(self._basis.remainder(adjoint(dense(self._target))))
