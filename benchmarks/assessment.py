@@ -1,5 +1,6 @@
 """Assessments beside what one writes by hand. Our time includes reading the model, and finding bounds on the errors."""
 
+from functools import partial
 from math import exp, pi, sqrt
 
 import numpy as np
@@ -12,11 +13,11 @@ TRIALS = 200_000
 SPARSE = "s ~ Laplace(0, 1); x ~ Normal(s, 1)"
 
 
-def simulation(text, formula, at, n, draw, by_hand):
+def simulation(text, formula, at, n, draw, by_hand, method):
     """Two simulations agree only to their own errors."""
 
     def ours():
-        return es.assess(formula, es.Model(text), at=at, n=n, trials=TRIALS).mse
+        return es.assess(formula, es.Model(text), at=at, n=n, trials=TRIALS, method=method).mse
 
     def theirs():
         error = by_hand(draw(np.random.default_rng(0), (TRIALS, n))) - at["s"]
@@ -25,7 +26,7 @@ def simulation(text, formula, at, n, draw, by_hand):
     return Contest(ours, theirs, tolerance=0.03)
 
 
-def sample_variance(n):
+def sample_variance(n, method):
     return simulation(
         "x[k] ~ Normal(m, var=s)",
         "sum((x[k] - mean(x))^2)/(n - 1)",
@@ -33,21 +34,22 @@ def sample_variance(n):
         n,
         lambda rng, shape: rng.normal(1, 2, shape),
         lambda x: x.var(axis=1, ddof=1),
+        method,
     )
 
 
-def greatest(n):
+def greatest(n, method):
     def draw(rng, shape):
         return rng.uniform(0, 2, shape)
 
-    return simulation("x[k] ~ Uniform(0, s)", "max(x)", {"s": 2}, n, draw, lambda x: x.max(axis=1))
+    return simulation("x[k] ~ Uniform(0, s)", "max(x)", {"s": 2}, n, draw, lambda x: x.max(axis=1), method)
 
 
-def sample_mean(n):
+def sample_mean(n, method):
     def draw(rng, shape):
         return rng.normal(1, 2, shape)
 
-    return simulation("x[k] ~ Normal(s, 2)", "mean(x)", {"s": 1}, n, draw, lambda x: x.mean(axis=1))
+    return simulation("x[k] ~ Normal(s, 2)", "mean(x)", {"s": 1}, n, draw, lambda x: x.mean(axis=1), method)
 
 
 def soft_threshold():
@@ -101,11 +103,18 @@ def cauchy_bound():
     return Contest(lambda: es.crb(es.Model("x[k] ~ Cauchy(s, 1)"), {"s": 0}, 10), theirs)
 
 
+STATISTICS = [
+    ("variance", sample_variance, 10),
+    ("variance", sample_variance, 200),
+    ("maximum", greatest, 20),
+    ("mean", sample_mean, 100),
+]
 WORKLOADS = [
-    Workload("MSE of a sample variance, n = 10", "NumPy simulation", None, lambda: sample_variance(10)),
-    Workload("MSE of a sample variance, n = 200", "NumPy simulation", None, lambda: sample_variance(200)),
-    Workload("MSE of a sample maximum, n = 20", "NumPy simulation", None, lambda: greatest(20)),
-    Workload("MSE of a sample mean, n = 100", "NumPy simulation", 2, lambda: sample_mean(100)),
+    *(
+        Workload(f"MSE of a sample {name}, n = {n}{how}", "NumPy simulation", None, partial(prepare, n, method))
+        for name, prepare, n in STATISTICS
+        for how, method in [("", None), (", simulated", "montecarlo")]
+    ),
     Workload("Figures of a soft threshold", "dblquad", 2, soft_threshold),
     Workload("MSE of a posterior mean", "nested quad", None, least_error),
     Workload("Cramér-Rao bound of a Cauchy location", "scipy.stats expect", None, cauchy_bound),

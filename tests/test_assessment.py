@@ -30,7 +30,7 @@ def check(assessment, **truths):
 
 
 @pytest.mark.parametrize("prior", ["Normal(0, 1)", "Uniform(-sqrt(3), sqrt(3))"])
-def test_the_observation_itself_as_an_estimate(prior):
+def test_example_1_3(prior):
     model = es.Model(f"s ~ {prior}; r ~ Normal(0, var=v); x = s + r")
     found = es.assess("x", model, es.costs.absolute, {"v": 0.3})
     check(found, bias=0, variance=1.3, error_variance=0.3, mse=0.3, risk=sqrt(0.6 / pi))
@@ -38,12 +38,12 @@ def test_the_observation_itself_as_an_estimate(prior):
     assert "the target is random" in repr(found)
 
 
-@pytest.mark.parametrize("n", [2, 10])
+@pytest.mark.parametrize(("n", "method"), [(2, None), (10, None), (10, "montecarlo")])
 @pytest.mark.parametrize(("text", "kurtosis"), FAMILIES)
-def test_the_sample_mean_and_variance(text, kurtosis, n):
-    at, spread = {"m": 1, "v": 2}, "sum((x[k] - mean(x))**2)"
-    check(es.assess("mean(x)", es.Model(text, "m"), at=at, n=n), bias=0, variance=2 / n)
-    plain, unbiased = (es.assess(f"{spread}/{d}", es.Model(text, "v"), at=at, n=n) for d in ("n", "(n - 1)"))
+def test_examples_1_21_and_1_22_and_exercise_1_23(text, kurtosis, n, method):
+    setting, spread = {"at": {"m": 1, "v": 2}, "n": n, "method": method}, "sum((x[k] - mean(x))**2)"
+    check(es.assess("mean(x)", es.Model(text, "m"), **setting), bias=0, variance=2 / n)
+    plain, unbiased = (es.assess(f"{spread}/{d}", es.Model(text, "v"), **setting) for d in ("n", "(n - 1)"))
     variance = 4 * (kurtosis - (n - 3) / (n - 1)) / n
     check(plain, bias=-2 / n, variance=variance * (1 - 1 / n) ** 2)
     check(unbiased, bias=0, variance=variance, mse=variance)
@@ -129,12 +129,13 @@ def test_gaussian_models_by_algebra(unit):
 def test_complex_data():
     model = es.Model("x[k] ~ ComplexNormal(s, var=2)")
     check(es.assess("mean(x)/2", model, at={"s": 2j}, n=4), bias=-1j, variance=1 / 8, crb=0.5)
-    check(es.assess("mean(x)", model, "absolute", {"s": 2j}, 4), risk=sqrt(pi / 8))
+    check(es.assess("mean(x)", model, "absolute", {"s": 2j}, 4, method="montecarlo"), risk=sqrt(pi / 8))
 
 
-def test_a_vector_target():
+@pytest.mark.parametrize("method", [None, "montecarlo"])
+def test_a_vector_target(method):
     model = es.Model("x[k] ~ Normal(m, var=v)", ["v", "m"])
-    found = es.assess("[sum((x - mean(x))^2)/(n - 1), mean(x)]", model, at={"m": 1, "v": 2}, n=10)
+    found = es.assess("[sum((x - mean(x))^2)/(n - 1), mean(x)]", model, at={"m": 1, "v": 2}, n=10, method=method)
     check(found, bias=[0, 0], mse=[8 / 9, 0.2], crb=[0.8, 0.2], efficiency=[0.9, 1])
 
 
@@ -183,8 +184,25 @@ def test_an_error_can_have_a_variance_where_the_estimate_has_none():
 def test_the_bounds_cover_over_many_seeds():
     model, truths = es.Model("x[k] ~ Uniform(0, s)"), {"bias": -1 / 6, "variance": 5 / 252, "risk": 0.2**5}
     for seed in range(40):
-        found = es.assess("max(x)", model, "hit_or_miss(0.8)", {"s": 1}, 5, trials=1000, seed=seed)
+        found = es.assess("max(x)", model, "hit_or_miss(0.8)", {"s": 1}, 5, 1000, seed, method="montecarlo")
         assert all(abs(getattr(found, name) - truth) <= found.error[name] for name, truth in truths.items())
+
+
+@pytest.mark.parametrize("method", ["gaussian", "quadrature"])
+@pytest.mark.parametrize("delta", [7, 9, 12])
+def test_the_bound_covers_a_very_rare_miss(delta, method):
+    found = es.assess("x", es.Model("s ~ Normal(0, 1); x ~ Normal(s, 1)"), f"hit_or_miss({delta})", method=method)
+    assert abs(found.risk - erfc(delta / sqrt(2))) <= found.error.risk < 1e-14
+
+
+def test_narrow_windows_are_not_missed():
+    model, at = es.Model("x[k] ~ Laplace(s, 1)"), {"s": 0}
+    for cost in ("hit_or_miss(0.01)", lambda s, est: 1.0 * (abs(s - est) > 0.01)):
+        check(es.assess("x[0] + 0.4", model, cost, at, 1), risk=1 - (exp(-0.39) - exp(-0.41)) / 2)
+    check(es.assess("mean(x)", model, "hit_or_miss(0.01)", at, 2), risk=1.01 * exp(-0.02))
+    check(es.assess("abs(x[0] - 0.7) < 0.001", model, at=at, n=1), bias=(exp(-0.699) - exp(-0.701)) / 2)
+    by_algebra = es.assess("mean(x) + 0.4", SAMPLE, "hit_or_miss(0.01)", AT, 2)
+    check(by_algebra, risk=stats.norm.sf(0.41) + stats.norm.cdf(0.39))
 
 
 def test_an_irregular_model_has_no_bound_but_the_rest():
@@ -220,7 +238,7 @@ def test_a_slow_estimator_gets_fewer_trials(n):
 
 def test_long_records_are_simulated_in_bounded_memory():
     tracemalloc.start()
-    found = es.assess("max(x)", es.Model("x[k] ~ Uniform(0, s)"), at={"s": 1}, n=50_000, trials=500)
+    found = es.assess("max(x)", es.Model("x[k] ~ Uniform(0, s)"), at={"s": 1}, n=5e4, trials=500, method="montecarlo")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert abs(found.bias + 1 / 50_001) <= found.error.bias
@@ -252,6 +270,7 @@ def test_the_result():
         ("mean(x)", {"n": 30, "method": "quadrature"}, "beyond quadrature"),
         ("max(x)", {"method": "gaussian"}, "known to be linear"),
         ("x", {}, "a value for each element"),
+        ("var(x)", {}, "by n or by n - 1"),
         ("x[3]", {}, "x has 3 elements"),
         ("s + x[0]", {}, "uses the target"),
         ("[x[0], x[1]]", {}, "One formula"),

@@ -13,7 +13,7 @@ from estimo.engines.expectation.averages import Expectations
 from estimo.engines.expectation.experiment import experiment_of
 from estimo.engines.expectation.montecarlo import mean_and_bound
 from estimo.model import problem_of
-from estimo.models.estimators import read_estimator
+from estimo.models.estimators import read_estimators
 from estimo.models.programs import Program
 
 NORMAL = "s ~ Normal(0, 1); x ~ Normal(s, 1)"
@@ -42,17 +42,17 @@ WEIGHTS = np.arange(1.0, 6)
 )
 def test_formulas_of_estimators(text, expected):
     problem = problem_of(es.Model("x[k] ~ Normal(s*t[k], 1)", constants={"t": WEIGHTS}))
-    formula = read_estimator(text, problem.spec, problem.observed)
+    (formula,) = read_estimators(text, problem.spec, problem.observed)
     assert Program([formula])(problem.scope(ROWS))[0] == pytest.approx(expected, rel=1e-12)
 
 
 def test_free_names_are_allowed_only_on_request():
     problem = problem_of(es.Model(NORMAL))
-    assert read_estimator("w*x + E", problem.spec, problem.observed, free=True).symbols == {"w", "x", "E"}
+    assert read_estimators("w*x + E", problem.spec, problem.observed, free=True)[0].symbols == {"w", "x", "E"}
     with pytest.raises(es.ModelError, match="unknown name w"):
-        read_estimator("w*x", problem.spec, problem.observed)
+        read_estimators("w*x", problem.spec, problem.observed)
     with pytest.raises(es.ModelError, match="s is not observed"):
-        read_estimator("s*x", problem.spec, problem.observed, free=True)
+        read_estimators("s*x", problem.spec, problem.observed, free=True)
 
 
 def averages(model, at=None, n=None, **options):
@@ -162,3 +162,10 @@ def test_a_simulation_does_not_depend_on_the_threads(monkeypatch):
         monkeypatch.setenv("ESTIMO_THREADS", threads)
         found.append(es.assess("max(x)", es.Model("x[k] ~ Uniform(0, s)"), at=ONE, n=20).to_dict())
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("method", ["quadrature", "montecarlo"])
+def test_an_undefined_function_of_a_target_alone_is_refused(method):
+    alone = Expectations(experiment_of(problem_of(es.Model("s ~ Normal(0, 1)"))), method)
+    with pytest.raises(es.NoEstimate, match="undefined"):
+        alone.of(lambda s, x: [np.log(s[:, 0])])

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import sympy
 from scipy import integrate, optimize, stats
 
 import estimo as es
@@ -79,6 +80,30 @@ def test_the_best_parameters(model, form, cost, params, risk):
     assert estimator.params_error is None
 
 
+def _tilted(s, est):
+    return np.where(s > est, 0.501, 0.499) * np.abs(s - est)
+
+
+@pytest.mark.parametrize(
+    ("model", "form", "cost", "params"),
+    [
+        (NORMAL, lambda x, a, t: a * np.sign(x - t), "squared", {"a": np.pi**-0.5, "t": 0}),
+        (TRIANGLE, "a if x > t else b", "squared", {"a": 3 / 8, "t": 1 / 2, "b": 1 / 8}),
+        (es.Model("s ~ Bernoulli(0.4); r ~ Exponential(rate=1); x = s + r"), "x > t", "squared", {"t": 1}),
+        (es.Model("s ~ Laplace(1, 1); x ~ Normal(0, 1)"), "c", _tilted, {"c": stats.laplace.ppf(0.501, 1)}),
+    ],
+    ids=["a jump at 0", "two levels", "a corner of the risk", "a bend beside the minimum"],
+)
+def test_jumps_and_corners(model, form, cost, params):
+    assert constrained(model, form, cost).params == close(params)
+
+
+def test_a_form_in_sympy_or_as_a_list():
+    assert constrained(NORMAL, sympy.sympify("w*x")).params == close({"w": 1 / 2})
+    pair = es.Gaussian.linear(1, [1, 3], 1)
+    assert constrained(pair, ["a*x[0]", "b*x[1]"]).params == close({"a": 1 / 2, "b": 3 / 4})
+
+
 def test_a_soft_threshold_against_scipy():
     def slope(t):
         """Of the risk. The density of x, and its product with the posterior mean, are known in closed form."""
@@ -138,7 +163,7 @@ def test_parameters_without_a_value_wait_for_the_call():
         (NORMAL, "w*s", "squared", es.ModelError, "s is not observed"),
         (NORMAL, "w*x +", "squared", es.ModelError, "cannot be read"),
         (NORMAL, "[a*x, b*x]", "squared", es.ModelError, "one formula for each"),
-        (NORMAL, 3, "squared", es.ModelError, "A form is"),
+        (NORMAL, None, "squared", es.ModelError, "A form is"),
         (NORMAL, lambda x, w: w * x.sum(), "squared", es.ModelError, "a batch of observations"),
         (es.Gaussian.linear(1j, 1, 1), "w*x", "squared", es.ModelError, "real target"),
         (es.Model("p(s | x) = x*exp(-x*s) for s > 0, x > 0"), "w/x", "squared", es.ModelError, "conditional on x"),

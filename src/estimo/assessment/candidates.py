@@ -1,10 +1,10 @@
 """One face for the estimators that can be assessed: ours, formulas and functions."""
 
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from estimo.errors import EstimoError, ModelError, listing
 from estimo.estimate.estimator import Estimator
 from estimo.inputs import Array, as_double
 from estimo.model import Model, problem_of
+from estimo.models.estimators import formula_text as formula_text
 from estimo.models.estimators import read_estimators, require_elements
-from estimo.models.expression import INDEX, Expr, nodes, substitute
+from estimo.models.expression import INDEX, Expr, apply, nodes, substitute
 from estimo.models.joint import require_values
 from estimo.models.language import read_model
 from estimo.models.programs import Program
@@ -40,6 +41,8 @@ class Candidate:
     """Of each estimate, relative to the larger of its size and the spread of its error."""
     is_formula: bool = False
     is_random: bool = False
+    conditions: Callable[[Array], Array] | None = None
+    """From rows of observations to the truth of each condition in its formula."""
 
 
 def candidate_of(est: Any, experiment: Experiment, example: Array) -> Candidate:
@@ -53,18 +56,6 @@ def candidate_of(est: Any, experiment: Experiment, example: Array) -> Candidate:
     if getattr(est, "__module__", "").startswith("estimo.estimate"):
         raise ModelError(f"Build the estimator first, as in es.estimate.{est.__name__}(model).")
     return _function(est, experiment, example)
-
-
-def formula_text(est: Any) -> str | None:
-    """The text of a formula, a SymPy expression, a number, or a list of those."""
-    sympy = sys.modules.get("sympy")
-    if sympy and isinstance(est, sympy.MatrixBase | sympy.Tuple):
-        est = list(est)
-    if isinstance(est, list | tuple):
-        parts = [formula_text(part) for part in est]
-        return None if None in parts or not parts else f"[{', '.join(map(str, parts))}]"
-    is_formula = isinstance(est, str | int | float | complex | np.number) or (sympy and isinstance(est, sympy.Basic))
-    return str(est) if is_formula else None
 
 
 def label_of(est: Any) -> str:
@@ -135,16 +126,22 @@ def _formula(text: str, experiment: Experiment) -> Candidate:
     require_values(problem.spec, {name for part in parts for name in part.symbols} - {*problem.variables})
     for part in parts:
         require_elements(part, problem.scope(np.empty((0, experiment.width))).lengths)
-    program = Program(parts)
 
-    def apply(x: Array) -> Array:
+    def run(program: Program, x: Array) -> Array:
         scope = replace(problem.scope(x), in_order=True)
         columns = [np.broadcast_to(np.reshape(column, -1), len(x)) for column in program(scope)]
         return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
 
-    return Candidate(
-        text, apply, all(_is_linear(part, frozenset(problem.variables)) for part in parts), is_formula=True
-    )
+    is_linear, tests = all(_is_linear(part, frozenset(problem.variables)) for part in parts), _conditions(parts)
+    conditions = partial(run, Program(tests)) if tests else None
+    return Candidate(text, partial(run, Program(parts)), is_linear, is_formula=True, conditions=conditions)
+
+
+def _conditions(formulas: Sequence[Expr]) -> list[Expr]:
+    """Their comparisons, and the sign of what is inside each abs in those."""
+    tests = [node for node in nodes(formulas) if node.op in ("lt", "le") and not node.indexed]
+    inside = (node.args[0] for node in nodes(tests) if node.op == "abs" and not node.indexed)
+    return tests + [apply("re", part) < 0 for part in inside]
 
 
 def _is_linear(formula: Expr, observed: frozenset[str]) -> bool:

@@ -7,17 +7,16 @@ import numpy as np
 from estimo.assessment.candidates import Candidate
 from estimo.costs import Cost
 from estimo.engines.expectation.averages import Expectations, middle
+from estimo.engines.expectation.breaks import Breaks, tally
 from estimo.engines.expectation.experiment import experiment_of
 from estimo.engines.expectation.montecarlo import mean_and_bound
 from estimo.engines.expectation.sources import Sources
 from estimo.engines.problems.text import TextProblem
-from estimo.engines.rules.expected import break_points
 from estimo.errors import ModelError
 from estimo.inputs import Array
 from estimo.models.expression import Expr
 from estimo.models.language import read_model
 from estimo.models.operations import TRUTHS
-from estimo.models.programs import evaluate
 
 _RADIAL = ("absolute", "hit_or_miss", "huber")
 """Costs of the size of the error, which a complex error has too."""
@@ -50,28 +49,31 @@ def by_averaging(candidate: Candidate, averages: Expectations, cost: Cost) -> Fo
     s, x = (part[:3] for part in averages.pilot)
     est, is_fixed = candidate.apply(x), averages.experiment.has_fixed_target
     usual_error, usual = (np.array([middle(column) for column in part.T]) for part in (est - s, est))
-    has_cost = cost.kind != "squared"
+    has_cost, size, breaks = cost.kind != "squared", s.shape[1], Breaks(cost)
+
+    def statistic(x: Array) -> Array:
+        return np.hstack([candidate.apply(x), candidate.conditions(x)]) if candidate.conditions else candidate.apply(x)
 
     def parts(s: Array, est: Array) -> list[Array]:
         found = []
-        for target in range(s.shape[1]):
+        for target in range(size):
             truth, guess = s[:, target], est[:, target]
             error = guess - truth
             found += [shifted := error - usual_error[target], _square(shifted), _square(error)]
             found += [] if is_fixed else [centred := guess - usual[target], _square(centred)]
             found += [_cost_of(cost, truth, guess)] if has_cost else []
-        return found
-
-    roots = break_points(cost.definition) if isinstance(cost.definition, Expr) else None
+        truths = [*est[:, size:].real.T, *breaks.sides(s, est[:, :size])]
+        return found + [tally(truths)] * bool(truths)
 
     def kinks(est: Array) -> list[Array]:
-        return [est[:, 0]] if roots is None else [evaluate(root, est=est[:, 0]) + 0 * est[:, 0] for root in roots]
+        return breaks.at(est[:, :1])
 
     # Functions that users wrote may not be safe on several threads.
-    threads = candidate.is_formula and roots is not None and averages.experiment.problem.is_transparent
-    found = averages.of(parts, candidate.apply, kinks if has_cost else None, infinite=True, threads=threads)
-    value, error = (part.reshape(s.shape[1], -1).T for part in found[:2])
-    draws = None if found.draws is None else found.draws.reshape(s.shape[1], len(value), -1).swapaxes(0, 1)
+    threads = candidate.is_formula and isinstance(cost.definition, Expr) and averages.experiment.problem.is_transparent
+    found = averages.of(parts, statistic, kinks if has_cost else None, infinite=True, threads=threads)
+    count = size * ((3 if is_fixed else 5) + has_cost)
+    value, error = (part[:count].reshape(size, -1).T for part in found[:2])
+    draws = None if found.draws is None else found.draws[:count].reshape(size, len(value), -1).swapaxes(0, 1)
 
     def variance(place: int) -> tuple[Array, Array]:
         return _variance(value[place : place + 2], error[place : place + 2], None if draws is None else draws[place])
@@ -84,9 +86,14 @@ def by_averaging(candidate: Candidate, averages: Expectations, cost: Cost) -> Fo
         "mse": (value[2].real, error[2]),
         "risk": (value[-1 if has_cost else 2].real, error[-1 if has_cost else 2]),
     }
-    if found.trials and isinstance(cost.definition, Expr) and cost.definition.op in TRUTHS:
-        pairs["risk"] = pairs["risk"][0], np.maximum(pairs["risk"][1], 8 / found.trials)  # even if no draw missed
+    pairs["risk"] = pairs["risk"][0], np.maximum(pairs["risk"][1], _unseen(cost, found.trials))
     return _finished(pairs, candidate, np.abs(usual), found.method, found.trials)
+
+
+def _unseen(cost: Cost, trials: int | None) -> float:
+    """The chance of a miss that no draw, or no node, need have shown."""
+    is_chance = isinstance(cost.definition, Expr) and cost.definition.op in TRUTHS
+    return is_chance * (8 / trials if trials else 1e-15)
 
 
 def _variance(value: Array, error: Array, draws: Array | None) -> tuple[Array, Array]:
@@ -142,11 +149,13 @@ def _normal_risk(
     """The mean cost, and a bound on its error, where the target and the error are jointly normal."""
     slope = covariance / np.sqrt(error_variance) if error_variance else 0.0
     rest = np.sqrt(max(variance - slope**2, 0))
+    breaks = Breaks(cost)
 
     def costs(other: Array, z: Array) -> list[Array]:
-        s = mean + slope * z[:, 0] + rest * other[:, 0]
-        return [cost(s, s + bias + np.sqrt(error_variance) * z[:, 0])]
+        s = mean + slope * z + rest * other
+        est = s + bias + np.sqrt(error_variance) * z
+        return [cost(s[:, 0], est[:, 0]), tally(breaks.sides(s, est))]
 
     standard = TextProblem(read_model("s ~ Normal(0, 1); z ~ Normal(0, 1)", {}), ["s"], None)
     found = Expectations(experiment_of(standard)).of(costs, infinite=True)
-    return found.value[0], found.error[0]
+    return found.value[0], found.error[0] + _unseen(cost, found.trials)

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from estimo.costs import Cost
+from estimo.engines.expectation.experiment import MOST_ELEMENTS, whole_number
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.gaussian.text import linear_text, needed_factors
 from estimo.engines.problems.base import Observations, Problem
@@ -87,8 +88,7 @@ def _has_free_length(problem: Problem) -> bool:
 
 def _default_length(problem: Problem, n: int | None) -> int | None:
     """Without n, that of the constant lists which the record indexes."""
-    if n is not None and (isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1):
-        raise DataError(f"n must be a whole number, 1 or more, not {n!r}.")
+    n = None if n is None else whole_number(n, "n", 1, MOST_ELEMENTS)
     if isinstance(problem, GaussianProblem) and n not in (None, width := len(problem.model.mean_x)):
         raise DataError(f"n is {n}, but an observation of this model has {width} values. Leave n out.")
     if n is None and isinstance(problem, TextProblem):

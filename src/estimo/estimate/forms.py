@@ -1,6 +1,6 @@
 """The best estimator of a given form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from estimo.estimate.fitted import FittedEstimator
 from estimo.model import Model, problem_of
 from estimo.results import Table, plain
 
-Form = str | Callable[..., Any]
+Form = str | Sequence[str] | Callable[..., Any]
 
 
 class ConstrainedEstimator(FittedEstimator[Optimum]):

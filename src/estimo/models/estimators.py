@@ -1,9 +1,11 @@
 """Reading the formula of an estimator: a formula of the model language, with sums and extremes over records."""
 
 import ast
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from math import e, inf
+from typing import Any
 
 import numpy as np
 
@@ -20,16 +22,23 @@ _SYMPY_NUMBERS = {"E": e, "I": 1j, "oo": inf, "True": 1, "False": 0}
 _SYMPY_FUNCTIONS = {"Max": "max", "Min": "min", "conjugate": "conj", "ceiling": "ceil"}
 
 
-def read_estimator(text: str, spec: Specification, observed: Sequence[str], free: bool = False) -> Expr:
-    """One formula in the observed names, the constants and the parameters. With `free`, any other name is a symbol."""
-    first, *others = read_estimators(text, spec, observed, free)
-    if others:
-        raise ModelError(f"One formula is needed, not a list of {len(others) + 1}.")
-    return first
+def formula_text(est: Any) -> str | None:
+    """The text of a formula, a SymPy expression, a number, or a list of those."""
+    sympy = sys.modules.get("sympy")
+    if sympy and isinstance(est, sympy.MatrixBase | sympy.Tuple):
+        est = list(est)
+    if isinstance(est, list | tuple):
+        parts = [formula_text(part) for part in est]
+        return None if None in parts or not parts else f"[{', '.join(map(str, parts))}]"
+    is_formula = isinstance(est, str | int | float | complex | np.number) or (sympy and isinstance(est, sympy.Basic))
+    return str(est) if is_formula else None
 
 
 def read_estimators(text: str, spec: Specification, observed: Sequence[str], free: bool = False) -> list[Expr]:
-    """The same for a list of formulas, one for each component of a target."""
+    """A formula for each component of a target, in the observed names, the constants and the parameters.
+
+    With `free`, any other name is a symbol.
+    """
     lines = list(statements(text.replace("&", " and ").replace(") | (", ") or (")))
     if len(lines) != 1:
         raise ModelError(f"An estimator is one formula, such as mean(x), not {len(lines)}.")
@@ -162,6 +171,9 @@ class _Estimator(Formula):
             case "Eq" | "Ne" as name, [a, b]:
                 equal = apply("eq", self.scalar(a, depth), self.scalar(b, depth))
                 return equal if name == "Eq" else apply("not", equal)
+            case "var" | "std" as name, _:
+                hint = "Write the variance as mean((x - mean(x))^2), or as sum((x - mean(x))^2)/(n - 1)."
+                raise token.place.error(f"{name} could divide by n or by n - 1", hint)
             case name, _ if name in _OVER_RECORDS and name not in ("min", "max"):
                 raise self.place(node).error(f"{name} takes one argument", f"Write it as in {name}(x[k]).")
         return super()._call(node, depth)

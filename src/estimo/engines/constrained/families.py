@@ -15,7 +15,7 @@ from estimo.engines.problems.text import TextProblem
 from estimo.errors import ModelError, listing
 from estimo.inputs import Array
 from estimo.models.calculus import derivative
-from estimo.models.estimators import read_estimators, require_elements
+from estimo.models.estimators import formula_text, read_estimators, require_elements
 from estimo.models.expression import INDEX, Expr, is_complex, nodes
 from estimo.models.joint import require_values
 from estimo.models.language import read_model
@@ -137,11 +137,11 @@ _CONVENTION = (
 
 
 def family_of(form: Any, problem: Problem, is_scalar: bool) -> Family:
-    if not (isinstance(form, str) or callable(form)):
+    if (text := formula_text(form)) is None and not callable(form):
         raise ModelError(f'A form is a formula such as "w*x**2", or a function, not {type(form).__name__}.')
     if problem.has_complex_target:
         raise ModelError("A form is for a real target. Use lmmse, or estimate the real and imaginary parts.")
-    family = Formula(form, problem, is_scalar) if isinstance(form, str) else Function(form, problem, is_scalar)
+    family = Function(form, problem, is_scalar) if text is None else Formula(text, problem, is_scalar)
     if not family.names:
         raise ModelError(
             f"The form {family.label} has no free parameter. Use a name that the model does not, as w in w*x. "

@@ -11,13 +11,13 @@ from estimo.costs import Cost
 from estimo.engines.constrained.families import Family, can_jump
 from estimo.engines.constrained.frames import Sample
 from estimo.engines.expectation.averages import Estimate
+from estimo.engines.expectation.breaks import Breaks, tally
 from estimo.engines.expectation.integrand import Function, Statistic
 from estimo.engines.gaussian.algebra import lengths
-from estimo.engines.rules.expected import break_points
 from estimo.errors import PrecisionError
 from estimo.inputs import Array
 from estimo.models.calculus import derivative
-from estimo.models.expression import Expr, symbol
+from estimo.models.expression import Expr
 from estimo.models.programs import evaluate
 
 _MOST_SECONDS = 120
@@ -41,20 +41,22 @@ class Local(NamedTuple):
     error: float
     gradient: Array
     curvature: Array | None
+    roughness: float = 0.0
+    """The fifth and sixth differences of the risk over its second. Near a corner that is about 1."""
 
 
 class Risk:
     """`method` is that of the latest average."""
 
     method: str
+    spacing: float
+    """Of the differences that stand for derivatives, where the averages are not drawn."""
 
     def __init__(self, family: Family, cost: Cost, averager: Averager) -> None:
         self._family, self._cost, self._averager, formula = family, cost, averager, cost.definition
-        self._roots, self._slope = [symbol("est")], None
-        if isinstance(formula, Expr):
-            self._roots = break_points(formula)
-            if family.has_slopes and (cost.kind == "huber" or not can_jump(formula, ["est"])):
-                self._slope = derivative(formula, "est")
+        self._breaks, self._slope = Breaks(cost), None
+        if isinstance(formula, Expr) and family.has_slopes and (cost.kind == "huber" or not can_jump(formula, ["est"])):
+            self._slope = derivative(formula, "est")
         self.is_exact = self._slope is not None
         """Whether the gradient comes from derivatives rather than differences."""
         self._deadline = monotonic() + _MOST_SECONDS
@@ -71,20 +73,23 @@ class Risk:
             return np.stack(parts, axis=1).reshape(len(x), -1)
 
         def function(s: Array, y: Array) -> list[Array]:
-            terms = []
+            terms, truths = [], []
             for part in y.T.reshape(len(points), s.shape[1], depth, len(y)):
                 terms.append(self._cost(s.T, part[:, 0]).sum(axis=0))
+                truths += self._breaks.sides(s, part[:, 0].T)
                 if self._slope is not None and axes is not None:
                     pull = evaluate(self._slope, s=s.T, est=part[:, 0]) + 0 * s.T
                     terms.extend((pull[:, None] * part[:, 1:]).sum(axis=0))
-            return terms
+            if not family.has_slopes:
+                # At its best place a jump of the form leaves the mean cost continuous, and so hard to find.
+                terms.append(tally(y.T))
+            return terms + [tally(truths)] * bool(truths)
 
         return function, statistic
 
     def _average(self, points: Array, axes: Array | None) -> Estimate:
         def kinks(y: Array) -> list[Array]:
-            estimates = y[:, :: y.shape[1] // len(points)].T
-            return [evaluate(root, est=est) + 0 * est for root in self._roots for est in estimates]
+            return self._breaks.at(y[:, :: y.shape[1] // len(points)])
 
         if monotonic() > self._deadline:
             raise PrecisionError(
@@ -108,7 +113,7 @@ class Risk:
             steps = np.vstack([0 * eye[:1], h * eye[: size * is_curved]])
             picks = np.eye(len(steps) * (size + 1)).reshape(len(steps), size + 1, -1)[:, 1:]
             return steps, picks[0], (picks[1:] - picks[0]) / h
-        h, pairs = 0.05 if is_drawn else 2.0**-8, list(combinations(range(size), 2)) * is_curved
+        h, pairs = 0.05 if is_drawn else self.spacing, list(combinations(range(size), 2)) * is_curved
         corners = [sign * (eye[i] + eye[j]) for i, j in pairs for sign in (1, -1)]
         steps = h * np.vstack([0 * eye[:1], *(step * eye for step in (1, -1, 2, -2, 3, -3)), *corners])
         picks = np.eye(len(steps))
@@ -122,15 +127,21 @@ class Risk:
     def near(self, w: Array, axes: Array, is_curved: bool) -> Local:
         steps, to_gradient, to_curvature = self._stencil(len(w), is_curved)
         found = self._average(w + steps @ axes.T, axes if self.is_exact else None)
-        curvature = to_curvature @ found.value if is_curved else None
+        values = found.value[: to_gradient.shape[1]]
+        curvature = to_curvature @ values if is_curved else None
         symmetric = None if curvature is None else (curvature + curvature.T) / 2
-        return Local(found.value[0], found.error[0], to_gradient @ found.value, symmetric)
+        local = Local(found.value[0], found.error[0], to_gradient @ values, symmetric)
+        if self.is_exact or self.method == "montecarlo":
+            return local
+        lines = values[1 : 1 + 6 * len(w)].reshape(6, -1) - values[0]
+        second, fifth, sixth = np.array([[1, 1, 0, 0, 0, 0], [5, -5, -4, 4, 1, -1], [15, 15, -6, -6, 1, 1]]) @ lines
+        return local._replace(roughness=np.max(np.hypot(fifth, sixth) / np.abs(second)))
 
     def pulls(self, w: Array, axes: Array, sample: Sample) -> Array:
         """The gradient of the cost of each draw."""
         steps, to_gradient, _ = self._stencil(len(w), False)
         function, statistic = self._terms(w + steps @ axes.T, axes if self.is_exact else None)
-        return to_gradient @ np.array(function(sample.s, statistic(sample.x)))
+        return to_gradient @ np.array(function(sample.s, statistic(sample.x))[: to_gradient.shape[1]])
 
 
 class SigmaPoints:

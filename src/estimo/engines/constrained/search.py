@@ -14,6 +14,7 @@ from estimo.engines.constrained.risk import Averager, Local, Risk, SigmaPoints
 from estimo.engines.constrained.starts import optimize, promising
 from estimo.engines.expectation.averages import TRIALS, Expectations
 from estimo.engines.expectation.experiment import LogpdfExperiment, experiment_of
+from estimo.engines.expectation.integrand import TOLERANCE
 from estimo.engines.gaussian.moments import PATIENCE, second_moments
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.problems.base import Problem
@@ -22,6 +23,7 @@ from estimo.inputs import Array
 from estimo.models.expression import Expr, terms_of, total
 
 _DRAWS, _MOST_STEPS, _MOST_SIGMA = 2048, 30, 2048
+_WIDE, _NARROW = 2.0**-8, 2.0**-12
 
 
 class Optimum(NamedTuple):
@@ -41,7 +43,8 @@ def best_member(problem: Problem, family: Family, cost: Cost, n: int | None, met
     experiment = experiment_of(problem, None, n)
     family.require_usable(experiment.width)
     trials = int(np.clip(2**23 // max(experiment.width + 1, 1), 1000, TRIALS))
-    expectations = Expectations(experiment, None if method == "gaussian" else method, trials, seconds=PATIENCE)
+    tolerance = TOLERANCE if family.has_slopes else TOLERANCE / 50  # differences magnify the error at a jump
+    expectations = Expectations(experiment, None if method == "gaussian" else method, trials, 0, PATIENCE, tolerance)
     averager: Averager | None = None
     if cost.kind == "squared" and family.is_linear_in_x and method != "montecarlo":
         averager = _sigma_points(problem, experiment.width, n, method)
@@ -172,7 +175,15 @@ def _polish(risk: Risk, family: Family, start: Array, frame_at: Callable[[Array]
         if len(family.linear) < len(w) and not frame_at(w).is_regular(step):
             raise _unbounded(family)
 
+    risk.spacing = _WIDE
     w, local = _newton(risk, family, start, frame_at)
+    if local and local.roughness > 1e-4:  # differences across a bend put the minimum in the wrong place
+        risk.spacing = _NARROW
+        closer, again = _newton(risk, family, w, frame_at)
+        if again and again.roughness < 0.05:
+            w, local = closer, again
+        elif local.roughness > 0.01:
+            local = None
     require_regular(w, 1e-5 if local and risk.method != "montecarlo" else 1e-3)
     if local:
         return local.risk, w
@@ -192,7 +203,7 @@ def _by_simplex(risk: Risk, family: Family, w: Array, axes: Array) -> tuple[floa
         return np.inf
 
     size, is_drawn = len(w), risk.method == "montecarlo"
-    options = {"xatol": 1e-3 if is_drawn else 1e-9, "fatol": np.inf, "maxfev": 200 * size}
+    options = {"xatol": 1e-3 if is_drawn else 2e-10, "fatol": np.inf, "maxfev": 200 * size}
     simplex = np.eye(size + 1, size, -1) / 8
     found = optimize.minimize(value, simplex[0], method="Nelder-Mead", options=options | {"initial_simplex": simplex})
     if not found.success:

@@ -52,7 +52,7 @@ def _guesses(family: Family, sample: Sample) -> Iterator[Array]:
         w = rng.choice(scales, size, p=np.array([4, 3, 3, 1, 1, 3, 0, 3, 0, 1]) / 19)
         w = w * np.exp(rng.normal(0, 1.2, size)) * rng.choice([1, 1, -1], size)
         places = np.where(rng.random(size) < 0.7, rng.choice(x.ravel(), size), rng.choice(sample.s.ravel(), size))
-        w = np.where(rng.random(size) < 0.25, places, w) if number else np.ones(size)
+        w = np.where(rng.random(size) < (0.25 if number % 8 else 1), places, w) if number else np.ones(size)
         yield _fit_linear(family, w, sample, 1) if family.linear and number % 4 < 3 and len(family.linear) < size else w
 
 

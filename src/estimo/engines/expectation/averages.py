@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimo.engines.expectation.charts import Chart
-from estimo.engines.expectation.experiment import Experiment, LogpdfExperiment
+from estimo.engines.expectation.experiment import Experiment, LogpdfExperiment, whole_number
 from estimo.engines.expectation.generator import Generator
-from estimo.engines.expectation.integrand import Function, Integrand, Statistic, TooHard, Undefined
+from estimo.engines.expectation.integrand import TOLERANCE, Function, Integrand, Statistic, TooHard, Undefined
 from estimo.engines.expectation.montecarlo import mean_and_bound
 from estimo.engines.expectation.nested import Nested
 from estimo.engines.problems.base import Observations
@@ -60,17 +60,15 @@ class Expectations:
         trials: float = TRIALS,
         seed: Any = 0,
         seconds: float = np.inf,
+        tolerance: float = TOLERANCE,
     ) -> None:
         check_method(method, ("quadrature", "montecarlo"), "an average over this model")
-        if isinstance(trials, float) and trials.is_integer():
-            trials = int(trials)
-        if not isinstance(trials, int | np.integer) or not FEWEST_TRIALS <= trials <= MOST_TRIALS:
-            raise DataError(f"trials must be a whole number from {FEWEST_TRIALS} to {MOST_TRIALS:,}, not {trials!r}.")
+        self._trials = whole_number(trials, "trials", FEWEST_TRIALS, MOST_TRIALS)
         try:
             self._seed = np.random.default_rng(seed).integers(2**63, size=2).tolist()
         except (TypeError, ValueError):
             raise DataError(f"seed must be a whole number, 0 or more, or a NumPy generator, not {seed!r}.") from None
-        self.experiment, self._method, self._trials, self._seconds = experiment, method, int(trials), seconds
+        self.experiment, self._method, self._seconds, self._tolerance = experiment, method, seconds, tolerance
         self._untried = iter(()) if method == "montecarlo" else experiment.charts()
         self._charts: list[Chart] = []
         self._kept: dict[range, tuple[Array, Array]] = {}
@@ -98,12 +96,7 @@ class Expectations:
                 found = self._by_quadrature(integrand)
                 estimate = found[0] if found else self._by_draws(integrand, deadline, threads)
             except Undefined as error:
-                (row,) = error.args
-                where = (Observations.of(row, False) if len(row) > 1 else Observations.of(row[0], True)).describe(0)
-                raise integrand.failure or NoEstimate(
-                    f"The estimate or its cost is undefined (NaN) for the {where}, which the model can give, so "
-                    "there is no average. Make it defined for every observation."
-                ) from None
+                raise integrand.failure or _undefined(*error.args) from None
         if integrand.is_complex:
             (real, imaginary), errors = np.split(estimate.value, 2), np.split(estimate.error, 2)
             value = np.array(list(map(complex, real, imaginary)))
@@ -148,7 +141,7 @@ class Expectations:
         self._untried, self._charts = iter(()), []
 
     def _integrand(self, function: Function, statistic: Statistic | None, kinks: Any) -> Integrand:
-        integrand = Integrand(function, statistic, kinks)
+        integrand = Integrand(function, statistic, kinks, self._tolerance)
         integrand.try_on(self.pilot[0][:2], self.pilot[1][:2])
         return integrand
 
@@ -226,6 +219,14 @@ class Expectations:
         self._is_reused = True
         value, error = np.array([mean_and_bound(row[:done]) for row in values]).reshape(-1, 2).T
         return Estimate(value, error, "montecarlo", done, values[:, :done])
+
+
+def _undefined(row: Array) -> NoEstimate:
+    data = Observations.of(row[0], True) if len(row) == 1 else Observations.of(row, False) if len(row) else None
+    return NoEstimate(
+        f"The estimate or its cost is undefined (NaN) for {f'the {data.describe(0)}' if data else 'some values'}, "
+        "which the model can give, so there is no average. Make it defined everywhere."
+    )
 
 
 def middle(values: Array) -> Any:

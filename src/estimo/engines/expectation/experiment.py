@@ -222,9 +222,16 @@ def with_constants(spec: Specification, values: Mapping[str, Any]) -> Specificat
     return changed
 
 
+def whole_number(value: Any, name: str, least: int, most: int) -> int:
+    """A float such as 1e4 also serves."""
+    is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most and value % 1 == 0):
+        raise DataError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)
+
+
 def checked_setting(problem: Problem, at: Any, n: Any) -> tuple[dict[str, Array], int | None]:
-    if n is not None and (isinstance(n, bool) or not isinstance(n, int | np.integer) or not 1 <= n <= MOST_ELEMENTS):
-        raise DataError(f"n must be a whole number from 1 to {MOST_ELEMENTS:,}, not {n!r}.")
+    length = None if n is None else whole_number(n, "n", 1, MOST_ELEMENTS)
     if not isinstance(at, Mapping | None):
         raise DataError(f'at must map names to their true values, as in {{"{problem.target.split(",")[0]}": 1.0}}.')
     spec = problem.spec if isinstance(problem, TextProblem) else None
@@ -237,7 +244,7 @@ def checked_setting(problem: Problem, at: Any, n: Any) -> tuple[dict[str, Array]
         values[name] = as_double(as_numbers(value, f"The value of {name}"))
         if not np.isfinite(values[name]).all() or not values[name].size:
             raise DataError(f"The value of {name} must be finite.")
-    return values, None if n is None else int(n)
+    return values, length
 
 
 def experiment_of(problem: Problem, at: Any = None, n: Any = None) -> Experiment:

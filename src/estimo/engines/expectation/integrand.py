@@ -12,6 +12,7 @@ from estimo.inputs import Array
 
 Function: TypeAlias = Callable[[Array, Array], Sequence[Any]]
 Statistic: TypeAlias = Callable[[Array], Array]
+TOLERANCE = 1e-9
 _MOST_RETRIES = 200
 
 
@@ -28,6 +29,8 @@ class Integrand:
     function: Function
     statistic: Statistic | None
     kinks: Callable[[Array], Sequence[Array]] | None
+    tolerance: float = TOLERANCE
+    """For each strip of the quadrature, relative to the mean size of a component."""
     width: int = 0
     """The number of real components: a complex one counts twice."""
     is_complex: bool = False

@@ -14,8 +14,6 @@ from estimo.engines.quadrature.density import Points
 from estimo.engines.quadrature.panels import RULE, in_runs
 from estimo.inputs import Array
 
-TOLERANCE = 1e-9
-"""For each strip, relative to the mean size of a component."""
 _MOST_NODES = 4e7
 _MOST_ROUNDS = 80
 _ROWS_AT_ONCE, _STRIPS_AT_ONCE = 2048, 1024
@@ -116,7 +114,7 @@ class Nested:
         cuts = np.zeros((int(level < self._chart.observed_depth), count))  # many estimators are singular at 0
         if level == self._chart.target_level and rows.statistic is not None:
             cuts = self._integrand.kinks_of(rows.statistic)
-        fresh, parts = ground.strips(cuts), []
+        fresh, parts, tolerance = ground.strips(cuts), [], self._integrand.tolerance
         previous, stalls = np.full(count, np.inf), np.zeros(count, int)
         for round_number in range(_MOST_ROUNDS + 1):
             runs = range(0, max(len(fresh), 1), _STRIPS_AT_ONCE)
@@ -127,8 +125,8 @@ class Nested:
             # A row that weighs little in the whole is allowed a share of the whole's error.
             nesting = level - self._given
             scale = np.maximum(self._scale, _typical_total(size * rows.weight)) if nesting else np.zeros((1, 1))
-            allowed = TOLERANCE * (size + scale * 0.005**nesting / rows.weight)
-            limits = _limits(strips, allowed)
+            allowed = tolerance * (size + scale * 0.005**nesting / rows.weight)
+            limits = _limits(strips, allowed, tolerance)
             allowed = np.where(limits == 0, np.maximum(allowed, 1e-305), np.inf)[:, row]
             rough, short = (strips.roughness / allowed).max(axis=0), (strips.remainder / allowed).max(axis=0) > 1
             # Rounding noise shows as an error that is small and that dividing does not reduce.
@@ -238,14 +236,14 @@ def _heights(ground: Ground, points: Points) -> Array:
     return np.broadcast_to(np.exp(np.where(log < np.inf, log, -np.inf)), points.offset.shape)
 
 
-def _limits(strips: _Measured, allowed: Array) -> Array:
+def _limits(strips: _Measured, allowed: Array, tolerance: float) -> Array:
     """By component and row: 0, or the infinity that the integral runs off to, or NaN for both."""
     if not (strips.diverges.any() or strips.final.any()):
         return np.zeros_like(allowed)
     row, count = strips.row, allowed.shape[1]
     signs = np.where(strips.error > allowed[:, row], strips.diverges, 0)
     # A strip at the resolution of floating point that has no mass, and yet much of the integral, holds a pole.
-    share = strips.size * TOLERANCE / allowed[:, row]
+    share = strips.size * tolerance / allowed[:, row]
     signs = np.where(strips.final & (share > 1e-3) & (share[0] < 1e-7) & (signs == 0), np.sign(strips.value[0]), signs)
     # What is unresolved and of the other sign may diverge too.
     against = (strips.value[0] * _by_row(row, signs, count)[:, row] < 0) & (strips.error > 0.1 * strips.size)

@@ -163,17 +163,17 @@ def _by_one_rule(stacks: Stacks, expectations: Expectations) -> tuple[list[Array
 
 
 def _finite(expectations: Expectations, function: Callable[[Array, Array], list[Array]]) -> Estimate:
-    def with_gaps(s: Array, x: Array) -> list[Array]:
+    def without_overflow(s: Array, x: Array) -> list[Array]:
         values = np.array(function(s, x))
-        gaps = np.isnan(values)
-        return [gaps.any(axis=0) & ~np.isinf(values).any(axis=0), *np.where(gaps, 0, values)]
+        return list(np.where(np.isnan(values) & np.isinf(values).any(axis=0), 0, values))
 
-    found = expectations.of(with_gaps, infinite=True)
-    if not np.isfinite(found.error[1:]).all():
-        raise no_variance(found.method == "montecarlo")
-    if found.value[0].real > 1e-10:
+    try:
+        found = expectations.of(without_overflow, infinite=True)
+    except NoEstimate:
         raise ModelError(
             "The target or an observation is undefined (NaN) for some values that the model can give, so it has no "
             "moments. Check its formula, as for the logarithm of a negative number."
-        )
-    return found._replace(value=found.value[1:], error=found.error[1:])
+        ) from None
+    if not np.isfinite(found.error).all():
+        raise no_variance(found.method == "montecarlo")
+    return found
