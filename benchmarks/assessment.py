@@ -104,16 +104,16 @@ def cauchy_bound():
 
 
 STATISTICS = [
-    ("variance", sample_variance, 10),
-    ("variance", sample_variance, 200),
-    ("maximum", greatest, 20),
-    ("mean", sample_mean, 100),
+    ("variance", sample_variance, 10, None),
+    ("variance", sample_variance, 200, None),
+    ("maximum", greatest, 20, None),
+    ("mean", sample_mean, 100, 2),
 ]
 WORKLOADS = [
     *(
-        Workload(f"MSE of a sample {name}, n = {n}{how}", "NumPy simulation", None, partial(prepare, n, method))
-        for name, prepare, n in STATISTICS
-        for how, method in [("", None), (", simulated", "montecarlo")]
+        Workload(f"MSE of a sample {name}, n = {n}{how}", "NumPy simulation", goal, partial(prepare, n, method))
+        for name, prepare, n, target in STATISTICS
+        for how, method, goal in [("", None, target), (", simulated", "montecarlo", None)]
     ),
     Workload("Figures of a soft threshold", "dblquad", 2, soft_threshold),
     Workload("MSE of a posterior mean", "nested quad", None, least_error),
