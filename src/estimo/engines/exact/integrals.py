@@ -93,6 +93,8 @@ class Span:
         if term.powers or len(found) != 3 or (term.functions and not self._is_smoothed_step(term)):
             return None
         c, b, a = map(factored, found)
+        if not (low.is_infinite or high.is_infinite or sign(a, self.cell.outer) == -1):
+            return None
         if not self.holds(-a):
             return UNDEFINED
         centre, width = factored(-b / (2 * a)), sp.sqrt(-1 / a)
@@ -204,9 +206,11 @@ class Span:
         stem, m = moving.as_base_exp()
         if stem != t or m.has(t) or sign(base, self.region) != 1 or not sign(m, self.cell.outer):
             return None
-        if not self.holds(-rate):
-            return UNDEFINED if any(end.is_infinite for end in self.cell[1:]) and m.is_positive else None
         ends, total = [self.at(-rate * base**m, inward) for inward in (1, -1)], ZERO
+        if is_finite(sp.Tuple(*ends)) and sign(rate, self.cell.outer) != -1:
+            return None
+        if not self.holds(-rate):
+            return UNDEFINED
         for order, weight in enumerate(self._in_base(term.polynomial, base)[0]):
             shape = factored((times + order + 1) / m)
             if weight != 0:

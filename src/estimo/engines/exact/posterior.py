@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import filterfalse
 from operator import mul
 
 import sympy as sp
@@ -21,7 +22,7 @@ from estimo.engines.problems.text import TextProblem
 from estimo.engines.rules import Rule
 from estimo.errors import NoClosedForm
 from estimo.inputs import Array
-from estimo.models.expression import Expr, Table, apply, substitute, symbol
+from estimo.models.expression import Expr, Table, apply, substitute, symbol, terms_of, total
 from estimo.models.joint import joint
 
 ESTIMATE = "~estimate"
@@ -42,6 +43,11 @@ def listed(places: list[Piece], values: Array | None) -> list[Piece]:
     return places if values is None else [Piece(region, rational(values[int(place)])) for region, place in places]
 
 
+def _is_normaliser(term: Expr) -> bool:
+    """It cancels in a posterior, and may have no closed form."""
+    return not term.symbols and term.op == "mul" and term.args[1].op == "integral"
+
+
 class ExactPosterior:
     def __init__(self, problem: TextProblem) -> None:
         found = joint(problem.spec, problem.targets, problem.variables, integrate=False, plain=True)
@@ -49,8 +55,8 @@ class ExactPosterior:
         self.targets = [self.translation.symbol(name) for name in found.targets]
         self._latent = [self.translation.symbol(name) for name in reversed(found.latent)]
         self._listed, self._observed = found.values, [*map(self.translation.symbol, problem.variables)]
-        self.pieces = self.translation.density(found.log_density)
-        """The density of all the variables."""
+        self.pieces = self.translation.density(total(filterfalse(_is_normaliser, terms_of(found.log_density))))
+        """The density of all the variables, but for a constant."""
         self.domain = [region for region, _ in self.pieces]
 
     @cached_property

@@ -144,7 +144,11 @@ def _as_extreme(first: _Group, second: _Group) -> Sym | None:
             sides = {sign(symbol, region) for region in here}, {sign(symbol, region) for region in there}
             if sides == ({1}, {-1}) and all(is_zero(a.xreplace({symbol: -symbol}) - b, region) for region in there):
                 return a.xreplace({symbol: sp.Abs(symbol)})
-        pairs = [(a, b), *((u, v) for u in in_order(a.free_symbols) for v in _bounds(u, here[0]))]
+        divisors = (node.base for node in (a + b).atoms(sp.Pow) if node.exp.is_negative)
+        is_total = not _unsigned(sp.Tuple(a, b), here + there) and all(
+            sign(d, r) for d in divisors for r in here + there
+        )
+        pairs = [*[(a, b)] * is_total, *((u, v) for u in in_order(a.free_symbols) for v in _bounds(u, here[0]))]
         for u, v in pairs if is_finite(a + b) else ():
             sides = {sign(u - v, region) for region in here}, {sign(v - u, region) for region in there}
             if sides in (({1}, {1}), ({-1}, {-1})) and all(is_zero(a.xreplace({u: v}) - b, r) for r in there):
@@ -197,10 +201,15 @@ def _covering(regions: list[Region]) -> list[Region]:
     return regions
 
 
+def _unsigned(expr: Sym, regions: list[Region]) -> list[Sym]:
+    """The roots and logarithms that may not be real in some of the regions."""
+    doubtful = (node for node in expr.atoms(sp.log, sp.Pow) if not (node.is_Pow and node.exp.is_Integer))
+    return [node for node in doubtful if any(sign(node.args[0], region) != 1 for region in regions)]
+
+
 def _defined(relation: Sym, regions: list[Region]) -> Sym:
     """SymPy raises on comparing a complex number, even where another condition has already failed."""
-    doubtful = [node for node in relation.atoms(sp.log, sp.Pow) if not (node.is_Pow and node.exp.is_Integer)]
-    unsigned = (node for node in doubtful if any(sign(node.args[0], region) != 1 for region in regions))
+    unsigned = _unsigned(relation, regions)
     return relation.xreplace({node: node.func(sp.Abs(node.args[0]), *node.args[1:]) for node in unsigned})
 
 

@@ -79,7 +79,7 @@ def public(formula: Sym, records: Records, taken: set[str]) -> Sym:
                 name, index = expr.name.removesuffix(INDEX), indices[depth % len(indices)]
                 return sp.IndexedBase(name)[index] if name else index
             return length if expr == LENGTH else _named(expr.name)
-        if expr.is_number and not all(map(is_short, expr.atoms(sp.Rational))):
+        if expr.is_number and (expr.has(sp.CRootOf) or not all(map(is_short, expr.atoms(sp.Rational)))):
             return expr.evalf(17)
         args = [convert(arg, depth) for arg in expr.args]
         if expr.func in (Reflected, sp.erfc):

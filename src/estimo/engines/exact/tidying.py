@@ -46,7 +46,7 @@ def _divided(product: Sym, region: Region) -> list[Sym]:
 
 def _polished(expr: Sym, region: Region) -> Sym:
     """With powers of one base merged, factors turned positive, and sums and arguments in their short forms."""
-    if expr.is_Atom:
+    if expr.is_Atom or isinstance(expr, sp.CRootOf):
         return expr
     if expr.is_Function:
         return expr.func(*(tidy(arg, region) for arg in expr.args))
