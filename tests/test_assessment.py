@@ -126,6 +126,10 @@ def test_gaussian_models_by_algebra(unit):
     check(es.assess(mmse(model), model, at={"s": [1, 2]}, method="montecarlo"), bias=fixed.bias, mse=fixed.mse)
 
 
+def test_the_rounding_of_a_long_record_is_bounded():
+    check(es.assess("mean(x)", SAMPLE, at=AT, n=7000, method="gaussian"), mse=2 / 7000)
+
+
 def test_complex_data():
     model = es.Model("x[k] ~ ComplexNormal(s, var=2)")
     check(es.assess("mean(x)/2", model, at={"s": 2j}, n=4), bias=-1j, variance=1 / 8, crb=0.5)

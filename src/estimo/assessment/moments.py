@@ -135,7 +135,8 @@ def by_algebra(candidate: Candidate, sources: Sources, cost: Cost) -> Found:
     figures |= dict.fromkeys(["mse", "risk"], error_variance + _square(bias))
     if not all(np.isfinite(value).all() for value in figures.values()):
         raise ModelError(f"The estimator {candidate.label} is undefined, or too large for a number. Check its formula.")
-    pairs = {name: (value, 1e-13 * np.abs(value)) for name, value in figures.items()}
+    rounding = 1e-13 + sources.count * np.spacing(1.0)
+    pairs = {name: (value, rounding * np.abs(value)) for name, value in figures.items()}
     if cost.kind != "squared":
         risks = [_normal_risk(cost, *column) for column in zip(sources.s[0], bias, *squares[1:], strict=True)]
         pairs["risk"] = tuple(np.transpose(risks))
