@@ -20,6 +20,7 @@ from estimo.inputs import Array, as_double, as_numbers
 from estimo.model import Model, problem_of
 
 _PEAK = Rule("mode", "likelihood", scalar.peak)
+_LARGEST = 1e60
 
 
 class MaximumLikelihood(Estimator):
@@ -61,6 +62,8 @@ class MaximumLikelihood(Estimator):
     def _maximise(self, data: Observations, start: Array | None, search: bool) -> Summits:
         with np.errstate(all="ignore"):
             found = self._task.solve(data.rows, start, search)
+        if found.outcome.any() or np.abs(found.point).max(initial=0) > _LARGEST:
+            _check_sizes(data)
         if found.outcome.any():
             for row in np.flatnonzero(~found.is_found)[:1]:
                 if found.outcome[row] == Outcome.UNSETTLED and data.rows[row, 1:].size and not np.ptp(data.rows[row]):
@@ -130,6 +133,13 @@ class MaximumLikelihood(Estimator):
 
     def _title(self) -> str:
         return super()._title().replace("by quadrature", "by numerical search")
+
+
+def _check_sizes(data: Observations) -> None:
+    """Beyond these sizes the powers in a curvature overflow, so that no verdict can be trusted."""
+    sizes = np.abs(data.rows).max(axis=1)
+    for row in np.flatnonzero((sizes > _LARGEST) | ((sizes > 0) & (sizes < 1 / _LARGEST)))[:1]:
+        raise DataError(f"The {data.describe(row)} is not between 1e-60 and 1e60 in size. Change its units.")
 
 
 def ml(model: Model, method: str | None = None) -> MaximumLikelihood:

@@ -18,10 +18,12 @@ from estimo.engines.likelihood.surface import Outcome, Summits
 from estimo.engines.likelihood.symmetry import choose_copy, unwrapped
 from estimo.engines.likelihood.tape import Tape, in_parts
 from estimo.inputs import Array
-from estimo.models.expression import Expr, apply
+from estimo.models.expression import ONE, Expr, apply, nodes, total
 
 _FACTORS = np.r_[16.0 ** np.arange(-16, -1), 2.0 ** np.arange(-6, 7), 16.0 ** np.arange(2, 17)]
-_SWEEPS = 3
+_SWEEPS = 4
+_REPULSION = 0.1
+"""About the height that a start gives up to keep clear of each constraint."""
 
 
 class General:
@@ -42,17 +44,18 @@ class General:
     def _violation(self) -> Tape:
         squares = (Piece(apply("min", margin, 0) ** 2, group) for margin, group in self._region.margins)
         touching = (Piece(margin <= 0, group) for margin, group in self._region.margins)
-        return Tape([joined(squares), joined(touching)], self._region.unknowns)
+        logs = (Piece(apply("log", m), g).summed() / Piece(ONE, g).summed() for m, g in self._region.margins)
+        return Tape([joined(squares), joined(touching), total(logs)], self._region.unknowns)
 
     def _scores(self, terrain: Terrain, rows: Array, points: Array) -> tuple[Array, Array]:
-        """The heights strictly inside the constraints, and how far each point is outside."""
+        """The heights strictly inside the constraints, lowered beside them, and how far each point is outside."""
         heights = terrain.heights(rows, points)
         if not self._region.margins:
             return heights, np.zeros(len(rows))
-        excess, touching = in_parts(
+        excess, touching, barrier = in_parts(
             lambda *part: list(self._violation.table(terrain.data, *part).T), terrain.data.longest, rows, points
         )
-        return np.where(touching == 0, heights, -np.inf), excess
+        return np.where(touching == 0, heights + _REPULSION * barrier, -np.inf), excess
 
     def terrain(self, job: Job) -> Terrain:
         periods = self._region.periods
@@ -80,9 +83,20 @@ class General:
         firsts = [self._inside(terrain, rows, self.proposals.guess(terrain, rows, start)) for start in starts]
         finish = partial(self._finish, terrain)
         found = self._search.run(terrain, rows, job.start, np.stack(firsts, axis=1), finish, job.search)
-        limits, order = (job.low, job.high, self._region.periods), range(job.low.shape[1])
-        found.point = choose_copy(terrain.heights, found.point, found.noise, job.start, *limits, order)
+        return self.as_written(terrain, job, found)
+
+    def as_written(self, terrain: Terrain, job: Job, found: Summits) -> Summits:
+        """The same optima, with the signs and turns that a person would write."""
+        limits = job.low, job.high, self._region.periods
+        found.point = choose_copy(terrain.heights, found.point, found.noise, job.start, *limits, self._sign_order)
         return found
+
+    @cached_property
+    def _sign_order(self) -> list[int]:
+        """An unknown that is squared, as a spread is, has the first claim to be positive."""
+        squared = {node.args[0].value for node in nodes([self._region.body]) if node.op == "pow" and not node.args[0].args}
+        names = self._region.unknowns
+        return sorted(range(len(names)), key=lambda place: names[place] not in squared)
 
     def _finish(self, terrain: Terrain, rows: Array, ends: Summits) -> Summits:
         """Climbs that have stalled at a kink or against a constraint go on by smoothing, and the rest are diagnosed."""
@@ -113,7 +127,7 @@ class General:
     def _sweep(self, terrain: Terrain, rows: Array, points: Array) -> list[Array]:
         """Each unknown in turn tries steps of every size. Outside the constraints, less violation is better."""
         size, each = points.shape[1], np.arange(len(rows))
-        for place in [*range(size)] * _SWEEPS:
+        for turn, place in enumerate([*range(size)] * _SWEEPS):
             now, low, high = points[:, place, None], terrain.low[rows, place, None], terrain.high[rows, place, None]
             step = np.abs(now + (now == 0)) * _FACTORS
             values = np.hstack([now, now + step, now - step, now * _FACTORS])
@@ -122,6 +136,7 @@ class General:
             scores = self._scores(terrain, rows.repeat(pool.shape[1]), pool.reshape(-1, size))
             heights, excess = (part.reshape(values.shape) for part in scores)
             is_inside, excess = np.isfinite(heights), np.where(heights == np.inf, -1, excess)
+            excess = excess * (turn >= size)  # at first an unknown moves only if that alone gets it inside
             score = np.where(is_inside.any(axis=1, keepdims=True), np.where(is_inside, heights, -np.inf), -excess)
             points = pool[each, np.nan_to_num(score, nan=-np.inf).argmax(axis=1)]
         return [points]

@@ -41,6 +41,7 @@ class Landscape:
         moving = [node for node in nodes([self._body, confines]) if not node.symbols.isdisjoint(unknowns)]
         self.reads_elements = any(node.op == "sum" for node in moving)
         self.has_integrals = any(node.op == "integral" for node in moving)
+        self.has_logs = any(node.op == "log" for node in moving)
 
     @cached_property
     def expansion(self) -> Tape:
@@ -81,7 +82,7 @@ class Terrain(Surface):
         return Expansion(height, slope, curvature, 2 * EPSILON * (table[:, 0] + reach) + self._least_noise)
 
     def is_pinpoint(self, rows: Array, points: Array) -> Array:
-        if self.is_costly or not self.is_scale.any():
+        if self.is_costly or not (self.is_scale.any() or self._landscape.has_logs):
             return super().is_pinpoint(rows, points)
         drop = self.heights(rows, points) - self.heights(rows, points * (1 + 16 * EPSILON))
         return (drop > self.data.longest) & (drop < np.inf)

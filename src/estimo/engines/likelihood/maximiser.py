@@ -225,6 +225,8 @@ class Maximiser:
         result.height = terrain.scan(np.arange(data.count), pool[..., None]).max(axis=1)
         result.outcome[result.is_found & (result.height == -np.inf)] = Outcome.UNSETTLED
         result.noise = 1e-15 * np.abs(np.nan_to_num(result.height, posinf=0, neginf=0))
+        if (result.outcome == Outcome.NOT_UNIQUE).any():
+            result = self._general.as_written(terrain, job, result)
         if (rows := np.flatnonzero(~np.isnan(job.start[:, 0]) & result.is_found)).size and not self.discrete:
             own = climb(terrain, rows, job.start[rows])
             is_kept = own.is_found & ((own.height >= result.height[rows] - 30 * own.noise) | (not job.search))

@@ -8,6 +8,8 @@ from estimo.inputs import Array
 from estimo.lazy import elementwise, special
 
 _GROWTH = np.r_[1.2, 2, 4, 8 * 8.0 ** np.arange(6), 1e9, 1e12, 1e15]
+_FARTHER = 10.0 ** np.arange(18, 61, 3)
+"""For an estimate that is 0 but for rounding, whose size says nothing of its spread."""
 
 
 def fall_at(task: Task, rows: Array, best: Summits, which: Array, place: int, starts: Array) -> tuple[Array, Array]:
@@ -39,11 +41,17 @@ def interval(task: Task, rows: Array, best: Summits, stderr: Array, place: int, 
         fall, points = fall_at(task, rows, best, which[index], place, trial)
         return np.sqrt(2 * np.clip(fall, 0, 1e4)) - depth[index], points
 
-    for growth in _GROWTH:
-        if not (index := np.flatnonzero(np.isnan(outer) & (inner < room))).size:
-            break
-        distance = np.minimum(growth, room[index])
+    # A step across 0 may leap a pole, and land where the likelihood is high again.
+    halt = np.where(side * centre < 0, 0.97 * np.abs(centre) / unit, 0)
+    reached, is_plateau = np.zeros(len(which)), np.zeros(len(which), bool)
+    for growth in [_GROWTH[0], *_GROWTH, *_FARTHER]:
+        is_open = np.isnan(outer) & (inner < np.minimum(room, growth)) & (~is_plateau | (growth <= _GROWTH[-1]))
+        if not (index := np.flatnonzero(is_open)).size:
+            continue
+        distance = np.minimum(growth, np.where((inner < halt) & (halt < room), halt, room)[index])
         value, points = excess(distance, index)
+        before, reached[index] = reached[index], value + depth[index]
+        is_plateau[index] = (before > 1e-3) & (reached[index] < 2 * before)
         beyond = value > 0
         outer[index[beyond]], inner[index[~beyond]] = distance[beyond], distance[~beyond]
         starts[index[~beyond]] = points[~beyond]
@@ -58,6 +66,9 @@ def interval(task: Task, rows: Array, best: Summits, stderr: Array, place: int, 
         # A bound that the range leaves out is as near as makes no difference.
         is_short = found.x < room[index] * (1 - 1e-9)
         ends[index[is_short]] = (centre[index] + side[index] * unit[index] * found.x)[is_short]
+        # At a summit without curvature, the standard error is so vast that it hides the interval.
+        if (is_vast := np.diff(ends)[::2] < 1e-4 * depth[::2] * stderr).any():
+            return interval(task, rows, best, np.where(is_vast, np.nan, stderr), place, level)
     if task.is_whole[place]:
         ends = side * np.floor(side * ends + 1e-9)
     return ends.reshape(-1, 2)

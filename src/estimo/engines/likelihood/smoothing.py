@@ -41,7 +41,7 @@ class Smoothing:
         """The summits that are reached from starts strictly inside the constraints."""
         sizes, each = self._sizes.table(surface.data, rows, starts), np.arange(len(rows))
         values = np.column_stack([each, np.where(sizes > 0, sizes, 1.0)])
-        before, point, curvatures = starts, starts, []
+        before, point, curvatures, path = starts, starts, [], []
         for stage, softness in enumerate(_STAGES):
             values[:, 0] = softness
             data = Data(surface.data.given(rows, self._names, values))
@@ -62,12 +62,13 @@ class Smoothing:
             if stage < 2:
                 before = point
             point = ends.point
+            path.append(point)
             if not first.is_found.any():
                 break
             if stage < 3:
                 sizes = self._sizes.table(surface.data, rows, point)
                 values[:, 1:] = np.where(sizes > 0, sizes, values[:, 1:])
-        point = np.where(first.is_found[:, None], point, first.point)
+        point = np.where(first.is_found[:, None], _limit(surface, rows, path), first.point)
         height = surface.heights(rows, point)
         if self._has_jumps:  # smoothing leaves those as they are, so that the path may have stalled at one
             first.outcome[first.is_found] = Outcome.UNSETTLED
@@ -75,6 +76,18 @@ class Smoothing:
             first.outcome[first.is_found & _has_faded(*curvatures)] = Outcome.NOT_UNIQUE
         found = replace(first, point=point, height=height, noise=first.noise * _STAGES[0] + 1e-10)
         return mark_pinpoints(surface, rows, found)
+
+
+def _limit(surface: Surface, rows: Array, path: list[Array]) -> Array:
+    """The end of a path. It nears a constraint that barely binds only as the root of the softness, so look ahead."""
+    if len(path) < len(_STAGES):
+        return path[-1]
+    (before, last), root = np.diff(path[-3:], axis=0), 0.1**0.5
+    slow = (last - 0.1 * before) * root / (root - 0.1)
+    ahead = path[-1] + 0.999 * (slow * root / (1 - root) + (last - slow) / 9)
+    ahead = np.clip(ahead, surface.low[rows], surface.high[rows])
+    is_better = (np.abs(last / before - root) < 0.01).any(axis=1) & np.isfinite(surface.heights(rows, ahead))
+    return np.where(is_better[:, None], ahead, path[-1])
 
 
 def _rounded(body: Expr, widths: dict[Expr, Expr]) -> Expr:

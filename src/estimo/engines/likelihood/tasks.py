@@ -11,8 +11,8 @@ from estimo.engines.gaussian.likelihood import generalised_least_squares
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.likelihood import scalar
 from estimo.engines.likelihood.families import has_one_peak, moment_hints
-from estimo.engines.likelihood.gamma import GammaSample
 from estimo.engines.likelihood.maximiser import maximiser_for
+from estimo.engines.likelihood.samples import Sample
 from estimo.engines.likelihood.surface import Outcome, Summits
 from estimo.engines.likelihood.tape import Data
 from estimo.engines.problems.base import Observations, Problem
@@ -103,7 +103,7 @@ class TextTask(Task):
         )
         hints = tuple(hint for hint in moment_hints(spec, problem.variables) if hint.symbols <= log.symbols)
         self.maximiser = maximiser_for(log, self.coordinates, found.discrete, found.complex_symbols, is_tame, hints)
-        self._gamma = GammaSample.of(spec, self.coordinates, problem.variables)
+        self._sample = Sample.of(spec, self.coordinates, problem.variables)
         self.is_whole = [name in self.maximiser.discrete for name in self.coordinates]
         region = self.maximiser.region
         guards = (piece.expr for piece in [*(piece for _, piece in region.bounds), *region.margins, *region.others])
@@ -117,13 +117,19 @@ class TextTask(Task):
             self.line = _Line(problem, self)
 
     def solve(self, rows: Array, start: Array | None, search: bool) -> Summits:
-        if self._gamma and rows.dtype.kind == "f" and len(rows) and (found := self._gamma.solve(rows)):
-            return found
-        return self.maximiser.solve(self._problem.scope(rows), start, search, hasty=True)
+        def in_general(which: Array | slice) -> Summits:
+            scope = self._problem.scope(rows[which])
+            return self.maximiser.solve(scope, start if start is None else start[which], search, hasty=True)
+
+        if not self._sample:
+            return in_general(slice(None))
+        if (left := (found := self._sample.solve(rows)).outcome.nonzero()[0]).size:
+            found[left] = in_general(left)
+        return found
 
     def covariance(self, rows: Array, point: Array) -> Array:
-        if self._gamma:
-            return self._gamma.covariance(rows.shape[1], point)
+        if self._sample and self._sample.family == "Gamma":
+            return self._sample.gamma_covariance(rows.shape[1], point)
         return self.maximiser.covariance(self._problem.scope(rows), point)
 
     def profile(self, rows: Array, which: Array, place: int, points: Array) -> Summits:
