@@ -17,6 +17,7 @@ X, K = np.array([3.2, 3.5, 4.1, 5.0, 6.7]), np.arange(64.0)
 NOISE = np.random.default_rng(0).standard_normal((4, 64))
 LOGISTIC = "x[k] ~ Bernoulli(1/(1 + exp(-(a + b*k))))"
 SHIFTED_WEIBULL = "w[k] ~ Weibull(c, b); x[k] = d + w[k]"
+PAIR = "x ~ Normal(a, 1); y ~ Normal(b, 1)"
 TONE = "x[k] ~ Normal(A*cos(2*pi*f*k + phi), sigma)"
 TWO_NORMALS = "x[k] ~ Mixture([w, 1 - w], [Normal(m1, s1), Normal(m2, s2)])"
 
@@ -58,6 +59,13 @@ def close(value, tolerance=1e-8):
         ("s ~ Mixture([0.9, 0.1], [Uniform(0, 1), Uniform(3, 4)]); x ~ Normal(s, 1)", "s", [1.5, 2.6], [1, 3]),
         ("p(a, b) = 2 for a > 0, b > 0, a + b < 1; x ~ Normal(a, 1); y ~ Normal(b, 1)", "a b", [1, 0.6], [0.7, 0.3]),
         ("p(s, x) = 6/7*(x + s)^2 for 0 <= s <= 1, 0 <= x <= 1", "s", [0.1, 0.8], [1, 0]),
+        ("a ~ Uniform(0, 1); b ~ Uniform(0, a); x ~ Normal(a, 1); y ~ Normal(b, 1)", "a b", [0.2, 0.6], [0.4, 0.4]),
+        # Constraints that tie unknowns
+        (f"{PAIR}; a + b < 1", "a b", [1, 1], [0.5, 0.5]),
+        (f"{PAIR}; b > a^2", "a b", [0, -1.1], [0, 0]),
+        (f"{PAIR}; a*b > 1; a > 0", "a b", [1.875, 0], [2, 0.5]),
+        (f"{PAIR}; a + b > 1; a > b", "a b", [0, 0], [0.5, 0.5]),
+        ("x[k] ~ Normal([a, b, c, d][k], 1) for k < 4; a < b < c < d", "a b c d", [4, 1, 3, 3], [2.5, 2.5, 3, 3]),
         # Whole numbers
         ("b ~ Bernoulli(0.99); s = 2*b - 1; x ~ Normal(s, 1)", "s", [-0.1, 3], [-1, 1]),
         ("s ~ Categorical([0.9, 0.05, 0.05]); x[k] ~ Normal([0, 1, 3][s], v)", "s", [2.5, 3.3], 2),
@@ -111,6 +119,11 @@ def rice_log(x, nu, s):
         ("Weibull(a, b)", X, lambda k, x, a, b: mpmath.log(a / b * (x / b) ** (a - 1)) - (x / b) ** a),
         ("Beta(a, b)", X / 7, lambda k, x, a, b: mpmath.log(x ** (a - 1) * (1 - x) ** (b - 1) / mpmath.beta(a, b))),
         ("Cauchy(a, b)", X, lambda k, x, a, b: mpmath.log(b / mpmath.pi / (b**2 + (x - a) ** 2))),
+        (
+            "StudentT(3, a, b)",
+            X,
+            lambda k, x, a, b: mpmath.log(108**0.5 / mpmath.pi / b / (3 + ((x - a) / b) ** 2) ** 2),
+        ),
         ("Rice(a, b)", X, lambda k, x, a, b: rice_log(x, a, b)),
         ("Normal(a*exp(b*k), 0.3)", X, lambda k, x, a, b: mpmath.log(mpmath.npdf(x, a * mpmath.exp(b * k), 0.3))),
         (
@@ -127,6 +140,27 @@ def test_fits_match_a_root_of_the_score_in_high_precision(law, x, log_density):
     assert fit.loglik == close(loglik)
     assert fit.cov == close(cov, 1e-7)
     assert fit.stderr == close(np.sqrt(np.diag(cov)), 1e-7)
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        "Normal(b, var=a)",
+        "LogNormal(a, b)",
+        "Gamma(b, scale=a)",
+        "Weibull(a, b)",
+        "Beta(b, a)",
+        "Cauchy(a, 1/b)",
+        "Exponential(scale=a)",
+    ],
+)
+def test_plain_samples_match_the_general_search(law):
+    x = np.random.default_rng(7).beta(np.geomspace(0.2, 50, 20)[:, None], 2, (20, 7))
+    names = "a b" if "b" in law else "a"
+    direct, general = (ml(f"x[k] ~ {law}{bound}", names) for bound in ("", "; a < 1e9"))
+    fit, truth = direct.fit(x), general.fit(x)
+    assert (fit.params, fit.loglik, fit.cov) == (close(truth.params), close(truth.loglik), close(truth.cov, 1e-6))
+    assert direct.fit(x[3]).params == close(truth.params[3])
 
 
 def test_a_narrow_gamma_sample_keeps_its_digits():
@@ -216,6 +250,38 @@ def test_a_start_keeps_its_own_copy_of_the_optimum():
     assert abs(estimator.fit(x, [2, 0.3, 0], search=False).params[1] - 0.3) < 0.03
 
 
+def test_signs_are_as_a_person_would_write_them():
+    with pytest.warns(es.NotUniqueWarning):
+        assert ml("x[k] ~ Normal(s^2, 1)")(X) == close(4.5**0.5)
+    x, y = NOISE[0], NOISE[1] - NOISE[0]
+    pair = ml("x[k], y[k] ~ MultivariateNormal([a, b], [[s^2, r*s*u], [r*s*u, u^2]])", "r s u")
+    assert pair(np.r_[x, y]) == close([np.corrcoef(x, y)[0, 1], x.std(), y.std()])
+    x = stats.genpareto.rvs(-0.2, size=80, random_state=1)
+    tail = ml("p(x[k] | c, s) = (1 + c*x[k]/s)^(-1/c - 1)/s for x[k] > 0, 1 + c*x[k]/s > 0; s > 0", "c s")
+    fit = tail.fit(x)
+    assert fit.params == close(stats.genpareto.fit(x, floc=0)[::2], 1e-3)
+    low = fit.conf_int()[1, 0]  # on the way there, c passes 0
+    fall = fit.loglik - stats.genpareto.logpdf(x, *stats.genpareto.fit(x, floc=0, fscale=low)).sum()
+    assert 2 * fall == close(stats.chi2.ppf(0.95, 1), 1e-4)
+
+
+def test_a_curve_that_a_curved_constraint_stops():
+    x = np.array([5, 6, 6, 5, 5, 2, 2, 1, 0, 0, 0, 0, 2, 0, 2, 3, 2, 2, 2, 2, 2, 6, 6, 2])
+
+    def dip(m):
+        """The mean touches 0 at k = 9."""
+        shape = 1 - np.exp(((9 - m) ** 2 - (K[:24] - m) ** 2) / 8)
+        return -stats.poisson.logpmf(x, shape * x.sum() / shape.sum()).sum()
+
+    best = optimize.minimize_scalar(dip, bounds=(8.5, 9.5), options={"xatol": 1e-12})
+    assert ml("x[k] ~ Poisson(a*exp(-(k - m)^2/8) + b)", "a m b").fit(x).loglik == close(-best.fun, 1e-7)
+
+
+def test_a_large_batch_with_rival_peaks_matches_small_ones():
+    x, estimator = np.random.default_rng(8).standard_cauchy((400, 10)), ml("x[k] ~ Cauchy(a + b*k, 1)", "a b")
+    assert estimator(x) == close(np.vstack([estimator(x[:200]), estimator(x[200:])]))
+
+
 def test_whole_numbers_and_change_points_match_a_loop():
     x = np.random.default_rng(3).binomial(20, 0.6, 200)
     n = max(range(x.max(), 300), key=lambda n: stats.binom.logpmf(x, n, x.mean() / n).sum())
@@ -248,6 +314,9 @@ def test_a_level_top_gives_its_centre(text, truth):
         ("x[k] ~ Normal(a*b, s)", "a b", X, "^a, b are not identifiable"),
         ("x[k] ~ Normal(m, sqrt(a^2 + b^2))", "m a b", 1e9 * X, "b .* not identifiable"),
         ("x[k] ~ Poisson(a*b)", "a b", [1, 3, 4], "^a, b are not identifiable"),
+        ("x[k] ~ VonMises(a, b)", "a b", 2 * np.pi * K[:3] / 3, "^a is not identifiable"),
+        ("x[k] ~ Cauchy(a, b)", "a b", [[1, 2, 3, 5], [1, 1, 1, 2]], "index 1: .* unbounded"),
+        ("x[k] ~ Normal(a + b*k, c + d*k)", "a b", 1 + K / 3 + NOISE[0] * (0.1 + K / 20), "unbounded"),
         ("s ~ Normal(0, 1); x ~ Normal(0, 1)", "s", 1, "^s is not identifiable"),
     ],
 )
@@ -304,6 +373,22 @@ def test_profile_intervals():
     assert ml("x[k] ~ Binomial(s, 0.3)").fit([4, 7, 5]).conf_int().tolist() == [[within[0], within[-1]]]
 
 
+def test_profile_intervals_around_a_summit_without_curvature():
+    fall = stats.chi2.ppf(0.95, 1) / 2
+    sides = np.array([[-1, 1]])
+    assert ml("x[k] ~ Normal(s^3, 1)").fit([-1, 1]).conf_int() == close(sides * fall ** (1 / 6))
+    assert ml("x[k] ~ Cauchy(s, 1)").fit([-1, 1]).conf_int() == close(sides * (4 * np.expm1(fall)) ** 0.25)
+
+
+def test_a_profile_interval_does_not_leap_a_pole():
+    t = K[1:33]
+    y = t / (1 + t / 8000) + 0.1 * NOISE[1, :32]
+    fit = ml("y[k] ~ Normal(a*t[k]/(b + t[k]), 0.1)", "b", constants={"t": t}).fit(y)
+    low, high = fit.conf_int(0.9999)[0]
+    misfit = [np.linalg.lstsq((t / (b + t))[:, None], y)[1][0] / 0.01 for b in (low, fit.params[0])]
+    assert (low > 0, high, misfit[0] - misfit[1]) == (True, np.inf, close(stats.chi2.ppf(0.9999, 1), 1e-6))
+
+
 def test_no_standard_error_where_regularity_fails():
     fit = ml("w[k] ~ Exponential(scale=b); x[k] = d + w[k]", "d b").fit(X)
     assert np.isnan(fit.stderr[0])
@@ -355,6 +440,7 @@ def test_models_from_scipy():
         (lambda: ml("x[k] ~ Normal(m, s)", "m s").fit(X, [1]), "one for each of m, s"),
         (lambda: ml("x[k] ~ Normal(m, s)", "m s").fit(X, {"q": 1}), "q, which is not an unknown"),
         (lambda: ml("x[k] ~ Normal(m, s)", "m s").fit(X, [np.nan, 1]), "m must be finite"),
+        (lambda: ml("x[k] ~ Cauchy(m, s)", "m s")(1e170 * X), "Change its units"),
         (lambda: ml("x[k] ~ Normal(s*t[k], 1)"), "the list t has no values"),
         (lambda: ml("x[k] ~ Categorical([p, q])", "p q"), "need not sum to 1"),
         (lambda: ml("p(s | x) = x*exp(-x*s) for s > 0, x > 0"), "no likelihood of x"),

@@ -69,7 +69,7 @@ class MaximumLikelihood(Estimator):
                 if found.outcome[row] == Outcome.UNSETTLED and data.rows[row, 1:].size and not np.ptp(data.rows[row]):
                     found.outcome[row], found.blame[row] = Outcome.UNBOUNDED, 0  # equal values outrun the precision
                 raise self._error(found[row], data.describe(row))
-            message = "The maximum of the likelihood is not unique. A point amid the first best stretch is returned."
+            message = "The maximum of the likelihood is not unique. A point amid one best stretch is returned."
             warn_of_tie(message)
         return found
 

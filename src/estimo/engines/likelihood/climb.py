@@ -22,7 +22,7 @@ def climb(
     surface: Surface,
     rows: Array,
     starts: Array,
-    steps: int = MOST_STEPS,
+    steps: int | Array = MOST_STEPS,
     held: Array | None = None,
     near: float = _NEAR,
     strides: Array | None = None,
@@ -39,16 +39,18 @@ def climb(
     now = SimpleNamespace(index=np.arange(len(rows)), low=low, high=high, point=starts, radius=none + np.nan)
     now.height, now.slope, now.curvature, now.noise, now.free = _local(surface, rows, now, starts)
     now.unit, now.last, now.was, now.idle, now.spikes = 0 * starts, 0 * starts, 0 * starts, none, none
-    now.strides = np.where(surface.is_scale, _LONGEST_STRIDE, np.inf) + 0 * none[:, None]
+    # A phase that leaps by many turns lands where rounding is all that is left of it.
+    turns = np.where(surface.periods > 0, surface.periods, np.inf)
+    now.strides, now.steps = np.where(surface.is_scale, _LONGEST_STRIDE, turns) + none[:, None], none + steps
     if strides is not None:
         now.strides = np.fmin(now.strides, np.where(surface.is_scale, strides / starts, strides))
-    for count in range(steps + 1):
+    for count in range(MOST_STEPS + 1):
         step, verdict = _propose(now, surface, near)
         trial = np.where(surface.is_scale, now.point + now.point * np.expm1(step), now.point + step)
         trial = np.minimum(np.maximum(trial, now.low), now.high)
         gone = (surface.is_scale & (np.abs(np.log(now.point / starts[now.index])) > _FARTHEST)).any(axis=1)
         stuck = (trial == now.point).all(axis=1) | (now.idle > 4) | (now.spikes > 5) | ~np.isfinite(now.height)
-        if (done := verdict | stuck | gone | (count == steps)).any():
+        if (done := verdict | stuck | gone | (count == now.steps)).any():
             index, found = now.index[done], (verdict & np.isfinite(now.height))[done]
             result.point[index] = np.where(found[:, None], trial[done], now.point[done])
             last_gain = np.where(verdict & (now.distance < near), now.distance**2 / 2, 0)

@@ -90,6 +90,24 @@ def steadied(expr: Expr) -> Expr:
     return rewrite(expr, change)
 
 
+def with_log1p(log: Expr) -> Expr:
+    """A power of a positive 1 + u keeps its digits as u nears 0, as (1 + c*x)^(-1/c) must."""
+    tests = (node.args[0] for node in nodes([log]) if node.op == "guard")
+    sums = {test.args[1] for test in tests if test.op in ("lt", "le") and test.args[0] is ZERO}
+    rests = {base: total(term for term in base.args if term is not ONE) for base in sums if base.op == "add"}
+    rests = {form: u for base, u in rests.items() if base.args.count(ONE) == 1 for form in (base, apply("abs", base))}
+
+    def change(node: Expr) -> Expr | None:
+        match node.op, node.args:
+            case "xlogy", (power, base) if base in rests:
+                return apply("xlog1py", power, rests[base])
+            case "pow", (base, power) if base in rests and not power.is_number:
+                return apply("exp", apply("xlog1py", power, rests[base]))
+        return None
+
+    return rewrite(log, change)
+
+
 def without_gaussian_integrals(expr: Expr) -> Expr:
     """The integral of a Gaussian bell is its height times its width."""
 

@@ -47,15 +47,15 @@ class General:
         logs = (Piece(apply("log", m), g).summed() / Piece(ONE, g).summed() for m, g in self._region.margins)
         return Tape([joined(squares), joined(touching), total(logs)], self._region.unknowns)
 
-    def _scores(self, terrain: Terrain, rows: Array, points: Array) -> tuple[Array, Array]:
-        """The heights strictly inside the constraints, lowered beside them, and how far each point is outside."""
+    def _scores(self, terrain: Terrain, rows: Array, points: Array) -> tuple[Array, Array, Array]:
+        """The heights strictly inside the constraints, lowered beside them; how many fail, and by how much."""
         heights = terrain.heights(rows, points)
         if not self._region.margins:
-            return heights, np.zeros(len(rows))
+            return heights, np.zeros(len(rows)), np.zeros(len(rows))
         excess, touching, barrier = in_parts(
             lambda *part: list(self._violation.table(terrain.data, *part).T), terrain.data.longest, rows, points
         )
-        return np.where(touching == 0, heights + _REPULSION * barrier, -np.inf), excess
+        return np.where(touching == 0, heights + _REPULSION * barrier, -np.inf), touching, excess
 
     def terrain(self, job: Job) -> Terrain:
         periods = self._region.periods
@@ -94,7 +94,9 @@ class General:
     @cached_property
     def _sign_order(self) -> list[int]:
         """An unknown that is squared, as a spread is, has the first claim to be positive."""
-        squared = {node.args[0].value for node in nodes([self._region.body]) if node.op == "pow" and not node.args[0].args}
+        squared = {
+            node.args[0].value for node in nodes([self._region.body]) if node.op == "pow" and not node.args[0].args
+        }
         names = self._region.unknowns
         return sorted(range(len(names)), key=lambda place: names[place] not in squared)
 
@@ -108,7 +110,11 @@ class General:
         inward = (inner - ends.point) * is_tied
         beside, beyond = (terrain.heights(rows, ends.point + share * inward) for share in (1e-9, -1e-3))
         ends.outcome[(beyond == -np.inf) & (beside < ends.height - 1) & (beside > -np.inf)] = Outcome.UNBOUNDED
-        is_stalled = ((beyond == -np.inf) | self.smoothing.has_kinks) & (ends.outcome == Outcome.UNSETTLED)
+        # A curved constraint need not lie on that line.
+        nudged = ends.point[:, None] * (1 + 1e-6 * np.vstack([np.diag(is_tied), -1 * np.diag(is_tied)]))
+        around = terrain.scan(rows, np.clip(nudged, terrain.low[rows, None], terrain.high[rows, None]))
+        is_walled = np.minimum(beyond, around.min(axis=1)) == -np.inf
+        is_stalled = (is_walled | self.smoothing.has_kinks) & (ends.outcome == Outcome.UNSETTLED)
         if (stalled := np.flatnonzero(is_stalled)).size:
             back = self._inside(terrain, rows[stalled], (ends.point + 0.01 * inward)[stalled])
             found = self.smoothing.follow(terrain, rows[stalled], back)
@@ -134,9 +140,10 @@ class General:
             values = np.where((values > low) & (values < high), values, now)
             pool = np.where(np.arange(size) == place, values[..., None], points[:, None])
             scores = self._scores(terrain, rows.repeat(pool.shape[1]), pool.reshape(-1, size))
-            heights, excess = (part.reshape(values.shape) for part in scores)
+            heights, failures, excess = (part.reshape(values.shape) for part in scores)
+            # Lessening a violation may lead to a dead end, so at first a move must mend one altogether.
+            excess = failures if turn < size else excess
             is_inside, excess = np.isfinite(heights), np.where(heights == np.inf, -1, excess)
-            excess = excess * (turn >= size)  # at first an unknown moves only if that alone gets it inside
             score = np.where(is_inside.any(axis=1, keepdims=True), np.where(is_inside, heights, -np.inf), -excess)
             points = pool[each, np.nan_to_num(score, nan=-np.inf).argmax(axis=1)]
         return [points]

@@ -15,7 +15,7 @@ from estimo.engines.likelihood import scalar, spread
 from estimo.engines.likelihood.centring import centred
 from estimo.engines.likelihood.climb import climb
 from estimo.engines.likelihood.enumeration import Enumeration, thresholds
-from estimo.engines.likelihood.forms import Piece, angle_of, joined, stepping, without_gaussian_integrals
+from estimo.engines.likelihood.forms import Piece, angle_of, joined, stepping, with_log1p, without_gaussian_integrals
 from estimo.engines.likelihood.general import General
 from estimo.engines.likelihood.jobs import Job
 from estimo.engines.likelihood.labels import Swap, put_in_order, swaps_of
@@ -52,7 +52,7 @@ class Maximiser:
         self.unknowns, self.is_tame = unknowns, is_tame
         self._complex, self._hints = complex_symbols, hints
         with np.errstate(all="ignore"):
-            self.log = without_gaussian_integrals(log)
+            self.log = with_log1p(without_gaussian_integrals(log))
             self.region = Region(self.log, unknowns)
         self.discrete = frozenset(discrete | self.region.integers).intersection(unknowns)
         self._jumping = stepping(self.region.body).intersection(unknowns)

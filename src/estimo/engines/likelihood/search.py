@@ -63,21 +63,22 @@ class Search:
             return run(rows, starts, effort=_EFFORTS[1])
         if len(rows) <= _LARGE or not search:
             return run(rows, starts, effort=_EFFORTS[-1 if search else 0])
-        # A large batch takes the least effort that matches the full one on some of its data sets.
+        # A large batch takes the least effort that matches the full one on a sample, if that holds only clear cases.
         some = np.linspace(0, len(rows) - 1, _PILOTS).astype(np.intp)
-        pilots = run(rows[some], starts[some], effort=_EFFORTS[-1])
+        pilots = run(rows[some], starts[some], effort=_EFFORTS[-1], is_wary=True)
         ranks = np.argsort(np.argsort(pilots.point, axis=0), axis=0)
-        typical = pilots.point[np.argmin(np.abs(ranks - _PILOTS / 2).sum(axis=1) + _PILOTS**2 * ~pilots.is_found)]
-        starts = np.concatenate([starts, np.broadcast_to(typical, starts[:, :1].shape)], axis=1)
+        typical = pilots.point[np.argmin(np.abs(ranks - _PILOTS / 2).sum(axis=1))]
+        more = np.concatenate([starts, np.broadcast_to(typical, starts[:, :1].shape)], axis=1)
         must_scan = surface.shares_scans or any(self._scanner.is_even)
-        for effort in _EFFORTS[must_scan:]:
-            trial = pilots if effort is _EFFORTS[-1] else run(rows[some], starts[some], effort=effort)
-            if (~pilots.is_found | (trial.is_found & ~_exceeds(pilots, trial))).all():
+        result = Summits.at(starts[:, 0])
+        for effort in _EFFORTS[must_scan:-1] if pilots.is_found.all() else ():
+            trial = run(rows[some], more[some], effort=effort)
+            if (trial.is_found & ~_exceeds(pilots, trial)).all():
+                size = _ROWS_AT_ONCE // max(effort.variants, 1) ** 2
+                for part in (slice(first, first + size) for first in range(0, len(rows), size)):
+                    result[part] = run(rows[part], more[part], effort=effort, is_wary=True)
                 break
-        size = _ROWS_AT_ONCE // max(effort.variants, 1) ** 2
-        parts = (slice(first, first + size) for first in range(0, len(rows), size))
-        result = Summits.join([run(rows[part], starts[part], effort=effort) for part in parts])
-        failed = np.flatnonzero(~result.is_found & (effort is not _EFFORTS[-1]))
+        failed = np.flatnonzero(~result.is_found)
         for some in (failed[first : first + _LARGE] for first in range(0, len(failed), _LARGE)):
             result[some] = run(rows[some], starts[some], effort=_EFFORTS[-1])
             if not result.is_found[some].all():
@@ -85,30 +86,42 @@ class Search:
         return result
 
     def _search(
-        self, surface: Surface, rows: Array, starts: Array, finish: Finish, is_given: bool, effort: Effort
+        self,
+        surface: Surface,
+        rows: Array,
+        starts: Array,
+        finish: Finish,
+        is_given: bool,
+        effort: Effort,
+        is_wary: bool = False,
     ) -> Summits:
+        """If `is_wary`, a data set whose best summit has a close rival comes back unsettled."""
         rng, searching, size = np.random.default_rng(0), np.arange(len(rows)), starts.shape[2]
         scanned = [j for j in range(size) if self._frequencies[j] or not surface.periods[j]] or [0]
         # One even scan sees every peak, so that a guessed start has nothing to add.
         is_even = len(scanned) == 1 and self._scanner.is_even[scanned[0]] and effort.rounds > 0
         owner = searching.repeat(starts.shape[1])
-        ends = self._climb(surface, rows[owner], starts.reshape(-1, size), 0 if is_even and not is_given else 200)
+        waiting, steps = starts.reshape(-1, size), np.full(len(owner), 0 if is_even and not is_given else 200)
+        # Where the first scans do not build on the starts, all climb together.
+        is_deferred = starts.shape[1] > 1 and effort.rounds > 0
+        ends = Summits.at(waiting[:0]) if is_deferred else self._climb(surface, rows[owner], waiting, steps)
         least = _CLOSE if is_even and effort is not _EFFORTS[-1] else -np.inf
         for is_first in [True, False, False, False][: effort.rounds if len(scanned) > 1 else min(effort.rounds, 1)]:
-            best = ends[_best(ends, owner, ends.is_found)]
-            # The first round owes nothing to the start that the user gave, which may be far off.
-            is_base = best.is_found & (not is_first or starts.shape[1] == 1)
-            base = np.where(is_base[:, None], best.point, starts[:, -1])[searching]
+            base = starts[:, -1]  # the first round owes nothing to the start that the user gave, which may be far off
+            if len(ends.point):
+                best = ends[_best(ends, owner, ends.is_found)]
+                base = np.where(best.is_found[:, None], best.point, base)[searching]
             scan = partial(self._scanner.scan, surface, rows[searching], base)
             found = [scan(j, effort.variants * is_first, effort.climbs, rng) for j in scanned]
             # Each scan's best peak comes before any scan's second best.
             points = np.stack([points for points, _ in found], axis=2).reshape(len(searching), -1, size)
             is_worthy = np.stack([shares > least for _, shares in found], axis=2).reshape(len(searching), -1)
             row, column = np.nonzero(is_worthy & (is_worthy.cumsum(axis=1) <= effort.climbs))
-            if not row.size:
+            owner, waiting = np.r_[owner, searching[row]], np.vstack([waiting, points[row, column]])
+            steps, new = np.r_[steps, np.full(len(row), _EXPLORING_STEPS)], slice(len(ends.point), None)
+            if not owner[new].size:
                 break
-            fresh = self._climb(surface, rows[searching[row]], points[row, column], _EXPLORING_STEPS)
-            ends, owner = Summits.join([ends, fresh]), np.r_[owner, searching[row]]
+            ends = Summits.join([ends, self._climb(surface, rows[owner[new]], waiting[new], steps[new])])
             if not is_first:
                 searching = np.flatnonzero(_exceeds(ends[_best(ends, owner, ends.is_found)], best))
             if not searching.size:
@@ -119,6 +132,10 @@ class Search:
         ).size:
             wins = (ends.height[limits] > result.height[owner[limits]] + _DECISIVE) | ~result.is_found[owner[limits]]
             result.outcome[owner[limits[wins]]], result.blame[owner[limits[wins]]] = Outcome.RUNAWAY, 0
+        if is_wary and not is_even:  # where two summits vie, a third may be hidden
+            best = result[owner]
+            is_rival = ends.is_found & _exceeds(best, ends) & (ends.height > best.height - _DECISIVE)
+            result.outcome[owner[is_rival]] = Outcome.UNSETTLED
         return result
 
     def _is_limit(self, surface: Surface, rows: Array, ends: Summits, among: Array) -> Array:
@@ -141,7 +158,7 @@ class Search:
         unlimited = np.full(len(rows), np.inf)
         return np.column_stack([f.stride(surface, rows, points) if f else unlimited for f in self._frequencies])
 
-    def _climb(self, surface: Surface, rows: Array, starts: Array, steps: int) -> Summits:
+    def _climb(self, surface: Surface, rows: Array, starts: Array, steps: Array) -> Summits:
         return climb(surface, rows, starts, steps, strides=self._strides(surface, rows, starts))
 
 

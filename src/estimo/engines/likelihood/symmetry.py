@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,8 @@ def choose_copy(
     """Signs are settled in `order`: by the bounds, else by the start, else positive. Phases go near the start or 0."""
     point, phases = point.copy(), np.flatnonzero(periods).tolist()
     wanted = np.where(low >= 0, 1, np.where((high <= 0) | (start < 0), -1, 1))
-    order = [place for place in order if place not in phases]
+    is_free: Any = ((low < 0) & (high > 0)).all(axis=0)  # only those may change sign for the sake of another
+    order = sorted((place for place in order if place not in phases), key=lambda place: bool(is_free[place]))
     for rank, place in enumerate(order):
         if not (rows := np.flatnonzero(point[:, place] * wanted[:, place] < 0)).size:
             continue
