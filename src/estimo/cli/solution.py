@@ -43,7 +43,7 @@ def _in_numbers(est: Estimator, cost: Any, setting: Setting) -> Assessment:
 
 def _for_the_shell(message: str) -> str:
     message = re.sub(r"at=(\{.*\})?", "--true NAME=VALUE", message.splitlines()[0])
-    return re.sub(r"n=", "--length ", message).replace(", or see es.bayesian_bound", "")
+    return re.sub(r"n=", "--length ", message).replace(", or see es.bayesian_bound", "").partition(" Raise time_limit")[0]
 
 
 def assessment(est: Estimator, setting: Setting) -> Part:
@@ -102,7 +102,8 @@ def _compared(est: Estimator, cost: Any, setting: Setting, x: Any) -> tuple[dict
     with suppress(EstimoError):
         # The bias and the mean squared error can have formulas where the risk has none.
         exact = _exactly(est, cost, setting)
-        if plain := exact or _exactly(est, None, setting):
+        plain = exact or _exactly(est, None, setting)
+        if plain := plain or (_in_numbers(est, None, setting) if est.method == "gaussian" else None):
             sources = dict.fromkeys(["bias", "mse"], plain)
         sources = dict.fromkeys(["bias", "mse", "risk"], exact or _in_numbers(est, cost, setting)) | sources
     for name, found in sources.items():

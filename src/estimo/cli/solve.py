@@ -2,6 +2,7 @@
 
 import os
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -19,6 +20,8 @@ Examples:
   estimo solve "s ~ Laplace(0, 1); x ~ Normal(s, 1)" --at 1 --at 800
   estimo solve "x[k] ~ Normal(m, var=v)" --target m --target v --at 0.55,0.68,0.27,0.58
   estimo solve model.txt --cost "pinball(0.9)" --at 2 --json"""
+
+_NO_FORMULA = "No closed form was found."
 
 
 class Rule(StrEnum):
@@ -70,26 +73,25 @@ def solve(
     stated = es.Model(_text(model), targets, observed or None, dict(_constant(text, "--const") for text in const or ()))
     estimator = _estimator(stated, rule, cost, form, length)
     x = _observations(stated, at or [""]) if at or not stated.observed else None
+    truth = dict(_constant(text, "--true") for text in true or ())
     result, table = _estimates(estimator, x)
-    tables = [table._replace(title=estimator._title())]
-    if brief:
-        result = estimator._roles() | result
-    else:
+    result, lines = (estimator._roles() if brief else estimator.to_dict()) | result, [estimator._title()]
+    if not brief:
+        lines += (estimator._equations() + [estimator.latex] * latex) if estimator.formula is not None else [_NO_FORMULA]
+    # Each part is shown when it is ready, since the later ones can take seconds.
+    if not as_json:
+        print(table._replace(title="\n".join(lines)).text(), flush=True)
+    if not brief:
         from estimo.cli import solution
 
-        result = estimator.to_dict() | result
-        equations = estimator._equations() + [estimator.latex or "No closed form was found."] * (
-            latex or estimator.formula is None
-        )
-        tables[0] = table._replace(title="\n".join([estimator._title(), *equations]))
-        truth = dict(_constant(text, "--true") for text in true or ())
         setting = solution.Setting(truth, length or _length(stated, x), _fitted(stated, result))
-        for data, table in (solution.assessment(estimator, setting), solution.comparison(estimator, setting, x)):
-            result, tables = result | data, [*tables, table]
+        for part in (solution.assessment, partial(solution.comparison, x=x)):
+            data, table = part(estimator, setting)
+            result |= data
+            if table.title and not as_json:
+                print("\n" + table.text(), flush=True)
     if as_json:
         print_json(plain(result))
-    else:
-        print("\n\n".join(filter(None, (table.text() for table in tables))))
 
 
 def _estimator(model: "es.Model", rule: Rule | None, cost: str | None, form: str | None, n: int | None) -> Any:
