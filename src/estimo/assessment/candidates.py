@@ -16,8 +16,7 @@ from estimo.errors import EstimoError, ModelError, listing
 from estimo.estimate.estimator import Estimator
 from estimo.inputs import Array, as_double
 from estimo.model import Model, problem_of
-from estimo.models.estimators import formula_text as formula_text
-from estimo.models.estimators import read_estimators, require_elements
+from estimo.models.estimators import formula_text, read_estimators, require_elements
 from estimo.models.expression import INDEX, Expr, apply, nodes, substitute
 from estimo.models.joint import require_values
 from estimo.models.language import read_model

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from estimo.assessment.bounds import cramer_rao
-from estimo.assessment.candidates import Candidate, candidate_of, formula_text, label_of
+from estimo.assessment.candidates import Candidate, candidate_of, label_of
 from estimo.assessment.figures import Assessment, Figures
 from estimo.assessment.moments import Found, by_algebra, by_averaging
 from estimo.costs import Cost, CostLike, as_cost, squared
@@ -19,10 +19,12 @@ from estimo.engines.routes.base import check_method
 from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEstimate, listing, ties
 from estimo.estimate.estimator import Estimator
 from estimo.model import Model, problem_of
+from estimo.models.estimators import formula_text
 
 _MOST_ALGEBRA = 2e9
 """Sources times observed values."""
 _BOUND_ACCURACY, _ROUNDING = 1e-8, 1e-14
+_MOST_INTEGRATED, _LONG_RECORD = 3, 2000
 _CHECK_TRIALS, _CHECK_SECONDS = 10_000, 2.0
 _TIES = "For some observations several estimates are equally good, and the estimator picks one."
 RANDOM_TARGET = "No Cramér-Rao bound: the target is random. Fix it with at=, or see es.bayesian_bound."
@@ -62,10 +64,15 @@ def assess(
         averages = Expectations(
             experiment, None if method == "gaussian" else method, trials, seed, time_limit or np.inf
         )
-        if method is None and _would_be_simulated(est, experiment):
-            with suppress(NoClosedForm):
-                return _rounded(_closed_form(est, model, chosen, at, n))
-    return _in_numbers(est, averages, chosen, method, trials)
+    is_written = isinstance(est, Estimator) or formula_text(est)
+    if method or not (is_written and isinstance(experiment, TextExperiment)):
+        return _in_numbers(est, averages, chosen, method, trials)
+    # A closed form is sought only in place of a simulation, since the other routes are quicker and as good.
+    found = None if _would_be_simulated(est, experiment) else _in_numbers(est, averages, chosen, method, trials)
+    if found is None or found.trials:
+        with suppress(NoClosedForm):
+            return _rounded(_closed_form(est, model, chosen, at, n))
+    return found or _in_numbers(est, averages, chosen, method, trials)
 
 
 def _in_numbers(est: Any, averages: Expectations, cost: Cost, method: str | None, trials: int) -> Assessment:
@@ -106,11 +113,10 @@ def _closed_form(est: Any, model: Model, cost: Cost, at: Any, n: Any) -> Assessm
 
 
 def _would_be_simulated(est: Any, experiment: Experiment) -> bool:
-    """Whether it has a formula that could spare a simulation."""
-    is_written = isinstance(est, Estimator) or formula_text(est)
-    if not (is_written and isinstance(experiment, TextExperiment)) or experiment.width <= 3:
-        return False
-    return not (is_gaussian(experiment) and candidate_of(est, experiment, experiment.pilot[1]).is_linear)
+    if not _MOST_INTEGRATED < experiment.width <= _LONG_RECORD:
+        return experiment.width > _LONG_RECORD
+    with np.errstate(all="ignore"):
+        return not (is_gaussian(experiment) and candidate_of(est, experiment, experiment.pilot[1]).is_linear)
 
 
 def _rounded(found: Assessment) -> Assessment:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from estimo.assessment.candidates import formula_text, read_formulas
+from estimo.assessment.candidates import read_formulas
 from estimo.assessment.figures import Assessment, Figures
 from estimo.costs import Cost
 from estimo.engines.exact.closed import ClosedForm
@@ -20,6 +20,7 @@ from estimo.errors import NoClosedForm
 from estimo.estimate.estimator import Estimator
 from estimo.inputs import Array
 from estimo.model import Model, problem_of
+from estimo.models.estimators import formula_text
 from estimo.models.specification import shown
 
 _CHECKED_LENGTH = 32

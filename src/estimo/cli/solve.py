@@ -77,7 +77,9 @@ def solve(
     result, table = _estimates(estimator, x)
     result, lines = (estimator._roles() if brief else estimator.to_dict()) | result, [estimator._title()]
     if not brief:
-        lines += (estimator._equations() + [estimator.latex] * latex) if estimator.formula is not None else [_NO_FORMULA]
+        lines += (
+            (estimator._equations() + [estimator.latex] * latex) if estimator.formula is not None else [_NO_FORMULA]
+        )
     # Each part is shown when it is ready, since the later ones can take seconds.
     if not as_json:
         print(table._replace(title="\n".join(lines)).text(), flush=True)

@@ -35,7 +35,7 @@ class BayesEstimator(Estimator):
 
 
 def _optimum(source: Any, rule: str, cost: CostLike, method: str | None, weights: Any) -> Any:
-    if not isinstance(source, Model):
+    if not (isinstance(source, Model | str) or hasattr(source, "gaussian")):
         from estimo.estimate.draws import from_draws
 
         check_method(method, ("montecarlo",), "posterior draws")
@@ -43,7 +43,8 @@ def _optimum(source: Any, rule: str, cost: CostLike, method: str | None, weights
     if weights is not None:
         raise ModelError("weights are for posterior draws. A model gives its own.")
     problem = problem_of(source)
-    return BayesEstimator(source, rule, as_cost(cost, problem.target, problem.labels * problem.is_vector), method)
+    labels = problem.labels if problem.is_vector and rule == "bayes" else ()
+    return BayesEstimator(source, rule, as_cost(cost, problem.target, labels), method)
 
 
 @overload

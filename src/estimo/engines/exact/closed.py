@@ -79,12 +79,13 @@ class ClosedForm:
 
     def checked(self, numeric: Numeric, draws: bool = True) -> "ClosedForm":
         """Itself, if it agrees with the numbers wherever those can be had. `draws` adds points that the model draws."""
-        agreed, started = 0, monotonic()
+        agreed, started, refusal = 0, monotonic(), ""
         for problem, point, scale in self._trials(draws):
             with ties() as tied, suppress(_Cancelled):
                 try:
                     values, errors = numeric(problem, point)
-                except EstimoError:
+                except EstimoError as error:
+                    refusal = f" ({error.args[0].splitlines()[0].rstrip('.')})"
                     continue
                 pairs = zip(self._precisely(point), *np.broadcast_arrays(np.ravel(values), errors), strict=True)
                 gaps = [abs(a - b) - error - _TOLERANCE * max(abs(b), scale) for a, b, error in pairs if np.isfinite(b)]
@@ -96,7 +97,7 @@ class ClosedForm:
             if agreed >= _FEWEST_POINTS and monotonic() - started > _CHECK_SECONDS:
                 break
         if not agreed:
-            raise NoClosedForm("the one that was derived could not be checked against the numeric route")
+            raise NoClosedForm(f"the one that was derived could not be checked against the numeric route{refusal}")
         return self
 
     def _trials(self, draws: bool) -> Iterator[tuple[TextProblem, Point, float]]:

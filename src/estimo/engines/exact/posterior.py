@@ -54,7 +54,9 @@ class ExactPosterior:
         self.targets = [self.translation.symbol(name) for name in found.targets]
         self._latent = [self.translation.symbol(name) for name in reversed(found.latent)]
         self._listed, self._observed = found.values, [*map(self.translation.symbol, problem.variables)]
-        self.pieces = self.translation.density(total(term for term in terms_of(found.log_density) if not _is_normaliser(term)))
+        self.pieces = self.translation.density(
+            total(term for term in terms_of(found.log_density) if not _is_normaliser(term))
+        )
         """The density of all the variables, but for a constant."""
         self.domain = [region for region, _ in self.pieces]
 
