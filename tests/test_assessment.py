@@ -362,3 +362,12 @@ def test_a_small_gaussian_model_is_integrated():
     assert overall.method == fixed.method == "quadrature"
     check(overall, bias=6, variance=66)
     check(fixed, bias=5.5, crb=10)
+
+
+@pytest.mark.parametrize("cost", ["(a + b - est_a - est_b)**2", lambda s, est: (s - est).sum(axis=-1) ** 2])
+def test_a_cost_of_the_whole_vector_has_one_risk(cost):
+    model = es.Model("a ~ Normal(0, 1); b ~ Normal(0, 2); x ~ Normal(a + b, 1)", ["a", "b"])
+    found = es.assess(es.estimate.mmse(model), model, cost)
+    assert abs(found.risk - 5 / 6) <= found.error.risk < 0.02
+    assert found.mse == pytest.approx([5 / 6, 4 / 3], rel=0.02)
+    assert "risk" in repr(found)

@@ -94,6 +94,7 @@ SPREAD = "sum((x - mean(x))**2)"
         ("x[k] ~ Uniform(0, s)", "s", "max(x)", "absolute", {"mse": "2*s**2/((n + 1)*(n + 2))", "risk": "s/(n + 1)"}),
         ("x[k] ~ Laplace(s, b)", "s", "mean(x)", None, {"variance": "2*b**2/n", "efficiency": "1/2"}),
         ("x[k] ~ Normal(s*k, 1)", "s", "sum(k*x)/sum(k**2)", None, {"variance": "6/(n*(n - 1)*(2*n - 1))"}),
+        ("x ~ Binomial(100, s)", "s", "ml", None, {"mse": "s*(1 - s)/100", "efficiency": "1"}),
         ("x[k] ~ Rayleigh(s)", "s", "ml", None, {"bias": "s*gamma(n + 1/2)/(sqrt(n)*gamma(n)) - s"}),
         ("s ~ Gamma(a, rate=b); x[k] ~ Poisson(s)", "s", "mmse", None, {"bias": "0", "mse": "a/(b*(b + n))"}),
         ("s ~ Bernoulli(1/2); x ~ Normal(s, 1)", "s", "map", "absolute", {"risk": "erfc(1/sqrt(8))/2"}),
@@ -217,7 +218,10 @@ def test_linear_estimators_from_numbers_have_formulas():
     assert same(es.estimate.mmse(es.Gaussian.linear(2, cov_s=1, cov_noise=1)).formula, "2*x/5")
 
 
-def test_huge_numbers_end_in_no_formula():
+def test_long_records_have_formulas_and_huge_numbers_have_none():
+    model = es.Model("s ~ Gamma(2, rate=1); x[k] ~ Poisson(s) for k < 5000")
+    assert str(es.estimate.mmse(model).formula) == "(Sum(x[k], (k, 0, 4999)) + 2)/5001"
+    assert es.assess(es.estimate.mmse(model), model, exact=True).mse == Fraction(2, 5001)
     assert es.estimate.mmse(es.Model("s ~ Beta(2, 3); x ~ Binomial(10**9, s)")).formula is None
 
 

@@ -54,7 +54,7 @@ def assess(
     """
     problem = problem_of(model)
     check_method(method)
-    chosen = squared if cost is None else as_cost(cost, problem.target)
+    chosen = squared if cost is None else as_cost(cost, problem.target, problem.labels * problem.is_vector)
     if exact or method == "exact":
         return _closed_form(est, model, chosen, at, n)
     if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit > 0):
@@ -82,6 +82,8 @@ def _in_numbers(est: Any, averages: Expectations, cost: Cost, method: str | None
         found = _by_best_route(candidate, averages, cost, method)
         notes = _remarks(found, trials) + _add_bound(found, experiment) + [_TIES] * bool(tied)
     figures, errors = (Figures.of_arrays(part, problem.is_vector) for part in found[:2])
+    if cost.is_joint:
+        figures, errors = (replace(part, risk=part.risk[0].item()) for part in (figures, errors))
     about = candidate.label, problem.labels, cost.label, describe(experiment.at, experiment.n)
     return Assessment(figures, errors, found.method, *about, found.trials, tuple(notes))
 
@@ -113,9 +115,9 @@ def _closed_form(est: Any, model: Model, cost: Cost, at: Any, n: Any) -> Assessm
 
 
 def _would_be_simulated(est: Any, experiment: Experiment) -> bool:
-    if not _MOST_INTEGRATED < experiment.width <= _LONG_RECORD:
-        return experiment.width > _LONG_RECORD
     with np.errstate(all="ignore"):
+        if not _MOST_INTEGRATED < experiment.width <= _LONG_RECORD:
+            return experiment.width > _LONG_RECORD
         return not (is_gaussian(experiment) and candidate_of(est, experiment, experiment.pilot[1]).is_linear)
 
 
@@ -136,7 +138,7 @@ def describe(at: Mapping[str, Any], n: int | None) -> str:
 
 def _by_best_route(candidate: Candidate, averages: Expectations, cost: Cost, method: str | None) -> Found:
     experiment = averages.experiment
-    if method in (None, "gaussian") and candidate.is_linear and is_gaussian(experiment):
+    if method in (None, "gaussian") and candidate.is_linear and is_gaussian(experiment) and not cost.is_joint:
         sources = Sources(experiment)
         is_real = "c" not in (sources.s.dtype.kind, candidate.apply(sources.x).dtype.kind)
         if (is_real or cost.kind == "squared") and (method or sources.count * experiment.width <= _MOST_ALGEBRA):

@@ -16,7 +16,7 @@ from estimo.engines.exact.patience import within_limit
 from estimo.engines.exact.witnesses import Point
 from estimo.engines.expectation.experiment import with_constants
 from estimo.engines.problems.text import TextProblem
-from estimo.errors import NoClosedForm
+from estimo.errors import EstimoError, NoClosedForm
 from estimo.estimate.estimator import Estimator
 from estimo.inputs import Array
 from estimo.model import Model, problem_of
@@ -54,12 +54,15 @@ def closed_figures(
         return [found.at(single, length) for length in dict.fromkeys([short, n])]
 
     forms, seen = within_limit(derive), dict[str, Assessment]()
-    trial = est.formula if isinstance(est, Estimator) and est.rule == "ml" else est
 
     def numeric(_: TextProblem, point: Point) -> tuple[Any, Any]:
         truth = _parameters(problem, point) | dict(at)
         if (key := repr(truth)) not in seen:
-            seen[key] = in_numbers(trial, truth, short or (point.length if has_record else None))
+            length = short or (point.length if has_record else None)
+            try:  # an estimator's formula has had its own check, and is quicker
+                seen[key] = in_numbers(est.formula if isinstance(est, Estimator) else est, truth, length)
+            except EstimoError:
+                seen[key] = in_numbers(est, truth, length)
         values, errors = (
             np.ravel(
                 [np.full(len(problem.targets), np.nan if part[name] is None else part[name]) for name in forms[0][0]]

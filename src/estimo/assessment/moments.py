@@ -55,13 +55,13 @@ def by_averaging(candidate: Candidate, averages: Expectations, cost: Cost) -> Fo
         return np.hstack([candidate.apply(x), candidate.conditions(x)]) if candidate.conditions else candidate.apply(x)
 
     def parts(s: Array, est: Array) -> list[Array]:
-        found = []
+        found, whole = [], cost(s, est[:, :size]) if cost.is_joint else None
         for target in range(size):
             truth, guess = s[:, target], est[:, target]
             error = guess - truth
             found += [shifted := error - usual_error[target], _square(shifted), _square(error)]
             found += [] if is_fixed else [centred := guess - usual[target], _square(centred)]
-            found += [_cost_of(cost, truth, guess)] if has_cost else []
+            found += [_cost_of(cost, truth, guess) if whole is None else whole] if has_cost else []
         truths = [*est[:, size:].real.T, *breaks.sides(s, est[:, :size])]
         return found + [tally(truths)] * bool(truths)
 

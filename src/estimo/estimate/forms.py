@@ -12,7 +12,7 @@ from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.problems.frozen import FrozenProblem
 from estimo.engines.problems.text import TextProblem
-from estimo.errors import DataError
+from estimo.errors import DataError, ModelError
 from estimo.estimate.fitted import FittedEstimator
 from estimo.model import Model, problem_of
 from estimo.results import Table, plain
@@ -30,7 +30,9 @@ class ConstrainedEstimator(FittedEstimator[Optimum]):
         """The expression, or a tuple of them for a vector target. Its free symbols are `_family.names`."""
         if isinstance(family, Formula):
             self._form = tuple(family.parts) if problem.is_vector else family.parts[0]
-        super().__init__(model, "constrained", as_cost(cost, problem.target), method, n)
+        if (chosen := as_cost(cost, problem.target)).is_joint:
+            raise ModelError("A form is fitted under a cost of one component, which is summed. Write it in s and est.")
+        super().__init__(model, "constrained", chosen, method, n)
 
     def _rebuilt(self, model: Model) -> "ConstrainedEstimator":
         return ConstrainedEstimator(model, self._given, self._cost or squared, None, self._n)

@@ -31,7 +31,7 @@ from estimo.models.specification import shown
 
 _TOLERANCE, _ACCURACY = 1e-6, 1e-10
 _MOST_POINTS, _FEWEST_POINTS, _CHECK_SECONDS = 16, 2, 1.0
-_LENGTH, _MOST_EXACT = 7, 100
+_LENGTH, _MOST_EXACT, _MOST_ELEMENTS = 7, 100, 100_000
 Numeric: TypeAlias = Callable[[TextProblem, Point], tuple[Any, Any]]
 """The values at a point, under the model with that point's parameters, and bounds on their errors."""
 
@@ -72,6 +72,8 @@ class ClosedForm:
     def _witnesses(self, regions: list[Region], symbols: set[Sym]) -> list[Point]:
         rng, spec = np.random.default_rng(0), self.problem.spec
         length = next(iter(spec.lengths.values()), 0) or min([_LENGTH, *spec.longest.values()])
+        if length > _MOST_ELEMENTS:
+            raise NoClosedForm(f"it cannot be checked on records of over {_MOST_ELEMENTS:,} elements")
         symbols = {symbol for symbol in symbols if not symbol.name.startswith("~")} | symbols_of(shared(regions))
         each = max(1, min(3, _MOST_POINTS // len(regions)))
         found = [list(islice(witnesses(region, symbols, self.records, length, rng), each)) for region in regions]

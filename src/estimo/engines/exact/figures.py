@@ -15,6 +15,7 @@ from estimo.engines.exact.evaluating import Evaluation
 from estimo.engines.exact.expectations import ExactExperiment
 from estimo.engines.exact.literals import rational
 from estimo.engines.exact.pieces import Piece, combined, substituted
+from estimo.engines.exact.presenting import grouped
 from estimo.engines.exact.records import LENGTH, Statistic, is_indexed
 from estimo.engines.exact.regions import Region, shared, symbols_of
 from estimo.engines.exact.translation import Translation
@@ -45,6 +46,8 @@ def _derived(closed: ClosedForm, experiment: ExactExperiment) -> list[list[Piece
     experiment.translation.records.absorb(closed.records)
     found = []
     for pieces in closed.components:
+        if len(groups := grouped(pieces)) == 1:
+            pieces = [Piece(shared(groups[0][1]), groups[0][0])]
         drawn = {
             *closed.records.statistics,
             *(s for region, _ in pieces for s in symbols_of(region) if s.name in closed.problem.variables),
@@ -113,8 +116,8 @@ def _moments(
 def _at(pieces: list[Piece], experiment: ExactExperiment, at: Mapping[str, float], n: int | None) -> list[Piece]:
     records = experiment.translation.records
     values = {experiment.translation.symbol(name): rational(value) for name, value in at.items()}
-    if experiment.sample and (n or experiment.length.is_Integer):
-        length = n or int(experiment.length)
+    if experiment.sample and (n or records.stated or experiment.length.is_Integer):
+        length = n or records.stated or int(experiment.length)
         here = Evaluation({name: np.array([[value]]) for name, value in at.items()}, records, length)
         sums = {
             s: np.asarray(here(s).value).item()

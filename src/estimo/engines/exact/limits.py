@@ -12,6 +12,9 @@ from estimo.errors import NoClosedForm
 
 _FAR = sp.Symbol("~far", real=True)
 _LOG_FAR = sp.Symbol("~log far", real=True)
+_REST = sp.Symbol("~rest", real=True)
+_LEFT_OUT = _REST / _FAR ** sp.Rational(1, 12)
+"""What the leading behaviour of a function leaves out. It matters only beside a factor that grows."""
 _MOST_DERIVATIVES = 5
 _VANISHING = (sp.erfc, sp.uppergamma, sp.expint)
 
@@ -22,7 +25,7 @@ def limit(expr: Sym, variable: Sym, end: Sym, inward: int, region: Region, holds
         return expr.xreplace({variable: end})
     near = -inward * _FAR if end.is_infinite else end + inward / _FAR
     region = joined(tuple(given for given in region if not given.margin.has(variable)), [condition(_FAR - 1)])
-    total = ZERO
+    total, is_infinite = ZERO, False
     for kernel, value in terms(_settled(expr.xreplace({variable: near}), region), region).items():
         if any(base.func in _VANISHING and base.has(_FAR) and times > 0 for base, times in kernel.powers):
             continue
@@ -39,9 +42,11 @@ def limit(expr: Sym, variable: Sym, end: Sym, inward: int, region: Region, holds
         else:
             is_bounded = holds(-order)
         if not is_bounded:
-            return sp.oo
+            if value.has(_REST):
+                raise _unknown()
+            is_infinite = True
     total = normal(total, region)
-    return sp.oo if total.has(_LOG_FAR) else total
+    return sp.oo if is_infinite or total.has(_LOG_FAR) else total
 
 
 def _unknown() -> NoClosedForm:
@@ -66,17 +71,17 @@ def _settled(expr: Sym, region: Region) -> Sym:
         return expr
     scale, order = _leading(expr.args[-1], region)
     if expr.func is sp.log:
-        return sp.log(scale) + order * _LOG_FAR
+        return sp.log(scale) + order * _LOG_FAR + (_LEFT_OUT if expr.args[0].has(sp.Add) else 0)
     if (way := sign(order, region)) is None:
         raise _unknown()
     if way <= 0:
-        return expr.func(*expr.args[:-1], scale if way == 0 else ZERO)
+        return expr.func(*expr.args[:-1], scale if way == 0 else ZERO) + _LEFT_OUT
     if expr.func in (sp.sin, sp.cos) or not (side := sign(scale, region)):
         raise _unknown()
     if expr.func in (sp.erf, sp.erfc):
         rising = side * (1 - sp.erfc(side * expr.args[0]))
         return rising if expr.func is sp.erf else 1 - rising
-    return expr if expr.func in _VANISHING else expr.func(*expr.args[:-1], side * sp.oo)
+    return expr if expr.func in _VANISHING else expr.func(*expr.args[:-1], side * sp.oo) + _LEFT_OUT
 
 
 def _leading(expr: Sym, region: Region) -> tuple[Sym, Sym]:

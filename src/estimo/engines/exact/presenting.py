@@ -39,7 +39,7 @@ def assemble(
     """
     if not pieces:
         raise NoClosedForm("the quantity exists nowhere")
-    groups = _grouped(shortened(pieces, records))
+    groups = grouped(shortened(pieces, records))
     branches = _at_gaps(groups, first) if elsewhere is None else []
     if len(groups) == 2 and (found := _as_extreme(*groups)) is not None:
         if elsewhere is None:
@@ -107,7 +107,7 @@ def _short(value: Sym, region: Region, records: Records) -> Sym:
     return value
 
 
-def _grouped(pieces: Sequence[Piece]) -> list[_Group]:
+def grouped(pieces: Sequence[Piece]) -> list[_Group]:
     """Pieces of one value together. One that is a single whole number joins any other that agrees there."""
     groups: list[_Group] = []
     pins = [_pinned(region) for region, _ in pieces]

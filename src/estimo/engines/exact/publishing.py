@@ -53,7 +53,7 @@ def public(formula: Sym, records: Records, taken: set[str]) -> Sym:
     def unused(*names: str) -> Sym:
         return sp.Symbol(next(name for name in (*names, *(f"{names[0]}{i}" for i in range(99))) if name not in taken))
 
-    length = unused("n", "N")
+    length = sp.Integer(records.stated) if records.stated else unused("n", "N")
     indices = [unused("k", "i"), unused("j", "l"), unused("m", "r")]
     totals = {mean: sp.Dummy() for mean, found in records.statistics.items() if found.kind == "mean"}
     means = {total: mean for mean, total in totals.items()}

@@ -18,6 +18,7 @@ from estimo.models.specification import Specification
 
 K = sp.Symbol(INDEX, integer=True)
 LENGTH = sp.Symbol("~n", integer=True)
+_LONG = 32
 
 
 class Statistic(NamedTuple):
@@ -37,7 +38,9 @@ class Records:
     """The symbols that were made for the records of one model."""
 
     def __init__(self, spec: Specification) -> None:
-        self._spec = spec
+        self._spec, lengths = spec, {spec.lengths.get(group, 0) for group in spec.groups.values()}
+        self.stated = max(lengths) if len(lengths) == 1 and max(lengths) > _LONG else None
+        """The length of long records. It stays a symbol until the end, since numbers to such powers are unwieldy."""
         self.statistics: dict[Sym, Statistic] = {}
         self.raw: dict[Sym, Sym] = {}
         """For each centred moment, the same in moments about zero."""
@@ -56,7 +59,7 @@ class Records:
         self.tables |= other.tables
 
     def length(self, group: str) -> Sym:
-        return sp.Integer(self._spec.lengths[group]) if group in self._spec.lengths else LENGTH
+        return LENGTH if self.stated or group not in self._spec.lengths else sp.Integer(self._spec.lengths[group])
 
     def width(self, record: Sym, unstated: int) -> int:
         return self._spec.lengths.get(self._spec.groups.get(record.name, ""), unstated)
@@ -131,6 +134,8 @@ class Records:
             for margin, strict in self.elementwise:
                 if not is_indexed(bound := margin.xreplace({body: symbol})) and bound != margin and body.is_Symbol:
                     found += [condition(bound, strict)] if sp.diff(bound, symbol).is_number else []
+            if kind == "mean" and LENGTH in symbols:  # the same of the sum, which the elimination takes as unrelated
+                found += [condition(LENGTH * c.margin) for c in found if c.margin.free_symbols == {symbol}]
             higher = (s for s, other in present.items() if other.body == body and ranks[other.kind] > ranks[kind])
             found += [condition(other - symbol) for other in higher]
         self.truisms.update(found)
