@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from hypothesis import given
@@ -38,6 +39,12 @@ def test_a_vector_estimate_is_an_array():
     copy = found
     copy += 1
     assert found == pytest.approx(copy - 1)
+
+
+def test_every_kind_of_table_is_read_by_columns():
+    lazy = pl.DataFrame(VECTORS).lazy()
+    for table in (pd.DataFrame(VECTORS), lazy, np.rec.fromarrays(VECTORS.T, names="a,b,c")):
+        assert es.estimate.mmse(table).value == pytest.approx(VECTORS.mean(axis=0))
 
 
 def test_draws_by_name():

@@ -211,6 +211,53 @@ def test_a_slanted_kink(nested, monkeypatch):
     assert posterior.cov() == close(mix @ cov @ mix.T)
 
 
+@pytest.mark.parametrize("prior", ["Uniform(0, 4)", "Rayleigh(1)"])
+def test_a_tone_with_a_peak_of_noise_at_every_turn(prior):
+    k = np.arange(12)
+    y = 1.5 * np.cos(2 * np.pi * 0.21 * k + 1) + np.random.default_rng(3).normal(size=len(k))
+
+    def log(a, f, phase):
+        tones, which = np.unique(f + 1j * phase, return_inverse=True)
+        wave = np.cos(2 * np.pi * tones.real[:, None] * k + tones.imag[:, None])
+        misfit = y @ y - 2 * a * (wave @ y)[which] + a**2 * np.square(wave).sum(axis=1)[which]
+        law = stats.rayleigh if prior == "Rayleigh(1)" else stats.uniform(0, 4)
+        return law.logpdf(a) - misfit / 2 - np.log(np.pi) - len(k) / 2 * np.log(2 * np.pi)
+
+    evidence, mean, cov = weighted(log, [0, 2, 4, 8], np.linspace(0, 0.5, 15), np.linspace(-np.pi, np.pi, 5))
+    text = f"a ~ {prior}; f ~ Uniform(0, 0.5); w ~ Uniform(-pi, pi); y[k] ~ Normal(a*cos(2*pi*f*k + w), 1)"
+    posterior = es.Model(text, target=["a", "f", "w"]).posterior(y)
+    assert_right(posterior, log_evidence=evidence, mean=mean, var=np.diag(cov))
+    assert posterior.cov() == close(cov)
+
+
+@pytest.mark.parametrize("names", ["ab", "abc", "abcd"])
+def test_a_mode_on_the_slanted_face_of_a_simplex(names):
+    text = f"p({', '.join(names)}) propto {'*'.join(names)} for {' > 0, '.join(names)} > 0, {' + '.join(names)} < 1"
+    powers = np.array([7, 1, 1, 1])[: len(names)]
+    assert es.Model(f"{text}; x ~ Binomial(6, a)", target=list(names)).posterior(6).mode() == close(
+        powers / sum(powers)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "truth"),
+    [
+        ("s ~ Gamma(3, rate=1); r ~ Laplace(0.1*s, 1); x ~ Laplace(3*r - 0.3*s, 1)", stats.gamma(3)),
+        ("s ~ Laplace(1, 1); x ~ Laplace(1e-100*s, 1)", stats.laplace(1)),
+        ("s ~ Uniform(-1e30, 1e30); x ~ Laplace(s, 1)", stats.laplace(1)),
+        ("s ~ Uniform(0, 1e20); x ~ Poisson(s)", stats.gamma(2)),
+    ],
+)
+def test_a_remote_landmark_hides_no_mass(text, truth):
+    assert_right(es.Model(text).posterior(1), mean=truth.mean(), std=truth.std(), median=truth.median())
+
+
+def test_monte_carlo_refuses_an_improper_posterior():
+    model = es.Model("p(a, b, c, d | x) propto exp(-(x - a)^2 - b^2 - c^2)/(1 + abs(d))", target=list("abcd"))
+    with pytest.raises(es.PrecisionError, match="cannot be trusted"):
+        model.posterior(1).median()
+
+
 def test_a_disc_goes_by_nested_quadrature():
     posterior = es.Model("p(a, b) = 1/pi for a^2 + b^2 < 1", target=["a", "b"]).posterior()
     assert posterior.cov() == close(np.eye(2) / 4)

@@ -168,9 +168,14 @@ def _columns(draws: Any) -> tuple[Array, tuple[str, ...], bool]:
     if isinstance(draws, str) or callable(draws):
         hint = " Wrap the text: es.Model(text)." * isinstance(draws, str)
         raise ModelError(f"An es.Model or posterior draws are needed, not {type(draws).__name__}.{hint}")
-    if hasattr(draws, "columns") and not isinstance(draws, Mapping):
-        frame = narwhals.from_native(draws, eager_only=True, pass_through=True)
-        draws = {name: frame[name] for name in frame.columns}
+    if isinstance(draws, np.ndarray) and draws.dtype.names:
+        draws = {name: draws[name] for name in draws.dtype.names}
+    elif hasattr(type(draws), "columns") and not isinstance(draws, Mapping):
+        try:
+            frame = narwhals.from_native(draws).lazy().collect()
+        except (TypeError, narwhals.exceptions.DuplicateError) as error:
+            raise DataError(f"The draws could not be read as a data frame. {error}") from None
+        draws = {column.name: column for column in frame.iter_columns()}
     named = draws if isinstance(draws, Mapping) else {"s": draws}
     arrays = {str(name): as_double(as_numbers(part, f"The draws of {name}")) for name, part in named.items()}
     if not arrays or not all(array.size for array in arrays.values()):

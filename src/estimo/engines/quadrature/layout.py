@@ -12,6 +12,8 @@ from estimo.inputs import Array
 
 _SURVEY = np.exp2(np.arange(-20, 30, 2.0))
 _SURVEY_SHARES = np.linspace(0, 1, 33)[:, None]
+_STRIDE = 36
+"""In octaves. A panel's end nodes lie a little inside it, so one much wider than this many would miss a peak there."""
 
 
 @dataclass
@@ -50,6 +52,7 @@ def lay_out(density: Density, order: int, tolerance: float) -> Layout:
         np.fmax.at(span[1], rows, edges)
         extra = [plan.cycles(*span), *([_flat(plan.survey())] if plan.marks.opaque else [])]
         rows, edges = map(np.concatenate, zip((rows, edges), *extra, strict=True))
+    rows, edges = plan.bridged(rows, edges)
     usable = (plan.fault[rows] == Fault.NONE) & np.isfinite(edges)
     rows, edges = rows[usable], edges[usable]
     if density.discrete:
@@ -141,6 +144,22 @@ class _Plan:
         rows, point, rooms = np.tile(rows, 2), np.tile(point, 2), np.concatenate(room)
         wide = (np.abs(rooms) > np.maximum(64 * np.spacing(np.abs(point)), 1e-290)) & (self.fault[rows] == Fault.NONE)
         return [approaches(self.density, rows[wide], point[wide], rooms[wide], depth, self.fault)] if wide.any() else []
+
+    def bridged(self, rows: Array, edges: Array) -> tuple[Array, Array]:
+        """The same edges, with more that grow apart from both sides of any vast gap.
+
+        One lies before a limit that stands for none, or where two kinks meet that are parallel but for rounding.
+        """
+        unit = self.marks.scale
+        is_vast = np.fmax.reduce(self.breaks) - np.fmin.reduce(self.breaks) > 2.0**_STRIDE * unit
+        if not is_vast.any():
+            return rows, edges
+        own = is_vast[rows] & np.isfinite(edges)
+        gaps = between(rows[own], edges[own])
+        octaves = np.nan_to_num(np.log2(gaps.width) - np.log2(unit[gaps.row]), posinf=1024)
+        gap, step = ranks((np.maximum(octaves - 1, 0) // _STRIDE).astype(np.intp))
+        gaps, distance = gaps[gap], np.ldexp(unit[gaps.row[gap]], _STRIDE * (step + 1))
+        return np.r_[rows, gaps.row, gaps.row], np.r_[edges, gaps.low + distance, gaps.high - distance]
 
     def survey(self) -> Array:
         """Edges at every scale around each break, and evenly between the outermost."""

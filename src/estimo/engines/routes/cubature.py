@@ -1,4 +1,4 @@
-"""The route by cubature, for up to three unknowns. What the quick grids decline goes to nested quadrature."""
+"""The route by cubature, for up to three unknowns. What the quick grids decline goes to boxes or nested quadrature."""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -18,6 +18,7 @@ from estimo.engines.routes.montecarlo import importance_for, require_cost
 from estimo.engines.routes.several import Frozen, SeveralUnknowns, one_row
 from estimo.engines.rules import Rule
 from estimo.engines.rules.summaries import tolerance_for
+from estimo.engines.vector.boxes import Boxes, boxes_of
 from estimo.engines.vector.chart import Centring, chart_for
 from estimo.engines.vector.costing import rough_hessian, settle_estimate
 from estimo.engines.vector.cubature import TOLERANCE, Cubature
@@ -38,6 +39,12 @@ _CENTRINGS: tuple[Centring, ...] = ("normal", "prior")
 @lru_cache(maxsize=16)
 def _cubature(problem: Problem, rows: Frozen, centring: Centring, first: str | None) -> Cubature:
     return Cubature(Space(chart_for(unknowns_of(problem), centring, first), rows.thawed(), cuts={}))
+
+
+@lru_cache(maxsize=16)
+def _boxes(problem: Problem, row: Frozen) -> Boxes | None:
+    chart = chart_for(unknowns_of(problem), "normal")
+    return boxes_of(_cubature(problem, row, "normal", None)) if chart.has_cycles else None
 
 
 class CubatureRoute(SeveralUnknowns):
@@ -65,11 +72,14 @@ class CubatureRoute(SeveralUnknowns):
                 settle(fault, data, rule.quantity, start)
             yield run, cubature
 
+    def _density(self, data: Observations, row: int, part: int) -> Density:
+        """The joint density of one part and of an observation that the grids declined."""
+        unknowns, boxes = unknowns_of(self.problem), _boxes(self.problem, Frozen.of(data, slice(row, row + 1)))
+        name = unknowns.parts[part]
+        return boxes.marginal(name) if boxes else nested_marginal(unknowns, one_row(data, row), name)
+
     def _nested(self, data: Observations, row: int, rule: Rule, part: int = 0) -> float:
-        unknowns = unknowns_of(self.problem)
-        return _settled(
-            rule.compute(nested_marginal(unknowns, one_row(data, row), unknowns.parts[part])), data, rule, row
-        )
+        return _settled(rule.compute(self._density(data, row, part)), data, rule, row)
 
     def _answers(self, data: Observations, rule: Rule) -> Array:
         unknowns = unknowns_of(self.problem)
@@ -119,6 +129,10 @@ class CubatureRoute(SeveralUnknowns):
     def _covariances(self, data: Observations) -> Array:
         unknowns, found = unknowns_of(self.problem), self._moments(data, rules.SD)
         for row in np.flatnonzero(np.isnan(found[:, 0, 0])).tolist():
+            if boxes := _boxes(self.problem, Frozen.of(data, slice(row, row + 1))):
+                axes = [boxes.names.index(name) for name in unknowns.parts]
+                found[row] = boxes.cov[np.ix_(axes, axes)]
+                continue
             sd = np.array([self._nested(data, row, rules.SD, part) for part in range(len(unknowns.parts))])
             found[row] = np.diag(sd**2)
             for i, j in combinations(np.flatnonzero(sd), 2):
@@ -151,7 +165,7 @@ class CubatureRoute(SeveralUnknowns):
                 fault[run.start + rows] = use(run.start + rows, density)
             done[run] = fault[run] != Fault.IMPRECISE
         for row in np.flatnonzero(~done).tolist():
-            fault[row] = use(np.array([row]), nested_marginal(unknowns, one_row(data, row), name))[0]
+            fault[row] = use(np.array([row]), self._density(data, row, part))[0]
             if fault[row] > Fault.NOT_UNIQUE:
                 settle(_proper(fault[[row]]), data, rule.quantity, row)
         if settle(fault, data, rule.quantity):

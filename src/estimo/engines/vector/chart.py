@@ -200,9 +200,13 @@ class Chart:
         return any(len(feature.expr.symbols.intersection(self.free)) > 1 for _, feature in self._edges)
 
     @cached_property
+    def has_cycles(self) -> bool:
+        return any(Trait.CYCLE in feature.traits for _, feature in self._features)
+
+    @cached_property
     def starts(self) -> int:
         """How many climbs it should take to find every peak."""
-        if any(Trait.CYCLE in feature.traits for _, feature in self._features):
+        if self.has_cycles:
             return 256
         for node in nodes(self._moving, lambda node: holds(node, self.free)):
             is_even = node.op == "abs" or (node.op == "pow" and node.args[1].is_number and node.args[1].value > 1)

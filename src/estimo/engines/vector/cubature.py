@@ -1,7 +1,7 @@
 """The trapezoid rule about each peak, in coordinates that make the peak round and its tails short.
 
 On a smooth function of the whole line its error falls geometrically with the step. So a result is accepted when two
-unrelated grids agree and nothing lies at their borders. Anything else is declined, and left to nested quadrature.
+unrelated grids agree and nothing lies at their borders. Anything else is declined, and left to slower methods.
 """
 
 from dataclasses import dataclass

@@ -57,7 +57,8 @@ def _adapt(space: Space, start: Proposal, share: float, rng: np.random.Generator
     for number in range(_ROUNDS if share > 1e-4 else 2):
         drawn = draw(bumps, count, 1, rng)
         log = weigh(space, start.piece, drawn)[1]
-        if log.max() == -np.inf:
+        # A fit that has collapsed far from the mass would pass for a good one, as rounding makes its weights equal.
+        if log.max() <= (best.log_mass - 100 if best.efficiency else -np.inf):
             break
         weights = np.exp(log - log.max())
         efficiency = weights.sum() ** 2 / (weights @ weights) / len(weights)
@@ -103,7 +104,7 @@ class Importance:
         charts += [chart_for(unknowns, "normal", None, names)] * bool(charts[0].centred_on_priors)
         tried = []
         for space in (Space(chart, data, given) for chart in charts):
-            found = find_peaks(space)
+            found = find_peaks(space, every_turn=True)
             tried.append((space, _proposals(space, found.peaks, rng), found))
         self.space, self.proposals, found = max(tried, key=lambda entry: _merit(entry[1]))
         self._peaks, self._has_all_peaks = found.peaks, not found.unfinished.size

@@ -55,12 +55,13 @@ def joint_modes(unknowns: Unknowns, data: Observations, means: Callable[[Observa
     return modes + 0.0
 
 
-def _starts(unknowns: Unknowns, data: Observations) -> tuple[Array, Array, Array]:
-    """The observation and the parts at each of the highest peaks, and each observation's widths in the parts."""
+def _starts(unknowns: Unknowns, data: Observations) -> tuple[Array, Array, Array, Array]:
+    """The observation and the parts at each of the highest peaks, each observation's widths in the parts, and the
+    observations that may have more peaks."""
     chart, widths = chart_for(unknowns, "normal"), np.zeros((len(data.rows), len(unknowns.parts)))
     if chart.combinations > MOST_PIECES:
-        return np.empty(0, np.intp), widths[:0], widths
-    peaks = find_peaks(space := Space(chart, data)).peaks
+        return np.empty(0, np.intp), widths[:0], widths, np.empty(0, np.intp)
+    peaks, _, unfinished = find_peaks(space := Space(chart, data))
     owner = space.owner[peaks.piece]
     order = ordering(owner, -peaks.height - space.constant[peaks.piece])[ranks(np.bincount(owner))[1] < _MOST_STARTS]
     owner, peaks = owner[order], peaks[order]
@@ -68,7 +69,7 @@ def _starts(unknowns: Unknowns, data: Observations) -> tuple[Array, Array, Array
     values = space.at(u, peaks.piece)[0]
     parts = np.stack([np.broadcast_to(values[name], u.shape[1:]) for name in unknowns.parts], axis=-1)
     widths[owner[::-1]] = np.ptp(parts, axis=0)[::-1]
-    return owner, parts[0], widths
+    return owner, parts[0], widths, space.owner[unfinished if chart.has_cycles else []]
 
 
 def _polish(unknowns: Unknowns, log: Expr, scope: Scope, best: Summits) -> None:
@@ -92,18 +93,25 @@ def _polish(unknowns: Unknowns, log: Expr, scope: Scope, best: Summits) -> None:
     best[rows[is_better]] = ends[is_better]
 
 
-def _maximiser(unknowns: Unknowns, log: Expr) -> Maximiser:
-    return maximiser_for(log, unknowns.parts, unknowns.discrete.intersection(unknowns.parts))
+def _maximiser(unknowns: Unknowns, log: Expr, hints: tuple[Expr, ...] = ()) -> Maximiser:
+    return maximiser_for(log, unknowns.parts, unknowns.discrete.intersection(unknowns.parts), hints=hints)
+
+
+def _climb(unknowns: Unknowns, log: Expr, scope: Scope, starts: Array) -> Summits:
+    """The starts are hints too: a climb that meets a slanted edge needs a point well inside to go on from."""
+    near = {f"#near {name}": column for name, column in zip(unknowns.parts, starts.T, strict=True)}
+    hints = tuple(symbol(name) - symbol(f"#near {name}") for name in unknowns.parts)
+    return _maximiser(unknowns, log, hints).solve(replace(scope, values={**scope.values, **near}), starts, search=False)
 
 
 def _summits(unknowns: Unknowns, data: Observations) -> Summits:
     log, scope = integrated(unknowns, unknowns.log, unknowns.nuisance), unknowns.scope(data)
     maximiser = _maximiser(unknowns, log)
-    owner, starts, widths = _starts(unknowns, data)
-    ends = maximiser.solve(scope.columns(owner), starts, search=False) if len(owner) else Summits.at(starts)
-    # Where a climb did not settle, or there was nowhere to start, the maximiser makes its own search.
+    owner, starts, widths, unfinished = _starts(unknowns, data)
+    ends = _climb(unknowns, log, scope.columns(owner), starts) if len(owner) else Summits.at(starts)
+    # Where a climb did not settle, or the starts are none or not all, the maximiser makes its own search.
     is_doubtful = np.isin(ends.outcome, (Outcome.UNSETTLED, Outcome.NOT_UNIQUE))
-    lost = np.setdiff1d(np.arange(len(data.rows)), np.setdiff1d(owner, owner[is_doubtful]))
+    lost = np.setdiff1d(np.arange(len(data.rows)), np.setdiff1d(owner, np.r_[owner[is_doubtful], unfinished]))
     if lost.size:
         owner, ends = np.r_[owner, lost], Summits.join([ends, maximiser.solve(scope.columns(lost))])
     height = np.where(ends.outcome == Outcome.UNBOUNDED, np.inf, np.fmax(ends.height, -np.inf))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from time import thread_time
 
 import numpy as np
@@ -106,20 +106,7 @@ class _Limited(Density):
         return np.concatenate(logs).reshape(np.broadcast_shapes(*(part.shape for part in points[1:])))
 
     def landmarks(self) -> Landmarks:
-        return replace(self._landmarks)
-
-    @cached_property
-    def _landmarks(self) -> Landmarks:
-        """Two kinks that are parallel but for rounding meet absurdly far off, and no panel could reach there."""
-        marks = self._base.landmarks()
-        places = np.unique([at for part in (*marks.centres, *marks.edges) for at in part.ravel() if np.isfinite(at)])
-        if len(places) < 2 or np.ptp(places) < 2.0**30 * marks.scale[0]:
-            return marks
-        log = np.fmax(self.log(Points.at(np.zeros(1, np.intp), places[:, None]))[:, 0], -np.inf)
-        absurd = places[(np.abs(places - places[log.argmax()]) > 2.0**30 * marks.scale[0]) & (log < log.max() - 1e4)]
-        for parts in (marks.centres, marks.edges, marks.singular):
-            parts[:] = [np.where(np.isin(part, absurd), np.nan, part) for part in parts]
-        return marks
+        return self._base.landmarks()
 
     def log_constant(self) -> Array:
         return self._base.log_constant()

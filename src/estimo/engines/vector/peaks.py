@@ -11,7 +11,7 @@ from estimo.engines.vector.space import Space
 from estimo.engines.vector.unknowns import POOL
 from estimo.inputs import Array
 
-MOST_PEAKS = 160
+_MOST_PEAKS, _FEW_PEAKS = 160, 6
 """In one piece."""
 _MOST_SEARCHES = 8
 _NEGLIGIBLE = 45
@@ -49,13 +49,18 @@ class Search(NamedTuple):
     """The pieces that may have more peaks."""
 
 
-def find_peaks(space: Space) -> Search:
-    if any(step.is_discrete for step in space.chart.steps) and not (found := _search(space.smoothed())).empty.size:
+def find_peaks(space: Space, every_turn: bool = False) -> Search:
+    """Where an angle turns, noise may raise a peak at `every_turn`. Unless all are wanted, a few end the search."""
+    most = _FEW_PEAKS if space.chart.has_cycles and not every_turn else _MOST_PEAKS
+    if (
+        any(step.is_discrete for step in space.chart.steps)
+        and not (found := _search(space.smoothed(), most)).empty.size
+    ):
         return found
-    return _search(space)
+    return _search(space, most)
 
 
-def _search(space: Space) -> Search:
+def _search(space: Space, most: int) -> Search:
     """Where a piece has two peaks it may have many, so the search there goes on until it finds nothing new."""
     size, count, none = space.size, len(space.owner), np.empty(0, np.intp)
     if not size or not count:
@@ -79,7 +84,7 @@ def _search(space: Space) -> Search:
     peaks, known = _distinct(space, *ends), np.ones(count)
     for _ in range(_MOST_SEARCHES):
         counts = np.bincount(peaks.piece, minlength=count)
-        if not (busy := np.flatnonzero((counts > known) & (counts < MOST_PEAKS))).size:
+        if not (busy := np.flatnonzero((counts > known) & (counts < most))).size:
             break
         known, starts = (
             np.maximum(counts, known),
@@ -143,7 +148,7 @@ def _distinct(space: Space, centre: Array, frame: Array, height: Array) -> Peaks
     top = np.take_along_axis(log_mass, height.argmax(axis=1)[:, None], axis=1)[:, 0]
     left = log_mass > row_maximum(space.owner, top, len(space.data.rows))[space.owner, None] - _NEGLIGIBLE
     inverse, kept = np.linalg.inv(frame), [np.empty((2, 0), np.intp)]
-    while (piece := np.flatnonzero(left.any(axis=1))).size and len(kept) <= MOST_PEAKS:
+    while (piece := np.flatnonzero(left.any(axis=1))).size and len(kept) <= _MOST_PEAKS:
         best = np.where(left[piece], height[piece], -np.inf).argmax(axis=1)
         gap = (centre[piece] - centre[piece, best, None])[..., None]
         own, theirs = (np.square(part @ gap).sum(axis=(2, 3)) for part in (inverse[piece, best, None], inverse[piece]))
