@@ -258,6 +258,12 @@ def test_monte_carlo_refuses_an_improper_posterior():
         model.posterior(1).median()
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_one_mode_of_a_ring_is_no_tie():
+    model = es.Model("a ~ Normal(0.3, 1); b ~ Normal(0, 1); x ~ Normal(sqrt(a^2 + b^2), 0.05)", target=["a", "b"])
+    assert model.posterior(2).mode() == close([(0.3 + 400 * 2) / 401, 0])
+
+
 def test_a_disc_goes_by_nested_quadrature():
     posterior = es.Model("p(a, b) = 1/pi for a^2 + b^2 < 1", target=["a", "b"]).posterior()
     assert posterior.cov() == close(np.eye(2) / 4)

@@ -116,9 +116,8 @@ def _summits(unknowns: Unknowns, data: Observations) -> Summits:
         owner, ends = np.r_[owner, lost], Summits.join([ends, maximiser.solve(scope.columns(lost))])
     height = np.where(ends.outcome == Outcome.UNBOUNDED, np.inf, np.fmax(ends.height, -np.inf))
     is_top = height >= row_maximum(owner, height, len(data.rows))[owner] - 30 * ends.noise - 1e-12
-    order = np.lexsort(
-        (*ends.point.T[::-1], ends.outcome == Outcome.NOT_UNIQUE, ends.outcome == Outcome.UNSETTLED, ~is_top, owner)
-    )
+    is_level = np.isin(ends.outcome, (Outcome.NOT_UNIQUE, Outcome.FLAT))
+    order = np.lexsort((*ends.point.T[::-1], is_level, ends.outcome == Outcome.UNSETTLED, ~is_top, owner))
     best = ends[order[np.searchsorted(owner[order], np.arange(len(data.rows)))]]
     _polish(unknowns, log, scope, best)
     # The maximiser takes a summit that lies close to a kink for a level stretch, so that is checked.
