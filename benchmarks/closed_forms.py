@@ -1,7 +1,8 @@
 """The time to each closed form of the course's problems, beside SymPy's. Run `python -m benchmarks.closed_forms`.
 
 Each is timed in a new process, with the libraries loaded and their caches empty. Ours includes reading the model and
-the check against numbers. SymPy is handed the density, and integrates it for the mean and the mean squared error.
+the check against numbers. SymPy is handed the density and integrates it for the mean, or is handed the mean too and
+integrates the squared error.
 """
 
 import multiprocessing
@@ -34,9 +35,12 @@ def theirs(case, key, density):
         for symbol in density.free_symbols
     }
     density, s = density.xreplace(real), sp.Symbol("s", real=True)
-    mean = sp.integrate(s * density, (s, -sp.oo, sp.oo)) / sp.integrate(density, (s, -sp.oo, sp.oo))
+    whole = (s, -sp.oo, sp.oo)
     if key == "mse":
-        mean = sp.integrate((s - mean) ** 2 * density, (s, -sp.oo, sp.oo), (sp.Symbol("x", real=True), -sp.oo, sp.oo))
+        error = s - parse(case.answers["mmse"]).xreplace(real)
+        mean = sp.integrate(error**2 * density, whole, (sp.Symbol("x", real=True), -sp.oo, sp.oo))
+    else:
+        mean = sp.integrate(s * density, whole) / sp.integrate(density, whole)
     return mean.xreplace({new: old for old, new in real.items()})
 
 
@@ -50,7 +54,8 @@ def timed(function, case, key, *more):
         if formula.has(sp.Integral):
             return seconds, "unsolved"
         found = [value_of(formula, **case.values(x)) for x in case.at[: len(known)]]
-        return seconds, "" if np.allclose(found, known, 1e-8, 1e-8) else "wrong"
+        fault = "wrong" if np.isfinite(found).all() else "no value"
+        return seconds, "" if np.allclose(found, known, 1e-8, 1e-8) else fault
     except (TypeError, ValueError, AttributeError):
         return seconds, "no value"
 
@@ -75,6 +80,7 @@ def main(cases):
     print("| Model | Answer | estimo | SymPy |\n|---|---|---|---|")
     times, pairs = [], []
     for case in cases:
+        text = case.text.replace("|", r"\|")
         for key in [key for key, answer in case.answers.items() if isinstance(answer, str)] + ["mse"] * bool(case.mse):
             (seconds, fault), peer = apart(timed, (ours, case, key)), ""
             times.append(np.inf if fault else seconds)
@@ -82,9 +88,7 @@ def main(cases):
                 other, verdict = apart(timed, (theirs, case, key, parse(apart(density_of, (case,)))))
                 peer = f"{other:.2f} s {verdict}"
                 pairs.append((other / seconds, verdict))
-            print(
-                f"| `{case.text}` | {key} | {seconds:.2f} s {fault} | {peer} |".replace(" | s)", r" \| s)"), flush=True
-            )
+            print(f"| `{text}` | {key} | {seconds:.2f} s {fault} | {peer} |", flush=True)
     print(f"\n{len(times)} formulas: median {median(times):.2f} s, longest {max(times):.2f} s")
     if solved := [ratio for ratio, verdict in pairs if not verdict]:
         print(
