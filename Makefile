@@ -8,7 +8,7 @@ demo: .venv/has-package
 	$(BIN)/estimo fit examples/calibration.csv --target volts --degree 2
 
 test: .venv/has-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
