@@ -107,7 +107,6 @@ def test_far_quantiles(q):
         ("Gamma(0.5, rate=2)", "(log(s) - est)^2", special.digamma(0.5) - np.log(2)),
         ("Poisson(300.5)", costs.hit_or_miss(2), 300),
     ],
-    ids=str,
 )
 def test_awkward_costs(text, cost, answer):
     for method in ["quadrature"] + ["gaussian"] * text.startswith("Normal"):
@@ -160,7 +159,6 @@ def test_cross_entropy_gives_the_mean(cost, text, mean):
         ("abs(est - s)", 2),
         ("(est - s)^2", 1.45),
     ],
-    ids=str,
 )
 def test_a_discrete_target(cost, answer):
     probabilities = np.array([0.35, 0.1, 0.3, 0.25])

@@ -188,7 +188,6 @@ def test_nearly_dependent_precise_observations():
         (es.Gaussian(cov_s=np.eye(2), cov_x=2, cov_sx=[1, 0.5]), (), (2,)),
         (es.Gaussian(cov_s=[[1]], cov_x=[[2]], cov_sx=[[1]]), (1,), (1,)),
     ],
-    ids=repr,
 )
 def test_shapes(model, x_shape, s_shape):
     draws = model.sample(5)
@@ -261,7 +260,6 @@ def test_a_singular_prior_and_singular_noise():
         linear([1, 3], cov_s=1, cov_noise=[[1, 3], [3, 9]]),
         es.Model("s ~ Normal(0, 1); r ~ Normal(0, 1); x = s + r; y = 3*s + 3*r"),
     ],
-    ids=repr,
 )
 def test_redundant_observations(model):
     posterior = model.posterior([[0.1, 0.3], [-7e8, -21e8]])
@@ -314,7 +312,6 @@ def test_a_model_keeps_its_own_copy():
         *("absolute", "pinball(0.2)", "linex(3)", "huber(0.1)", "hit_or_miss(1)"),
         *("exp(s)*(s - est)^2", "(s^2 - est)^2", lambda s, est: np.maximum(s - est, 4 * (est - s))),
     ],
-    ids=str,
 )
 def test_costs_agree_between_the_routes(cost):
     model, x = linear([1, 2], cov_s=2, cov_noise=[[1, 0.3], [0.3, 2]], mean_s=1), [[0, 1], [5, -2]]

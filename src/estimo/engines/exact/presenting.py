@@ -1,6 +1,7 @@
 """From pieces to one formula, as short as a person would write it."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import sympy as sp
 
@@ -64,6 +65,11 @@ def assemble(
         else:
             regions = [tuple(_sealed(c, pieces) for c in region if c not in premises) for region in regions]
         branches.append((value, _defined(_relation(regions, first), [region for region, _ in pieces])))
+    for place, ((value, test), (following, _)) in enumerate(pairwise(branches)):
+        # Where two pieces meet without a jump, books write the first with <.
+        is_edge = test.func is sp.LessThan and test.lhs.is_Symbol and not test.lhs.is_integer and elsewhere is None
+        if is_edge and test.rhs.is_number and is_zero((value - following).xreplace({test.lhs: test.rhs}), ()):
+            branches[place] = value, test.lhs < test.rhs
     return sp.Piecewise(*branches, *[(elsewhere, True)] * (elsewhere is not None))
 
 
