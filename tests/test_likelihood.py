@@ -476,3 +476,7 @@ def test_a_gaussian_model_gives_generalised_least_squares(unit):
     assert fit.conf_int()[0, :, 1].real == pytest.approx(fit.params[0].real + reach)
     values = {symbol: x[0, symbol.indices[0]] for symbol in est.formula.free_symbols if hasattr(symbol, "indices")}
     assert np.array(est.formula.subs(values).evalf(), complex).ravel() == pytest.approx(fit.params[0])
+
+
+def test_a_corner_of_a_simplex_is_no_tie():
+    assert ml("x[k] ~ Categorical([a, b, c, 1 - a - b - c])", "a b c")([0, 0, 0]) == close([1, 0, 0])

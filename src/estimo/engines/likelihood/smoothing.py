@@ -41,7 +41,7 @@ class Smoothing:
         """The summits that are reached from starts strictly inside the constraints."""
         sizes, each = self._sizes.table(surface.data, rows, starts), np.arange(len(rows))
         values = np.column_stack([each, np.where(sizes > 0, sizes, 1.0)])
-        before, point, curvatures, path = starts, starts, [], []
+        before, point, holds, path = starts, starts, [], []
         for stage, softness in enumerate(_STAGES):
             values[:, 0] = softness
             data = Data(surface.data.given(rows, self._names, values))
@@ -58,7 +58,9 @@ class Smoothing:
             if not stage:
                 first = ends = diagnose(soft, each, ends)
             if stage in (0, _TELLING):
-                curvatures.append(softness * soft.expand(each, ends.point).curvature)
+                _, slope, curvature, _ = soft.expand(each, ends.point)
+                holds.append((softness * curvature, softness * np.abs(slope)))
+                is_pinned = (ends.point == soft.low) | (ends.point == soft.high)
             if stage < 2:
                 before = point
             point = ends.point
@@ -72,8 +74,9 @@ class Smoothing:
         height = surface.heights(rows, point)
         if self._has_jumps:  # smoothing leaves those as they are, so that the path may have stalled at one
             first.outcome[first.is_found] = Outcome.UNSETTLED
-        if len(curvatures) > 1:
-            first.outcome[first.is_found & _has_faded(*curvatures)] = Outcome.NOT_UNIQUE
+        if len(holds) > 1:
+            stiffnesses = (_stiffness(*hold, is_pinned) for hold in holds)
+            first.outcome[first.is_found & _has_faded(*stiffnesses)] = Outcome.NOT_UNIQUE
         found = replace(first, point=point, height=height, noise=first.noise * _STAGES[0] + 1e-10)
         return mark_pinpoints(surface, rows, found)
 
@@ -103,6 +106,13 @@ def _rounded(body: Expr, widths: dict[Expr, Expr]) -> Expr:
         else:
             result[node] = apply(node.op, *args, value=node.value) if args else node
     return result[body]
+
+
+def _stiffness(curvature: Array, slope: Array, is_pinned: Array) -> Array:
+    """What holds an unknown on its bound is the slope, where for the others it is the curvature."""
+    firmness = np.where(slope > 0, slope, np.einsum("cii->ci", curvature))
+    crossed = is_pinned[:, :, None] | is_pinned[:, None]
+    return np.where(crossed, (firmness * is_pinned)[:, None] * np.eye(slope.shape[1]), curvature)
 
 
 def _has_faded(first: Array, later: Array) -> Array:
