@@ -1,4 +1,4 @@
-"""Problems whose answers are known: from a course in estimation at Universidad Carlos III, and others of their kinds."""
+"""Problems with known answers: from a course in estimation at Universidad Carlos III, and others of their kinds."""
 
 from dataclasses import dataclass, field
 
