@@ -56,6 +56,11 @@ def test_solve_gives_formulas_and_figures(run):
     assert (held["bias"], held["assessment"]["formulas"]["crb"]) == (-0.5, "1/3")
 
 
+def test_solve_names_its_own_option_for_a_missing_length(run):
+    shown = run("solve", "x[k] ~ Cauchy(s, 1)", "--true", "s=0")[1]
+    assert "The record x has no length. Pass --length, or write" in shown
+
+
 def test_solve_by_maximum_likelihood(run):
     found = result_of(run("solve", "x[k] ~ Normal(m, var=v)", "--target", "m,v", "--at", "1,2,6", "--json"))
     assert found["estimate"] == [pytest.approx([3, 14 / 3])]

@@ -43,9 +43,8 @@ def _in_numbers(est: Estimator, cost: Any, setting: Setting) -> Assessment:
 
 def _for_the_shell(message: str) -> str:
     message = re.sub(r"at=(\{.*\})?", "--true NAME=VALUE", message.splitlines()[0])
-    return (
-        re.sub(r"n=", "--length ", message).replace(", or see es.bayesian_bound", "").partition(" Raise time_limit")[0]
-    )
+    message = re.sub(r"\bn=(?=[,. ])", "--length", message)
+    return message.replace(", or see es.bayesian_bound", "").partition(" Raise time_limit")[0]
 
 
 def assessment(est: Estimator, setting: Setting) -> Part:
