@@ -3,6 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from fractions import Fraction
 
 import mpmath
@@ -199,6 +200,31 @@ def test_the_time_limit_stops_the_work_from_any_thread(monkeypatch):
     monkeypatch.setenv("ESTIMO_FORMULA_SECONDS", "0")
     est = es.estimate.mmse(es.Model("s ~ Laplace(0, 3); x ~ Normal(s, 7)"))
     assert (est.formula, est(0)) == (None, pytest.approx(0, abs=1e-9))
+
+
+def test_the_time_limit_lets_an_import_finish_and_outlasts_a_lost_stop(monkeypatch, tmp_path):
+    monkeypatch.setenv("ESTIMO_FORMULA_SECONDS", "0.05")
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "slow_to_import.py").write_text("import time\nfor _ in range(30):\n    time.sleep(0.01)\n")
+    stopped, reached = threading.Event(), []
+
+    def stubborn():
+        try:
+            __import__("slow_to_import")
+            reached.append("imported")
+            with suppress(BaseException):  # as Python does in a finalizer
+                while True:
+                    pass
+            reached.append("went on")
+            while True:
+                pass
+        finally:
+            stopped.set()
+
+    with pytest.raises(es.NoClosedForm, match="ESTIMO_FORMULA_SECONDS"):
+        within_limit(stubborn)
+    assert stopped.wait(60)
+    assert reached == ["imported", "went on"]
 
 
 def test_formulas_print_and_come_back_as_estimators():
