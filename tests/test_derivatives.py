@@ -1,6 +1,7 @@
 """Exact first and second derivatives of log likelihoods, against differences of the log likelihood itself."""
 
 from dataclasses import replace
+from functools import partial, reduce
 
 import mpmath
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import estimo as es
 from estimo.engines.symbolic import program
 from estimo.model import problem_of
+from estimo.models.leibniz import full_derivative
 from estimo.models.likelihood import likelihood
 from estimo.models.operations import OPERATIONS
 
@@ -44,14 +46,14 @@ CASES = [
 def test_derivatives_match_differences(text, x):
     problem = problem_of(es.Model(text, target=["a", "b"]))
     found = likelihood(problem.spec, problem.targets, problem.variables)
+    derivative = partial(full_derivative, complex_symbols=found.complex_symbols)
     steps = 1e-3 * np.arange(-2, 3)
     scope = problem.scope(np.tile(problem.arrange(x).rows, (5, 1)))
     for first, second in [((), "a"), ((), "b"), (("a",), "a"), (("a",), "b"), (("b",), "b")]:
+        slope = reduce(derivative, first, found.log)
         values = {name: value + steps * (name == second) for name, value in {"a": 0.7, "b": 1.3}.items()}
         with np.errstate(all="ignore"):
-            lower, higher = program(found.derivative(*first), found.derivative(*first, second))(
-                replace(scope, values=values)
-            )
+            lower, higher = program(slope, derivative(slope, second))(replace(scope, values=values))
         lower, higher = (np.broadcast_to(np.ravel(part), 5) for part in (lower, higher))
         assert higher[2] == pytest.approx(lower @ [1, -8, 0, 8, -1] / 12e-3, rel=1e-6, abs=1e-7)
 

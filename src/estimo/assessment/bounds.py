@@ -1,6 +1,7 @@
 """The Fisher information, and the bounds on the error of any estimator that follow from it."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ from estimo.model import Model, problem_of
 from estimo.models.expression import Expr, substitute, terms_of
 from estimo.models.joint import joint
 from estimo.models.leibniz import full_derivative
-from estimo.models.programs import Scope
+from estimo.models.programs import Program, Scope
 
 _SECONDS = 60.0
 
@@ -110,14 +111,18 @@ def _information(experiment: Experiment) -> Information:
     return Information(root, _slopes(scores.truths, point)[..., 0], scores.unknowns)
 
 
+@lru_cache(maxsize=256)
+def _slope(function: Expr, name: str) -> Program:
+    if (slope := full_derivative(function, name)) is None:
+        raise beyond_reach(f"no slope by {name} can be found")
+    return program(slope)
+
+
 def _slopes(functions: Sequence[Expr], point: Mapping[str, Array]) -> Array:
     """By function, unknown and point."""
-    count, found = max(map(len, point.values())), []
-    for function in functions:
-        for name in point:
-            if (slope := full_derivative(function, name)) is None:
-                raise beyond_reach(f"no slope by {name} can be found")
-            found.append(program(slope)(Scope(point, np.zeros(count, np.intp)))[0] + np.zeros(count))
+    count = max(map(len, point.values()))
+    scope = Scope(point, np.zeros(count, np.intp))
+    found = [_slope(function, name)(scope)[0] + np.zeros(count) for function in functions for name in point]
     return np.reshape(found, (len(functions), len(point), count))
 
 
@@ -211,7 +216,8 @@ def _prior_information(experiment: TextExperiment, scores: Scores, names: Sequen
     centre = np.array([[middle(values)] for values in point(averages.pilot[0]).values()])
 
     def products(s: Array, _: Array) -> list[Array]:
-        slopes, values = _slopes([log], point(s))[0].real, np.array(list(point(s).values()))
+        here = point(s)
+        slopes, values = _slopes([log], here)[0].real, np.array(list(here.values()))
         return [*slopes, *(slopes * (values - centre)), *(slopes[first] * slopes[second])]
 
     mean, lever, squares = np.split(averages.of(products, infinite=True).value, [len(parts), 2 * len(parts)])

@@ -1,6 +1,7 @@
 """An assessment in closed form. Importing this loads SymPy."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,6 @@ def closed_figures(
     }
     if others := {name: value for name, value in at.items() if name not in single}:
         problem = TextProblem(with_constants(problem.spec, others), problem.target_names, problem.observed)
-    has_record = any(name in problem.spec.groups for name in problem.variables)
     # A formula holds for every length, and a short record checks it sooner.
     short = n if n is None or n <= _CHECKED_LENGTH or problem.spec.lengths else _CHECKED_LENGTH
 
@@ -58,10 +58,11 @@ def closed_figures(
     def numeric(_: TextProblem, point: Point) -> tuple[Any, Any]:
         truth = _parameters(problem, point) | dict(at)
         if (key := repr(truth)) not in seen:
-            length = short or (point.length if has_record else None)
-            try:  # an estimator's formula has had its own check, and is quicker
-                seen[key] = in_numbers(est.formula if isinstance(est, Estimator) else est, truth, length)
-            except EstimoError:
+            length = short or (point.length if problem.has_record else None)
+            if isinstance(est, Estimator):
+                with suppress(EstimoError):  # its formula has had its own check, and is quicker
+                    seen[key] = in_numbers(est.formula, truth, length)
+            if key not in seen:
                 seen[key] = in_numbers(est, truth, length)
         values, errors = (
             np.ravel(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from estimo.engines.expectation.charts import Axis
+from estimo.engines.gaussian.algebra import or_one
 from estimo.engines.symbolic import program
 from estimo.errors import NoEstimate, PrecisionError, listing
 from estimo.inputs import Array
@@ -69,7 +70,7 @@ def require_continuity(
 def root_of(squares: Array) -> Array:
     """R such that R'R is a positive semidefinite matrix, or each of several. What is only rounding is dropped."""
     scale = np.einsum("...ii->...i", squares)
-    unit = np.sqrt(np.where(scale > 0, scale, 1))[..., None, :]
+    unit = np.sqrt(or_one(scale))[..., None, :]
     weights, vectors = np.linalg.eigh(squares / unit / unit.swapaxes(-1, -2))
     return np.sqrt(np.where(weights > 1e-13, weights, 0))[..., None] * vectors.swapaxes(-1, -2) * unit
 
@@ -77,7 +78,7 @@ def root_of(squares: Array) -> Array:
 def least_covariance(root: Array, slopes: Array, unknowns: Sequence[str]) -> Array:
     """G inv(R'R) G', for the slopes G of the targets. Unknowns that no target needs may be unidentifiable."""
     sizes = np.hypot.reduce(np.abs(root), axis=0)
-    unit = np.where(sizes > 0, sizes, 1)
+    unit = or_one(sizes)
     _, values, directions = np.linalg.svd(np.linalg.qr(root / unit, mode="r"))
     rank = int((values > _DEPENDENT).sum())
     scaled = slopes / unit

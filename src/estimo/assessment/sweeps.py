@@ -84,10 +84,11 @@ class Sweep(Result):
 
     def _table(self) -> Table:
         header, rows = [self.over], [[format(value, ".8g")] for value in self.values]
+        parts = self.mse, self.error
         for place, target in enumerate(self._first.labels):
             for label in self.assessments:
                 header += [self._name(label, target), "±"]
-                mse, error = (self._columns(part[label])[place] for part in (self.mse, self.error))
+                mse, error = (self._columns(part[label])[place] for part in parts)
                 for row, pair in zip(rows, zip(mse, error, strict=True), strict=True):
                     row += with_error(*pair)
             header.append(self._name(self.bound_name, target))
@@ -104,10 +105,10 @@ class Sweep(Result):
         if target not in (None, *labels):
             raise DataError(f"target must be one of {', '.join(labels)}, not {target!r}.")
         ax, order = axes(ax, self.over, "mean squared error"), np.argsort(self.values)
-        values = self.values[order]
+        values, parts = self.values[order], (self.mse, self.error)
         for place in (place for place, name in enumerate(labels) if target in (None, name)):
             for number, label in enumerate(self.assessments):
-                mse, error = (self._columns(part[label])[place, order] for part in (self.mse, self.error))
+                mse, error = (self._columns(part[label])[place, order] for part in parts)
                 shown = np.isfinite(error) & (mse > 0)
                 name = self._name(label, labels[place]) + " (infinite where absent)" * bool(np.isinf(mse).any())
                 style = {"marker": _MARKERS[number % len(_MARKERS)], "markersize": 4, "capsize": 3}

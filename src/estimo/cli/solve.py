@@ -154,12 +154,10 @@ def _fitted(model: "es.Model", result: dict[str, Any]) -> dict[str, Any]:
 
 
 def _length(model: "es.Model", x: Any) -> int | None:
-    """That of the observed records, if the model leaves it to the data."""
     from estimo.model import problem_of
 
     problem: Any = problem_of(model)
-    lengths = {} if x is None else problem.scope(problem.arrange(x).rows).lengths
-    return next((length for group, length in lengths.items() if group not in problem.spec.lengths), None)
+    return None if x is None else problem.free_length(problem.scope(problem.arrange(x).rows))
 
 
 def _text(model: str) -> str:

@@ -87,9 +87,9 @@ def _directly(problem: Problem, data: Observations, rule: Rule, hasty: bool) -> 
     result = Answer(np.full(count, np.nan), np.zeros(count), np.zeros(count, np.int8))
 
     def work(first: int, last: int) -> None:
-        for run, (value, spread, fault) in each_run(problem, data, rule.compute, range(first, last), rule.rows_at_once):
-            result.value[run], result.spread[run] = value, spread
-            result.fault[run] = np.where(np.isnan(value) & (fault <= Fault.NOT_UNIQUE), Fault.IMPRECISE, fault)
+        for run, answer in each_run(problem, data, rule.compute, range(first, last), rule.rows_at_once):
+            result.value[run], result.spread[run] = answer.value, answer.spread
+            result.fault[run] = answer.faults()
             if hasty and result.fault[run].max() > Fault.NOT_UNIQUE:
                 break
 

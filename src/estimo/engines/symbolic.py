@@ -237,7 +237,7 @@ class SymbolicDensity(Density):
         if self._plan.slope is None:
             return super().slope(rows, values)
         scope = self._scope.columns(rows)
-        trial = replace(scope, values={**scope.values, self._plan.variable: values[None]})
+        trial = scope.with_values({self._plan.variable: values[None]})
         return (self._plan.slope(trial)[0] + np.zeros((1, len(rows))))[0]
 
     def log_constant(self) -> Array:
@@ -275,7 +275,7 @@ class SymbolicDensity(Density):
 
     def _residual(self, compute: Program, rows: Array, elements: Array, trial: Array) -> Array:
         scope = self._scope.columns(rows, elements=elements)
-        return compute(replace(scope, values={**scope.values, self._plan.variable: trial}))[0]
+        return compute(scope.with_values({self._plan.variable: trial}))[0]
 
     def _angular_rate(self, trial: Array) -> Array:
         rates = [next(self._elementwise(compute, group, trial)) for compute, group in self._plan.angles]

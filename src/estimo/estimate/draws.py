@@ -165,9 +165,8 @@ class _Draws:
 
 def _columns(draws: Any) -> tuple[Array, tuple[str, ...], bool]:
     """A row for each draw, the name of each column, and whether the target is a vector."""
-    if isinstance(draws, str) or callable(draws):
-        hint = " Wrap the text: es.Model(text)." * isinstance(draws, str)
-        raise ModelError(f"An es.Model or posterior draws are needed, not {type(draws).__name__}.{hint}")
+    if callable(draws):
+        raise ModelError(f"An es.Model or posterior draws are needed, not {type(draws).__name__}.")
     if isinstance(draws, np.ndarray) and draws.dtype.names:
         draws = {name: draws[name] for name in draws.dtype.names}
     elif hasattr(type(draws), "columns") and not isinstance(draws, Mapping):

@@ -58,8 +58,7 @@ class FittedEstimator(Estimator, Generic[T]):
             return self._at_length(self._n)
         if not isinstance(problem, TextProblem):
             return self._at_length(data.rows.shape[1])
-        lengths = problem.scope(data.rows[:0]).lengths
-        return self._at_length(next(size for group, size in lengths.items() if group not in problem.spec.lengths))
+        return self._at_length(problem.free_length(problem.scope(data.rows[:0])))
 
     def _at_length(self, n: int | None) -> T:
         if (solution := self._solutions.get(n)) is None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimo.costs import CostLike, as_cost, squared
-from estimo.engines.constrained.families import Formula, family_of
+from estimo.engines.constrained.families import family_of
 from estimo.engines.constrained.search import Optimum, best_member
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.problems.base import Observations, Problem
@@ -25,11 +25,8 @@ class ConstrainedEstimator(FittedEstimator[Optimum]):
 
     def __init__(self, model: Model, form: Form, cost: CostLike, method: str | None, n: int | None) -> None:
         problem = problem_of(model)
-        self._family = family = family_of(form, problem, _is_scalar(problem))
-        self._given, self._form = form, None
-        """The expression, or a tuple of them for a vector target. Its free symbols are `_family.names`."""
-        if isinstance(family, Formula):
-            self._form = tuple(family.parts) if problem.is_vector else family.parts[0]
+        self._family = family_of(form, problem, _is_scalar(problem))
+        self._given = form
         if (chosen := as_cost(cost, problem.target)).is_joint:
             raise ModelError("A form is fitted under a cost of one component, which is summed. Write it in s and est.")
         super().__init__(model, "constrained", chosen, method, n)
@@ -47,7 +44,7 @@ class ConstrainedEstimator(FittedEstimator[Optimum]):
             values = self._family.values(self._solution(data).params, data.rows)
         for row in np.flatnonzero(~np.isfinite(values).all(axis=1))[:1]:
             raise DataError(f"The form {self._family.label} is undefined or infinite for the {data.describe(row)}.")
-        return values.reshape(data.shape + values.shape[1:] * self._problem.is_vector)[()]
+        return data.shaped(values, self._problem.is_vector)
 
     @property
     def params(self) -> dict[str, float]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from estimo.engines import rules
+from estimo.engines.constrained.families import Formula
 from estimo.engines.exact import estimators, figures
 from estimo.engines.exact.closed import ClosedForm, observation
 from estimo.engines.exact.patience import within_limit
@@ -69,9 +70,9 @@ def _closed(est: Any) -> ClosedForm:
 
 
 def _form(est: Any) -> Any:
-    if est._form is None or isinstance(est._form, tuple):
+    if not isinstance(est._family, Formula) or est._problem.is_vector:
         raise NoClosedForm("the form is not one formula")
-    return est._form
+    return est._family.parts[0]
 
 
 def _simplest(value: float, unit: float) -> float:

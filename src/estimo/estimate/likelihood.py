@@ -43,7 +43,7 @@ class MaximumLikelihood(Estimator):
         count = len(self._problem.labels)
         values = self._task.values(self._maximise(data, None, True).point)[:, :count]
         values = values if any(len(places) > 1 for places in self._task.places[:count]) else values.real
-        return values.reshape((*data.shape, count) if self._problem.is_vector else data.shape)[()]
+        return data.shaped(values, self._problem.is_vector)
 
     def fit(
         self, x: Any, start: Sequence[complex] | Mapping[str, Any] | Array | None = None, *, search: bool = True

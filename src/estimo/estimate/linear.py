@@ -35,7 +35,7 @@ class LinearEstimator(FittedEstimator[Conditional]):
     def _estimate(self, data: Observations) -> Any:
         with np.errstate(all="ignore"):
             values = in_range(self._solution(data).mean(data.rows), data, "estimate")
-        return values.reshape(data.shape + values.shape[1:] * self._problem.is_vector)[()]
+        return data.shaped(values, self._problem.is_vector)
 
     def _by_target(self, values: Array) -> Any:
         return values.copy() if self._problem.is_vector else values[0].copy()

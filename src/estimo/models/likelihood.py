@@ -9,7 +9,6 @@ from estimo.models.calculus import solve
 from estimo.models.distributions import Categorical, Mixture
 from estimo.models.expression import INDEX, ONE, Expr, guard, is_complex, nodes, substitute, symbol, terms_of, total
 from estimo.models.joint import joint
-from estimo.models.leibniz import full_derivative
 from estimo.models.specification import Factor, Specification, shown
 
 
@@ -23,13 +22,6 @@ class Likelihood:
     complex_symbols: frozenset[str] = frozenset()
     values: Mapping[str, Array] = field(default_factory=dict)
     """The values of each discrete target that the log density knows by their places 0, 1, ..."""
-
-    def derivative(self, *names: str) -> Expr | None:
-        """The exact derivative of `log` by each of these real unknowns in turn, or None if there is no rule for it."""
-        slope: Expr | None = self.log
-        for name in names:
-            slope = slope and full_derivative(slope, name, self.complex_symbols)
-        return slope
 
 
 def likelihood(spec: Specification, targets: Sequence[str], observed: Sequence[str], plain: bool = False) -> Likelihood:

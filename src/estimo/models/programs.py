@@ -36,6 +36,9 @@ class Scope:
         values = {name: value[which] for name, value in self.values.items()}
         return replace(self, values=values, origin=self.origin[which], in_order=False, **changes)
 
+    def with_values(self, values: Mapping[str, Any]) -> "Scope":
+        return replace(self, values={**self.values, **values})
+
     def read(self, name: str) -> Any:
         if name in self.values:
             return self.values[name]
@@ -93,12 +96,12 @@ class Program:
 
 def evaluate(expr: Expr, /, **values: Array) -> Any:
     """The value of an expression that holds no sum or integral."""
-    return _plain_program(expr)(Scope(values, np.empty(0, np.intp)))[0]
+    return plain_program(expr)(Scope(values, np.empty(0, np.intp)))[0]
 
 
 @lru_cache(maxsize=256)
-def _plain_program(expr: Expr) -> Program:
-    return Program([expr])
+def plain_program(*outputs: Expr) -> Program:
+    return Program(outputs)
 
 
 def _step(node: Expr, integrator: Integrator | None) -> tuple[Callable[..., Any] | None, bool, Sequence[Expr]]:

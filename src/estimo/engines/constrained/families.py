@@ -4,8 +4,6 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,7 @@ from estimo.models.expression import INDEX, Expr, is_complex, nodes
 from estimo.models.joint import require_values
 from estimo.models.language import read_model
 from estimo.models.operations import STEPS, TRUTHS
-from estimo.models.programs import Program
+from estimo.models.programs import plain_program
 
 MOST_PARAMETERS = 32
 
@@ -84,7 +82,7 @@ class Formula(Family):
 
     def _run(self, parts: list[Expr], w: Array, x: Array) -> Array:
         scope = self._problem.scope(x)
-        columns = _program(*parts)(replace(scope, values={**scope.values, **dict(zip(self.names, w, strict=True))}))
+        columns = plain_program(*parts)(scope.with_values(dict(zip(self.names, w, strict=True))))
         out = np.empty((len(columns), len(x)))
         for row, column in zip(out, columns, strict=True):
             row[:] = np.reshape(column, -1)
@@ -95,11 +93,6 @@ class Formula(Family):
 
     def slopes(self, w: Array, x: Array) -> Array:
         return self._run(self._slopes, w, x).reshape(len(x), len(self.parts), len(w))
-
-
-@lru_cache(maxsize=64)
-def _program(*parts: Expr) -> Program:
-    return Program(parts)
 
 
 def _slopes(parts: Iterable[Expr], names: Iterable[str]) -> list[Expr] | None:

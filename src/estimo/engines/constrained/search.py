@@ -42,7 +42,7 @@ def best_member(problem: Problem, family: Family, cost: Cost, n: int | None, met
         return optimum._replace(risk=optimum.risk + constant)
     experiment = experiment_of(problem, None, n)
     family.require_usable(experiment.width)
-    trials = int(np.clip(2**23 // max(experiment.width + 1, 1), 1000, TRIALS))
+    trials = int(np.clip(2**23 // (experiment.width + 1), 1000, TRIALS))
     tolerance = TOLERANCE if family.has_slopes else TOLERANCE / 50  # differences magnify the error at a jump
     expectations = Expectations(experiment, None if method == "gaussian" else method, trials, 0, PATIENCE, tolerance)
     averager: Averager | None = None

@@ -154,13 +154,13 @@ class ClosedForm:
                 values[left] = numeric(data._replace(rows=data.rows[left], shape=left.shape)).reshape(len(left), -1)
             except EstimoError:
                 return numeric(data)  # which names the row by its place in the whole batch
-        return values.reshape(data.shape + values.shape[1:] * self.problem.is_vector)[()]
+        return data.shaped(values, self.problem.is_vector)
 
     def _evaluation(self, data: Observations) -> Evaluation:
         scope = self.problem.scope(data.rows)
         values = {name: value[:, None] for name, value in scope.values.items()} | dict(scope.records)
-        free = [length for group, length in scope.lengths.items() if group not in self.problem.spec.lengths]
-        return Evaluation(values, self.records, next(iter(free or scope.lengths.values()), 1))
+        length = self.problem.free_length(scope) or next(iter(scope.lengths.values()), 1)
+        return Evaluation(values, self.records, length)
 
     def at(self, data: Observations) -> Sym:
         """The first formula, with one observation put into it."""

@@ -120,8 +120,9 @@ def named_density(given: Problem, names: str) -> ClosedForm:
 def most_likely(problem: TextProblem) -> ClosedForm:
     """Unchecked. Other parameters are maximised over where the data and the algebra allow, and else stay symbols."""
     function = likelihood(problem.spec, problem.targets, problem.variables, plain=True)
-    has_record = any(name in problem.spec.groups for name in problem.variables)
-    if function.unknowns != problem.targets and (has_record or len(problem.variables) >= len(function.unknowns)):
+    if function.unknowns != problem.targets and (
+        problem.has_record or len(problem.variables) >= len(function.unknowns)
+    ):
         with suppress(NoClosedForm):
             return _peak(problem, function, function.unknowns)
     return _peak(problem, function, problem.targets)

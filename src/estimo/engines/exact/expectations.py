@@ -14,7 +14,7 @@ from estimo.engines.exact.posterior import ESTIMATE, value_of
 from estimo.engines.exact.records import LENGTH
 from estimo.engines.exact.regions import Region, condition, shared
 from estimo.engines.exact.sampling import Sample
-from estimo.engines.exact.signs import cases
+from estimo.engines.exact.signs import where
 from estimo.engines.exact.translation import Translation
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import NoClosedForm
@@ -79,7 +79,7 @@ class ExactExperiment:
             for conditions, value in shape:
                 parts = [region]
                 for margin, strict in conditions:
-                    parts = [c for part in parts for c, holds in cases(margin.xreplace(values), part, strict) if holds]
+                    parts = [held for part in parts for held in where(margin.xreplace(values), part, strict)]
                 found += [Piece(part, value.xreplace(values)) for part in parts]
         return found
 

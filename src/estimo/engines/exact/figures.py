@@ -14,7 +14,7 @@ from estimo.engines.exact.closed import ClosedForm
 from estimo.engines.exact.evaluating import Evaluation
 from estimo.engines.exact.expectations import ExactExperiment
 from estimo.engines.exact.literals import rational
-from estimo.engines.exact.pieces import Piece, combined, substituted
+from estimo.engines.exact.pieces import Piece, combined, substituted, symbols_in
 from estimo.engines.exact.presenting import grouped
 from estimo.engines.exact.records import LENGTH, Statistic, is_indexed
 from estimo.engines.exact.regions import Region, shared, symbols_of
@@ -54,7 +54,7 @@ def _derived(closed: ClosedForm, experiment: ExactExperiment) -> list[list[Piece
         }
         domain = [given for given in shared(region for region, _ in pieces) if given.margin.has(*drawn)]
         own = [Piece(tuple(given for given in region if given not in domain), value) for region, value in pieces]
-        present = {s for region, value in own for s in symbols_of(region) | value.free_symbols if s.name[0] != "~"}
+        present = {s for s in symbols_in(own) if s.name[0] != "~"}
         names = {symbol: experiment.translation.symbol(symbol.name) for symbol in present}
         found.append(substituted(own, {old: new for old, new in names.items() if old != new}))
     return found

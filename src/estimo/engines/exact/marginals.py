@@ -13,7 +13,7 @@ from estimo.engines.exact.signs import cases, where
 from estimo.engines.exact.solving import Cell, cells
 from estimo.errors import NoClosedForm
 
-_MOST_ORDERS = 6
+MOST_ORDERS = 6
 
 
 def over_cell(value: Sym, variable: Sym, cell: Cell) -> list[Piece]:
@@ -42,7 +42,7 @@ def _wide_cells(region: Region, variable: Sym) -> Iterator[Cell]:
 def marginal(pieces: Sequence[Piece], variables: Sequence[Sym]) -> list[Piece]:
     """The order of the variables is tried first, and then others, since an integral may be known in only one."""
     failure = None
-    for order in islice(permutations(variables), _MOST_ORDERS):
+    for order in islice(permutations(variables), MOST_ORDERS):
         try:
             found = list(pieces)
             for variable in order:

@@ -9,6 +9,7 @@ import sympy as sp
 from estimo.engines.exact.algebra import is_zero, logarithm, normal
 from estimo.engines.exact.basics import Sym, is_finite
 from estimo.engines.exact.limits import limit
+from estimo.engines.exact.marginals import MOST_ORDERS
 from estimo.engines.exact.pieces import Piece, Stretch, alongside, partition, slices, substituted
 from estimo.engines.exact.regions import Region
 from estimo.engines.exact.series import MOST_TERMS
@@ -16,7 +17,6 @@ from estimo.engines.exact.signs import cases, comparisons, narrowed, sign
 from estimo.engines.exact.solving import Cell, cells
 from estimo.errors import NoClosedForm
 
-_MOST_ORDERS = 6
 Slope = Callable[[Sym, Sym, Region], Sym]
 """From a value, a variable and a region, something with the sign of the derivative."""
 
@@ -141,7 +141,7 @@ def joint_peaks(
 ) -> list[Piece]:
     """The places of several variables, as tuples. If `bounded`, a peak of infinite height is none."""
     failure = NoClosedForm("there is no maximum")
-    for order in islice(permutations(variables), _MOST_ORDERS):
+    for order in islice(permutations(variables), MOST_ORDERS):
         try:
             if found := _profiled(pieces, order, bounded, rise):
                 return [Piece(region, sp.Tuple(*(places[name] for name in variables))) for region, places in found]

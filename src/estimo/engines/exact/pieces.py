@@ -7,7 +7,7 @@ import sympy as sp
 
 from estimo.engines.exact.algebra import is_zero
 from estimo.engines.exact.basics import Sym
-from estimo.engines.exact.regions import Region
+from estimo.engines.exact.regions import Region, symbols_of
 from estimo.engines.exact.signs import comparisons, narrowed, reduced, where, without
 from estimo.engines.exact.solving import Cell, cells
 
@@ -22,6 +22,10 @@ class Stretch(NamedTuple):
     high: Sym
     values: list[Sym]
     """Those of the pieces that cover it."""
+
+
+def symbols_in(pieces: Iterable[Piece]) -> set[Sym]:
+    return {symbol for region, value in pieces for symbol in symbols_of(region) | value.free_symbols}
 
 
 def combined(operation: Callable[..., Sym], *functions: Sequence[Piece]) -> list[Piece]:

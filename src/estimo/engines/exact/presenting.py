@@ -184,8 +184,7 @@ def _position(regions: list[Region], first: Sequence[Sym]) -> tuple[float, int]:
 
 def _separating(region: Region, others: list[Region]) -> Region:
     """As few of a region's conditions as keep it apart from some others."""
-    apart = [other for other in others if is_empty(joined(other, region))]
-    if len(apart) < len(others):
+    if not all(is_empty(joined(other, region)) for other in others):
         return region
     for given in sorted(region, key=lambda given: -size(given.margin)):
         fewer = tuple(other for other in region if other != given)

@@ -12,7 +12,7 @@ from estimo.engines.exact.algebra import logarithm, normal
 from estimo.engines.exact.basics import ONE, ZERO, Sym, coefficients, expanded, gamma, in_order, is_finite
 from estimo.engines.exact.marginals import marginal
 from estimo.engines.exact.optima import slope
-from estimo.engines.exact.pieces import Piece, combined, partition, substituted
+from estimo.engines.exact.pieces import Piece, combined, partition, substituted, symbols_in
 from estimo.engines.exact.records import K, Records, is_indexed
 from estimo.engines.exact.regions import Region, condition, symbols_of
 from estimo.engines.exact.signs import sign, where
@@ -31,13 +31,13 @@ class Sample:
 
     def is_alike(self) -> bool:
         """Whether all elements have one distribution."""
-        present = {symbol for region, value in self.density for symbol in symbols_of(region) | value.free_symbols}
+        present = symbols_in(self.density)
         return not any(map(is_indexed, present - {*self._variables}))
 
     def _is_random(self, symbol: Sym) -> bool:
         records = self._records
         if symbol in records.folds:
-            return any(self._is_random(s) for r, v in records.folds[symbol] for s in symbols_of(r) | v.free_symbols)
+            return any(map(self._is_random, symbols_in(records.folds[symbol])))
         if symbol in records.statistics:
             return any(map(self._is_random, records.statistics[symbol].body.free_symbols))
         return symbol in self._variables
@@ -79,7 +79,7 @@ class Sample:
                     for piece, symbols in zip(raw, randoms, strict=True)
                     for found in self._polynomial(piece, symbols)
                 ], []
-        present = {symbol for region, value in function for symbol in symbols_of(region) | value.free_symbols}
+        present = symbols_in(function)
         statistics = in_order(filter(self._is_random, present))
         return combined(mul, self._law(statistics), function), statistics
 

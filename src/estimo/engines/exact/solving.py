@@ -160,7 +160,7 @@ def cells(region: Region, variable: Sym) -> list[Cell]:
             end = factored(-constant / slope)
             known = sign(slope, straight)
             options = [
-                (case, [*lows, *[_whole(end, 1, given, variable)] * rises], highs)
+                (case, [*lows, _whole(end, 1, given, variable)], highs)
                 if rises
                 else (case, lows, [*highs, _whole(end, -1, given, variable)])
                 for outer, lows, highs in options

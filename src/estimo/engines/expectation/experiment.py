@@ -124,12 +124,10 @@ class TextExperiment(Experiment):
         self.fixed = _conditions(problem, {name: value for name, value in at.items() if name not in known})
         self.values = {name: number(value) for name, value in (known | self.fixed).items() if not value.ndim}
         """Of the single parameters, and of the targets that are held fixed."""
-        self.truths = [substitute(model.expression(name), self.values) for name in problem.targets]
         spec = with_constants(model, known) if known else model
         self.truths = [
-            spec.definitions.get(name, truth) for name, truth in zip(problem.targets, self.truths, strict=True)
+            substitute(spec.definitions.get(name, model.expression(name)), self.values) for name in problem.targets
         ]
-        self.truths = [substitute(truth, self.values) for truth in self.truths]
         needed = {name for part in (*self.truths, *map(spec.expression, problem.variables)) for name in part.symbols}
         # A list still sets the length where a value of 0 has folded it away.
         self.spec = replace(spec, factors=self._factors(spec, needed), longest=model.longest | spec.longest)

@@ -11,7 +11,7 @@ from estimo.engines.expectation.charts import Chart
 from estimo.engines.expectation.integrand import Integrand, TooHard, Undefined
 from estimo.engines.expectation.strips import FUNCTIONALS, WEIGHTS, Ground, Strips, beyond, extend, nearest, subdivide
 from estimo.engines.quadrature.density import Points
-from estimo.engines.quadrature.panels import RULE, in_runs
+from estimo.engines.quadrature.panels import RULE, in_runs, row_sums
 from estimo.inputs import Array
 
 _MOST_NODES = 4e7
@@ -121,7 +121,7 @@ class Nested:
             parts += [self._measure(ground, rows, fresh[start : start + _STRIPS_AT_ONCE]) for start in runs]
             strips = _Measured.join(parts)
             row = strips.row
-            size = _by_row(row, strips.size, count)
+            size = row_sums(row, strips.size, count)
             # A row that weighs little in the whole is allowed a share of the whole's error.
             nesting = level - self._given
             scale = np.maximum(self._scale, _typical_total(size * rows.weight)) if nesting else np.zeros((1, 1))
@@ -140,7 +140,7 @@ class Nested:
             divided = subdivide(closed[rough].bare(), strips.heights[:, rough], discrete)
             fresh, parts = Strips.join([divided, extend(strips[short].bare(), discrete)]), [closed[~rough]]
         self._scale = np.maximum(self._scale, scale)
-        value, error = (_by_row(row, part, count) for part in (strips.value[0] + strips.value[1], strips.error))
+        value, error = (row_sums(row, part, count) for part in (strips.value[0] + strips.value[1], strips.error))
         finite = limits == 0
         return strips, Sums(np.where(finite, value, limits), *(np.where(finite, p, np.inf) for p in (size, error)))
 
@@ -246,9 +246,9 @@ def _limits(strips: _Measured, allowed: Array, tolerance: float) -> Array:
     share = strips.size * tolerance / allowed[:, row]
     signs = np.where(strips.final & (share > 1e-3) & (share[0] < 1e-7) & (signs == 0), np.sign(strips.value[0]), signs)
     # What is unresolved and of the other sign may diverge too.
-    against = (strips.value[0] * _by_row(row, signs, count)[:, row] < 0) & (strips.error > 0.1 * strips.size)
+    against = (strips.value[0] * row_sums(row, signs, count)[:, row] < 0) & (strips.error > 0.1 * strips.size)
     signs[against & (share > 1e-6)] = np.nan
-    return _by_row(row, np.where(signs == 0, 0, signs * np.inf), count)
+    return row_sums(row, np.where(signs == 0, 0, signs * np.inf), count)
 
 
 def _close(strips: _Measured, which: Array) -> _Measured:
@@ -266,10 +266,6 @@ def _close(strips: _Measured, which: Array) -> _Measured:
         error=np.maximum(strips.error - strips.remainder * which, strips.roughness),
         diverges=strips.diverges * kept,
     )
-
-
-def _by_row(row: Array, values: Array, count: int) -> Array:
-    return np.array([np.bincount(row, component, count) for component in values])
 
 
 def _typical_total(parts: Array) -> Array:

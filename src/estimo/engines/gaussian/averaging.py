@@ -140,19 +140,22 @@ def _pair_sums(values: Array) -> Array:
     return values[:, :, None] + values[:, None]
 
 
+def _some_squares(stacks: list[Array], count: int) -> list[Array]:
+    flats = [stack.reshape(-1, count) for stack in stacks]
+    return [np.abs(flat[row]) ** 2 for flat in flats for row in np.unique(np.linspace(0, len(flat) - 1, 12, dtype=int))]
+
+
 def _by_one_rule(stacks: Stacks, expectations: Expectations) -> tuple[list[Array], list[Array], str]:
     def probes(s: Array, x: Array) -> list[Array]:
-        flats = [stack.reshape(-1, len(s)) for stack in stacks(s, x)]
-        return [
-            np.abs(flat[row]) ** 2 for flat in flats for row in np.unique(np.linspace(0, len(flat) - 1, 12, dtype=int))
-        ]
+        return _some_squares(stacks(s, x), len(s))
 
     found, (s, x, weights) = _finite(expectations, probes), expectations.nodes(probes)
     run, sums = max(16, 2**20 // sum(stack[..., 0].size for stack in stacks(s[:2], x[:2]))), list[Any]()
     for start in range(0, len(s), run):
         part = slice(start, start + run)
-        share, blocks = weights[part], [np.nan_to_num(stack) for stack in stacks(s[part], x[part])]
-        terms = [np.nan_to_num(probes(s[part], x[part])) @ share]
+        share, raw = weights[part], stacks(s[part], x[part])
+        blocks = [np.nan_to_num(stack) for stack in raw]
+        terms = [np.nan_to_num(_some_squares(raw, len(share))) @ share]
         terms += [term for block in blocks for term in (block @ share[:, None], (block * share) @ _adjoint(block))]
         sums = [old + new for old, new in zip(sums, terms, strict=True)] if sums else terms
     if found.method == "quadrature" and not (np.abs(sums[0] - found.value) <= 1e-9 * found.value + found.error).all():

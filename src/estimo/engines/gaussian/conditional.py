@@ -105,7 +105,7 @@ class Conditional(Normal):
 
     def log_pdf(self, deviations: Array) -> Array:
         energy = squares(solve_triangle(self._triangle, deviations.T, lower=True))
-        return self._log_density(energy, np.log(np.abs(self._triangle.diagonal())).sum(), len(self.sd))
+        return self.log_density(energy, np.log(np.abs(self._triangle.diagonal())).sum(), len(self.sd))
 
     def log_evidence(self, rows: Array) -> Array:
         if self.is_redundant:
@@ -113,9 +113,9 @@ class Conditional(Normal):
                 "The observations have no density, since some are fixed by the others. Leave those out, or add noise."
             )
         energy = self._update.energy(self._parts(rows))
-        return self._log_density(energy, self._noise.log_det + self._update.log_det, rows.shape[1])
+        return self.log_density(energy, self._noise.log_det + self._update.log_det, rows.shape[1])
 
-    def _log_density(self, energy: Array, log_det: float, size: int) -> Array:
+    def log_density(self, energy: Array, log_det: float, size: int) -> Array:
         return -self._halves * (energy / 2 + log_det + size / 2 * np.log(2 * np.pi / self._halves))
 
     def impossible(self, rows: Array) -> Array:

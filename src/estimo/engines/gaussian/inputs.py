@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import EPSILON, adjoint, is_finite, lengths
+from estimo.engines.gaussian.algebra import EPSILON, adjoint, dense, is_finite, lengths
 from estimo.engines.gaussian.covariance import SLACK, factor
 from estimo.engines.gaussian.models import Joint, Linear
 from estimo.errors import ModelError, PrecisionError
@@ -116,7 +116,7 @@ def read_joint(mean_s: Any, mean_x: Any, ss: Any, xx: Any, sx: Any, raw: bool = 
 
 
 def _centred(raw: Array, mean: Array, name: str) -> tuple[Array, Array]:
-    raw = np.diag(raw) if raw.ndim == 1 else raw
+    raw = dense(raw)
     cov, power = raw - np.outer(mean, mean.conj()), raw.diagonal().real
     if (cov.diagonal().real < -SLACK * power).any():
         raise ModelError(f"raw_{name} is less than the square of mean_{name}. It holds E[{name}²], not the variance.")

@@ -39,7 +39,7 @@ def generalised_least_squares(model: Linear, rows: Array) -> Maximum:
             f"{design.shape[1]} components. Add observations, or use the prior through mmse."
         )
     update = Tall(target, design, np.zeros(design.shape[1]))
-    fit, halves = Conditional(level, centre, model.noise, update, np.empty((0, 0))), 1 + (centre.dtype.kind == "c")
+    fit = Conditional(level, centre, model.noise, update, np.empty((0, 0)))
     energy = update.energy(model.noise.split((rows - centre).T))
-    loglik = -halves * (energy / 2 + model.noise.log_det + len(design) / 2 * np.log(2 * np.pi / halves))
+    loglik = fit.log_density(energy, model.noise.log_det, len(design))
     return Maximum(fit.mean(rows), fit.cov, loglik)

@@ -39,8 +39,7 @@ def second_moments(problem: Problem, n: int | None, method: str | None) -> tuple
         sizes = experiment.lengths  # type: ignore[attr-defined]
         if method != "quadrature" and (text := linear_text(problem)):
             return text.system(sizes), "gaussian"
-        has_record = not problem.spec.groups.keys().isdisjoint(problem.variables)
-        found = innovations(problem, method != "quadrature") if method != "quadrature" or has_record else None
+        found = innovations(problem, method != "quadrature") if method != "quadrature" or problem.has_record else None
         if found and (method != "gaussian" or not (found.core or found.integrals)):
             return _from_innovations(problem, found, sizes, method)
     if method == "gaussian":

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from estimo.engines.likelihood.surface import EPSILON, Expansion, Outcome, Summits, Surface
+from estimo.engines.likelihood.surface import EPSILON, Outcome, Summits, Surface
 from estimo.inputs import Array
 
 MOST_STEPS = 400
@@ -72,16 +72,11 @@ def _local(surface: Surface, rows: Array, now: SimpleNamespace, point: Array) ->
         np.einsum("cii->ci", curvature)[:] -= np.where(surface.is_scale, slope, 0)
     free = ~(((point <= now.low) & (slope <= 0)) | ((point >= now.high) & (slope >= 0)) | (now.low == now.high))
     if not free.all():
-        slope, curvature = without(Expansion(height, slope, curvature, noise), free)
+        slope, curvature = np.where(free, slope, 0), np.where(free[:, :, None] & free[:, None], curvature, 0)
     if not (usable := np.isfinite(height + slope.sum(axis=1) + curvature.sum(axis=(1, 2)))).all():
         height = np.where(usable | (height == np.inf), height, -np.inf)
         slope[~usable], curvature[~usable], noise = 0, 0, np.where(usable, noise, 0)
     return height, slope, curvature, noise, free
-
-
-def without(local: Expansion, free: Array) -> tuple[Array, Array]:
-    """The slope and the curvature, with 0 for the coordinates that are not free."""
-    return np.where(free, local.slope, 0), np.where(free[:, :, None] & free[:, None], local.curvature, 0)
 
 
 def spectrum(curvature: Array, unit: Array, free: Array) -> tuple[Array, Array]:

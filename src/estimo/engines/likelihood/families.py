@@ -69,7 +69,7 @@ def moment_hints(spec: Specification, observed: Collection[str]) -> Iterator[Exp
         if not any(value.indexed for value in law.values) and law.name in _MOMENTS and ONE not in law.values[:1]:
 
             def mean(term: Expr, group: str = spec.groups[name]) -> Expr:
-                return Piece(term, group).summed() / Piece(ONE, group).summed()
+                return Piece(term, group).mean()
 
             guesses = _MOMENTS[law.name](symbol(name), mean)
             yield from (value - guess for value, guess in zip(law.values, guesses, strict=True))

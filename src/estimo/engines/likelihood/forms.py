@@ -31,6 +31,9 @@ class Piece(NamedTuple):
     def summed(self) -> Expr:
         return apply("sum", self.expr, value=self.group) if self.group and self.expr is not ZERO else self.expr
 
+    def mean(self) -> Expr:
+        return self.summed() / Piece(ONE, self.group).summed()
+
 
 def pieces_of(log: Expr) -> Iterator[Piece]:
     """The terms of a log density, with sums over records opened."""

@@ -18,7 +18,7 @@ from estimo.engines.likelihood.surface import Outcome, Summits
 from estimo.engines.likelihood.symmetry import choose_copy, unwrapped
 from estimo.engines.likelihood.tape import Tape, in_parts
 from estimo.inputs import Array
-from estimo.models.expression import ONE, Expr, apply, nodes, total
+from estimo.models.expression import Expr, apply, nodes, total
 
 _FACTORS = np.r_[16.0 ** np.arange(-16, -1), 2.0 ** np.arange(-6, 7), 16.0 ** np.arange(2, 17)]
 _SWEEPS = 4
@@ -44,7 +44,7 @@ class General:
     def _violation(self) -> Tape:
         squares = (Piece(apply("min", margin, 0) ** 2, group) for margin, group in self._region.margins)
         touching = (Piece(margin <= 0, group) for margin, group in self._region.margins)
-        logs = (Piece(apply("log", m), g).summed() / Piece(ONE, g).summed() for m, g in self._region.margins)
+        logs = (Piece(apply("log", m), g).mean() for m, g in self._region.margins)
         return Tape([joined(squares), joined(touching), total(logs)], self._region.unknowns)
 
     def _scores(self, terrain: Terrain, rows: Array, points: Array) -> tuple[Array, Array, Array]:

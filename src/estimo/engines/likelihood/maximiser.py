@@ -210,8 +210,8 @@ class Maximiser:
 
     def _as_piloted(self, job: Job) -> Summits:
         """One climb for each data set, if that matches the exhaustive search on some of them."""
-        some = np.linspace(0, job.data.count - 1, _FEW // 2).astype(np.intp)
-        pilots, climbs = self._exhaustively(job.part(some)), self._general.direct(job.part(some))
+        some = job.part(np.linspace(0, job.data.count - 1, _FEW // 2).astype(np.intp))
+        pilots, climbs = self._exhaustively(some), self._general.direct(some)
         is_same = (pilots.outcome == Outcome.FOUND) & (climbs.height >= pilots.height - 30 * climbs.noise - 1e-10)
         is_trusted = climbs.is_found.mean() > 0.5 and is_same[climbs.is_found].all()
         return self._general.direct(job) if is_trusted else self._exhaustively(job)

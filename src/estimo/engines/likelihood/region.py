@@ -44,7 +44,7 @@ class Region:
             elif line := self._as_bound(margin):
                 self.bounds.append((line[0], Piece(margin, group if margin.indexed else None)))
                 if margin.indexed and not line[2].indexed:
-                    self.edges[line[0]] = Piece(line[1], group).summed() / Piece(ONE, group).summed()
+                    self.edges[line[0]] = Piece(line[1], group).mean()
                 limits += [in_group(part, group) for part in line[1:]]
             else:
                 self.margins.append(Piece(margin, group if margin.indexed else None))

@@ -103,7 +103,7 @@ class LeastSquares:
             found, first = surface.project(rows, curved), len(self._linear)
             cov, is_smooth = np.zeros((len(rows), len(self._all), len(self._all))), np.ones(len(rows), bool)
             if self._curved:
-                local = surface.local(rows, curved)
+                local = surface.local_at(rows, curved, found)
                 own = inverted(local.newton, np.ones(curved.shape, bool))
                 spread = np.concatenate([-local.follow, np.broadcast_to(np.eye(curved.shape[1]), own.shape)], axis=1)
                 cov += spread @ own @ spread.swapaxes(1, 2)

@@ -12,7 +12,7 @@ from estimo.engines.likelihood.region import Region
 from estimo.engines.likelihood.surface import Outcome, Summits, Surface
 from estimo.engines.likelihood.tape import Data, Tape
 from estimo.inputs import Array
-from estimo.models.expression import ONE, Expr, apply, nodes, symbol
+from estimo.models.expression import Expr, apply, nodes, symbol
 
 _SOFTNESS = symbol("#softness")
 _STAGES = 0.1 ** np.arange(1.3, 12)
@@ -28,9 +28,7 @@ class Smoothing:
         gaps = {node: node.args[0] if node.op == "abs" else node.args[0] - node.args[1] for node, _ in found}
         widths = {node: symbol(f"#width {place}") for place, node in enumerate(gaps)}
         groups = dict(found)
-        sizes = [
-            Piece(apply("abs", gap), groups[n]).summed() / Piece(ONE, groups[n]).summed() for n, gap in gaps.items()
-        ]
+        sizes = [Piece(apply("abs", gap), groups[n]).mean() for n, gap in gaps.items()]
         self._names = [_SOFTNESS.value, *(width.value for width in widths.values())]
         self._sizes = Tape(sizes, region.unknowns)
         barrier = joined(Piece(apply("log", margin), group) for margin, group in region.margins)

@@ -197,8 +197,7 @@ class Squares(Surface):
             table[is_lost] = super().scan(rows[is_lost], pool)
         return table
 
-    def _local(self, rows: Array, points: Array) -> _Local:
-        found = self.project(rows, points)
+    def local_at(self, rows: Array, points: Array, found: Projection) -> _Local:
         (count, size), first = points.shape, found.linear.shape[1]
         tape, left, right = self._residuals.derivatives
         stack = self._stacked(tape(self.data, rows, np.column_stack([found.linear, points])))
@@ -218,7 +217,10 @@ class Squares(Surface):
         return _Local(np.vecdot(found.residual, found.residual), rounding, pull, gauss, newton, follow)
 
     def local(self, rows: Array, points: Array) -> _Local:
-        return _Local(*in_parts(self._local, self.length, rows, points))
+        def part(rows: Array, points: Array) -> _Local:
+            return self.local_at(rows, points, self.project(rows, points))
+
+        return _Local(*in_parts(part, self.length, rows, points))
 
     def expand(self, rows: Array, points: Array) -> Expansion:
         local = self.local(rows, points)

@@ -4,7 +4,6 @@ Whatever does not depend on the unknowns, such as a sufficient statistic, is com
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -71,7 +70,7 @@ class Data:
     def given(self, rows: Array | slice, names: Iterable[str], points: Array) -> Scope:
         """Some of the data sets, with values for more symbols."""
         scope = self.scope.columns(rows)
-        return replace(scope, values={**scope.values, **dict(zip(names, points.T, strict=True))})
+        return scope.with_values(dict(zip(names, points.T, strict=True)))
 
 
 class Tape:

@@ -19,13 +19,11 @@ from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.problems.frozen import FrozenProblem
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.quadrature.density import Density
-from estimo.engines.symbolic import plan_for
 from estimo.errors import ModelError, NoEstimate, listing
 from estimo.inputs import Array
 from estimo.models.distributions import Named
-from estimo.models.expression import INDEX, log_integral, nodes, substitute, symbol
+from estimo.models.expression import INDEX, nodes, substitute, symbol
 from estimo.models.likelihood import likelihood
-from estimo.models.programs import Scope
 from estimo.models.specification import shown
 
 
@@ -134,7 +132,7 @@ class TextTask(Task):
 
     def profile(self, rows: Array, which: Array, place: int, points: Array) -> Summits:
         scope, name = self._problem.scope(rows).columns(which), self.coordinates[place]
-        scope = replace(scope, values={**scope.values, name: points[:, place]})
+        scope = scope.with_values({name: points[:, place]})
         found = self.maximiser.given(name).solve(scope, np.delete(points, place, axis=1), search=False)
         return replace(found, point=np.insert(found.point, place, points[:, place], axis=1))
 
@@ -178,8 +176,7 @@ class _Line(Problem):
         (variable,), spec, found = self._problem.variables, self._problem.spec, self._maximiser
         if all(spec.kinds.get(name, "integer") == "integer" for name in spec.expression(variable).symbols):
             return None
-        marginal = log_integral(found.scalar_log, found.unknowns[0], bool(found.discrete))
-        return plan_for(marginal, variable, False).places(Scope({}, np.zeros(1, np.intp), {}, spec.lengths))
+        return self._problem.breaks_of(found.scalar_log, found.unknowns[0], bool(found.discrete))
 
 
 class _GaussianTask(Task):

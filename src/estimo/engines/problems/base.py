@@ -36,6 +36,10 @@ class Observations(NamedTuple):
             f" at index {index[0] if len(index) == 1 else index}" if index else ""
         )
 
+    def shaped(self, values: Array, is_vector: bool) -> Any:
+        """A row of components for each observation, in the shape of the batch."""
+        return values.reshape(self.shape + values.shape[1:] * is_vector)[()]
+
     def require_finite(self) -> None:
         if not np.isfinite(self.rows).all():
             row, column = np.argwhere(~np.isfinite(self.rows))[0]

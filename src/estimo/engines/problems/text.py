@@ -52,6 +52,10 @@ class TextProblem(Problem):
         return self.targets != self.target_names[:1]
 
     @property
+    def has_record(self) -> bool:
+        return any(name in self.spec.groups for name in self.variables)
+
+    @property
     def has_complex_target(self) -> bool:
         return any(map(self.is_complex, self.targets))
 
@@ -157,6 +161,10 @@ class TextProblem(Problem):
                 values[variable] = part[:, 0]
         return Scope(values, np.arange(len(rows)), records, lengths)
 
+    def free_length(self, scope: Scope) -> int | None:
+        """That of the observed records, if the model leaves it to the data."""
+        return next((length for group, length in scope.lengths.items() if group not in self.spec.lengths), None)
+
     def density(self, rows: Array, is_scalar: bool) -> Density:
         found, (target,) = self.joint, self.targets
         plan = plan_for(found.log_density, target, target in found.discrete)
@@ -166,5 +174,9 @@ class TextProblem(Problem):
         (variable,), spec = self.variables, self.spec
         if all(spec.kinds.get(name) == "integer" for name in spec.expression(variable).symbols):
             return None
-        marginal = log_integral(self.joint.log_density, self.targets[0], bool(self.joint.discrete))
-        return plan_for(marginal, variable, False).places(Scope({}, np.zeros(1, np.intp), {}, spec.lengths))
+        return self.breaks_of(self.joint.log_density, self.targets[0], bool(self.joint.discrete))
+
+    def breaks_of(self, log: Expr, unknown: str, is_discrete: bool) -> Array | None:
+        """The values of the one observation at which a density may change form, once the unknown is integrated out."""
+        plan = plan_for(log_integral(log, unknown, is_discrete), self.variables[0], False)
+        return plan.places(Scope({}, np.zeros(1, np.intp), {}, self.spec.lengths))

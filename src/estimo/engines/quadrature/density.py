@@ -40,6 +40,10 @@ class Answer(NamedTuple):
     """No more than the spread of the posterior; it sets the accuracy where the value is near zero."""
     fault: Array
 
+    def faults(self) -> Array:
+        """Those that were reported, and imprecision where a value is missing for no reported cause."""
+        return np.where(np.isnan(self.value) & (self.fault <= Fault.NOT_UNIQUE), Fault.IMPRECISE, self.fault)
+
 
 class Points(NamedTuple):
     """Trial values anchor + offset, with a column for each panel. Apart, the two resolve finer than their sum."""

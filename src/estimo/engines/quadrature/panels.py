@@ -81,6 +81,10 @@ def ordering(rows: Array, positions: Array) -> Array:
     return by_position[np.argsort(narrow[by_position], kind="stable")]
 
 
+def row_sums(rows: Array, components: Array, count: int) -> Array:
+    return np.array([np.bincount(rows, component, count) for component in components])
+
+
 def row_maximum(rows: Array, values: Array, count: int) -> Array:
     result = np.full(count, -np.inf)
     np.maximum.at(result, rows, values)

@@ -179,8 +179,9 @@ class CubatureRoute(SeveralUnknowns):
             )
 
         def use(rows: Array, density: Density) -> Array:
-            values[rows], _, fault = rule.compute(density)
-            return np.where(np.isnan(values[rows]) & (fault <= Fault.NOT_UNIQUE), Fault.IMPRECISE, fault)
+            answer = rule.compute(density)
+            values[rows] = answer.value
+            return answer.faults()
 
         self._through_marginals(data, rule, part, 1, use)
         return values
@@ -236,7 +237,6 @@ def _proper(fault: Array) -> Array:
 
 
 def _settled(answer: Answer, data: Observations, rule: Rule, row: int) -> float:
-    fault = np.where(np.isnan(answer.value) & (answer.fault <= Fault.NOT_UNIQUE), Fault.IMPRECISE, answer.fault)
-    if settle(_proper(fault), data, rule.quantity, row):
+    if settle(_proper(answer.faults()), data, rule.quantity, row):
         warn_of_ties(rule.quantity)
     return answer.value[0]

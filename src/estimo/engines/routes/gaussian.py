@@ -47,9 +47,6 @@ class GaussianRoute(Route):
             )
         return posterior
 
-    def _shaped(self, values: Array, data: Observations) -> Array:
-        return values.reshape(data.shape + values.shape[1:] * self.problem.is_vector)[()]
-
     def _mean(self, posterior: Normal, data: Observations) -> Array:
         mean = in_range(posterior.mean(data.rows), data, "posterior mean")
         # An estimate is its prior mean plus a correction, and the two may cancel.
@@ -77,13 +74,13 @@ class GaussianRoute(Route):
                 case "log_evidence":
                     return in_range(posterior.log_evidence(data.rows), data, "evidence").reshape(data.shape)[()]
                 case "sd":
-                    return self._shaped(np.tile(np.abs(posterior.sd), (len(data.rows), 1)), data)
+                    return data.shaped(np.tile(np.abs(posterior.sd), (len(data.rows), 1)), self.problem.is_vector)
             values = self._mean(posterior, data)
             if rule.kind == "quantile" and rule.level != 0.5:
                 values += posterior.sd * special.ndtri(rule.level)
             elif rule.kind == "cost":
                 values = best_estimates(values, posterior.sd, data, rule)
-            return self._shaped(values, data)
+            return data.shaped(values, self.problem.is_vector)
 
     def query(self, data: Observations, what: Query, argument: Array) -> Array:
         with np.errstate(all="ignore"):

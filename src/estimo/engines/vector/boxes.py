@@ -3,7 +3,7 @@
 It serves where an angle turns many times, as in a tone. Noise then raises a peak for each turn, and those run together.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations_with_replacement, product
 
@@ -18,9 +18,9 @@ from estimo.engines.symbolic import SymbolicDensity, plan_for, program
 from estimo.engines.vector.cubature import Cubature
 from estimo.engines.vector.rewriting import with_statistics, without_peaks
 from estimo.inputs import Array
-from estimo.models.expression import Expr, nodes
+from estimo.models.expression import nodes
 from estimo.models.features import Trait, features
-from estimo.models.programs import Scope
+from estimo.models.programs import Program, Scope
 
 _MOST_NODES, _PER_CALL = 2**26, 2**16
 
@@ -80,7 +80,7 @@ def boxes_of(cubature: Cubature) -> Boxes | None:
     log, scope = with_statistics(without_peaks(unknowns.log), unknowns.names), unknowns.scope(space.data)
     summed = frozenset().union(*(node.symbols for node in nodes([log]) if node.op == "sum"))
     names = sorted(unknowns.names, key=lambda name: name not in summed)
-    measure = partial(_measure, log, scope, names, min(len(summed.intersection(names)), len(names) - 1))
+    measure = partial(_measure, program(log), scope, names, min(len(summed.intersection(names)), len(names) - 1))
     jumps = (own.expr for name in names for own in features(unknowns.log, name) if Trait.EDGE in own.traits)
     if any(len(expr.symbols.intersection(names)) > 1 for expr in jumps):
         return None
@@ -132,7 +132,7 @@ def _first_edges(cubature: Cubature, scope: Scope, name: str) -> Array:
     values, axis, best = space.at(peaks.centre.T, peaks.piece)[0], space.chart.free.index(name), peaks.log_mass.argmax()
     others = {other: values[other][[best]] for other in space.chart.free if other != name}
     plan = plan_for(space.chart.unknowns.log, name, False)
-    through_peak, peak = SymbolicDensity(plan, replace(scope, values={**scope.values, **others})), values[name][best]
+    through_peak, peak = SymbolicDensity(plan, scope.with_values(others)), values[name][best]
     edges = np.unique(np.r_[space.low[axis], peak, space.high[axis]])
     if np.isinf(edges).any():
         if not len(panels := lay_out(through_peak, 2, TOLERANCE).panels):
@@ -146,7 +146,7 @@ def _first_edges(cubature: Cubature, scope: Scope, name: str) -> Array:
     return np.union1d(edges, np.linspace(edges[0], edges[-1], int(np.ceil(turns - 0.01)) + 1))
 
 
-def _measure(log: Expr, scope: Scope, names: list[str], lead: int, spans: Array) -> list[Array]:
+def _measure(log: Program, scope: Scope, names: list[str], lead: int, spans: Array) -> list[Array]:
     """With boxes on the last axis: these spans, the greatest log density, and what the heights below that show.
 
     That is, over a unit box, each unknown's marginal and the error along it, and the second moments about a corner.
@@ -157,7 +157,7 @@ def _measure(log: Expr, scope: Scope, names: list[str], lead: int, spans: Array)
     *across, box = np.indices((*[RULE.size] * lead, count)).reshape(lead + 1, -1)
     down = np.indices([RULE.size] * (size - lead)).reshape(size - lead, -1, 1)
     values = {name: own[node, box] for name, own, node in zip(names, places, [*across, *down], strict=True)}
-    found = np.fmax(program(log)(replace(scope, values={**scope.values, **values}))[0], -np.inf)
+    found = np.fmax(log(scope.with_values(values))[0], -np.inf)
     found = np.broadcast_to(found, values[names[-1]].shape).reshape(down.shape[1], -1, count)
     found = found.swapaxes(0, 1).reshape(*[RULE.size] * size, count)
     top = np.maximum(found.reshape(-1, count).max(axis=0), -1e308)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from estimo.engines.quadrature.panels import row_sums
 from estimo.engines.vector.grids import Functions, Grid, Grids, interpolate, log_slabs
 from estimo.engines.vector.peaks import Peaks, find_peaks
 from estimo.engines.vector.space import Space
@@ -87,7 +88,7 @@ class Cubature:
                 break
             steps = _STEPS[level] / np.where(np.arange(size) == 0, 1 + 1.5 * (tabulate and level > 0), 1)
             grid = self._grids.sum(peaks, reach[..., peaks], steps, functions, scales)
-            sums, sizes = (np.array([np.bincount(owner[peaks], row, count) for row in part]) for part in grid[1:3])
+            sums, sizes = (row_sums(owner[peaks], part, count) for part in grid[1:3])
             live &= np.isfinite(sizes).all(axis=0) & (sums[0] > 0)
             scales = np.where(sizes > 0, sizes[0] / sizes, 0)
             reach[..., peaks], is_short = _fit(grid, sums[0, owner[peaks]] * tolerance / 200, reach[..., peaks])

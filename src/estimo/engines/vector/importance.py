@@ -113,7 +113,7 @@ class Importance:
         """The first check that fails."""
         for count, enough in _SIZES[: 3 if self._has_all_peaks else 1] if self.proposals else ():
             self._draw(count // (4 if given else 1), rng)
-            if self.log_mass == -np.inf or (self._looseness() <= enough and not self.complaint):
+            if self.log_mass == -np.inf or (not self.complaint and self._looseness() <= enough):
                 break
             if self.sample.size < _LEAST_EFFECTIVE * count / _SIZES[-1][0] / 2:  # more draws would not save it
                 break

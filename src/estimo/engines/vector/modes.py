@@ -1,7 +1,6 @@
 """The joint mode of several parts of a target, with any nuisance variable integrated out by quadrature."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -83,11 +82,11 @@ def _polish(unknowns: Unknowns, log: Expr, scope: Scope, best: Summits) -> None:
     if not kinks or not (rows := np.flatnonzero(best.is_found)).size:
         return
     scope, names = scope.columns(rows), [f"#side {place}" for place in range(len(kinks))]
-    there = replace(scope, values={**scope.values, **dict(zip(unknowns.parts, best.point[rows].T, strict=True))})
+    there = scope.with_values(dict(zip(unknowns.parts, best.point[rows].T, strict=True)))
     signs = [np.where(u < 0, -1.0, 1.0) for u in program(*(kink.args[0] for kink in kinks))(there)]
     sided = {kink: symbol(name) * kink.args[0] for kink, name in zip(kinks, names, strict=True)}
     smooth = rewrite(log, sided.get) + total(guard(size >= 0) for size in sided.values())
-    scope = replace(scope, values={**scope.values, **dict(zip(names, signs, strict=True))})
+    scope = scope.with_values(dict(zip(names, signs, strict=True)))
     ends = _maximiser(unknowns, smooth).solve(scope, best.point[rows], search=False)
     is_better = (ends.outcome == Outcome.FOUND) & (ends.height >= best.height[rows] - 1e-8)
     best[rows[is_better]] = ends[is_better]
@@ -101,7 +100,7 @@ def _climb(unknowns: Unknowns, log: Expr, scope: Scope, starts: Array) -> Summit
     """The starts are hints too: a climb that meets a slanted edge needs a point well inside to go on from."""
     near = {f"#near {name}": column for name, column in zip(unknowns.parts, starts.T, strict=True)}
     hints = tuple(symbol(name) - symbol(f"#near {name}") for name in unknowns.parts)
-    return _maximiser(unknowns, log, hints).solve(replace(scope, values={**scope.values, **near}), starts, search=False)
+    return _maximiser(unknowns, log, hints).solve(scope.with_values(near), starts, search=False)
 
 
 def _summits(unknowns: Unknowns, data: Observations) -> Summits:

@@ -1,7 +1,6 @@
 """One-dimensional quadrature inside itself. It is slow, but it finds every kink, spike and tail."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import lru_cache
 from time import thread_time
 
@@ -53,7 +52,7 @@ def _density(unknowns: Unknowns, log: Expr, name: str, data: Observations, **kno
     if len(others) > MOST_INTEGRALS:
         raise PrecisionError(f"The posterior of {len(others) + 1} unknowns is too rough for quadrature. {TOO_ROUGH}")
     scope = unknowns.scope(data)
-    scope = replace(scope, values={**scope.values, **{key: np.array([value]) for key, value in known.items()}})
+    scope = scope.with_values({key: np.array([value]) for key, value in known.items()})
     plan = plan_for(integrated(unknowns, log, others), name, name in unknowns.discrete)
     return _Limited(SymbolicDensity(plan, scope, unknowns.values.get(name)), 5 if len(others) > 1 else 250)
 
@@ -79,7 +78,7 @@ def nested_sum(unknowns: Unknowns, data: Observations, pair: list[str], sd: Arra
 def log_joint(unknowns: Unknowns, data: Observations, rows: Array, places: list[Array]) -> Array:
     """The joint density of these rows and these values of the target's parts, with the nuisance integrated out."""
     scope = unknowns.scope(data).columns(rows)
-    scope = replace(scope, values={**scope.values, **dict(zip(unknowns.parts, places, strict=True))})
+    scope = scope.with_values(dict(zip(unknowns.parts, places, strict=True)))
     log = program(integrated(unknowns, unknowns.log, unknowns.nuisance))(scope)[0]
     return np.fmax(log + np.zeros(len(rows)), -np.inf)
 

@@ -44,13 +44,13 @@ class Space:
         """Unless `cuts` is None, cells are made at the density's own edges, and at these for each observation."""
         self.chart, self.data, self.size = chart, data, len(chart.free)
         scope, self._hidden = chart.unknowns.scope(data), chart.unknowns.hidden(data)
-        scope = replace(scope, values={**scope.values, **(given or {})})
+        scope = scope.with_values(given or {})
         self.owner, *places = np.indices((len(data.rows), *map(len, chart.listed.values()))).reshape(
             len(chart.listed) + 1, -1
         )
         listed = {name: values[place] for (name, values), place in zip(chart.listed.items(), places, strict=True)}
         scope = scope.columns(self.owner)
-        self._scope = replace(scope, values={**scope.values, **listed})
+        self._scope = scope.with_values(listed)
         none = np.zeros(len(self.owner))
         constant, *fixed = chart.fixed(self._scope)
         self.constant = np.fmax(constant + none, -np.inf)
@@ -87,7 +87,7 @@ class Space:
     def moved(self, given: Mapping[str, Array]) -> "Space":
         """The same pieces of one observation, with other values of the unknowns that are given."""
         space, values = copy(self), {name: value.repeat(len(self.owner)) for name, value in given.items()}
-        space._scope = replace(self._scope, values={**self._scope.values, **values})
+        space._scope = self._scope.with_values(values)
         return space
 
     def smoothed(self) -> "Space":

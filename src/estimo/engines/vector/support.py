@@ -7,7 +7,7 @@ from math import inf
 
 from estimo.engines.vector.rewriting import holds, linear_form
 from estimo.models.calculus import coefficients
-from estimo.models.expression import Expr, apply, number, total
+from estimo.models.expression import Expr, apply, number, symbol, total
 
 _MOST_IMPLIED = 16
 
@@ -64,6 +64,4 @@ def _excess(term: Expr, names: Sequence[str]) -> Expr | None:
     rest, slopes = linear_form(smaller - larger, names)
     if holds(rest, names) or not rest.indexed or any(slope.indexed for slope in slopes.values()):
         return None
-    return total(
-        [Expr("greatest", (rest,), term.value), *(slope * Expr("symbol", value=n) for n, slope in slopes.items())]
-    )
+    return total([Expr("greatest", (rest,), term.value), *(slope * symbol(n) for n, slope in slopes.items())])
