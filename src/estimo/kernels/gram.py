@@ -36,13 +36,19 @@ def add_column(gram: Array, target: int, source: int, factor: float) -> None:
             high[to], low[to] = multiply_add(factor, 0.0, high[of], low[of], high[to], low[to])
 
 
+@helper
+def scale_for(reach: float, shift: float) -> float:
+    """The power of two that brings distances up to `reach` from `shift` within 1."""
+    exponent = magnitude_bits(reach + abs(shift) * DOUBLE_ROUNDING + 1 / _FINEST_SCALE) >> 52
+    return from_bits((2045 - exponent) << 52)
+
+
 @kernel
 def reframe(gram: Array, frame: Array, column: int, shift: float, reach: float) -> None:
     """Move a column to a new shift, on a scale that brings distances up to `reach` within 1."""
     size = gram.shape[1]
     move = frame[SHIFT, column] - shift
-    exponent = magnitude_bits(reach + abs(move) + abs(shift) * DOUBLE_ROUNDING + 1 / _FINEST_SCALE) >> 52
-    scale = from_bits((2045 - exponent) << 52)
+    scale = scale_for(reach + abs(move), shift)
     ratio = scale / frame[SCALE, column]
     if ratio < 1:
         frame[SCALE, column] = scale
@@ -57,7 +63,7 @@ def reframe(gram: Array, frame: Array, column: int, shift: float, reach: float) 
 
 
 @helper
-def _reach(values: int, count: int, shift: float) -> float:
+def reach_from(values: int, count: int, shift: float) -> float:
     column, bits = doubles(values), 0
     for i in range(count):
         candidate = magnitude_bits(column[i] - shift)
@@ -105,10 +111,10 @@ def _normalise(gram: Array, frame: Array, block: int, pitch: int, count: int, pa
             if gram[0, 0, 0] == 0:
                 frame[SHIFT, j], frame[SCALE, j] = column[0], _FINEST_SCALE
             shift = frame[SHIFT, j]
-            reach = _reach(values, count, shift)
+            reach = reach_from(values, count, shift)
             if shift != 0 and not reach <= abs(shift) / 2:
                 shift = 0.0
-                reach = _reach(values, count, shift)
+                reach = reach_from(values, count, shift)
             if not reach + abs(shift) <= LARGEST:
                 return False
             reframe(gram, frame, j, shift, reach)
@@ -172,3 +178,12 @@ def add_gram(gram: Array, other: Array) -> None:
     """gram += other, for two that share a frame."""
     entries = gram.size // 2
     add_multiple(address(gram), 8 * entries, address(other), 8 * entries, 1.0, 0.0, entries)
+
+
+@kernel
+def gather(gram: Array, columns: Array, out: Array) -> None:
+    """Write the Gram matrix of some of the columns, in the order given."""
+    for i in range(len(columns)):
+        for j in range(i, len(columns)):
+            row, column = (columns[i], columns[j]) if columns[i] < columns[j] else (columns[j], columns[i])
+            out[0, i, j], out[1, i, j] = gram[0, row, column], gram[1, row, column]

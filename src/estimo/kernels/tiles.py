@@ -22,6 +22,7 @@ from estimo.kernels.machine import (
 )
 
 TILE = 3 if REGISTERS == 32 else 2
+ROW_TILE = 6
 
 
 def _pointer(builder: Any, location: Any) -> Any:
@@ -50,7 +51,7 @@ def _lane_sums(builder: Any, vectors: list[Any]) -> list[Any]:
 def _products(entries: list[tuple[int, int]]) -> Any:
     @intrinsic
     def products(_: Any, left: Any, right: Any, pitch: Any, steps: Any, out: Any, width: Any, ahead: Any) -> Any:
-        """Double-double inner products of TILE columns at `left` with TILE at `right`, all values within [-1, 1].
+        """Double-double inner products of the columns at `left` with those at `right`, all values within [-1, 1].
 
         Columns lie `pitch` values apart and hold `steps` vectors. `out` takes TILE rows of high parts, then TILE of
         low parts, each `width` long. Each step also prefetches one vector, from address `ahead` on.
@@ -68,10 +69,11 @@ def _products(entries: list[tuple[int, int]]) -> Any:
             with cgutils.for_range(builder, steps) as loop:
                 line = _pointer(builder, builder.add(ahead, times(builder, 8 * LANES, loop.index)))
                 call(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(2), INT32(1))
-                offsets = [
-                    builder.add(times(builder, LANES, loop.index), times(builder, i, pitch)) for i in range(TILE)
-                ]
-                a, b = ([load(builder, side, offset) for offset in offsets] for side in (left, right))
+                row = times(builder, LANES, loop.index)
+                a, b = (
+                    {i: load(builder, side, builder.add(row, times(builder, i, pitch))) for i in sorted(set(used))}
+                    for side, used in zip((left, right), zip(*entries, strict=True), strict=True)
+                )
                 for (i, j), high, low in zip(entries, highs, lows, strict=True):
                     before = builder.load(high)
                     after = emit_fma(builder, a[i], b[j], before)
@@ -90,6 +92,7 @@ def _products(entries: list[tuple[int, int]]) -> Any:
 
 square_products = _products([(i, j) for i in range(TILE) for j in range(TILE)])
 triangle_products = _products([(i, j) for i in range(TILE) for j in range(i, TILE)])
+row_products = _products([(0, j) for j in range(ROW_TILE)])
 
 
 @intrinsic

@@ -1,5 +1,6 @@
 """The sums of products from which every least-squares answer follows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +38,13 @@ class Gram:
 
     def copy(self) -> "Gram":
         return Gram(self.sums.copy(), self.frame.copy())
+
+    def select(self, columns: Sequence[int]) -> "Gram":
+        """The Gram matrix of the constant and these columns, in this order. The constant is column 0."""
+        chosen = np.array([0, *columns], np.intp)
+        sums = np.zeros((2, len(chosen), len(chosen)))
+        kernels.gather(self.sums, chosen, sums)
+        return Gram(sums, self.frame.take(chosen, axis=1))
 
     def add_rows(self, parts: list[Array]) -> int:
         """Add the rows of these arrays, set side by side, up to the first block that holds an unusable value."""

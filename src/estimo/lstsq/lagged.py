@@ -1,0 +1,68 @@
+"""The Gram matrix of delayed copies of signals, without building the regressor matrix."""
+
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import TypeAlias
+
+import numpy as np
+
+from estimo.errors import DataError
+from estimo.inputs import Array
+from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST, ROUNDING
+from estimo.kernels.lags import correlate
+from estimo.lstsq.gram import Gram
+from estimo.lstsq.summing import MOST_COLUMNS
+from estimo.parallel import share
+
+Term: TypeAlias = tuple[int, int]
+"""A signal's index and a lag: the column whose row t is `signals[index][t - lag]`."""
+
+
+def lagged_gram(
+    signals: Sequence[Array] | Array, terms: Sequence[Term], runs: Array, rounding: float = DOUBLE_ROUNDING
+) -> Gram:
+    """The Gram matrix of the constant and `terms`, in that order, over the rows t in each (start, stop) of `runs`.
+
+    It is complex if any signal is. The runs are in order and not empty, and leave room for every lag.
+    `rounding` is the relative precision of the values as the user gave them.
+    """
+    if len(terms) > MOST_COLUMNS:
+        raise DataError(f"The fit has {len(terms)} columns in all; the limit is {MOST_COLUMNS}.")
+    halves = 2 if any(signal.dtype.kind == "c" for signal in signals) else 1
+    spans, columns, size = _layout(tuple(terms), halves)
+    runs = np.asarray(runs, np.intp)
+    first, last = int(runs[0, 0]), int(runs[-1, 1])
+    if any(first < lag + count - 1 or last - lag > len(signals[index]) for index, _, lag, count, _ in spans):
+        raise IndexError("The rows reach outside the signals.")
+    parts = [np.ascontiguousarray(signals[i].imag if half else signals[i].real, float) for i, half, *_ in spans]
+    table = np.array([(part.ctypes.data, *span[2:]) for part, span in zip(parts, spans, strict=True)], np.intp)
+
+    def add_part(start: int, stop: int) -> Gram:
+        gram, inside = Gram(np.zeros((2, size, size)), np.ones((3, size))), runs
+        gram.frame[ROUNDING], gram.frame[ROUNDING:, 0] = rounding, 0.0
+        if stop - start < last - first:
+            inside = runs.clip(first + start, first + stop)
+            inside = inside[inside[:, 0] < inside[:, 1]]
+        if len(inside) and not correlate(gram.sums, gram.frame, table, inside):
+            raise DataError(f"A signal holds a value that is not finite, or is beyond the limit of {LARGEST:g}.")
+        return gram.select(columns)
+
+    return reduce(Gram.merged, share(add_part, last - first, 2**23 // (len(spans) * (size + 8)) + 8 * size))
+
+
+@lru_cache(256)
+def _layout(terms: tuple[Term, ...], halves: int) -> tuple[list[tuple[int, ...]], list[int], int]:
+    """The unbroken ranges of lags, as (signal, half, least lag, count, first column); each term's column; the size."""
+    ranges: list[list[int]] = []
+    for index, lag in sorted(set(terms)):
+        if ranges and ranges[-1][0] == index and ranges[-1][1] + ranges[-1][2] == lag:
+            ranges[-1][2] += 1
+        else:
+            ranges.append([index, lag, 1])
+    spans: list[tuple[int, ...]] = []
+    place: dict[tuple[int, int, int], int] = {}
+    for index, lag, count in ranges:
+        for half in range(halves):
+            spans.append((index, half, lag, count, 1 + len(place)))
+            place |= {(index, lag + k, half): 1 + len(place) + k for k in range(count)}
+    return spans, [place[index, lag, half] for index, lag in terms for half in range(halves)], 1 + len(place)
