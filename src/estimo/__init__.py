@@ -6,7 +6,7 @@ from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEs
 from estimo.lazy import exports
 
 if TYPE_CHECKING:
-    from estimo import costs, estimate, learn, lstsq
+    from estimo import costs, estimate, learn, lstsq, sysid
     from estimo.assessment import assess, bayesian_bound, crb, fisher_information, sweep
     from estimo.gaussian import Gaussian, Moments
     from estimo.io import read
@@ -36,12 +36,13 @@ __all__ = [
     "lstsq",
     "read",
     "sweep",
+    "sysid",
 ]
 
 # Everything loads on first use, which keeps `import estimo` and `--help` quick.
 __getattr__ = exports(
     __name__,
-    {name: name for name in ("costs", "estimate", "learn", "lstsq")}
+    {name: name for name in ("costs", "estimate", "learn", "lstsq", "sysid")}
     | dict.fromkeys(["Gaussian", "Moments"], "gaussian")
     | dict.fromkeys(["assess", "bayesian_bound", "crb", "fisher_information", "sweep"], "assessment")
     | {"Model": "model", "Posterior": "posterior", "read": "io"},

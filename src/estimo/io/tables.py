@@ -22,9 +22,12 @@ def read(path: str | PathLike[str]) -> pl.DataFrame:
 
 
 class TextTable:
-    """The cells of a file, each of which can be traced to its line."""
+    """The cells of a file, each of which can be traced to its line.
 
-    def __init__(self, path: str | PathLike[str]) -> None:
+    Empty rows are passed over. In a signal they are lost samples, so `keep_empty_rows` keeps those among others.
+    """
+
+    def __init__(self, path: str | PathLike[str], keep_empty_rows: bool = False) -> None:
         self._path = path
         try:
             with open(path, "rb") as file:
@@ -50,6 +53,8 @@ class TextTable:
         if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
             raise DataError(f"{path} has several columns named {show(repeated[0])}. {_FORMAT}")
         filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        if keep_empty_rows and filled.any():
+            filled = filled.cum_max() & filled.cum_max(reverse=True)
         self._lines, cells, numbers = filled.arg_true() + 2, cells.filter(filled), numbers.filter(filled)
         # The series get their names last, because Polars reads some of them as patterns.
         self._columns = {name: (cells[key], numbers[key]) for key, name in names.items()}

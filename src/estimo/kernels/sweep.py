@@ -30,7 +30,7 @@ _UNCERTAINTY, NORM, _ORIGIN, WORK_ROWS = 2, 3, 4, 6
 
 
 @helper
-def _sweep(gram: Array, first: int, k: int, pivots: int) -> None:
+def sweep(gram: Array, first: int, k: int, pivots: int) -> None:
     size = gram.shape[1]
     gap = 8 * size * size
     high, low = doubles(address(gram)), doubles(address(gram) + gap)
@@ -62,7 +62,7 @@ def orthogonalise(gram: Array, stop: int, rank: int, work: Array) -> None:
         work[2, k] = gram[0, k, k] * _LEAST_INDEPENDENCE * _LEAST_INDEPENDENCE
     for k in range(stop):
         if rank and gram[0, k, k] > work[2, k]:
-            _sweep(gram, k, k, address(work))
+            sweep(gram, k, k, address(work))
             rank -= 1
         else:
             gram[0, k, k] = 0.0
@@ -104,7 +104,7 @@ def eliminate(gram: Array, frame: Array, first: int, stop: int, work: Array) -> 
                 noise += abs(gram[0, i, k]) * uncertainty[i]
             if not gram[0, k, k] > noise * noise:
                 return k
-        _sweep(gram, first, k, address(work))
+        sweep(gram, first, k, address(work))
     for j in range(stop, size):
         terms = work[NORM, j]
         for i in range(constants, stop):

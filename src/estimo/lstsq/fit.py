@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from estimo.inputs import Array, as_probability
-from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE
+from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR
 from estimo.lazy import special
 from estimo.lstsq.columns import Columns, spans
 from estimo.lstsq.design import Design
@@ -55,12 +55,21 @@ class Fit(Result):
         return float(variances[0]) if self._design.flat_y else variances
 
     @property
+    def _unit_errors(self) -> Array:
+        """What the standard errors would be under noise of variance 1."""
+        return self._summary[UNIT_ERROR, self._design.stop - self._design.unknowns : self._design.stop].real
+
+    @property
+    def correlation(self) -> Array:
+        """The correlation of `params`, which is the same for every target."""
+        top, design = len(self._summary) - 1, self._design
+        return self._summary[top - design.unknowns : top, design.stop - design.unknowns : design.stop]
+
+    @property
     def cov(self) -> Array:
         """The covariance of `params`."""
-        top, errors = len(self._summary) - 1, self.stderr.T
-        first = self._design.stop - self._design.unknowns
-        correlation = self._summary[top - self._design.unknowns : top, first : self._design.stop]
-        return correlation * (errors[..., :, None] * errors[..., None, :])
+        errors = self.stderr.T
+        return self.correlation * (errors[..., :, None] * errors[..., None, :])
 
     @property
     def names(self) -> list[str]:

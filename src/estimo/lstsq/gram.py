@@ -63,10 +63,8 @@ class Gram:
         if scale < self.frame[SCALE, column]:
             self.reframe(column, self.frame[SHIFT, column], 0.5 / scale)
 
-    def merged(self, other: "Gram") -> "Gram":
-        """The Gram matrix of the rows of both. Neither is changed."""
-        if not (self.rows and other.rows):
-            return (self if self.rows else other).copy()
+    def aligned(self, other: "Gram") -> tuple["Gram", "Gram"]:
+        """Copies of both, in one frame."""
         total, rest = self.copy(), other.copy()
         for j in np.flatnonzero((total.frame != rest.frame).any(axis=0)).tolist():
             ours, theirs = total.frame[SHIFT, j], rest.frame[SHIFT, j]
@@ -76,6 +74,13 @@ class Gram:
             total._share_scale(j, rest.frame[SCALE, j])
             rest._share_scale(j, total.frame[SCALE, j])
         np.maximum(total.frame[ROUNDING], rest.frame[ROUNDING], out=total.frame[ROUNDING])
+        return total, rest
+
+    def merged(self, other: "Gram") -> "Gram":
+        """The Gram matrix of the rows of both. Neither is changed."""
+        if not (self.rows and other.rows):
+            return (self if self.rows else other).copy()
+        total, rest = self.aligned(other)
         kernels.add_gram(total.sums, rest.sums)
         return total
 

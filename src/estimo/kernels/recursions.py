@@ -1,0 +1,138 @@
+"""Difference equations. A polynomial is its coefficients in rising powers of the delay, and a denominator is monic."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from estimo.inputs import Array
+from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.machine import DOUBLE, address, call, doubles, intrinsic
+
+_BLOCK = 1024
+_FADED = 1e-16
+
+
+@intrinsic
+def fused(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one operation where the processor has it."""
+    signature = types.float64(types.float64, types.float64, types.float64)
+    return signature, lambda _context, builder, _sig, args: call(builder, "llvm.fmuladd.f64", DOUBLE, *args)
+
+
+@helper
+def add_scaled(target: int, source: int, factor: float, count: int) -> None:
+    to, of = doubles(target), doubles(source)
+    for t in range(count):
+        to[t] = fused(factor, of[t], to[t])
+
+
+@helper
+def convolve(target: int, source: int, count: int, taps: int, length: int) -> None:
+    """target[t] = sum_k taps[k] source[t - k], from addresses. The source's history is read from before its start."""
+    for start in range(0, count, _BLOCK):
+        rows = _BLOCK if start + _BLOCK < count else count - start
+        to, of, first = doubles(target + 8 * start), doubles(source + 8 * start), doubles(taps)[0]
+        for t in range(rows):
+            to[t] = first * of[t]
+        for k in range(1, length):
+            add_scaled(target + 8 * start, source + 8 * (start - k), doubles(taps)[k], rows)
+
+
+@helper
+def recur(target: int, source: int, count: int, denominator: int, order: int) -> None:
+    """target = source / denominator, which may be in place. The target's history is read from before its start."""
+    to, of, poles = doubles(target), doubles(source), doubles(denominator)
+    if order == 0:
+        for t in range(count if target != source else 0):
+            to[t] = of[t]
+        return
+    # The two newest values stay in registers, so that a step waits for one multiply-add and not for memory.
+    first, last = -poles[1], to[-1]
+    second, before = (-poles[2], to[-2]) if order > 1 else (0.0, 0.0)
+    if order <= 2:
+        for t in range(count):
+            before, last = last, fused(first, last, fused(second, before, of[t]))
+            to[t] = last
+        return
+    for t in range(count):
+        older = of[t]
+        for k in range(order, 2, -1):
+            older = fused(-poles[k], to[t - k], older)
+        before, last = last, fused(first, last, fused(second, before, older))
+        to[t] = last
+
+
+@kernel
+def convolve_past(source: Array, taps: Array, target: Array) -> None:
+    """Fill `target` with the last of the values that `taps` give wholly inside `source`."""
+    convolve(address(target), address(source) + 8 * (len(source) - len(target)), len(target), address(taps), len(taps))
+
+
+@kernel
+def recur_rows(rows: Array, denominator: Array) -> None:
+    """Filter each row in place. It starts with its history, as long as the denominator's order."""
+    order = len(denominator) - 1
+    for row in range(len(rows)):
+        start = address(rows) + 8 * (row * rows.shape[1] + order)
+        recur(start, start, rows.shape[1] - order, address(denominator), order)
+
+
+@kernel
+def is_stable(denominator: Array) -> bool:
+    """Whether every root lies inside the unit circle, by the Schur-Cohn recursion."""
+    now = np.empty(len(denominator))
+    for k in range(len(denominator)):
+        now[k] = denominator[k]
+    for order in range(len(denominator) - 1, 0, -1):
+        reflection = now[order]
+        if not abs(reflection) < 1:
+            return False
+        shrink = (1 - reflection) * (1 + reflection)
+        for k in range(1, order // 2 + 1):
+            low, high = now[k], now[order - k]
+            now[k], now[order - k] = fused(-reflection, high, low) / shrink, fused(-reflection, low, high) / shrink
+    return True
+
+
+@kernel
+def memory(denominator: Array, longest: int) -> int:
+    """After how many samples the impulse response has faded to rounding, or `longest` if that is sooner."""
+    order = len(denominator) - 1
+    if order == 0:
+        return 0
+    stride = 32 + order
+    values = np.zeros(order + stride)
+    values[order], peak, start = 1.0, 0.0, address(values) + 8 * order
+    for length in range(stride, longest, stride):
+        recur(start, start, stride, address(denominator), order)
+        latest = 0.0
+        for k in range(order):
+            values[k] = values[stride + k]
+            latest += abs(values[k])
+        for k in range(order, order + stride):
+            peak, values[k] = abs(values[k]) if abs(values[k]) > peak else peak, 0.0
+        if latest < _FADED * peak:
+            return length
+    return longest
+
+
+@kernel
+def innovate(outputs: Array, errors: Array, drive: Array, left: Array, right: Array, first: int) -> None:
+    """Run left(q) outputs = drive + right(q) errors from sample `first`. `left[k]` is a matrix, and `right` is scalar.
+
+    Where an output is known, this gives its error. Where it is NaN, the error stays 0 and the output is filled in.
+    """
+    count, width = outputs.shape
+    for t in range(first, count):
+        for i in range(width):
+            expected = drive[t, i]
+            for k in range(1, len(right) if len(right) <= t else t + 1):
+                expected += right[k] * errors[t - k, i]
+            for k in range(len(left) - 1 if len(left) <= t else t, 0, -1):
+                for j in range(width):
+                    expected -= left[k, i, j] * outputs[t - k, j]
+            if outputs[t, i] == outputs[t, i]:
+                errors[t, i] = outputs[t, i] - expected
+            else:
+                outputs[t, i] = expected

@@ -1,0 +1,158 @@
+"""Score tests and sandwich covariances for an estimate that makes its residuals orthogonal to some columns.
+
+The tests hold their level under changing variance. Coloured noise is allowed for through an autoregression: filtering
+the columns backwards by it turns their sums with the residuals into sums with white innovations.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from estimo.inputs import Array
+from estimo.kernels.gram import DOUBLE_ROUNDING
+from estimo.kernels.recursions import memory, recur_rows
+from estimo.lazy import special
+from estimo.lstsq.columns import spans
+from estimo.lstsq.gram import Gram
+from estimo.lstsq.subsets import orthonormaliser
+
+Block: TypeAlias = Callable[[int, int], Array]
+"""Gives a new array of some columns between two times, with each column as a row."""
+_LONGEST_LEAD = 2**14
+
+
+class Colour(NamedTuple):
+    """Noise as innovations / polynomial(q). The innovations are NaN where they are not known."""
+
+    polynomial: Array
+    innovations: Array
+    variance: float
+
+
+class Outcome(NamedTuple):
+    """A chi-square test. With no degrees of freedom there was nothing to test."""
+
+    statistic: float = 0.0
+    freedom: int = 0
+
+    @property
+    def p_value(self) -> float:
+        return float(special.chdtrc(self.freedom, self.statistic)) if self.freedom else 1.0
+
+
+class Scores:
+    """The sums of `columns` times the residuals, in `parts` parts of the rows. A NaN residual marks a row not in use.
+
+    The estimate sets the total to zero for the first `own` columns. They are the regressors, unless those are given.
+    """
+
+    def __init__(
+        self,
+        residuals: Array,
+        bounds: Array,
+        columns: Block,
+        own: int,
+        colour: Colour,
+        regressors: Block | None = None,
+        parts: int = 1,
+    ) -> None:
+        self._used, self._bounds, self._colour = ~np.isnan(residuals), bounds, colour
+        times = np.flatnonzero(self._used)
+        self._edges = times[len(times) * np.arange(1, parts) // parts]
+        basis, kept = self._basis(columns)
+        self._own = int(np.searchsorted(kept, own))
+        self._to_parameters = self._basis(regressors)[0] if regressors else basis[: self._own, :own]
+        self.has_full_rank = self._own == len(self._to_parameters) == own
+        size, order = len(basis), len(colour.polynomial) - 1
+        self._sums, self._slopes = np.zeros((parts, size)), np.zeros((parts, size, len(self._to_parameters)))
+        self._spread, self._even_spread = np.zeros((parts, size, size)), np.zeros((self._own, self._own))
+        self._leverage = np.zeros(len(residuals))
+        for begin, end in bounds.tolist():
+            history, part = np.zeros((size, order)), 0
+            for part, start, stop in reversed(list(self._pieces(begin, end, size))):
+                unit = basis @ self._masked(columns, start, stop)
+                moved = self._to_parameters @ self._masked(regressors, start, stop) if regressors else unit[: self._own]
+                self._sums[part] += unit @ np.where(self._used[start:stop], residuals[start:stop], 0.0)
+                self._slopes[part] += unit @ moved.T
+                unit, history = self._backwards(unit, history)
+                self._leverage[start:stop] = np.einsum("ij,ij->j", unit[: self._own], unit[: self._own])
+                self._add_spread(part, unit, colour.innovations[start:stop])
+            if order:  # innovations from before the experiment reach into it
+                lead = memory(colour.polynomial, min(_LONGEST_LEAD, end - begin))
+                self._add_spread(part, self._backwards(np.zeros((size, lead)), history)[0], np.full(lead, np.nan))
+
+    def _pieces(self, start: int, stop: int, width: int) -> Iterator[tuple[int, int, int]]:
+        cuts = [start, *self._edges.clip(start, stop).tolist(), stop]
+        return ((part, *span) for part, cut in enumerate(pairwise(cuts)) for span in spans(*cut, width, 2**16))
+
+    def _masked(self, columns: Block, start: int, stop: int) -> Array:
+        block = columns(start, stop)
+        block[:, ~self._used[start:stop]] = 0.0
+        return block
+
+    def _basis(self, columns: Block) -> tuple[Array, Array]:
+        gram = None
+        for begin, end in self._bounds.tolist():
+            for span in spans(begin, end, 32, 2**16):
+                block = self._masked(columns, *span)
+                gram = gram or Gram.empty(np.full(len(block), DOUBLE_ROUNDING))
+                gram.add_rows([block.T])
+        assert gram
+        return orthonormaliser(gram)
+
+    def _backwards(self, block: Array, history: Array) -> tuple[Array, Array]:
+        order = history.shape[1]
+        if not order:
+            return block, history
+        rows = np.hstack([history, block[:, ::-1]])
+        recur_rows(rows, self._colour.polynomial)
+        return np.ascontiguousarray(rows[:, : order - 1 : -1]), rows[:, -order:]
+
+    def _add_spread(self, part: int, block: Array, innovations: Array) -> None:
+        self._even_spread += self._colour.variance * (block[: self._own] @ block[: self._own].T)
+        weighted = block * np.where(np.isnan(innovations), self._colour.variance**0.5, innovations)
+        self._spread[part] += weighted @ weighted.T
+
+    def _influence(self) -> Array:
+        """How the orthonormal parameters move with the sums of their own columns."""
+        return np.linalg.pinv(self._slopes.sum(axis=0)[: self._own], rtol=1e-13)
+
+    def covariance(self, robust: bool) -> Array:
+        """That of the parameters, under changing variance too if `robust`."""
+        own, rows = self._own, np.count_nonzero(self._used)
+        spread = self._spread.sum(axis=0)[:own, :own] * rows / (rows - own) if robust else self._even_spread
+        influence = self._to_parameters.T @ self._influence()
+        return influence @ spread @ influence.T
+
+    def other_columns(self) -> Outcome:
+        """Whether the residuals are uncorrelated with the columns after the estimate's own."""
+        slopes = self._slopes.sum(axis=0)[self._own :]
+        contrast = np.hstack([-slopes @ self._influence(), np.eye(len(slopes))])
+        return _chi_square(contrast, self._sums.sum(axis=0), self._spread.sum(axis=0))
+
+    def drift(self) -> Outcome:
+        """Whether one estimate serves every part."""
+        own, parts = self._own, len(self._sums)
+        shares = self._slopes[:, :own].reshape(parts * own, self._slopes.shape[2]) @ self._influence()
+        contrast = (np.eye(parts * own) - np.tile(shares, parts))[own:]
+        spread = np.zeros((parts, own, parts, own))
+        spread[range(parts), :, range(parts)] = self._spread[:, :own, :own]
+        return _chi_square(contrast, self._sums[:, :own].ravel(), spread.reshape(parts * own, parts * own))
+
+    def changing_variance(self) -> Outcome:
+        """Koenker's test of whether the variance moves with a row's leverage, which is when it misleads the errors."""
+        known = self._used & ~np.isnan(self._colour.innovations)
+        squares, leverage = self._colour.innovations[known] ** 2, self._leverage[known]
+        if len(squares) < 3 or min(np.ptp(squares) / squares.max(), np.ptp(leverage) / (leverage.max() or 1)) < 1e-6:
+            return Outcome()
+        return Outcome(len(squares) * float(np.corrcoef(squares, leverage)[0, 1]) ** 2, 1)
+
+
+def _chi_square(contrast: Array, sums: Array, spread: Array) -> Outcome:
+    if not contrast.size:
+        return Outcome()
+    variances, directions = np.linalg.eigh(contrast @ spread @ contrast.T)
+    kept = variances > 1e-9 * max(variances[-1], spread.diagonal().max())
+    return Outcome(float(np.sum((contrast @ sums @ directions[:, kept]) ** 2 / variances[kept])), int(kept.sum()))

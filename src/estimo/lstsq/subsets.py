@@ -1,0 +1,85 @@
+"""What searches, descents and tests ask of a real Gram matrix. Unlike a fit, they pass over dependent columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estimo.inputs import Array
+from estimo.kernels import subsets as kernels
+from estimo.kernels.gram import SCALE, add_gram
+from estimo.kernels.sweep import orthogonalise
+from estimo.lstsq.gram import Gram
+
+_NO_TRIAL = np.zeros((2, 0, 0))
+
+
+class Regression(NamedTuple):
+    slopes: Array
+    lengths: Array
+    """Those of the regressors."""
+    inverse: Array
+    """That of the Gram matrix of the regressors at unit length, with zeros for one that was passed over."""
+    total: float
+    """The target's sum of squares."""
+    explained: float
+
+
+def regress(gram: Gram, intercept: bool, damping: Array | None = None) -> Regression:
+    """Fit the last column by the others, whose squared lengths `damping` raises by a share. Infinity leaves one out."""
+    count = gram.size - 2
+    out = np.empty((count + 2, count))
+    sums = kernels.regress(
+        gram.sums, gram.frame, int(not intercept), np.zeros(count) if damping is None else damping, out
+    )
+    return Regression(out[0], out[1], out[2:], *sums)
+
+
+def nested_losses(gram: Gram, outer: int, targets: int, intercept: bool, trial: Gram | None = None) -> Array:
+    """The log of the residual variance (its determinant, with several targets), for every two counts of regressors.
+
+    Entry [i, j] uses the first i of the `outer` columns and the first j of those between them and the targets.
+    With `trial`, the fits are judged on its rows. Fits that are exact to rounding get the same loss. `gram` is used up.
+    """
+    gram, judged = gram.aligned(trial) if trial else (gram, gram)
+    if not intercept:
+        kernels.unshift(gram.sums, gram.frame)
+        kernels.unshift(judged.sums, judged.frame)
+    rows, floor = judged.rows, judged.sums[0].diagonal()[-targets:] * 1e-24 + 1e-300
+    out = np.empty((outer + 1, gram.size - outer - targets, targets, targets))
+    kernels.nested_losses(gram.sums, judged.sums if trial else _NO_TRIAL, int(not intercept), out)
+    units = 2 * np.log(gram.frame[SCALE, -targets:]).sum() + targets * np.log(rows)
+    if targets == 1:
+        return np.log(np.maximum(out[:, :, 0, 0], floor)) - units
+    each = np.arange(targets)
+    out[:, :, each, each] = np.maximum(out[:, :, each, each], floor) * (1 + 1e-14)
+    return np.linalg.slogdet(out)[1] - units
+
+
+def orthonormaliser(gram: Gram) -> tuple[Array, Array]:
+    """The matrix whose rows combine the columns, as given, into orthonormal ones in turn; and which columns add one."""
+    plain = gram.copy()
+    kernels.unshift(plain.sums, plain.frame)
+    factor = np.ascontiguousarray(plain.sums[:, 1:, 1:])
+    count = gram.size - 1
+    orthogonalise(factor, count, count, np.empty((3, count)))
+    # Rounding alone leaves something of a column that depends on the others.
+    inverse_squares = -factor[0].diagonal()
+    independent = (inverse_squares > 0) & (inverse_squares * plain.sums[0].diagonal()[1:] < 1e22)
+    swept = np.flatnonzero(inverse_squares > 0)
+    unit = np.triu(factor[0], 1)[np.ix_(swept, swept)] + np.eye(len(swept))
+    matrix = np.zeros((count, count))
+    matrix[np.ix_(swept, swept)] = np.linalg.inv(unit).T * np.sqrt(inverse_squares[swept, None])
+    return (matrix * gram.frame[SCALE, 1:])[independent], np.flatnonzero(independent)
+
+
+def projected(gram: Gram, instruments: int, intercept: bool) -> Gram:
+    """The Gram matrix of what the first columns, with the constant if `intercept`, explain of the later ones."""
+    whole = gram.copy()
+    if not intercept:
+        kernels.unshift(whole.sums, whole.frame)
+    left = whole.sums.copy()
+    left[:, 0] *= intercept
+    orthogonalise(left, 1 + instruments, 1 + instruments, np.empty((3, gram.size)))
+    left[:, : 1 + instruments] = 0.0
+    add_gram(whole.sums, -left)
+    return whole.select(range(1 + instruments, gram.size))

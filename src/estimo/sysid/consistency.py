@@ -1,0 +1,205 @@
+"""Testing the conditions under which an estimate tends to the truth, and the verdict that fits its structure."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from estimo.errors import listing
+from estimo.inputs import Array
+from estimo.lstsq.lagged import lagged_gram
+from estimo.lstsq.scores import Colour, Outcome, Scores
+from estimo.lstsq.subsets import regress
+from estimo.results import Result, Table, axes, plain
+from estimo.sysid.estimates import LEVEL, Estimate, delayed
+from estimo.sysid.excitation import excitation_order
+from estimo.sysid.instruments import InstrumentalVariables
+from estimo.sysid.polynomials import ONE, monic, moving_sum
+from estimo.sysid.records import count_rows, covered
+
+SOUND, INCONSISTENT, UNDETERMINED = "no evidence against", "inconsistent", "undetermined"
+_LEAST_FREEDOM = 30
+_MOST_LAGS = 12
+_EXCITATION_SHOWN = 50
+_MOST_DRIFTING = 400
+
+
+@dataclass(frozen=True, repr=False)
+class Consistency(Result):
+    """Whether the data contradict the conditions under which the estimate tends to the truth as the record grows."""
+
+    verdict: str
+    """ "no evidence against", "inconsistent" or "undetermined"."""
+    reasons: tuple[str, ...]
+    _p_values: dict[str, float]
+    excitation: tuple[int, ...]
+    """Each input's order of persistent excitation, counted up to 50 or what the model needs."""
+    rank: int
+    """That of one output's regressors. A fit is refused unless it equals the number of parameters."""
+
+    @property
+    def p_values(self) -> MappingProxyType[str, float]:
+        """By test: whiteness, inputs, feedback, drift and variance. One that does not apply is absent."""
+        return MappingProxyType(self._p_values)
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = ("verdict", "reasons", "excitation", "rank")
+        return plain({key: getattr(self, key) for key in keys} | {"p_values": self._p_values})
+
+    def _table(self) -> Table:
+        rows = [[name, f"{p:.2g}"] for name, p in self._p_values.items()]
+        return Table(f"Consistency: {self.verdict}", ["test", "p-value"], rows, self.reasons)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each test's p-value against the level. Returns the axes."""
+        ax = axes(ax, "p-value", "")
+        ax.semilogx(np.maximum(list(self._p_values.values()), 1e-12), list(self._p_values), "o")
+        ax.axvline(LEVEL, color="grey", linestyle="--")
+        return ax
+
+
+def _lag_count(estimate: Estimate, signals: int = 1) -> int:
+    return max(min(_MOST_LAGS, (estimate.rows - estimate.layout.size) // (25 * signals)), 2)
+
+
+def _whiteness(estimate: Estimate, output: int) -> Outcome:
+    """Breusch and Godfrey's test in its robust form, on the past residuals of every output."""
+    past = [
+        np.nan_to_num(equation.residuals)
+        for equation, exact in zip(estimate.equations, estimate.is_exact, strict=True)
+        if not exact
+    ]
+    terms = [(j, lag + 1) for j in range(len(past)) for lag in range(_lag_count(estimate, len(past)))]
+    return estimate.scores(output, partial(delayed, past, terms), white=True).other_columns()
+
+
+def _input_terms(estimate: Estimate) -> list[tuple[int, int]]:
+    """The external signals at the lags around those that the model uses."""
+    count, orders = len(estimate.external[1]), estimate.orders
+    reach = _lag_count(estimate, max(count, 1))
+    if isinstance(estimate, InstrumentalVariables) and estimate.has_own_columns:
+        return [(i, 0) for i in range(count)]
+    if count != len(orders.nb) or isinstance(estimate, InstrumentalVariables):
+        return [(i, lag) for i in range(count) for lag in range(1, max(orders.nk) + max(orders.nb) + reach)]
+    windows = enumerate(zip(orders.nk, orders.nb, strict=True))
+    return [
+        (i, lag)
+        for i, (nk, nb) in windows
+        for lag in (*range(max(nk - reach, 1), nk), *range(nk + nb, nk + nb + reach))
+    ]
+
+
+def _feedback(estimate: Estimate, signal: Array, innovations: list[Array]) -> Outcome:
+    """Whether past noise predicts a signal that its own past does not."""
+    record, lags = estimate.record, _lag_count(estimate, len(innovations))
+    own = [(0, lag + 1) for lag in range(lags)]
+    runs = record.runs([(0, lags)])
+    if count_rows(runs) < 4 * lags:
+        return Outcome()
+    fit = regress(lagged_gram([signal], [*own, (0, 0)], runs), True)
+    if fit.total - fit.explained <= max(1e-14, 100 * record.rounding**2) * fit.total:
+        return Outcome()
+    news = np.where(covered(runs, len(signal)), moving_sum(monic(-fit.slopes), signal), np.nan)
+    news -= np.nanmean(news)
+    terms = [(-1, 0), *own, *((j + 1, lag + 1) for j in range(len(innovations)) for lag in range(lags))]
+    columns = partial(delayed, [signal, *innovations], terms)
+    return Scores(news, record.bounds, columns, lags + 1, Colour(ONE, news, 0.0)).other_columns()
+
+
+def _p_values(estimate: Estimate) -> dict[str, float]:
+    """For each test, the least p-value among the signals, times their number."""
+    noisy = np.flatnonzero(~estimate.is_exact).tolist()
+    signals, size = estimate.external[0], estimate.layout.size
+    parts = min(4, max(estimate.rows // (12 * max(size, 1)), 2), max(_MOST_DRIFTING // max(size, 1), 2))
+    others = partial(delayed, signals, _input_terms(estimate)) if len(signals) else None
+    scores = [estimate.scores(output, others, parts=parts) for output in noisy]
+    innovations = [np.nan_to_num(estimate.colours[output].innovations) for output in noisy] if len(signals) else []
+    outcomes = {
+        "whiteness": [_whiteness(estimate, output) for output in noisy],
+        "inputs": [each.other_columns() for each in scores],
+        "feedback": [_feedback(estimate, signal, innovations) for signal in signals],
+        "drift": [each.drift() for each in scores],
+        "variance": [each.changing_variance() for each in scores],
+    }
+    return {
+        name: min(len(found) * min(outcome.p_value for outcome in found), 1.0)
+        for name, found in outcomes.items()
+        if any(outcome.freedom for outcome in found)
+    }
+
+
+def _findings(estimate: Estimate, p_values: dict[str, float]) -> Iterator[tuple[str, str]]:
+    """The verdict and the reason that each failed test gives for this structure."""
+    failed = {name: f"(p = {p:.2g})" if p > 1e-99 else "(p < 1e-99)" for name, p in p_values.items() if p < LEVEL}
+    names, coloured = listing(estimate.external[1]), failed.get("whiteness")
+    if coloured and estimate.assumes_white_noise:
+        harm = "past outputs are correlated with the noise and the estimate is biased"
+        if not estimate.orders.na:
+            harm = "the noise model is wrong, and " + (
+                "the estimate biased" if "feedback" in failed else "its errors too"
+            )
+        yield INCONSISTENT, f"The residuals are coloured, not white {coloured}, so {harm}. Model the noise more fully."
+    elif coloured and "feedback" not in failed:
+        effect = "Without feedback that causes no bias, and the standard errors allow for it."
+        yield SOUND, f"The residuals are coloured, not white {coloured}. {effect}"
+    if "feedback" in failed:
+        verdict, effect = _effect_of_feedback(estimate, bool(coloured))
+        yield verdict, f"There is feedback: past noise shows in {names} {failed['feedback']}. {effect}"
+    if "inputs" in failed:
+        cause = "dynamics are missing or the delay is wrong"
+        cause += ", or the instruments are not valid" * isinstance(estimate, InstrumentalVariables)
+        yield INCONSISTENT, f"The residuals are correlated with past values of {names} {failed['inputs']}: {cause}."
+    if "drift" in failed:
+        cause = "the system drifts, or is not linear"
+        yield INCONSISTENT, f"Parts of the record give different parameters {failed['drift']}: {cause}."
+    if "variance" in failed:
+        effect = "allow for it" if estimate.watches_variance else "do not allow for it, as those of identify do"
+        yield SOUND, f"The noise level changes with the signals {failed['variance']}. The standard errors {effect}."
+
+
+def _effect_of_feedback(estimate: Estimate, coloured: bool) -> tuple[str, str]:
+    if isinstance(estimate, InstrumentalVariables):
+        if estimate.has_own_columns:
+            return UNDETERMINED if coloured else SOUND, "Such instruments serve only if the noise forgets that past."
+        return INCONSISTENT, "That biases the estimate. Give the loop's reference to iv, or use armax."
+    if coloured and not estimate.assumes_white_noise:
+        return INCONSISTENT, "The noise is coloured, so that biases the estimate. Model the noise with bj or armax."
+    if 0 in estimate.orders.nk:
+        return UNDETERMINED, "With nk=0 the estimate holds only if the controller has a delay."
+    return SOUND, "That does no harm as long as the residuals are white."
+
+
+def examine(estimate: Estimate, radius: float) -> Consistency:
+    """`radius` is that of the outermost pole."""
+    record, orders, size = estimate.record, estimate.orders, estimate.layout.size
+    found, excitation = [(UNDETERMINED, doubt) for doubt in estimate.doubts], []
+    for signal, nb, nf in zip(range(record.outputs, len(record.signals)), orders.nb, orders.nf, strict=True):
+        most = max(min(_EXCITATION_SHOWN, estimate.rows // 3), nb + nf)
+        excitation.append(order := excitation_order(record, signal, most))
+        if order < nb + nf:
+            problem = f"The input {record.names[signal]} is persistently exciting of order {order} only"
+            found.append((INCONSISTENT, f"{problem}, and the model needs order {nb + nf}. Use a richer input."))
+    p_values: dict[str, float] = {}
+    if estimate.is_exact.all():
+        found.append((SOUND, "The model fits exactly: there is no noise to bias it."))
+    elif estimate.rows - size < _LEAST_FREEDOM:
+        found.append((UNDETERMINED, f"The record is too short to test: {estimate.rows} rows for {size} parameters."))
+    else:
+        found += _findings(estimate, p_values := _p_values(estimate))
+    if radius >= 1:
+        found.append((SOUND, f"The estimate is unstable: it has a pole of radius {radius:.6g}."))
+    ranks = [INCONSISTENT, UNDETERMINED, SOUND]
+    found.sort(key=lambda finding: ranks.index(finding[0]))
+    verdict, reasons = found[0][0] if found else SOUND, [reason for _, reason in found]
+    if verdict == SOUND and p_values:
+        passed = {
+            "whiteness": "white",
+            "inputs": "uncorrelated with past inputs",
+            "drift": "alike throughout the record",
+        }
+        held = [words for name, words in passed.items() if p_values.get(name, 0) >= LEVEL]
+        reasons.insert(0, f"As far as the tests can tell, the residuals are {listing(held)}.")
+    return Consistency(verdict, tuple(reasons), p_values, tuple(excitation), size)

@@ -1,0 +1,214 @@
+"""What can be done with an identified model: simulation, prediction, responses and export."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from estimo.errors import DataError, EstimoError, ModelError
+from estimo.inputs import Array, as_numbers, as_probability
+from estimo.lazy import special
+from estimo.sysid import running
+from estimo.sysid.estimates import Estimate
+from estimo.sysid.orders import whole
+from estimo.sysid.polynomials import ONE
+from estimo.sysid.records import Record, read_channels, require_unbroken, usable_runs
+from estimo.sysid.responses import FrequencyResponse, TimeResponse
+from estimo.sysid.system import System
+
+# The step, in standard errors, of the differences that carry the parameters' errors to a curve.
+_NUDGE = 1e-4
+_LONGEST_RESPONSE = 10**7
+
+
+class Dynamics:
+    def __init__(self, estimate: Estimate) -> None:
+        self._estimate, self._record = estimate, estimate.record
+
+    @cached_property
+    def _system(self) -> System:
+        return System.of(self._estimate.layout, self._estimate.params)
+
+    @property
+    def _noise_cov(self) -> Array:
+        deviations = np.sqrt(self._estimate.noise_variance)
+        return self._estimate.noise_correlation * np.outer(deviations, deviations)
+
+    def _deviation(self, curve: Callable[[System], Array], centre: Array) -> Array:
+        """The standard error of a curve, to first order in the parameters."""
+        estimate = self._estimate
+        errors = estimate.stderr.ravel()
+        scales = np.where(errors > 0, errors, 1.0)
+        variances, directions = np.linalg.eigh(estimate.cov / scales / scales[:, None])
+        deviation = np.zeros(centre.shape)
+        for step in (directions * errors[:, None] * np.sqrt(np.maximum(variances, 0)) * _NUDGE).T:
+            moved = System.of(estimate.layout, estimate.params + step.reshape(estimate.params.shape))
+            deviation = np.hypot(deviation, (curve(moved) - centre) / _NUDGE)
+        return deviation
+
+    def simulate(self, u: Any, initial: Literal["rest", "steady"] = "rest") -> Any:
+        """The output without noise. Before the start the input was 0 ("rest"), or at its first value ("steady")."""
+        if not self._record.u:
+            raise ModelError("The model has no input to simulate. Use predict(y=...), with NaN for what is to come.")
+        if initial not in ("rest", "steady"):
+            raise DataError(f'initial must be "rest" or "steady", not {initial!r}.')
+        inputs = read_channels(u, "u", self._record.u)
+        require_unbroken(inputs, "A simulation needs every input.")
+        parts = np.split(inputs.values.T, np.cumsum(inputs.lengths[:-1], dtype=int))
+        with np.errstate(all="ignore"):
+            outputs = [running.from_equilibrium(self._system, part, part[0] * (initial == "steady")) for part in parts]
+        return inputs.shaped(np.vstack([self._finite(part) for part in outputs]), self._record.y.flat)
+
+    def _finite(self, values: Array, excused: Any = False) -> Array:
+        if not (np.isfinite(values) | excused).all():
+            cause = "The signals are too large" if self._system.is_stable else "The model is unstable"
+            raise ModelError(f"{cause}: its output overflows. Use a shorter record, or predict fewer steps ahead.")
+        return values
+
+    def _over(self, record: Record, work: Callable[[Array, Array], Array]) -> Array:
+        """`work(y, u)` on each stretch whose inputs are all known, with NaN between those."""
+        gaps = record.missing[record.outputs :]
+        out, inputs = np.full((record.length, record.outputs), np.nan), np.empty((0, record.length))
+        y, u = record.y.values.T, (record.u.values if record.u else inputs).T
+        with np.errstate(all="ignore"):
+            for start, stop in usable_runs(record.bounds, 0, gaps, [(i, 0) for i in range(len(gaps))]).tolist():
+                out[start:stop] = work(y[start:stop], u[start:stop])
+        return out
+
+    def _predicted(self, record: Record, steps: int | None, system: System) -> Array:
+        def work(y: Array, u: Array) -> Array:
+            if steps is None:
+                return self._finite(running.simulate_fitted(system, y, u))
+            history = self._estimate.orders.first_row
+            return self._finite(running.predict(system, y, u, whole(steps, "steps", 1), history), np.isnan(y))
+
+        return self._over(record, work)
+
+    def _read(self, y: Any, u: Any) -> Record:
+        return Record.read(y, u, False, 1.0, self._record)
+
+    def predict(self, *, y: Any, u: Any = None, steps: int | None = 1) -> Any:
+        """Each sample of y from the inputs and the outputs `steps` earlier. None simulates, from a fitted state.
+
+        An output that is NaN is predicted like any other, so NaN at the end of y gives a forecast. The first samples,
+        which are the history of the first prediction, come back as they are. Where an input is NaN, so is the result.
+        """
+        record = self._read(y, u)
+        return record.y.shaped(self._predicted(record, steps, self._system), record.y.flat)
+
+    def predict_interval(self, *, y: Any, u: Any = None, steps: int | None = 1, level: float = 0.95) -> Any:
+        """The limits around `predict` on a last axis, for the noise to come and the parameters' errors."""
+        record, system, reach = self._read(y, u), self._system, self._reach(level)
+        centre = self._predicted(record, steps, system)
+        noise_cov, colour = self._noise_cov, ONE
+        if self._estimate.orders.na and not self._estimate.assumes_white_noise and not self._estimate.is_exact[0]:
+            colour, _, variance = self._estimate.colours[0]
+            noise_cov = variance * self._record.frame[1][:1, None] ** 2
+        noise = self._over(record, lambda y, _: running.noise_variance(system, noise_cov, colour, y, steps))
+        reach *= np.hypot(np.sqrt(noise), self._deviation(lambda moved: self._predicted(record, steps, moved), centre))
+        return record.y.shaped(np.stack([centre - reach, centre + reach], axis=-1), record.y.flat)
+
+    def _reach(self, level: float) -> Any:
+        freedom = self._estimate.rows - self._estimate.layout.size
+        return -special.stdtrit(freedom, (1 - as_probability(level, "level")) / 2)
+
+    def fit_percent(self, *, y: Any, u: Any = None, steps: int | None = None) -> Any:
+        """100 (1 - |y - yhat| / |y - mean y|) for `predict`, by default a simulation. An array with several outputs."""
+        fits = self._fit_on(self._read(y, u), steps)
+        if np.isnan(fits).any():
+            raise DataError("y is constant or missing, so no fit can be stated as a share of its variation.")
+        return float(fits[0]) if len(fits) == 1 else fits
+
+    def _fit_on(self, record: Record, steps: int | None) -> Array:
+        modelled, y = self._predicted(record, steps, self._system), record.y.values.T
+        return running.fit_percent(*([part[start:stop] for start, stop in record.bounds] for part in (y, modelled)))
+
+    def _path(self, system: System, noise: bool) -> System:
+        return system.noise_path() if noise or not system.inputs else system
+
+    def _path_names(self, noise: bool) -> tuple[str, ...]:
+        record = self._record
+        sources = record.u.names if record.u and not noise else [f"noise of {name}" for name in record.y.names]
+        return tuple(f"{source} to {name}" for name in record.y.names for source in sources)
+
+    def _time_response(self, kind: str, samples: int | None, level: float, noise: bool) -> TimeResponse:
+        if samples is None:
+            path = self._path(self._system, noise)
+            samples = max(path.settling(1e-3, 10_000 if path.is_stable else 100), 10)
+        if whole(samples, "samples", 1) > _LONGEST_RESPONSE:
+            raise DataError(f"samples is {samples}; the limit is {_LONGEST_RESPONSE}.")
+
+        def curve(system: System) -> Array:
+            values = self._finite(self._path(system, noise).impulse_response(samples))
+            return _squeezed(values.cumsum(axis=0) if kind == "step" else values)
+
+        reach = self._reach(level) * self._deviation(curve, values := curve(self._system))
+        times = np.arange(samples) * self._record.dt
+        return TimeResponse(self._path_names(noise), level, kind, times, values, values - reach, values + reach)
+
+    def step_response(self, samples: int | None = None, level: float = 0.95, noise: bool = False) -> TimeResponse:
+        """The response to a unit step in each input, or in the noise, with a pointwise band."""
+        return self._time_response("step", samples, level, noise)
+
+    def impulse_response(self, samples: int | None = None, level: float = 0.95, noise: bool = False) -> TimeResponse:
+        """The response to one sample of height 1 in each input, or in the noise, with a pointwise band."""
+        return self._time_response("impulse", samples, level, noise)
+
+    def frequency_response(
+        self, frequencies: Any = None, level: float = 0.95, noise: bool = False
+    ) -> FrequencyResponse:
+        """The response at frequencies in cycles per unit of time (Hz if `dt` is in seconds), with pointwise bands."""
+        dt = self._record.dt
+        at = np.geomspace(5e-4, 0.5, 300) / dt if frequencies is None else as_numbers(frequencies, "frequencies")
+        if at.ndim > 1 or not at.size or at.dtype.kind == "c" or not np.all(np.abs(at) * dt <= 0.5 + 1e-12):
+            raise DataError(f"frequencies must be real numbers up to {0.5 / dt:g}, which is half the sampling rate.")
+        at = np.array(at, float, ndmin=1)
+
+        def response(system: System) -> Array:
+            try:
+                return _squeezed(self._path(system, noise).frequency_response(at * dt))
+            except np.linalg.LinAlgError:
+                raise ModelError(
+                    "The model has a pole at one of these frequencies, where its gain is infinite."
+                ) from None
+
+        values = response(self._system)
+        magnitude, angle = np.abs(values), np.angle(values)
+
+        def along_and_across(system: System) -> Array:
+            turned = response(system) * np.exp(-1j * angle)
+            return np.array([turned.real, turned.imag])
+
+        along, across = self._reach(level) * self._deviation(along_and_across, along_and_across(self._system))
+        phase, turn = np.degrees(np.unwrap(angle, axis=0)), np.degrees(np.minimum(across / (magnitude + 1e-300), np.pi))
+        bands = np.maximum(magnitude - along, 0), magnitude + along, phase, phase - turn, phase + turn
+        return FrequencyResponse(self._path_names(noise), level, at, values, magnitude, *bands)
+
+    def to_control(self, noise: bool = False) -> Any:
+        """The plant without its offset, or the noise model, for python-control. With several signals, a StateSpace."""
+        try:
+            import control
+        except ImportError:
+            raise EstimoError("to_control needs python-control: pip install control") from None
+        path = self._path(self._system, noise)
+        if path.outputs > 1 or path.inputs > 1:
+            return control.ss(*path.state_space(), self._record.dt)
+        left, right = path.fraction()
+        return control.tf(right[0, 0], left[0, 0], self._record.dt)
+
+    def to_scipy(self, noise: bool = False) -> Any:
+        """The plant without its offset, or the noise model, as a `scipy.signal.dlti`."""
+        from scipy.signal import dlti
+
+        path = self._path(self._system, noise)
+        left, right = path.fraction()
+        numerator = np.trim_zeros(right[0, 0], "f")
+        # SciPy drops the leading coefficients of a transfer function that are under 1e-14, whatever the units.
+        if path.outputs > 1 or path.inputs > 1 or not np.any(np.abs(numerator[:1]) > 1e-14):
+            return dlti(*path.state_space(), dt=self._record.dt)
+        return dlti(numerator, left[0, 0], dt=self._record.dt)
+
+
+def _squeezed(values: Array) -> Array:
+    return values[:, 0, 0] if values.shape[1:] == (1, 1) else values

@@ -1,0 +1,209 @@
+"""What every method of fitting hands over: the parameters, and the equations from which their errors follow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from estimo.errors import DataError
+from estimo.inputs import Array
+from estimo.lstsq.lagged import Term, lagged_gram
+from estimo.lstsq.scores import Block, Colour, Scores
+from estimo.lstsq.subsets import nested_losses, regress
+from estimo.sysid.orders import Layout, Orders, layout_of
+from estimo.sysid.polynomials import ONE, monic, moving_sum, stabilised
+from estimo.sysid.records import Record, count_rows, usable_runs
+
+LEVEL = 0.01
+"""That of each test. Up to four bear on a verdict, so a sound model is called inconsistent in under 5% of records."""
+_LONGEST_COLOUR = 32
+
+
+class Equation(NamedTuple):
+    """One output's fit, in the record's frame. The estimate makes the residuals orthogonal to the instruments."""
+
+    residuals: Array
+    """NaN at the rows not in use."""
+    instruments: Block
+    regressors: Block | None = None
+    """The derivatives of the prediction, if they are not the instruments."""
+
+
+class Estimate(ABC):
+    """`params` has a row for each output, in the user's units. `doubts` are reasons not to rely on them."""
+
+    method: str
+    params: Array
+    rows: int
+    noise_variance: Array
+    doubts: tuple[str, ...] = ()
+
+    def __init__(self, record: Record, orders: Orders) -> None:
+        self.record, self.orders = record, orders
+        self.layout: Layout = layout_of(orders, record.outputs, record.offset)
+        self.watches_variance = not self.assumes_white_noise
+        """Whether the covariance is to allow for changing variance, where a test finds it."""
+
+    @abstractmethod
+    def again(self, record: Record) -> "Estimate":
+        """The same method on a part of the record."""
+
+    @abstractmethod
+    def _equation(self, output: int) -> Equation: ...
+
+    @abstractmethod
+    def _classical_cov(self) -> Array: ...
+
+    @property
+    def assumes_white_noise(self) -> bool:
+        return self.orders.models_noise
+
+    @property
+    def external(self) -> tuple[Array, Sequence[str]]:
+        """The signals that the method takes to be independent of the noise, in their frame, and their names."""
+        return self.record.centred[self.record.outputs :], self.record.names[self.record.outputs :]
+
+    @cached_property
+    def equations(self) -> list[Equation]:
+        return [self._equation(output) for output in range(self.record.outputs)]
+
+    @cached_property
+    def is_exact(self) -> Array:
+        """For each output, whether the residuals are no more than rounding."""
+        levels, scales = (part[: self.record.outputs] for part in self.record.frame)
+        return np.sqrt(self.noise_variance) <= 1e-12 * scales + 8 * self.record.rounding * (scales + np.abs(levels))
+
+    @cached_property
+    def colours(self) -> list[Colour]:
+        """Each output's residuals as an autoregression."""
+        return [fit_colour(equation.residuals, self.record.bounds, self.layout.size) for equation in self.equations]
+
+    def white(self, output: int) -> Colour:
+        residuals = self.equations[output].residuals
+        return Colour(ONE, residuals, float(np.nansum(residuals**2)) / (self.rows - self.layout.size))
+
+    def scores(self, output: int, others: Block | None = None, white: bool = False, parts: int = 1) -> Scores:
+        """The sums of an output's residuals with its instruments and any other columns."""
+        residuals, instruments, regressors = self.equations[output]
+        colour = self.white(output) if white or self.assumes_white_noise else self.colours[output]
+        columns = partial(stacked, instruments, others) if others else instruments
+        return Scores(residuals, self.record.bounds, columns, self.layout.size, colour, regressors, parts)
+
+    @cached_property
+    def _sandwiches(self) -> dict[int, Array]:
+        """The covariance of each output's parameters for which the classical one would not hold."""
+        blocks = {}
+        for output in np.flatnonzero(~self.is_exact).tolist() if self.watches_variance else ():
+            scores = self.scores(output)
+            robust = scores.changing_variance().p_value < LEVEL
+            if scores.has_full_rank and (robust or not self.assumes_white_noise):
+                change = uncentring(self.record, self.layout, self.params[output], output)
+                blocks[output] = change @ scores.covariance(robust) @ change.T
+        return blocks
+
+    @cached_property
+    def cov(self) -> Array:
+        """The covariance of all the parameters, output by output."""
+        cov, size = self._classical_cov(), self.layout.size
+        for output, block in self._sandwiches.items():
+            span = slice(output * size, (output + 1) * size)
+            ratios = np.sqrt(block.diagonal() / cov.diagonal()[span])
+            cov[span] *= ratios[:, None]
+            cov[:, span] *= ratios
+            cov[span, span] = block
+        return cov
+
+    @cached_property
+    def stderr(self) -> Array:
+        return np.sqrt(self.cov.diagonal()).reshape(self.params.shape)
+
+    @cached_property
+    def noise_correlation(self) -> Array:
+        """That of the outputs' residuals."""
+        if self.record.outputs == 1:
+            return np.ones((1, 1))
+        residuals = np.nan_to_num([equation.residuals for equation in self.equations])
+        products = residuals @ residuals.T
+        lengths = np.sqrt(products.diagonal()) + np.finfo(float).tiny ** 0.5
+        return products / np.outer(lengths, lengths)
+
+
+def require_rows(rows: int, record: Record, orders: Orders, unknowns: int) -> None:
+    if rows <= unknowns:
+        lost = "gaps and " * bool(record.missing) + f"the first {orders.first_row}, which are history"
+        raise DataError(
+            f"The record is too short: of {record.samples} samples, {rows} remain after {lost}, and estimating "
+            f"{unknowns} unknowns and the noise takes at least {unknowns + 1}. Record more, or lower the orders."
+        )
+
+
+def delayed(signals: Sequence[Array] | Array, terms: Sequence[Term], start: int, stop: int) -> Array:
+    """The terms between two times, as rows. A signal is zero before its start, and the index -1 is the constant 1."""
+    block = np.empty((len(terms), stop - start))
+    for row, (index, lag) in zip(block, terms, strict=True):
+        if index < 0:
+            row[:] = 1.0
+        elif start >= lag:
+            row[:] = signals[index][start - lag : stop - lag]
+        else:
+            row[: lag - start], row[lag - start :] = 0.0, signals[index][: max(stop - lag, 0)]
+    return block
+
+
+def stacked(first: Block, second: Block, start: int, stop: int) -> Array:
+    return np.vstack([first(start, stop), second(start, stop)])
+
+
+def units(record: Record, layout: Layout, output: int) -> Array:
+    """What turns each parameter from the record's frame to the user's, the offset's levels apart."""
+    scales, factors = record.frame[1], np.ones(layout.size)
+    factors[: layout.offset] = scales[output]
+    for part, scale in zip((*layout.a, *layout.b), scales, strict=True):
+        factors[part] = scales[output] / scale
+    return factors
+
+
+def level_terms(record: Record, layout: Layout, params: Array, output: int) -> tuple[float, Array]:
+    """What the signals' levels add to the offset, and the gradient of that in the user's parameters."""
+    levels, gradient = record.frame[0], np.zeros(layout.size)
+    for part, level in zip(layout.a, levels, strict=False):
+        gradient[part] = level
+    for b, f, level in zip(layout.b, layout.f, levels[record.outputs :], strict=True):
+        gradient[b] = -level / (1 + params[f].sum())
+    total = levels[output] + gradient @ params
+    for b, f, level in zip(layout.b, layout.f, levels[record.outputs :], strict=True):
+        denominator = 1 + params[f].sum()
+        gradient[f] = level * params[b].sum() / denominator**2
+    return float(total), gradient
+
+
+def uncentring(record: Record, layout: Layout, params: Array, output: int) -> Array:
+    """The derivatives of the user's parameters in those of the record's frame."""
+    change = np.eye(layout.size)
+    change[: layout.offset] += level_terms(record, layout, params, output)[1]
+    return change * units(record, layout, output)
+
+
+def fit_colour(residuals: Array, bounds: Array, spent: int = 0) -> Colour:
+    """The autoregression that AIC picks for residuals, which are NaN where unknown. The fit `spent` freedoms."""
+    unknown = np.isnan(residuals)
+    missing, known = [np.flatnonzero(unknown)], len(residuals) - int(np.count_nonzero(unknown))
+    polynomial, longest = ONE, min(_LONGEST_COLOUR, known // 10)
+
+    def fit(order: int) -> tuple[list[Term], Array]:
+        terms = [(0, lag) for lag in (*range(1, order + 1), 0)]
+        return terms, usable_runs(bounds, order, missing, terms)
+
+    while longest and count_rows((search := fit(longest))[1]) < known / 2:
+        longest //= 2
+    if longest:
+        losses = nested_losses(lagged_gram([residuals], *search), 0, 1, False)[0]
+        if order := int(np.argmin(losses + 2 * np.arange(longest + 1) / count_rows(search[1]))):
+            polynomial = stabilised(monic(-regress(lagged_gram([residuals], *fit(order)), False).slopes))
+    innovations = moving_sum(polynomial, residuals)
+    for start in bounds[:, 0].tolist():
+        innovations[start : start + len(polynomial) - 1] = np.nan
+    squares = innovations[~np.isnan(innovations)] ** 2
+    return Colour(polynomial, innovations, float(squares.sum()) / max(len(squares) - spent - len(polynomial) + 1, 1))

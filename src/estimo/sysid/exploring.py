@@ -1,0 +1,180 @@
+"""A local search over orders and delays, with every candidate judged on the same rows."""
+
+from collections.abc import Iterator
+from math import log
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimo.inputs import Array
+from estimo.sysid.criterion import Criterion
+from estimo.sysid.delays import Survey, highest_order
+from estimo.sysid.descent import ROUGH, descend
+from estimo.sysid.orders import Layout, Orders, layout_of
+from estimo.sysid.records import Record
+from estimo.sysid.starts import Starts
+
+_HIGHEST_ORDER = 12
+# Steps in (nc, nd); in the plant's (poles, nb, nk), where the poles are na or nf; and in both.
+_NOISE_MOVES = [(0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
+_PLANT_MOVES = [
+    (0, 1, 0),
+    (0, -1, 0),
+    (0, 1, -1),
+    (0, -1, 1),
+    (0, 0, 1),
+    (0, 0, -1),
+    (1, 0, 0),
+    (-1, 0, 0),
+    (1, 1, 0),
+    (-1, -1, 0),
+]
+_JOINT_MOVES = [((1, 1, 0), (1, 0)), ((-1, -1, 0), (-1, 0)), ((-1, -1, 0), (0, 1)), ((1, 1, 0), (0, -1))]
+
+
+class Candidate(NamedTuple):
+    orders: Orders
+    params: Array | None = None
+    """In the record's frame."""
+    bic: float = np.inf
+
+
+class Explorer:
+    """Two families are searched: a plant that shares its poles with the noise (A), and one that has its own (F)."""
+
+    def __init__(self, record: Record, found: Survey, given: dict[str, Any]) -> None:
+        self._record, self._survey, self._given = record, found, given
+        self._highest = min(highest_order(record), _HIGHEST_ORDER)
+        stated = self._as_given(found.arx)
+        self._first = max(stated.first_row, found.arx.first_row, max(found.arx.nk, default=0) + self._highest + 2)
+        earliest = tuple(
+            min(nk, max(nk - 2, least)) for nk, least in zip(found.arx.nk, found.least_delays, strict=True)
+        )
+        self._starts = Starts(record, found.arx.but(na=0, nb=(4,) * record.inputs, nk=earliest))
+        self.fitted: dict[Orders, Candidate | None] = {}
+
+    def _as_given(self, orders: Orders) -> Orders:
+        return orders.but(**self._given)
+
+    def _is_allowed(self, orders: Orders) -> bool:
+        free = {name: value for name, value in vars(orders).items() if name not in self._given}
+        return (
+            orders == self._as_given(orders)
+            and min([orders.na, orders.nc, orders.nd, *orders.nf, *(nb - 1 for nb in orders.nb)]) >= 0
+            and ("nk" not in free or all(map(int.__ge__, orders.nk, self._survey.least_delays)))
+            and max([free.get("nc", 0), free.get("nd", 0), *free.get("nf", ())]) <= self._highest
+            and orders.first_row <= self._first
+            and not (orders.na and any(orders.nf))
+            and not (orders.nd and not orders.nb and "nd" in free)
+            and orders.count + self._record.offset > 0
+        )
+
+    def fit(self, orders: Orders, near: Candidate | None = None) -> Candidate | None:
+        """The best of the descents from a neighbour's parameters and from a fresh start."""
+        if orders in self.fitted or not self._is_allowed(orders):
+            return self.fitted.get(orders)
+        layout = layout_of(orders, 1, self._record.offset)
+        criterion, best = Criterion(self._record, layout, self._first), None
+        if criterion.rows > 2 * criterion.unknowns:
+            if near:
+                best = descend(criterion, self._carried(near, layout), ROUGH)
+            if not (best and near and (orders.is_linear or _adds_one(near.orders, orders))):
+                fresh = descend(criterion, next(self._starts(layout)), ROUGH, best)
+                best = fresh if fresh and (not best or fresh.cost < best.cost) else best
+        self.fitted[orders] = None
+        if best and best.local.inverse.diagonal().all() and not (best.on_boundary and any(orders.nf)):
+            saved, added = criterion.start_correction(best.params)
+            # An initial state is fitted too, but does not grow more certain with the record.
+            added += 2 * (criterion.unknowns - layout.size)
+            deviance = criterion.rows * log(max((best.cost - saved) / criterion.rows, self._floor)) + added
+            self.fitted[orders] = Candidate(orders, best.params, deviance + log(criterion.rows) * layout.size)
+        return self.fitted[orders]
+
+    @property
+    def _floor(self) -> float:
+        levels, scales = self._record.frame
+        return float(1e-11 + 8 * self._record.rounding * (1 + abs(levels[0]) / scales[0])) ** 2
+
+    def _carried(self, near: Candidate, layout: Layout) -> Array:
+        """A neighbour's parameters, with zeros for those that it lacks."""
+        assert near.params is not None
+        known = dict(zip(layout_of(near.orders, 1, layout.offset).keys, near.params.tolist(), strict=True))
+        return np.array([known.get(key, 0.0) for key in layout.keys])
+
+    def _ladder(self, separate: bool) -> Candidate | None:
+        """The best of a family's models with all orders alike."""
+        arx, best, misses = self._survey.arx, None, 0
+        for n in range(1, self._highest + 1):
+            each = (n,) * len(arx.nb)
+            orders = (
+                arx.but(na=0, nb=each, nf=each, nc=min(n, 2), nd=min(n, 2))
+                if separate
+                else arx.but(na=n, nb=each, nc=n)
+            )
+            found = self.fit(self._as_given(orders), best)
+            best, misses = (found, 0) if found and (not best or found.bic < best.bic) else (best, misses + 1)
+            if misses == 2:
+                break
+        return best
+
+    def _climb(self, here: Candidate, separate: bool) -> None:
+        while True:
+            around = filter(None, (self.fit(orders, here) for orders in _neighbours(here.orders, separate)))
+            if (there := min(around, key=_bic, default=here)).bic >= here.bic:
+                return
+            here = there
+
+    def explore(self) -> list[Candidate]:
+        """Every candidate that was fitted, the lowest BIC first."""
+        arx = self.fit(self._as_given(self._survey.arx))
+        families = [False] * (not any(self._given.get("nf", ()))) + [True] * (
+            bool(self._record.inputs) and not self._given.get("na")
+        )
+        for separate in families:
+            seeds = [self._ladder(separate), arx if not separate or (arx and not arx.orders.na) else None]
+            if seed := min(filter(None, seeds), key=_bic, default=None):
+                self._climb(seed, separate)
+        if best := min(filter(None, self.fitted.values()), key=_bic, default=None):
+            for orders in _in_other_family(best.orders):
+                if (found := self.fit(orders)) and found.bic < best.bic + 2 * log(self._record.samples):
+                    self._climb(found, not orders.na)
+        return sorted(filter(None, self.fitted.values()), key=_bic)
+
+
+def _bic(candidate: Candidate) -> float:
+    return candidate.bic
+
+
+def _adds_one(smaller: Orders, larger: Orders) -> bool:
+    return larger.count == smaller.count + 1 and larger.nd >= smaller.nd
+
+
+def _neighbours(orders: Orders, separate: bool) -> Iterator[Orders]:
+    def moved(plant: tuple[int, int, int], noise: tuple[int, int], inputs: range) -> Orders:
+        def each(values: tuple[int, ...], step: int) -> tuple[int, ...]:
+            return tuple(value + step * (i in inputs) for i, value in enumerate(values))
+
+        poles, nb, nk = plant
+        na, nf = (0, each(orders.nf, poles)) if separate else (orders.na + poles, orders.nf)
+        return Orders(na, each(orders.nb, nb), each(orders.nk, nk), nf, orders.nc + noise[0], orders.nd + noise[1])
+
+    every = range(len(orders.nb))
+    yield from (moved((0, 0, 0), noise, every) for noise in _NOISE_MOVES)
+    yield from (orders.but(nc=nc, nd=nd) for nc, nd in ((0, 0), (0, 1), (1, 0)) if orders.nc and orders.nd)
+    for inputs in [range(i, i + 1) for i in every] + [every]:
+        yield from (moved(plant, (0, 0), inputs) for plant in _PLANT_MOVES)
+    yield from (moved(*move, every) for move in _JOINT_MOVES)
+
+
+def _in_other_family(orders: Orders) -> Iterator[Orders]:
+    """The same plant, with the noise models that its own would become if the plant's poles cancelled or not."""
+    if not orders.nb:
+        return
+    if orders.na:
+        separate = orders.but(na=0, nf=(orders.na,) * len(orders.nb))
+        yield separate.but(nc=max(orders.nc - orders.na, 0))
+        yield separate.but(nd=orders.nd + orders.na)
+    else:
+        shared = orders.but(na=max(orders.nf), nf=(0,) * len(orders.nb))
+        yield shared.but(nd=max(orders.nd - shared.na, 0))
+        yield shared.but(nc=orders.nc + shared.na)

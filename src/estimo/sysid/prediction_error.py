@@ -1,0 +1,73 @@
+"""ARMAX, output-error and Box-Jenkins models, by minimising the prediction errors."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+from estimo.errors import DataError, PrecisionError
+from estimo.inputs import Array
+from estimo.sysid.criterion import Criterion
+from estimo.sysid.descent import FINAL, ROUGH, Minimum, descend
+from estimo.sysid.estimates import Equation, Estimate, level_terms, require_rows, uncentring, units
+from estimo.sysid.excitation import refuse_dependent
+from estimo.sysid.orders import Orders
+from estimo.sysid.records import Record
+from estimo.sysid.starts import Starts
+
+MOST_PARAMETERS = 200
+
+
+class PredictionError(Estimate):
+    """`hints` are starts in the record's frame, to try before the usual ones."""
+
+    method = "prediction error"
+
+    def __init__(self, record: Record, orders: Orders, hints: Iterable[Array] = ()) -> None:
+        super().__init__(record, orders)
+        layout = self.layout
+        if layout.size > MOST_PARAMETERS:
+            raise DataError(f"The model has {layout.size} parameters; the limit with C, D or F is {MOST_PARAMETERS}.")
+        require_rows(record.samples - orders.first_row, record, orders, layout.size + sum(orders.nf))
+        criterion = Criterion(record, layout, orders.first_row)
+        require_rows(criterion.rows, record, orders, criterion.unknowns)
+        self._minimum = minimum = _lowest(criterion, Starts(record, orders), hints)
+        if not minimum.local.inverse.diagonal().all():
+            refuse_dependent(record, layout, record.runs(layout.terms or [(0, 0)], orders.first_row))
+        self.rows, self._variance = criterion.rows, minimum.cost / (criterion.rows - criterion.unknowns)
+        self.noise_variance = self._variance * record.frame[1][:1] ** 2
+        self.params = (minimum.params * units(record, layout, 0))[None]
+        if record.offset:
+            self.params[0, 0] += level_terms(record, layout, self.params[0], 0)[0]
+        if minimum.on_boundary:
+            self.doubts += (
+                "The best fit has a root of C or F on or outside the unit circle, where the predictor is unstable, so "
+                "the search stopped at that edge. Lower the orders, or use armax for an unstable or integrating plant.",
+            )
+        if not minimum.converged:
+            self.doubts += ("The search had not converged. The orders may be higher than the data determine.",)
+
+    def again(self, record: Record) -> Estimate:
+        return PredictionError(record, self.orders)
+
+    def _equation(self, output: int) -> Equation:
+        return Criterion(self.record, self.layout, self.orders.first_row).equation(self._minimum.params)
+
+    def _classical_cov(self) -> Array:
+        local = self._minimum.local
+        change = uncentring(self.record, self.layout, self.params[0], 0) * (self.layout.signs / local.lengths)
+        return self._variance * (change @ local.inverse @ change.T)
+
+
+def _lowest(criterion: Criterion, starts: Starts, hints: Iterable[Array]) -> Minimum:
+    """Descend from one start after another, until a fit is as good as the record allows."""
+    best = None
+    for start in chain(hints, starts(criterion.layout)):
+        found = descend(criterion, start, ROUGH if best else FINAL, best)
+        if best and found and found.cost < best.cost * (1 + 1 / criterion.rows):
+            found = descend(criterion, found.params, FINAL, best)
+        if found and (not best or found.cost < best.cost):
+            best = found
+        if best and best.converged and starts.suffices(best.cost, criterion.rows, criterion.unknowns):
+            break
+    if not best:
+        raise PrecisionError("The prediction errors overflow from every start. Lower the orders.")
+    return best

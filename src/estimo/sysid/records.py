@@ -1,0 +1,252 @@
+"""Input and output signals, checked and kept."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from estimo.errors import DataError
+from estimo.inputs import Array, as_numbers
+from estimo.kernels.gram import LARGEST
+from estimo.lstsq.columns import Columns, default_names, spans
+from estimo.lstsq.gram import Gram
+from estimo.lstsq.lagged import Term, lagged_gram
+
+MOST_CHANNELS = 64
+
+
+@dataclass
+class Channels:
+    """One argument, such as y or u: a row of `values` for each column, with the experiments end to end."""
+
+    values: Array
+    lengths: list[int]
+    names: tuple[str, ...]
+    labels: tuple[str, ...] | None
+    flat: bool
+    """Whether it came as 1-D."""
+    listed: bool
+    """Whether it came as a list of experiments."""
+    rounding: float
+    lows: Array
+    highs: Array
+    gapped: bool
+
+    def shaped(self, values: Array, flat: bool) -> Any:
+        """Samples by channels in the form that this argument had: one array, or a list of them."""
+        parts = np.split(values[:, 0] if flat else values, np.cumsum(self.lengths[:-1], dtype=int))
+        return parts if self.listed else parts[0]
+
+
+def read_channels(data: Any, name: str, like: Channels | None = None, most: int = MOST_CHANNELS) -> Channels:
+    """A copy of the user's signals. With `like`, the columns must be the same as its own."""
+    listed = _is_list_of_experiments(data)
+    parts = [Columns(part, f"{name}[{k}]") for k, part in enumerate(data)] if listed else [Columns(data, name)]
+    first = parts[0]
+    labels, count = (like.labels, len(like.names)) if like else (first.labels, first.count)
+    for part in parts:
+        if not (part.rows and part.count):
+            raise DataError(f"{part.name} is empty.")
+        if part.count > most and not (like and labels and part.labels):
+            raise DataError(
+                f"{part.name} has {part.count} columns; the limit is {most}. Time runs down the rows: transpose it, or "
+                "give several experiments as a list of arrays."
+            )
+        if part.is_complex:
+            raise DataError(f"{part.name} is complex. Identification takes real signals; es.filters fits complex ones.")
+        part.match(labels, count, others_allowed=like is not None)
+    lengths = [part.rows for part in parts]
+    values = np.empty((count, sum(lengths)))
+    for part, top in zip(parts, accumulate(lengths, initial=0), strict=False):
+        for start, stop in spans(0, part.rows, count, 2**24):
+            values[:, top + start : top + stop] = part.block(start, stop).T
+    lows, highs = values.min(axis=1), values.max(axis=1)
+    gapped = not max(highs.max(), -lows.min()) <= LARGEST
+    if gapped:
+        for part in parts:
+            block = part.block(0, part.rows)
+            part.check(np.where(np.isnan(block), 0.0, block), 0)
+        lows, highs = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        gapped = bool(np.isnan(values).any())
+    names = labels or default_names(name, count, count == 1)
+    rounding = max(float(part.rounding.max()) for part in parts)
+    return Channels(values, lengths, names, labels, first.flat, listed, rounding, lows, highs, gapped)
+
+
+def _is_list_of_experiments(data: Any) -> bool:
+    """Nested lists of one length are the rows of a table. Any other list of sequences is a list of experiments."""
+    if not (isinstance(data, list | tuple) and data and hasattr(data[0], "__len__")):
+        return False
+    if not all(hasattr(item, "__len__") and getattr(item, "shape", None) != () for item in data):
+        return False
+    if all(isinstance(item, list | tuple | str) for item in data):
+        return not isinstance(data[0], str) and (len(data[0]) > MOST_CHANNELS or len(set(map(len, data))) > 1)
+    return True
+
+
+def require_aligned(outputs: Channels, other: Channels, name: str) -> None:
+    if len(other.lengths) != len(outputs.lengths):
+        raise DataError(
+            f"y holds {len(outputs.lengths)} experiments and {name} holds {len(other.lengths)}. A list stands for "
+            "experiments; give several signals as the columns of one array, as np.column_stack makes."
+        )
+    for k, (ours, theirs) in enumerate(zip(outputs.lengths, other.lengths, strict=True)):
+        if ours != theirs:
+            place = f" in experiment {k} (counting from 0)" * outputs.listed
+            hint = " Time runs down the rows: transpose it." * (
+                len(other.names) == ours or len(outputs.names) == theirs
+            )
+            raise DataError(f"y has {ours} samples and {name} has {theirs}{place}; the lengths must be equal.{hint}")
+
+
+def require_unbroken(channels: Channels, advice: str) -> None:
+    if channels.gapped:
+        row, column = np.argwhere(np.isnan(channels.values.T))[0]
+        experiment = np.searchsorted(np.cumsum(channels.lengths), row, "right")
+        place = f"Sample {row - sum(channels.lengths[:experiment])} (counting from 0) of {channels.names[column]}"
+        raise DataError(f"{place}{f' in experiment {experiment}' * channels.listed} is missing (NaN). {advice}")
+
+
+def usable_runs(bounds: Array, first: int, missing: Sequence[Array] = (), terms: Sequence[Term] = ()) -> Array:
+    """The runs of rows from `first` in each experiment at which no term is among its signal's `missing` samples."""
+    runs = bounds + np.array([first, 0])
+    runs = runs[runs[:, 0] < runs[:, 1]]
+    if not any(len(times) for times in missing):
+        return runs
+    usable = covered(runs, bounds[-1, 1] + first + 1)
+    for index, lag in terms:
+        usable[missing[index] + lag] = False
+    return np.flatnonzero(np.diff(usable, prepend=False)).reshape(-1, 2)
+
+
+def covered(runs: Array, length: int) -> Array:
+    """Which rows lie in a run."""
+    edges = np.zeros(length + 1, np.int8)
+    edges[runs[:, 0]] += 1
+    edges[runs[:, 1]] -= 1
+    return edges[:-1].cumsum(dtype=np.int8).view(bool)
+
+
+@dataclass
+class Record:
+    """The data of a fit. `signals` are the outputs, then the inputs. `bounds` are each experiment's start and stop."""
+
+    y: Channels
+    u: Channels | None
+    offset: bool
+    dt: float
+    signals: list[Array]
+    bounds: Array
+
+    @classmethod
+    def read(cls, y: Any, u: Any, offset: Any, dt: Any, like: "Record | None" = None) -> "Record":
+        if not isinstance(offset, bool | np.bool_):
+            raise DataError(f"offset must be True, to estimate one, or False, not {offset!r}.")
+        step = as_numbers(dt, "dt")
+        if step.ndim or step.dtype.kind not in "iuf" or not 0 < step < np.inf:
+            raise DataError(f"dt, the time between samples, must be a positive number, not {dt!r}.")
+        if like and (u is None) != (like.u is None):
+            raise DataError("The model has an input: give u." if like.u else "The model has no input: leave u out.")
+        outputs = read_channels(y, "y", like.y if like else None)
+        inputs = None if u is None else read_channels(u, "u", like.u if like else None)
+        if inputs:
+            require_aligned(outputs, inputs, "u")
+        bounds = np.array(list(pairwise(accumulate(outputs.lengths, initial=0))), np.intp)
+        signals = [*outputs.values, *(inputs.values if inputs else ())]
+        record = cls(outputs, inputs, bool(offset), float(step), signals, bounds)
+        if not like:
+            record._require_movement()
+        return record
+
+    def _require_movement(self) -> None:
+        for channels in self._sides():
+            for name, low, high in zip(channels.names, channels.lows.tolist(), channels.highs.tolist(), strict=True):
+                if low != low:
+                    raise DataError(f"Every sample of {name} is missing (NaN).")
+                if high - low <= 8 * channels.rounding * abs(high) and self.samples > 1:
+                    if channels is self.y:
+                        raise DataError(f"The output {name} is constant, so there is nothing to identify.")
+                    raise DataError(
+                        f"The input {name} is constant, so it does not excite the system. Record a varying input; "
+                        "for a step, include samples from before it."
+                    )
+
+    def _sides(self) -> Iterator[Channels]:
+        return filter(None, (self.y, self.u))
+
+    @property
+    def outputs(self) -> int:
+        return len(self.y.names)
+
+    @property
+    def inputs(self) -> int:
+        return len(self.signals) - self.outputs
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.y.names + (self.u.names if self.u else ())
+
+    @property
+    def length(self) -> int:
+        return len(self.signals[0])
+
+    @property
+    def samples(self) -> int:
+        return sum(stop - start for start, stop in self.bounds.tolist())
+
+    @property
+    def rounding(self) -> float:
+        return max(channels.rounding for channels in self._sides())
+
+    @cached_property
+    def missing(self) -> list[Array]:
+        """For each signal the times of its gaps, or nothing if none has any."""
+        if not any(channels.gapped for channels in self._sides()):
+            return []
+        inside = covered(self.bounds, self.length)
+        times = [np.flatnonzero(np.isnan(signal) & inside) for signal in self.signals]
+        return times if any(map(len, times)) else []
+
+    def require_unbroken(self, structure: str) -> None:
+        for channels in self._sides() if self.missing else ():
+            require_unbroken(channels, f"{structure} takes no gaps: give the stretches between them as experiments.")
+
+    def within(self, bounds: Array) -> "Record":
+        """The same signals, with these stretches as the experiments."""
+        return replace(self, bounds=bounds[bounds[:, 0] < bounds[:, 1]])
+
+    def runs(self, terms: Sequence[Term], first: int = 0) -> Array:
+        """The runs of rows at which every term is on record."""
+        return usable_runs(self.bounds, max(first, max(lag for _, lag in terms)), self.missing, terms)
+
+    def gram(self, terms: Sequence[Term], runs: Array | None = None) -> Gram:
+        runs = self.runs(terms) if runs is None else runs
+        if not len(runs):
+            return Gram.empty(np.full(len(terms), self.rounding))
+        return lagged_gram(self.signals, terms, runs, self.rounding)
+
+    @cached_property
+    def frame(self) -> tuple[Array, Array]:
+        """Each signal's level, which is 0 without an offset, and a power of two near its largest distance from that."""
+        lows, highs = (np.concatenate([getattr(side, end) for side in self._sides()]) for end in ("lows", "highs"))
+        levels = np.zeros(len(lows))
+        if self.offset:
+            mean = np.nanmean if any(side.gapped for side in self._sides()) else np.ndarray.mean
+            levels[:] = [mean(signal) for signal in self.signals]
+        return levels, np.ldexp(1.0, np.frexp(np.maximum(highs - levels, levels - lows))[1])
+
+    @cached_property
+    def centred(self) -> Array:
+        """The signals as rows, in that frame, with zeros in their gaps."""
+        rows = np.empty((len(self.signals), self.length))
+        for row, signal, level, scale in zip(rows, self.signals, *self.frame, strict=True):
+            np.subtract(signal, level, out=row)
+            row *= 1 / scale
+        return np.nan_to_num(rows, copy=False) if any(side.gapped for side in self._sides()) else rows
+
+
+def count_rows(runs: Array) -> int:
+    return int((runs[:, 1] - runs[:, 0]).sum())

@@ -1,0 +1,82 @@
+"""FIR, AR and ARX models, by least squares."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from estimo.errors import DataError
+from estimo.inputs import Array
+from estimo.lstsq.design import Design
+from estimo.lstsq.fit import Fit
+from estimo.lstsq.gram import Gram
+from estimo.lstsq.lagged import Term
+from estimo.lstsq.solving import solve
+from estimo.sysid.estimates import Equation, Estimate, delayed, require_rows, units
+from estimo.sysid.excitation import refuse_dependent
+from estimo.sysid.orders import Orders
+from estimo.sysid.polynomials import moving_sum
+from estimo.sysid.records import Record, count_rows, covered
+
+
+class LinearEstimate(Estimate):
+    """A model whose prediction is a sum of delayed signals."""
+
+    def __init__(self, record: Record, orders: Orders) -> None:
+        super().__init__(record, orders)
+        if not self.layout.size:
+            raise DataError("There is nothing to fit: na is 0, and there is no input and no offset.")
+        self._terms = (*self.layout.terms, *((output, 0) for output in range(record.outputs)))
+        self.runs = record.runs(self._terms)
+        self.rows = count_rows(self.runs)
+        require_rows(self.rows, record, orders, self.layout.size)
+
+    def _solve(self, gram: Gram) -> Fit:
+        return solve(
+            gram, Design(len(self.layout.terms), self.record.offset, False, False, self.record.outputs), 0.0, 0
+        )
+
+    def _columns(self, signals: Sequence[Array] | Array, terms: Sequence[Term], start: int, stop: int) -> Array:
+        return delayed(signals, [(-1, 0)] * self.record.offset + list(terms), start, stop) * self.layout.signs[:, None]
+
+    def _residuals(self, params: Array, output: int) -> Array:
+        record, layout = self.record, self.layout
+        slopes, residuals = params / units(record, layout, output) * layout.signs, record.centred[output].copy()
+        for signal, part, lag in zip(
+            record.centred, layout.a + layout.b, [1] * record.outputs + [*self.orders.nk], strict=True
+        ):
+            if part.stop > part.start and lag < len(signal):
+                residuals[lag:] -= moving_sum(slopes[part], signal[: len(signal) - lag])
+        residuals[~covered(self.runs, record.length)] = np.nan
+        # The mean stands for the offset, which cancels against the levels.
+        return residuals - np.nanmean(residuals) if record.offset else residuals
+
+    def _equation(self, output: int) -> Equation:
+        regressors = partial(self._columns, self.record.centred, self.layout.terms)
+        return Equation(self._residuals(self.params[output], output), regressors)
+
+
+class LeastSquares(LinearEstimate):
+    method = "least squares"
+
+    def __init__(self, record: Record, orders: Orders) -> None:
+        super().__init__(record, orders)
+        gram = record.gram(self._terms, self.runs)
+        try:
+            self.fit = self._solve(gram)
+        except DataError as error:
+            if "float64" in str(error):
+                raise
+            refuse_dependent(record, self.layout, self.runs)
+        self.params, self.noise_variance = self.fit.params.T * self.layout.signs, self.fit.noise_variance
+
+    def again(self, record: Record) -> Estimate:
+        return LeastSquares(record, self.orders)
+
+    @cached_property
+    def stderr(self) -> Array:
+        return super().stderr if self._sandwiches else self.fit.stderr.T
+
+    def _classical_cov(self) -> Array:
+        signs, errors = self.layout.signs, self.fit.stderr.T.ravel()
+        return np.kron(self.noise_correlation, self.fit.correlation * np.outer(signs, signs)) * np.outer(errors, errors)

@@ -1,0 +1,110 @@
+"""Curves that a model gives with their confidence bands: responses in time and frequency, and convergence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from estimo.inputs import Array, read_only
+from estimo.lazy import pyplot
+from estimo.results import Result, Table, axes, plain, show
+
+
+@dataclass(frozen=True, repr=False)
+class Curves(Result):
+    """The first axis of each array runs along the curves. `names` label the others, flattened."""
+
+    names: tuple[str, ...]
+    level: float
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                read_only(value)
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain({field.name: getattr(self, field.name) for field in fields(self)})
+
+    def _summary(self, title: str, axis: str, along: Array, values: Array, low: Array, high: Array) -> Table:
+        rows = [
+            [name, along[k], *(part.reshape(len(along), -1)[k, j] for part in (values, low, high))]
+            for j, name in enumerate(self.names)
+            for k in np.unique(np.linspace(0, len(along) - 1, 6).astype(int))
+        ]
+        return Table(title, ["", axis, "estimate", f"{self.level:.0%} low", f"{self.level:.0%} high"], rows)
+
+    def _draw(self, ax: Any, along: Array, *parts: Array) -> Any:
+        lines = []
+        for value, low, high in zip(*(part.reshape(len(along), -1).T for part in parts), strict=True):
+            lines += ax.plot(along, value)
+            ax.fill_between(along, low, high, color=lines[-1].get_color(), alpha=0.25, linewidth=0)
+        return legend(ax, lines, self.names)
+
+
+def legend(ax: Any, lines: Sequence[Any], names: Sequence[str]) -> Any:
+    for text in ax.legend(lines, map(show, names)).get_texts() if 0 < len(lines) <= 16 else ():
+        text.set_parse_math(False)
+    return ax
+
+
+@dataclass(frozen=True, repr=False)
+class TimeResponse(Curves):
+    """With several signals, the further axes are output and input."""
+
+    kind: str
+    times: Array
+    values: Array
+    low: Array
+    high: Array
+
+    def _table(self) -> Table:
+        return self._summary(f"{self.kind.title()} response", "time", self.times, self.values, self.low, self.high)
+
+    def plot(self, ax: Any = None) -> Any:
+        return self._draw(axes(ax, "time", f"{self.kind} response"), self.times, self.values, self.low, self.high)
+
+
+@dataclass(frozen=True, repr=False)
+class FrequencyResponse(Curves):
+    """Frequencies are in cycles per unit of time. `low` and `high` bound the magnitude. Phases are in degrees."""
+
+    frequencies: Array
+    values: Array
+    magnitude: Array
+    low: Array
+    high: Array
+    phase: Array
+    phase_low: Array
+    phase_high: Array
+
+    def _table(self) -> Table:
+        return self._summary("Magnitude response", "frequency", self.frequencies, self.magnitude, self.low, self.high)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the Bode diagram, on a pair of axes. Returns them."""
+        gain, phase = pair = pyplot.subplots(2, sharex=True, layout="constrained")[1] if ax is None else ax
+        self._draw(axes(gain, "", "magnitude"), self.frequencies, self.magnitude, self.low, self.high).loglog()
+        self._draw(
+            axes(phase, "frequency", "phase in degrees"), self.frequencies, self.phase, self.phase_low, self.phase_high
+        )
+        phase.set_xscale("log")
+        return pair
+
+
+@dataclass(frozen=True, repr=False)
+class Convergence(Curves):
+    """The parameters from the first `samples` of the record, by length and parameter."""
+
+    samples: Array
+    values: Array
+    low: Array
+    high: Array
+
+    def _table(self) -> Table:
+        return self._summary("Estimates from a growing record", "N", self.samples, self.values, self.low, self.high)
+
+    def plot(self, ax: Any = None) -> Any:
+        ax = self._draw(axes(ax, "samples used", "estimate"), self.samples, self.values, self.low, self.high)
+        ax.set_xscale("log")
+        return ax

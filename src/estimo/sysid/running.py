@@ -1,0 +1,109 @@
+"""Simulating and predicting one stretch of samples. Its inputs are all known; NaN marks an output that is not."""
+
+import numpy as np
+
+from estimo.inputs import Array
+from estimo.kernels.recursions import innovate, memory
+from estimo.sysid.polynomials import ONE, filtered, moving_sum
+from estimo.sysid.system import System
+
+_LONGEST_HEAD = 2**17
+
+
+def from_equilibrium(system: System, u: Array, before: Array) -> Array:
+    """The output after a long time at the input `before`. An unstable system has no such past, and starts from zero."""
+    change, steady = system.drive(u - before), system.steady_drive(before)
+    if not system.is_stable:
+        return system.respond(change + steady)
+    return system.respond(change) + np.linalg.solve(system.A.sum(axis=2), steady)
+
+
+def simulate_fitted(system: System, y: Array, u: Array, whitened: bool = False) -> Array:
+    """The simulation from the initial state that brings it nearest to y, or that leaves the least innovations."""
+    # Measured from the start, the levels do not cancel in the recursion.
+    level = np.nan_to_num(y[np.isnan(y).argmin(axis=0), range(system.outputs)])
+    drive = system.drive(u - u[0]) + (system.steady_drive(u[0]) - system.A.sum(axis=2) @ level)
+    head = system.settling(1e-18, min(len(y), _LONGEST_HEAD))
+    # An initial state acts as a few early pulses on the right side, each through some F.
+    paths = [
+        (output, denominator, min(max(system.A.shape[2] + len(denominator) - 1, system.B.shape[2]) - 1, head))
+        for output in range(system.outputs)
+        for denominator in {tuple(f): f for f in system.denominators or [ONE]}.values()
+    ]
+    columns = []
+    for output, denominator, count in paths:
+        pulse = np.zeros((head, system.outputs))
+        pulse[:, output] = filtered(ONE, denominator, np.eye(1, head)[0])
+        response = system.respond(pulse)
+        columns += [np.vstack([np.zeros((lag, system.outputs)), response[: head - lag]]) for lag in range(count)]
+    if columns:
+        columns.append(y[:head] - level - system.respond(drive[:head]))
+        weights = _state(system, np.reshape(columns, (len(columns), -1)), np.isnan(y[:head]).ravel(), whitened, y)
+        for output, denominator, count in paths:
+            pulses, weights = np.r_[weights[:count], np.zeros(len(y) - count)], weights[count:]
+            drive[:, output] += filtered(ONE, denominator, pulses)
+    return system.respond(drive) + level
+
+
+def _state(system: System, columns: Array, unknown: Array, whitened: bool, y: Array) -> Array:
+    columns[:, unknown] = np.nan if whitened else 0.0
+    if whitened:
+        columns = np.array([filtered(ONE, system.C, np.nan_to_num(moving_sum(system.D, row))) for row in columns])
+    elif system.outputs > 1:
+        spreads = np.fmax.reduce(y) - np.fmin.reduce(y)
+        columns /= np.tile(np.where(spreads > 0, spreads, 1.0), columns.shape[1] // system.outputs)
+    if not np.isfinite(columns).all():
+        return np.full(len(columns) - 1, np.nan)
+    sizes = np.abs(columns[:-1]).max(axis=1) + np.finfo(float).tiny
+    return np.linalg.lstsq(columns[:-1].T / sizes, columns[-1], rcond=1e-14)[0] / sizes
+
+
+def predict(system: System, y: Array, u: Array, steps: int, history: int) -> Array:
+    """Each output from the inputs and the outputs `steps` earlier. The first `history` outputs are taken as given."""
+    drive = simulate_fitted(system, y, u, whitened=True) if system.F.shape[1] > 1 else system.drive(u) + system.offset
+    drive = np.column_stack([moving_sum(system.D, column) for column in np.ascontiguousarray(drive.T)])
+    filled, errors, left = np.array(y, order="C"), np.zeros(y.shape), system.left_side()
+    gaps = np.flatnonzero(np.isnan(y).any(axis=1)) if len(left) > 1 else np.zeros(0, int)
+    # The recursion starts after the first stretch of outputs that is long enough to be its history.
+    starts = np.r_[0, gaps + 1]
+    first = starts[np.r_[gaps, np.inf] - starts >= history][0] + history
+    innovate(filled, errors, drive, left, np.array(system.C), int(first))
+    noise = system.noise_path()
+    response = noise.impulse_response(noise.settling(1e-18, min(steps, len(y))))
+    for output, source in np.ndindex(response.shape[1:]):
+        filled[:, output] -= filtered(response[:, output, source], ONE, errors[:, source])
+    return filled
+
+
+def noise_variance(system: System, noise_cov: Array, colour: Array, y: Array, steps: int | None) -> Array:
+    """The variance that the errors since the last output in use add to each prediction. `colour` whitens them."""
+    times = np.arange(len(y))
+    latest = np.maximum.accumulate(np.where(np.isnan(y).any(axis=1), -1, times))
+    steps = len(y) if steps is None else min(steps, len(y))
+    horizons = np.r_[np.full(steps, steps), times[steps:] - latest[: len(y) - steps]]
+    noise = system.noise_path()
+    response = noise.impulse_response(noise.settling(1e-18, int(horizons.max())))
+    growth = np.einsum("tij,jk,tik->ti", response, noise_cov, response).cumsum(axis=0)
+    if len(colour) > 1:
+        kernel = filtered(ONE, colour, np.eye(1, memory(colour, _LONGEST_HEAD))[0])
+        covariances = filtered(ONE, colour, np.r_[kernel[::-1], np.zeros(len(response))])[len(kernel) - 1 : -1]
+        weights = response[:, 0, 0]
+        growth = (
+            noise_cov
+            * np.cumsum(weights * (2 * filtered(covariances, ONE, weights) - covariances[0] * weights))[:, None]
+        )
+    return growth[np.minimum(horizons, len(growth)) - 1]
+
+
+def fit_percent(y: list[Array], modelled: list[Array]) -> Array:
+    """100 (1 - |y - yhat| / |y - mean y|) for each output, over the samples that have both, in all the experiments."""
+    errors, spreads = [], []
+    for measured, values in zip(y, modelled, strict=True):
+        known = ~np.isnan(measured - values)
+        mean = np.where(known, measured, 0.0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+        errors.append(np.where(known, measured - values, 0.0))
+        spreads.append(np.where(known, measured - mean, 0.0))
+    error, spread = np.vstack(errors), np.vstack(spreads)
+    scale = np.abs(spread).max(axis=0)
+    with np.errstate(all="ignore"):
+        return 100 * (1 - np.hypot.reduce(error / scale) / np.linalg.norm(spread / scale, axis=0))
