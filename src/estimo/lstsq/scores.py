@@ -5,7 +5,8 @@ the columns backwards by it turns their sums with the residuals into sums with w
 """
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from functools import cache, partial
+from itertools import chain, pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,7 +21,7 @@ from estimo.lstsq.subsets import orthonormaliser
 
 Block: TypeAlias = Callable[[int, int], Array]
 """Gives a new array of some columns between two times, with each column as a row."""
-_LONGEST_LEAD = 2**14
+_LONGEST_LEAD, _MOST_KEPT = 2**14, 2**21
 
 
 class Colour(NamedTuple):
@@ -58,22 +59,29 @@ class Scores:
         regressors: Block | None = None,
         parts: int = 1,
     ) -> None:
-        self._used, self._bounds, self._colour = ~np.isnan(residuals), bounds, colour
-        times = np.flatnonzero(self._used)
-        self._edges = times[len(times) * np.arange(1, parts) // parts]
-        basis, kept = self._basis(columns)
+        self._used, self._colour = ~np.isnan(residuals), colour
+        times = np.flatnonzero(self._used) if parts > 1 else np.zeros(0, int)
+        edges = times[len(times) * np.arange(1, parts) // parts]
+        pieces = [list(_pieces(begin, end, edges, own)) for begin, end in bounds.tolist()]
+        # A short record's columns are built once for both passes.
+        keep = cache if len(residuals) * (own + 32) < _MOST_KEPT else lambda build: build
+        columns, regressors = (
+            keep(partial(self._masked, columns)),
+            regressors and keep(partial(self._masked, regressors)),
+        )
+        basis, kept = _basis(columns, pieces)
         self._own = int(np.searchsorted(kept, own))
-        self._to_parameters = self._basis(regressors)[0] if regressors else basis[: self._own, :own]
+        self._to_parameters = _basis(regressors, pieces)[0] if regressors else basis[: self._own, :own]
         self.has_full_rank = self._own == len(self._to_parameters) == own
         size, order = len(basis), len(colour.polynomial) - 1
         self._sums, self._slopes = np.zeros((parts, size)), np.zeros((parts, size, len(self._to_parameters)))
         self._spread, self._even_spread = np.zeros((parts, size, size)), np.zeros((self._own, self._own))
         self._leverage = np.zeros(len(residuals))
-        for begin, end in bounds.tolist():
-            history, part = np.zeros((size, order)), 0
-            for part, start, stop in reversed(list(self._pieces(begin, end, size))):
-                unit = basis @ self._masked(columns, start, stop)
-                moved = self._to_parameters @ self._masked(regressors, start, stop) if regressors else unit[: self._own]
+        for (begin, end), experiment in zip(bounds.tolist(), pieces, strict=True):
+            history = np.zeros((size, order))
+            for part, start, stop in reversed(experiment):
+                unit = basis @ columns(start, stop)
+                moved = self._to_parameters @ regressors(start, stop) if regressors else unit[: self._own]
                 self._sums[part] += unit @ np.where(self._used[start:stop], residuals[start:stop], 0.0)
                 self._slopes[part] += unit @ moved.T
                 unit, history = self._backwards(unit, history)
@@ -81,26 +89,13 @@ class Scores:
                 self._add_spread(part, unit, colour.innovations[start:stop])
             if order:  # innovations from before the experiment reach into it
                 lead = memory(colour.polynomial, min(_LONGEST_LEAD, end - begin))
-                self._add_spread(part, self._backwards(np.zeros((size, lead)), history)[0], np.full(lead, np.nan))
-
-    def _pieces(self, start: int, stop: int, width: int) -> Iterator[tuple[int, int, int]]:
-        cuts = [start, *self._edges.clip(start, stop).tolist(), stop]
-        return ((part, *span) for part, cut in enumerate(pairwise(cuts)) for span in spans(*cut, width, 2**16))
+                before = self._backwards(np.zeros((size, lead)), history)[0]
+                self._add_spread(experiment[0][0], before, np.full(lead, np.nan))
 
     def _masked(self, columns: Block, start: int, stop: int) -> Array:
         block = columns(start, stop)
-        block[:, ~self._used[start:stop]] = 0.0
+        block[:, np.flatnonzero(~self._used[start:stop])] = 0.0
         return block
-
-    def _basis(self, columns: Block) -> tuple[Array, Array]:
-        gram = None
-        for begin, end in self._bounds.tolist():
-            for span in spans(begin, end, 32, 2**16):
-                block = self._masked(columns, *span)
-                gram = gram or Gram.empty(np.full(len(block), DOUBLE_ROUNDING))
-                gram.add_rows([block.T])
-        assert gram
-        return orthonormaliser(gram)
 
     def _backwards(self, block: Array, history: Array) -> tuple[Array, Array]:
         order = history.shape[1]
@@ -145,9 +140,29 @@ class Scores:
         """Koenker's test of whether the variance moves with a row's leverage, which is when it misleads the errors."""
         known = self._used & ~np.isnan(self._colour.innovations)
         squares, leverage = self._colour.innovations[known] ** 2, self._leverage[known]
-        if len(squares) < 3 or min(np.ptp(squares) / squares.max(), np.ptp(leverage) / (leverage.max() or 1)) < 1e-6:
+        pair = [values - values.sum() / max(len(values), 1) for values in (squares, leverage)]
+        if not all(
+            change @ change > 1e-12 * (values @ values)
+            for change, values in zip(pair, (squares, leverage), strict=True)
+        ):
             return Outcome()
-        return Outcome(len(squares) * float(np.corrcoef(squares, leverage)[0, 1]) ** 2, 1)
+        return Outcome(float(len(squares) * (pair[0] @ pair[1]) ** 2 / (pair[0] @ pair[0]) / (pair[1] @ pair[1])), 1)
+
+
+def _pieces(start: int, stop: int, edges: Array, width: int) -> Iterator[tuple[int, int, int]]:
+    """The part, start and stop of each block of an experiment."""
+    cuts = [start, *edges.clip(start, stop).tolist(), stop]
+    return ((part, *span) for part, cut in enumerate(pairwise(cuts)) for span in spans(*cut, width + 4))
+
+
+def _basis(columns: Block, pieces: list[list[tuple[int, int, int]]]) -> tuple[Array, Array]:
+    gram = None
+    for _, start, stop in chain(*pieces):
+        block = columns(start, stop)
+        gram = gram or Gram.empty(np.full(len(block), DOUBLE_ROUNDING))
+        gram.add_rows([block.T])
+    assert gram
+    return orthonormaliser(gram)
 
 
 def _chi_square(contrast: Array, sums: Array, spread: Array) -> Outcome:

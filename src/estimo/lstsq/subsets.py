@@ -65,10 +65,9 @@ def orthonormaliser(gram: Gram) -> tuple[Array, Array]:
     # Rounding alone leaves something of a column that depends on the others.
     inverse_squares = -factor[0].diagonal()
     independent = (inverse_squares > 0) & (inverse_squares * plain.sums[0].diagonal()[1:] < 1e22)
-    swept = np.flatnonzero(inverse_squares > 0)
-    unit = np.triu(factor[0], 1)[np.ix_(swept, swept)] + np.eye(len(swept))
-    matrix = np.zeros((count, count))
-    matrix[np.ix_(swept, swept)] = np.linalg.inv(unit).T * np.sqrt(inverse_squares[swept, None])
+    unit = factor[0] * (inverse_squares[:, None] > 0)
+    np.fill_diagonal(unit, 1.0)
+    matrix = np.linalg.inv(unit).T * np.sqrt(np.abs(inverse_squares[:, None]))
     return (matrix * gram.frame[SCALE, 1:])[independent], np.flatnonzero(independent)
 
 

@@ -17,9 +17,15 @@ class Effort(NamedTuple):
     steps: int
     tolerance: float
     """On the squared distance left to go, in standard errors."""
+    ceiling: float = np.inf
+    """The descent is given up once it is unlikely to bring the cost below this."""
 
 
 FINAL, ROUGH = Effort(300, 1e-5), Effort(25, 0.03)
+# A step that gains less than this share of the noise variance is taken without checking.
+_LAST_STEP = 0.05
+# A mean square error that is only rounding, for signals of at most 1.
+_EXACT = 1e-31
 
 
 class Minimum(NamedTuple):
@@ -29,42 +35,45 @@ class Minimum(NamedTuple):
     """The last undamped linearisation."""
     converged: bool
     on_boundary: bool
+    steps: int
 
 
 def descend(criterion: Criterion, params: Array, effort: Effort, rival: Minimum | None = None) -> Minimum | None:
-    """The minimum below a start. None if the start overflows, or if it leads to the `rival`."""
+    """The minimum below a start, which is the `rival` itself if it leads there. None if the start overflows."""
     layout, rows = criterion.layout, criterion.rows
     guarded = [part for part in (*layout.f, layout.c) if part.stop > part.start]
     params, _ = _mirrored(params, guarded)
     if (gram := criterion.linearise(params)) is None:
         return None
     held, here = np.zeros(layout.size), regress(gram, False)
-    radius, earlier, on_boundary = np.inf, 0.0, False
-    for _ in range(effort.steps):
+    radius, earlier, converged, cost = np.inf, 0.0, True, None
+    for taken in range(effort.steps + 1):
         unit, gain = here.total / rows, here.explained
-        if here.total < rows * 1e-31:  # the signals are at most 1
+        if unit < _EXACT:
             break
-        if (
-            rival
-            and here.total - gain > rival.cost - unit
-            and _distance(params - rival.params, gram, layout.signs) < unit
-        ):
-            return None
+        if taken == effort.steps or (taken > 1 and here.total - 4 * gain > effort.ceiling):
+            converged = gain < 0.1 * unit
+            break
         step = here if radius == np.inf else _within(gram, here, held, radius)
         trial, crossing = _mirrored(params + step.slopes * layout.signs, guarded)
+        if (
+            rival
+            and abs(here.total - gain - rival.cost) < 4 * unit
+            and _distance(trial - rival.params, gram, layout.signs) < unit
+        ):
+            return rival
         # Each step shrinks what is left to gain by about the same factor as the last.
         factor = min(gain / earlier, 0.9) if earlier and step is here else 1.0
-        if gain * factor < effort.tolerance * unit and gain < 1e3 * effort.tolerance * unit and not crossing:
-            local = regress(gram, False) if on_boundary else here
-            return Minimum(trial, max(here.total - step.explained, 0.0), local, True, on_boundary)
-        if step.explained < effort.tolerance * unit:
-            blocked = _mirrored(params + here.slopes * layout.signs, guarded)[1]
-            if not blocked:
+        if gain * factor < effort.tolerance * unit and gain < _LAST_STEP * unit and not crossing:
+            params, cost = trial, here.total - step.explained
+            break
+        if step.explained < min(effort.tolerance, _LAST_STEP) * unit:
+            if not (blocked := _mirrored(params + here.slopes * layout.signs, guarded)[1]):
                 break
             # The minimum lies beyond the stable region: hold those polynomials, and finish the others.
             for part in blocked:
                 held[part] = np.inf
-            here, radius, on_boundary = regress(gram, False, held), np.inf, True
+            here, radius = regress(gram, False, held), np.inf
             continue
         there = regress(tried, False, held) if (tried := criterion.linearise(trial)) else None
         achieved, length = here.total - there.total if there else -np.inf, _length(step)
@@ -74,11 +83,11 @@ def descend(criterion: Criterion, params: Array, effort: Effort, rival: Minimum 
             radius = max(radius, 2.5 * length)
         if tried and there and achieved > 0:
             params, gram, here, earlier = trial, tried, there, gain if step is here else 0.0
-        elif length < 1e-15 * rows**0.5:
+        elif length**2 < _EXACT * rows:
             break
-    else:
-        return Minimum(params, here.total, regress(gram, False), here.explained < 0.1 * here.total / rows, on_boundary)
-    return Minimum(params, here.total, regress(gram, False), True, on_boundary)
+    on_boundary = bool(held.any())
+    local = regress(gram, False) if on_boundary else here
+    return Minimum(params, here.total if cost is None else cost, local, converged, on_boundary, taken)
 
 
 def _mirrored(params: Array, guarded: list[slice]) -> tuple[Array, list[slice]]:

@@ -14,7 +14,7 @@ from estimo.lstsq.scores import Block, Colour, Scores
 from estimo.lstsq.subsets import nested_losses, regress
 from estimo.sysid.orders import Layout, Orders, layout_of
 from estimo.sysid.polynomials import ONE, monic, moving_sum, stabilised
-from estimo.sysid.records import Record, count_rows, usable_runs
+from estimo.sysid.records import Record, count_rows, runs_of
 
 LEVEL = 0.01
 """That of each test. Up to four bear on a verdict, so a sound model is called inconsistent in under 5% of records."""
@@ -188,13 +188,13 @@ def uncentring(record: Record, layout: Layout, params: Array, output: int) -> Ar
 
 def fit_colour(residuals: Array, bounds: Array, spent: int = 0) -> Colour:
     """The autoregression that AIC picks for residuals, which are NaN where unknown. The fit `spent` freedoms."""
-    unknown = np.isnan(residuals)
-    missing, known = [np.flatnonzero(unknown)], len(residuals) - int(np.count_nonzero(unknown))
+    unbroken = runs_of(~np.isnan(residuals))
+    known = count_rows(unbroken)
     polynomial, longest = ONE, min(_LONGEST_COLOUR, known // 10)
 
     def fit(order: int) -> tuple[list[Term], Array]:
         terms = [(0, lag) for lag in (*range(1, order + 1), 0)]
-        return terms, usable_runs(bounds, order, missing, terms)
+        return terms, unbroken[unbroken[:, 1] - unbroken[:, 0] > order] + np.array([order, 0])
 
     while longest and count_rows((search := fit(longest))[1]) < known / 2:
         longest //= 2

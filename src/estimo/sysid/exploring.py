@@ -1,7 +1,7 @@
 """A local search over orders and delays, with every candidate judged on the same rows."""
 
 from collections.abc import Iterator
-from math import log
+from math import exp, log
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from estimo.sysid.records import Record
 from estimo.sysid.starts import Starts
 
 _HIGHEST_ORDER = 12
+# A neighbour whose BIC cannot come this near is not fitted to the end.
+_SLACK = 3.0
 # Steps in (nc, nd); in the plant's (poles, nb, nk), where the poles are na or nf; and in both.
 _NOISE_MOVES = [(0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
 _PLANT_MOVES = [
@@ -76,18 +78,21 @@ class Explorer:
         layout = layout_of(orders, 1, self._record.offset)
         criterion, best = Criterion(self._record, layout, self._first), None
         if criterion.rows > 2 * criterion.unknowns:
+            # An initial state is fitted too, but does not grow more certain with the record.
+            effort, penalty = ROUGH, log(criterion.rows) * layout.size + 2 * (criterion.unknowns - layout.size)
             if near:
-                best = descend(criterion, self._carried(near, layout), ROUGH)
+                # The correction for the start, which comes later, can take some more from the cost.
+                ceiling = criterion.rows * exp((near.bic - penalty + _SLACK * (1 + orders.nc)) / criterion.rows)
+                effort = ROUGH._replace(ceiling=ceiling)
+                best = descend(criterion, self._carried(near, layout), effort)
             if not (best and near and (orders.is_linear or _adds_one(near.orders, orders))):
-                fresh = descend(criterion, next(self._starts(layout)), ROUGH, best)
+                fresh = descend(criterion, next(self._starts(layout)), effort, best)
                 best = fresh if fresh and (not best or fresh.cost < best.cost) else best
         self.fitted[orders] = None
         if best and best.local.inverse.diagonal().all() and not (best.on_boundary and any(orders.nf)):
             saved, added = criterion.start_correction(best.params)
-            # An initial state is fitted too, but does not grow more certain with the record.
-            added += 2 * (criterion.unknowns - layout.size)
-            deviance = criterion.rows * log(max((best.cost - saved) / criterion.rows, self._floor)) + added
-            self.fitted[orders] = Candidate(orders, best.params, deviance + log(criterion.rows) * layout.size)
+            bic = criterion.rows * log(max((best.cost - saved) / criterion.rows, self._floor)) + added + penalty
+            self.fitted[orders] = Candidate(orders, best.params, bic)
         return self.fitted[orders]
 
     @property

@@ -14,6 +14,8 @@ from estimo.sysid.records import Record
 from estimo.sysid.starts import Starts
 
 MOST_PARAMETERS = 200
+_QUICK_STEPS = 4
+_SCOUTING = ROUGH._replace(steps=120)
 
 
 class PredictionError(Estimate):
@@ -58,16 +60,23 @@ class PredictionError(Estimate):
 
 
 def _lowest(criterion: Criterion, starts: Starts, hints: Iterable[Array]) -> Minimum:
-    """Descend from one start after another, until a fit is as good as the record allows."""
-    best = None
+    """Descend from one start after another.
+
+    A quick descent shows a well-determined minimum. That is accepted once it is as good as a long model, or is reached
+    from a second start. Otherwise every start is tried.
+    """
+    best, is_quick = None, False
     for start in chain(hints, starts(criterion.layout)):
-        found = descend(criterion, start, ROUGH if best else FINAL, best)
-        if best and found and found.cost < best.cost * (1 + 1 / criterion.rows):
-            found = descend(criterion, found.params, FINAL, best)
-        if found and (not best or found.cost < best.cost):
-            best = found
-        if best and best.converged and starts.suffices(best.cost, criterion.rows, criterion.unknowns):
+        found = descend(criterion, start, _SCOUTING if best else FINAL, best)
+        if found is best and is_quick:
             break
+        if found and found is not best and (not best or found.cost < best.cost * (1 + 0.5 / criterion.rows)):
+            is_quick = found.steps <= _QUICK_STEPS and not found.on_boundary
+            found = descend(criterion, found.params, FINAL) if best else found
+            best = min(filter(None, (best, found)), key=lambda minimum: minimum.cost)
+            is_exact = best.cost < 1e-26 * criterion.rows
+            if is_exact or (is_quick and starts.suffices(best.cost, criterion.rows, criterion.unknowns)):
+                break
     if not best:
         raise PrecisionError("The prediction errors overflow from every start. Lower the orders.")
     return best

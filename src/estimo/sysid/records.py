@@ -119,7 +119,12 @@ def usable_runs(bounds: Array, first: int, missing: Sequence[Array] = (), terms:
     usable = covered(runs, bounds[-1, 1] + first + 1)
     for index, lag in terms:
         usable[missing[index] + lag] = False
-    return np.flatnonzero(np.diff(usable, prepend=False)).reshape(-1, 2)
+    return runs_of(usable)
+
+
+def runs_of(marked: Array) -> Array:
+    """The start and stop of each run of marked rows."""
+    return np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2)
 
 
 def covered(runs: Array, length: int) -> Array:

@@ -43,11 +43,9 @@ class Starts:
 
     def suffices(self, cost: float, rows: int, unknowns: int) -> bool:
         """Whether a fit is as good as the long model but for chance, so that no other minimum is much lower."""
-        if cost < rows * 1e-26:
-            return True
         spread = sqrt(2 * (self._long.count + self._long.first_row))
         is_judged = self._freedom > 20 * self._long.count and self._variance > 0
-        return is_judged and rows * log(cost / (rows - unknowns) / self._variance) < 1.5 * spread
+        return is_judged and rows * log(cost / (rows - unknowns) / self._variance) < 3 * spread
 
     @cached_property
     def _responses(self) -> list[Array]:
@@ -126,8 +124,8 @@ class Starts:
         orders = layout.orders
         if any(orders.nf):
             yield self._completed(layout, self._from_fractions(layout, 0))
+            yield self._completed(layout, self._from_fractions(layout, 4, long=False), refit=True)
             yield self._completed(layout, self._from_fractions(layout, 6))
-            yield self._completed(layout, self._from_fractions(layout, 6, long=False), refit=True)
             for pole in _POLE_GUESSES:
                 params = np.zeros(layout.size)
                 for f, nf in zip(layout.f, orders.nf, strict=True):
