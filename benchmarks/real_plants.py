@@ -2,8 +2,8 @@
 
     python -m benchmarks.real_plants
 
-Each model is scored by the same code, from the initial state that suits it best. SIPPY gets centred data, and its figure
-is the best in hindsight among its searches, by AIC and by BIC, for ARX, ARMAX and five subspace methods.
+Each model is scored by the same code, from the initial state that suits it best. SIPPY gets centred data, and its
+figure is the best in hindsight among its searches, by AIC and by BIC, for ARX, ARMAX and five subspace methods.
 """
 
 import contextlib

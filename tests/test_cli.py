@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import estimo as es
+from benchmarks.plants import FIRST_ORDER
 from estimo.cli import main
 from tests.test_nist import digits
 
@@ -177,3 +178,48 @@ def test_help_has_examples(run, command):
     status, out, _ = run(*command, "--help")
     assert status == 0
     assert "Examples:" in out
+
+
+def plant_file(blank=()):
+    y, u, _ = FIRST_ORDER["MA"].record(1000, np.random.default_rng(0))
+    lines = ["" if t in blank else f"{t},{float(u[t])!r},{float(y[t])!r}" for t in range(1000)]
+    return y, u, "\n".join(["t,valve,level", *lines, "", ""])
+
+
+def test_identify_prints_the_equation_the_verdict_and_the_fit(run):
+    y, u, data = plant_file()
+    arguments = "identify", "data", "--input", "valve", "--output", "level", "--validation", "data"
+    model, (code, out, _) = es.sysid.identify(y=y, u=u), run(*arguments, data=data)
+    assert code == 0
+    assert f"level(t) = {-model.A[1]:.6g} level(t-1) + {model.B[1]:.6g} valve(t-1)" in out
+    assert "Consistency: no evidence against" in out
+    assert f"to the validation data: {model.fit_percent(y=y, u=u):.4g}%" in out
+    result = json.loads(run(*arguments, "--json")[1])
+    assert (result["structure"], result["C"], result["stderr"]["A"]) == (
+        "armax",
+        list(model.C),
+        list(model.stderr["A"]),
+    )
+    assert result["fit_percent"] == result["validation_fit_percent"]
+
+
+def test_identify_keeps_time_across_an_empty_row(run):
+    y, u, data = plant_file(blank={500})
+    y[500] = u[500] = np.nan
+    orders = "--structure", "arx", "--na", 1, "--nb", 1, "--nk", 1
+    code, out, _ = run("identify", "data", "--input", "valve", "--output", "level", *orders, "--json", data=data)
+    assert (code, json.loads(out)["dropped"]) == (0, 2)
+    assert json.loads(out)["A"] == pytest.approx(es.sysid.arx(y=y, u=u, na=1, nb=1).A, rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--input", "valv", "--output", "level"], "Did you mean valve"),
+        (["--input", "level", "--output", "level"], "named twice"),
+        (["--input", "valve", "--output", "level", "--na", "-1"], "na must be"),
+    ],
+)
+def test_identify_refuses_bad_arguments(run, arguments, message):
+    code, out, err = run("identify", "data", *arguments, data=plant_file()[2])
+    assert (code, out, message in err) == (2, "", True)

@@ -91,6 +91,8 @@ class Scores:
                 lead = memory(colour.polynomial, min(_LONGEST_LEAD, end - begin))
                 before = self._backwards(np.zeros((size, lead)), history)[0]
                 self._add_spread(experiment[0][0], before, np.full(lead, np.nan))
+        rows = np.count_nonzero(self._used)
+        self._spread *= rows / max(rows - own, 1)  # residuals are smaller than the noise
 
     def _masked(self, columns: Block, start: int, stop: int) -> Array:
         block = columns(start, stop)
@@ -116,8 +118,7 @@ class Scores:
 
     def covariance(self, robust: bool) -> Array:
         """That of the parameters, under changing variance too if `robust`."""
-        own, rows = self._own, np.count_nonzero(self._used)
-        spread = self._spread.sum(axis=0)[:own, :own] * rows / (rows - own) if robust else self._even_spread
+        spread = self._spread.sum(axis=0)[: self._own, : self._own] if robust else self._even_spread
         influence = self._to_parameters.T @ self._influence()
         return influence @ spread @ influence.T
 

@@ -93,7 +93,7 @@ def _input_terms(estimate: Estimate) -> list[tuple[int, int]]:
 
 
 def _feedback(estimate: Estimate, signal: Array, innovations: list[Array]) -> Outcome:
-    """Whether past noise predicts a signal that its own past does not."""
+    """Whether the noise up to now predicts what a signal's own past does not."""
     record, lags = estimate.record, _lag_count(estimate, len(innovations))
     own = [(0, lag + 1) for lag in range(lags)]
     runs = record.runs([(0, lags)])
@@ -104,7 +104,7 @@ def _feedback(estimate: Estimate, signal: Array, innovations: list[Array]) -> Ou
         return Outcome()
     news = np.where(covered(runs, len(signal)), moving_sum(monic(-fit.slopes), signal), np.nan)
     news -= np.nanmean(news)
-    terms = [(-1, 0), *own, *((j + 1, lag + 1) for j in range(len(innovations)) for lag in range(lags))]
+    terms = [(-1, 0), *own, *((j + 1, lag) for j in range(len(innovations)) for lag in range(lags))]
     columns = partial(delayed, [signal, *innovations], terms)
     return Scores(news, record.bounds, columns, lags + 1, Colour(ONE, news, 0.0)).other_columns()
 
@@ -147,7 +147,8 @@ def _findings(estimate: Estimate, p_values: dict[str, float]) -> Iterator[tuple[
         yield SOUND, f"The residuals are coloured, not white {coloured}. {effect}"
     if "feedback" in failed:
         verdict, effect = _effect_of_feedback(estimate, bool(coloured))
-        yield verdict, f"There is feedback: past noise shows in {names} {failed['feedback']}. {effect}"
+        cause = "there is feedback" + ", or a direct term is missing" * (max(estimate.orders.nk) > 0)
+        yield verdict, f"The noise shows in {names} {failed['feedback']}: {cause}. {effect}"
     if "inputs" in failed:
         cause = "dynamics are missing or the delay is wrong"
         cause += ", or the instruments are not valid" * isinstance(estimate, InstrumentalVariables)
@@ -164,12 +165,12 @@ def _effect_of_feedback(estimate: Estimate, coloured: bool) -> tuple[str, str]:
     if isinstance(estimate, InstrumentalVariables):
         if estimate.has_own_columns:
             return UNDETERMINED if coloured else SOUND, "Such instruments serve only if the noise forgets that past."
-        return INCONSISTENT, "That biases the estimate. Give the loop's reference to iv, or use armax."
+        return INCONSISTENT, "Feedback biases the estimate. Give the loop's reference to iv, or use armax."
     if coloured and not estimate.assumes_white_noise:
-        return INCONSISTENT, "The noise is coloured, so that biases the estimate. Model the noise with bj or armax."
+        return INCONSISTENT, "With coloured noise, feedback biases the estimate. Use bj or armax."
     if 0 in estimate.orders.nk:
         return UNDETERMINED, "With nk=0 the estimate holds only if the controller has a delay."
-    return SOUND, "That does no harm as long as the residuals are white."
+    return SOUND, "Feedback does no harm as long as the residuals are white."
 
 
 def examine(estimate: Estimate, radius: float) -> Consistency:

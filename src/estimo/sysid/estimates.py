@@ -188,7 +188,7 @@ def uncentring(record: Record, layout: Layout, params: Array, output: int) -> Ar
 
 def fit_colour(residuals: Array, bounds: Array, spent: int = 0) -> Colour:
     """The autoregression that AIC picks for residuals, which are NaN where unknown. The fit `spent` freedoms."""
-    unbroken = runs_of(~np.isnan(residuals))
+    unbroken = runs_of(~np.isnan(residuals), bounds)
     known = count_rows(unbroken)
     polynomial, longest = ONE, min(_LONGEST_COLOUR, known // 10)
 

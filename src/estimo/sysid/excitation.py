@@ -92,19 +92,23 @@ def refuse_dependent(record: Record, layout: Layout, runs: Array) -> NoReturn:
                 f"The input {names[signal]} is not exciting enough: it is persistently exciting of order {order}, and "
                 f"the model needs order {nb + nf}. Lower the orders, or use a richer input, such as random steps."
             )
-    driven = [term for term in layout.terms if term[0] >= record.outputs]
-    if driven and len(kept := _independent(record, driven, runs)) < len(driven):
-        index, lag = next(term for k, term in enumerate(driven) if k not in kept)
-        cause = "the other inputs: drop one" if record.inputs > 1 else "its other lags: lower nb, or use a richer input"
-        raise DataError(
-            f"The input is not exciting enough: on the {count_rows(runs)} rows in use, {names[index]}(t-{lag}) is "
-            f"constant or a combination of {cause}."
-        )
+    refuse_dependent_inputs(record, layout, runs)
     raise DataError(
         f"The parameters of {orders} are not identifiable: the regressors are linearly dependent. Either the data are "
         "free of noise and a lower order fits them exactly, or an input is feedback from the output. Lower the orders, "
         "or add a reference to the loop."
     )
+
+
+def refuse_dependent_inputs(record: Record, layout: Layout, runs: Array) -> None:
+    driven = [term for term in layout.terms if term[0] >= record.outputs]
+    if driven and len(kept := _independent(record, driven, runs)) < len(driven):
+        index, lag = next(term for k, term in enumerate(driven) if k not in kept)
+        cause = "the other inputs: drop one" if record.inputs > 1 else "its other lags: lower nb, or use a richer input"
+        raise DataError(
+            f"The input is not exciting enough: on the {count_rows(runs)} rows in use, {record.names[index]}(t-{lag}) "
+            f"is constant or a combination of {cause}."
+        )
 
 
 def _independent(record: Record, terms: list[Term], runs: Array) -> Array:

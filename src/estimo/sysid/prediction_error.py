@@ -3,13 +3,17 @@
 from collections.abc import Iterable
 from itertools import chain
 
+import numpy as np
+
 from estimo.errors import DataError, PrecisionError
 from estimo.inputs import Array
+from estimo.kernels.recursions import is_stable
 from estimo.sysid.criterion import Criterion
 from estimo.sysid.descent import FINAL, ROUGH, Minimum, descend
 from estimo.sysid.estimates import Equation, Estimate, level_terms, require_rows, uncentring, units
-from estimo.sysid.excitation import refuse_dependent
+from estimo.sysid.excitation import refuse_dependent, refuse_dependent_inputs
 from estimo.sysid.orders import Orders
+from estimo.sysid.polynomials import monic
 from estimo.sysid.records import Record
 from estimo.sysid.starts import Starts
 
@@ -31,6 +35,8 @@ class PredictionError(Estimate):
         require_rows(record.samples - orders.first_row, record, orders, layout.size + sum(orders.nf))
         criterion = Criterion(record, layout, orders.first_row)
         require_rows(criterion.rows, record, orders, criterion.unknowns)
+        if record.inputs > 1:  # poles of their own would hide that the inputs move together
+            refuse_dependent_inputs(record, layout, record.runs(layout.terms, orders.first_row))
         self._minimum = minimum = _lowest(criterion, Starts(record, orders), hints)
         if not minimum.local.inverse.diagonal().all():
             refuse_dependent(record, layout, record.runs(layout.terms or [(0, 0)], orders.first_row))
@@ -39,12 +45,17 @@ class PredictionError(Estimate):
         self.params = (minimum.params * units(record, layout, 0))[None]
         if record.offset:
             self.params[0, 0] += level_terms(record, layout, self.params[0], 0)[0]
-        if minimum.on_boundary:
+        # A pole that the record is too short to tell from the circle.
+        edge = (
+            monic(minimum.params[f]) * (1 + 1 / self.rows) ** np.arange(nf + 1)
+            for f, nf in zip(layout.f, orders.nf, strict=True)
+        )
+        if minimum.on_boundary or not (minimum.converged or all(map(is_stable, edge))):
             self.doubts += (
                 "The best fit has a root of C or F on or outside the unit circle, where the predictor is unstable, so "
                 "the search stopped at that edge. Lower the orders, or use armax for an unstable or integrating plant.",
             )
-        if not minimum.converged:
+        elif not minimum.converged:
             self.doubts += ("The search had not converged. The orders may be higher than the data determine.",)
 
     def again(self, record: Record) -> Estimate:

@@ -119,12 +119,14 @@ def usable_runs(bounds: Array, first: int, missing: Sequence[Array] = (), terms:
     usable = covered(runs, bounds[-1, 1] + first + 1)
     for index, lag in terms:
         usable[missing[index] + lag] = False
-    return runs_of(usable)
+    return runs_of(usable, bounds)
 
 
-def runs_of(marked: Array) -> Array:
-    """The start and stop of each run of marked rows."""
-    return np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2)
+def runs_of(marked: Array, bounds: Array) -> Array:
+    """The start and stop of each run of marked rows within an experiment."""
+    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False))
+    seams = bounds[1:, 0]
+    return np.sort(np.concatenate([edges, seams[marked[seams] & marked[seams - 1]].repeat(2)])).reshape(-1, 2)
 
 
 def covered(runs: Array, length: int) -> Array:
