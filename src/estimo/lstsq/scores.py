@@ -91,7 +91,7 @@ class Scores:
                 lead = memory(colour.polynomial, min(_LONGEST_LEAD, end - begin))
                 before = self._backwards(np.zeros((size, lead)), history)[0]
                 self._add_spread(experiment[0][0], before, np.full(lead, np.nan))
-        rows = np.count_nonzero(self._used)
+        rows = int(np.count_nonzero(self._used))
         self._spread *= rows / max(rows - own, 1)  # residuals are smaller than the noise
 
     def _masked(self, columns: Block, start: int, stop: int) -> Array:
