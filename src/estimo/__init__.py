@@ -6,9 +6,10 @@ from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEs
 from estimo.lazy import exports
 
 if TYPE_CHECKING:
-    from estimo import costs, estimate, learn, lstsq
+    from estimo import costs, detect, estimate, learn, lstsq
     from estimo.assessment import assess, bayesian_bound, crb, fisher_information, sweep
     from estimo.gaussian import Gaussian, Moments
+    from estimo.hypotheses import Hypotheses
     from estimo.io import read
     from estimo.model import Model
     from estimo.posterior import Posterior
@@ -18,6 +19,7 @@ __all__ = [
     "DataError",
     "EstimoError",
     "Gaussian",
+    "Hypotheses",
     "Model",
     "ModelError",
     "Moments",
@@ -30,6 +32,7 @@ __all__ = [
     "bayesian_bound",
     "costs",
     "crb",
+    "detect",
     "estimate",
     "fisher_information",
     "learn",
@@ -41,10 +44,10 @@ __all__ = [
 # Everything loads on first use, which keeps `import estimo` and `--help` quick.
 __getattr__ = exports(
     __name__,
-    {name: name for name in ("costs", "estimate", "learn", "lstsq")}
+    {name: name for name in ("costs", "detect", "estimate", "learn", "lstsq")}
     | dict.fromkeys(["Gaussian", "Moments"], "gaussian")
     | dict.fromkeys(["assess", "bayesian_bound", "crb", "fisher_information", "sweep"], "assessment")
-    | {"Model": "model", "Posterior": "posterior", "read": "io"},
+    | {"Hypotheses": "hypotheses", "Model": "model", "Posterior": "posterior", "read": "io"},
 )
 
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from estimo.errors import DataError
+from estimo.errors import DataError, ModelError
 
 Array: TypeAlias = NDArray[Any]
 
@@ -31,12 +31,25 @@ def as_double(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
 
 
-def as_probability(value: Any, name: str) -> float:
+def as_probability(value: Any, name: str, example: str = "0.95") -> float:
     """A number strictly between 0 and 1."""
     array = as_numbers(value, name)
     if array.ndim or array.dtype.kind == "c" or not 0 < array < 1:
-        raise DataError(f"{name} must be a number between 0 and 1, such as 0.95, not {value}.")
+        raise DataError(f"{name} must be a number between 0 and 1, such as {example}, not {value}.")
     return float(array)
+
+
+def as_priors(priors: Any, count: int) -> Array:
+    """The probabilities of `count` hypotheses, which by default are equal."""
+    array = np.full(count, 1 / count) if priors is None else as_numbers(priors, "priors")
+    if array.shape != (count,) or array.dtype.kind == "c":
+        raise ModelError(f"priors must be {count} real numbers, one for each hypothesis, not {array.tolist()}.")
+    if not (array >= 0).all():
+        raise ModelError(f"priors must not be negative or missing, but priors[{(array >= 0).argmin()}] is.")
+    # Single precision leaves a sum that far from 1.
+    if not abs((whole := array.sum(dtype=float)) - 1) <= (1e-6 if array.dtype == np.float32 else 1e-9):
+        raise ModelError(f"The priors sum to {whole:.10g}, but must sum to 1. Divide them by their sum.")
+    return read_only(array.astype(float))
 
 
 def read_only(array: Array) -> Array:

@@ -40,10 +40,12 @@ class Model:
             raise ModelError(f"A model is text, not {type(text).__name__}. See also Model.from_distributions.")
         if not isinstance(constants, Mapping | None):
             raise ModelError('constants must map names to values, as in {"v": 0.25}.')
-        spec, targets = read_model(text, constants or {}), _names(target, "target")
+        spec, targets = read_model(text, constants or {}), as_names(target, "target")
         if targets != ["s"]:  # a model without an s can still be sampled
             require_names(spec, targets or ["''"], "target")
-        self._problem: Problem = TextProblem(spec, targets, None if observed is None else _names(observed, "observed"))
+        self._problem: Problem = TextProblem(
+            spec, targets, None if observed is None else as_names(observed, "observed")
+        )
         self._description = text.strip()
         check(spec)
 
@@ -124,7 +126,7 @@ def problem_of(model: Model) -> Problem:
     return model._problem
 
 
-def _names(names: str | Sequence[str], role: str) -> list[str]:
+def as_names(names: str | Sequence[str], role: str) -> list[str]:
     listed = [names] if isinstance(names, str) else names
     if not isinstance(listed, list | tuple) or not all(isinstance(name, str) for name in listed):
         raise ModelError(f"{role} must be a name or a list of names, not {names!r}.")

@@ -1,6 +1,5 @@
 """estimo solve."""
 
-import os
 from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import estimo as es
+from estimo.cli.arguments import constant, model_text, observations
 from estimo.cli.output import AsJson, print_json
-from estimo.errors import DataError, ModelError
+from estimo.errors import ModelError
 
 if TYPE_CHECKING:
     from estimo.results import Table
@@ -67,13 +67,16 @@ def solve(
     as_json: AsJson = False,
 ) -> None:
     """Find the best estimator under a model: its formula, its estimates, and how good it is."""
+    from estimo.model import problem_of
     from estimo.results import plain
 
     targets = [name for names in target or ["s"] for name in names.split(",")]
-    stated = es.Model(_text(model), targets, observed or None, dict(_constant(text, "--const") for text in const or ()))
+    stated = es.Model(
+        model_text(model), targets, observed or None, dict(constant(text, "--const") for text in const or ())
+    )
     estimator = _estimator(stated, rule, cost, form, length)
-    x = _observations(stated, at or [""]) if at or not stated.observed else None
-    truth = dict(_constant(text, "--true") for text in true or ())
+    x = observations(problem_of(stated), at or [""]) if at or not stated.observed else None
+    truth = dict(constant(text, "--true") for text in true or ())
     result, table = _estimates(estimator, x)
     result, lines = (estimator._roles() if brief else estimator.to_dict()) | result, [estimator._title()]
     if not brief:
@@ -158,46 +161,3 @@ def _length(model: "es.Model", x: Any) -> int | None:
 
     problem: Any = problem_of(model)
     return None if x is None else problem.free_length(problem.scope(problem.arrange(x).rows))
-
-
-def _text(model: str) -> str:
-    from estimo.models.tokens import MOST_CHARACTERS
-
-    if not os.path.exists(model) and any(sign in model for sign in ("~", "=", "∝", "propto", "\n")):
-        return model
-    try:
-        with open(model, encoding="utf-8-sig") as file:
-            return file.read(MOST_CHARACTERS + 1)
-    except OSError as error:
-        raise DataError(f"Cannot read the model file {model}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise DataError(f"The model file {model} is not UTF-8 text. Save it as that.") from None
-
-
-def _numbers(text: str, option: str) -> list[Any]:
-    try:
-        words = text.strip().removeprefix("[").removesuffix("]").split(",") if text else []
-        return [complex(word) if "j" in word else float(word) for word in words]
-    except ValueError:
-        raise DataError(f"{option} takes numbers with commas between them, such as 0.5,2, not {text!r}.") from None
-
-
-def _constant(text: str, option: str) -> tuple[str, Any]:
-    name, _, value = text.partition("=")
-    if not (values := _numbers(value, option)):
-        raise DataError(f"{option} takes NAME=VALUE, such as v=0.25, not {text!r}.")
-    return name.strip(), values if len(values) > 1 or "[" in value else values[0]
-
-
-def _observations(model: "es.Model", at: list[str]) -> Any:
-    """A batch with one leading axis."""
-    from estimo.model import problem_of
-
-    rows = [_numbers(text, "--at") for text in at]
-    if len({len(row) for row in rows}) > 1:
-        raise DataError("Every --at must hold as many values as the others.")
-    data = problem_of(model).arrange(rows)
-    if data.is_scalar and len(rows[0]) != 1:
-        problem = f"{model.observed[0]} is one number, but --at {at[0]} holds {len(rows[0])}."
-        raise DataError(f"{problem} Repeat --at for more observations, and write a decimal with a point.")
-    return data.rows[:, 0] if data.is_scalar else data.rows

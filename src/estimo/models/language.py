@@ -50,6 +50,11 @@ def read_model(text: str, constants: Mapping[str, Any]) -> Specification:
     return specification
 
 
+def mentioned(text: str) -> set[str]:
+    """The names that a model's statements use."""
+    return {name for tokens in statements(text) for name in split(tokens).mentions}
+
+
 def read_function(text: str, variables: Sequence[str]) -> Expr:
     """One formula in the given variables, such as a cost."""
 

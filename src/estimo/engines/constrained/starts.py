@@ -9,9 +9,8 @@ from estimo.engines.constrained.families import Family
 from estimo.engines.constrained.frames import Frame, Sample, typical
 from estimo.engines.gaussian.algebra import lengths, or_one
 from estimo.inputs import Array
-from estimo.lazy import LazyModule
+from estimo.lazy import optimize
 
-optimize = LazyModule("scipy.optimize")
 _GUESSES, _SCREENING, _FOLLOWED, _FINALISTS = 400, 256, 8, 3
 
 

@@ -10,6 +10,7 @@ from estimo.engines.gaussian.algebra import (
     EPSILON,
     cholesky,
     difference,
+    lengths,
     linalg,
     or_one,
     solve_triangle,
@@ -92,6 +93,19 @@ class Dense(Covariance):
             root, self._order = _pivoted_root(matrix, scale, complaint)
         if signal and 0 < root.shape[1] < len(root):
             root, self._order = _noisiest_first(root, self._order, self.sd[self._order], signal()[self._order])
+        self._settle(root, scale)
+
+    @classmethod
+    def of_root(cls, root: Array) -> "Dense":
+        """The covariance root @ root.T of a real matrix, without that product, in which a weak part would be lost."""
+        found = cls.__new__(cls)
+        found.sd = lengths(root)
+        upper, found._order = linalg.qr((root / or_one(found.sd)[:, None]).T, mode="r", pivoting=True)
+        upper = upper[: np.count_nonzero(np.abs(upper.diagonal()) > 8 * len(root) * EPSILON)]
+        found._settle(upper.T * np.sign(upper.diagonal()) * found.sd[found._order, None], found.sd)
+        return found
+
+    def _settle(self, root: Array, scale: Array) -> None:
         self.rank, self._back = root.shape[1], np.argsort(self._order)
         self._lower, self.root = root[: self.rank], root if (np.diff(self._order) > 0).all() else root[self._back]
         self._relation = solve_triangle(self._lower.T, root[self.rank :].T, lower=False).T

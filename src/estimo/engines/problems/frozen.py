@@ -25,20 +25,22 @@ _LIKELIHOOD = (
 )
 
 
-class FrozenProblem(Problem):
-    def __init__(self, prior: Any, likelihood: Callable[[Any], Any]) -> None:
+class Outline:
+    """Where a SciPy distribution of one variable has its ends, peaks and edges. `role` names it in messages."""
+
+    def __init__(self, frozen: Any, role: str) -> None:
         try:
-            self.law = ScipyLaw(prior)
+            self.law = ScipyLaw(frozen)
             self.low, self.high = map(float, self.law.support())
         except (AttributeError, TypeError, ValueError) as error:
             raise ModelError(
-                "prior must be one SciPy distribution of one variable, such as scipy.stats.norm(0, 1)."
+                f"{role} must be one SciPy distribution of one variable, such as scipy.stats.norm(0, 1)."
             ) from error
         if not self.low <= self.high:
-            raise ModelError("The parameters of the prior are not valid. SciPy gives it no support.")
-        self._likelihood, family = likelihood, getattr(prior, "dist", prior)
+            raise ModelError(f"The parameters of the {role} are not valid. SciPy gives it no support.")
+        family = getattr(frozen, "dist", frozen)
         if getattr(family, "name", None) == "vonmises":  # SciPy repeats its density along the whole line
-            self.low, self.high = prior.mean() - np.pi, prior.mean() + np.pi
+            self.low, self.high = frozen.mean() - np.pi, frozen.mean() + np.pi
         quantiles = [law.quantile(_LEVELS) for law in self.law.components]
         self.scale = min(row[95] - row[31] for row in quantiles) or 1.0
         self.centres = np.unique(
@@ -47,8 +49,19 @@ class FrozenProblem(Problem):
         self.centres = self.centres[np.isfinite(self.centres)]
         if (bins := getattr(family, "_hbins", None)) is not None:  # the edges of an rv_histogram
             self.centres = self.low + (bins - bins[0]) * ((self.high - self.low) / (bins[-1] - bins[0]))
-        typical = np.concatenate(quantiles)
-        self.values = _listed_values(prior)
+        self.quantiles, self.values = np.concatenate(quantiles), _listed_values(frozen)
+
+    def landmarks(self, count: int) -> Landmarks:
+        none = np.zeros(count)
+        marks = Landmarks(none + self.low, none + self.high, none + self.scale, [self.centres[:, None] + none])
+        marks.singular = [marks.low, marks.high]
+        return marks
+
+
+class FrozenProblem(Outline, Problem):
+    def __init__(self, prior: Any, likelihood: Callable[[Any], Any]) -> None:
+        super().__init__(prior, "prior")
+        self._likelihood, typical = likelihood, self.quantiles
         try:
             given = self.given(typical)
             middle = np.asarray(given.quantile(0.5))
@@ -211,8 +224,8 @@ class _FrozenDensity(Density):
         problem, none = self.problem, np.zeros(self.count)
         if self.values is not None:
             return Landmarks(none, none + len(self.values) - 1, none + np.inf)
-        marks = Landmarks(none + problem.low, none + problem.high, none + problem.scale)
+        marks = problem.landmarks(self.count)
         *ends, middles = problem.crossings(self.rows)
-        marks.singular = [marks.low, marks.high, *ends]
-        marks.edges = [problem.centres[:, None] + none, middles]
+        marks.singular += ends
+        marks.edges.append(middles)
         return marks

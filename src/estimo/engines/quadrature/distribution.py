@@ -1,5 +1,6 @@
 """Moments, probabilities and quantiles from resolved panels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -109,6 +110,16 @@ class Distribution:
             in_gap[thin] = after - before > np.maximum(0.1 * (beyond - far), 1e-6 * self.core_width[rows[thin]])
             value[thin] = np.where(in_gap[thin], (before + after) / 2, value[thin])
         return value, in_gap
+
+    def sampler(self, row: int) -> Callable[[Array], Array]:
+        """A quick stand-in for the quantiles of one row, which is linear on 1/512 of each piece."""
+        pieces = self.ordered[self.ordered.row == row]
+        steps = np.array([0.0, 1.0]) if self.density.discrete else np.linspace(0, 1, 513)
+        within = chebyshev.basis(steps, RULE.size + 1).T @ RULE.to_integral @ self._heights[:, pieces.shape]
+        shares = np.maximum.accumulate(np.clip(within / within[-1], 0, 1)) * pieces.probability
+        levels = (np.cumsum(pieces.probability) - pieces.probability + shares).T.ravel()
+        places = (pieces.low + steps[:, None] * pieces.width).T.ravel()
+        return lambda q: (np.round if self.density.discrete else np.asarray)(np.interp(q, levels, places))
 
     def _invert(self, rows: Array, q: Array) -> tuple[Array, Array]:
         """Where the cumulative probability reaches q, and the density there."""

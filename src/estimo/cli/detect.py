@@ -1,0 +1,121 @@
+"""estimo detect."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import estimo as es
+from estimo.cli.arguments import constant, model_text, numbers, observations
+from estimo.cli.output import AsJson, print_json
+from estimo.errors import ModelError
+
+EXAMPLES = """\b
+Examples:
+  estimo detect "x ~ Normal(0, 1)" "x ~ Normal(3, 1)" --pfa 1e-3
+  estimo detect "x ~ Poisson(2)" "x ~ Poisson(8)" --priors 0.9,0.1 --at 5
+  estimo detect "x ~ Exponential(rate=2)" "x ~ Exponential(rate=1)" --costs "0,3;1,0" --formulas
+  estimo detect "x[k] ~ Normal(0, 1)" "x[k] ~ Normal(0, 2)" --length 16 --rule minimax --json"""
+
+
+class Rule(StrEnum):
+    MAP = "map"
+    ML = "ml"
+    BAYES = "bayes"
+    MINIMAX = "minimax"
+    NEYMAN_PEARSON = "neyman_pearson"
+
+
+def detect(
+    hypotheses: Annotated[list[str], Argument(help="Two or more, each a model file or the text of a model.")],
+    pfa: Annotated[float | None, Option(metavar="P", help="Detect the most at this false-alarm probability.")] = None,
+    priors: Annotated[
+        str | None, Option(metavar="P0,P1,...", help="The probability of each hypothesis. Default: equal.")
+    ] = None,
+    costs: Annotated[
+        str | None,
+        Option(metavar="TEXT", help='A row for each decision, as in "0,3;1,0". An entry may be a formula in x.'),
+    ] = None,
+    rule: Annotated[
+        Rule | None, Option(help="Default: neyman_pearson with --pfa, bayes with --costs, and else map.")
+    ] = None,
+    decide: Annotated[str | None, Option(metavar="TEXT", help='Assess a rule of your own, such as "x > 0.5".')] = None,
+    at: Annotated[
+        list[str] | None,
+        Option(metavar="X", help="An observation, with commas between its values. Repeat it for more."),
+    ] = None,
+    observed: Annotated[
+        list[str] | None, Option(metavar="NAME", help="An observed variable. Default: those that nothing depends on.")
+    ] = None,
+    const: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="A constant: a number, or numbers with commas between.")
+    ] = None,
+    length: Annotated[int | None, Option(metavar="N", min=1, help="The length of a record that states none.")] = None,
+    formulas: Annotated[bool, Option("--formulas", help="Look for closed forms too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find the best decision among hypotheses: the rule in words, and how often it errs."""
+    from estimo.hypotheses import rivals_of
+    from estimo.results import Table, plain, show
+
+    stated = es.Hypotheses(
+        [model_text(text) for text in hypotheses],
+        None if priors is None else [_prior(text) for text in _entries(priors)],
+        observed=observed or None,
+        constants=dict(constant(text, "--const") for text in const or ()),
+        n=length,
+    )
+    detector = _detector(stated, rule, pfa, None if costs is None else _matrix(costs), decide)
+    result, parts = detector.to_dict(), [repr(detector)]
+    if formulas:
+        result["formulas"] = {name: str(formula) for name, formula in detector.formulas.items()}
+        lines = [f"{name} = {formula}" for name, formula in result["formulas"].items()]
+        parts.append("\n".join(lines or ["No closed form was found."]))
+    if at:
+        x = observations(rivals_of(stated).space, at)
+        decisions, posterior = detector(x, seed=0), detector.posterior(x)
+        result |= {"x": x, "decisions": decisions, "probability": detector.probability(x), "posterior": posterior}
+        header = [", ".join(stated.observed), "decision", *(f"P({h} | x)" for h in range(len(stated)))]
+        odds = detector._odds(rivals_of(stated).observe(x))
+        words = [" or ".join(f"{d}" + f" ({show(p)})" * bool(p < 1) for d, p in enumerate(own) if p) for own in odds]
+        parts.append(Table("Decisions", header, list(zip(at, words, *posterior.T, strict=True))).text())
+    if as_json:
+        print_json(plain(result))
+    else:
+        print("\n\n".join(parts))
+
+
+def _detector(stated: "es.Hypotheses", rule: Rule | None, pfa: float | None, costs: Any, own: str | None) -> Any:
+    if own is not None:
+        if rule or pfa is not None:
+            raise ModelError("--decide gives the rule itself, so leave out --rule and --pfa.")
+        return es.detect.evaluate(stated, own, costs)
+    rule = rule or (Rule.NEYMAN_PEARSON if pfa is not None else Rule.MAP if costs is None else Rule.BAYES)
+    if (pfa is not None) != (rule is Rule.NEYMAN_PEARSON):
+        raise ModelError("--pfa goes with --rule neyman_pearson, which needs it. Give --pfa without --rule.")
+    if rule in (Rule.BAYES, Rule.MINIMAX):
+        return getattr(es.detect, rule)(stated, costs)
+    if costs is not None:
+        raise ModelError("--costs goes with --rule bayes or minimax, and not with --pfa, map or ml.")
+    return getattr(es.detect, rule)(stated, *[pfa] * (pfa is not None))
+
+
+def _entries(text: str) -> list[str]:
+    """The parts between the commas that are outside brackets. Square brackets around the whole are dropped."""
+    parts, depth, text = [""], 0, text.strip()
+    for character in text[1:-1] if text.startswith("[") and text.endswith("]") else text:
+        depth += (character in "([") - (character in ")]")
+        parts += [""] if character == "," and not depth else [parts.pop() + character]
+    return [part.strip().strip("\"'") for part in parts]
+
+
+def _prior(text: str) -> float:
+    top, _, bottom = text.partition("/")
+    values = numbers(f"{top},{bottom or 1}", "--priors")
+    return values[0] / values[1] if values[1] else float("nan")
+
+
+def _matrix(text: str) -> list[list[str]]:
+    """From rows between semicolons, or from nested lists."""
+    is_nested = text.replace(" ", "").startswith("[[")
+    return [_entries(row) for row in (_entries(text) if is_nested else text.strip().strip(";").split(";"))]

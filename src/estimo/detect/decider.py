@@ -1,0 +1,140 @@
+"""One policy put to work: its labels for observations, and how often each occurs."""
+
+from functools import cached_property
+
+import numpy as np
+
+from estimo.engines.decision.choice import Means, choose_judge, gaussian_judge
+from estimo.engines.decision.cutting import IMPOSSIBLE
+from estimo.engines.decision.judges import Cells, Design, Judge, Tally
+from estimo.engines.decision.line import LineJudge, merged
+from estimo.engines.decision.policies import Policy, Steps, Written
+from estimo.engines.decision.rivals import Rivals, rounding
+from estimo.engines.decision.written import quadratic_tally
+from estimo.engines.problems.base import Observations
+from estimo.inputs import Array
+from estimo.models.expression import Expr
+
+_MANY = 1024
+"""From this many observations on, cells are quicker than densities that are integrals."""
+
+
+class Decider:
+    """The levels of steps leave out `origin`. A policy that is `by_ratio` has costs that are plain numbers too."""
+
+    def __init__(
+        self, rivals: Rivals, policy: Policy, means: Means, judge: Judge | None = None, formula: Expr | None = None
+    ) -> None:
+        self.rivals, self.policy, self.means, self.written = rivals, policy, means, formula
+        self._judge, self._defining = judge, None
+        self.origin = judge.origin if judge else 0.0
+
+    @classmethod
+    def of(cls, design: Design, judge: Judge, means: Means) -> "Decider":
+        found = cls(judge.rivals, design.policy, means, judge)
+        found._defining, found.tally = design.cells, design.tally
+        return found
+
+    @cached_property
+    def judge(self) -> Judge:
+        with np.errstate(all="ignore"):
+            return self._judge or choose_judge(self.rivals, self.means, isinstance(self.policy, Steps))
+
+    @cached_property
+    def _known_law(self) -> Tally | None:
+        if not self.written or len(self.policy.table) != 2 or self.means.method not in (None, "gaussian", "exact"):
+            return None
+        with np.errstate(all="ignore"):
+            return quadratic_tally(self.rivals, self.written)
+
+    @property
+    def method(self) -> str:
+        return "gaussian" if self._known_law else self.judge.method
+
+    def _for(self, judge: Judge) -> Policy:
+        """The policy on the scale of a judge's statistic."""
+        if not isinstance(self.policy, Steps):
+            return self.policy
+        levels = self.policy.levels + (self.origin - judge.origin)
+        return Steps(levels, self.policy.table, self.policy.slack)
+
+    @cached_property
+    def tally(self) -> Tally:
+        with np.errstate(all="ignore"):
+            return self._known_law or self.judge.tally(self._for(self.judge))
+
+    @cached_property
+    def line(self) -> LineJudge:
+        with np.errstate(all="ignore"):
+            return self.judge if not self._known_law and isinstance(self.judge, LineJudge) else LineJudge(self.rivals)
+
+    @cached_property
+    def cells(self) -> Cells:
+        """For one real observation."""
+        with np.errstate(all="ignore"):
+            found = self._defining or (self.gaussian and self.gaussian.cells(self._for(self.gaussian)))
+            return merged(found or self.line.cells(self._for(self.line)))
+
+    @cached_property
+    def spread(self) -> float:
+        """About the width of the narrowest hypothesis on the line."""
+        with np.errstate(all="ignore"):
+            drawn = [source.draw(16, np.random.default_rng(0)).real for source in self.rivals.sources]
+        return float(min(np.ptp(values) or np.inf for values in drawn))
+
+    @cached_property
+    def point_labels(self) -> tuple[Array, Array]:
+        """The values outside the cells that have a probability, and their labels."""
+        if all(source.is_continuous for source in self.rivals.sources):
+            return np.empty(0), np.empty(0, np.intp)
+        with np.errstate(all="ignore"):
+            return self.line.points, self.line.point_labels(self._for(self.line))
+
+    @cached_property
+    def gaussian(self) -> Judge | None:
+        """The judge that has the statistic without the densities, if there is one."""
+        if not isinstance(self.policy, Steps):
+            return None
+        with np.errstate(all="ignore"):
+            found = self._judge if self._judge and self._judge.method == "gaussian" else gaussian_judge(self.rivals)
+        return found if found and found.method == "gaussian" else None
+
+    def statistic(self, data: Observations, run: slice) -> Array:
+        if self.gaussian:
+            return self.gaussian.statistic(data, run)[0] + self.gaussian.origin
+        logs = self.rivals.checked_logs(data, run)
+        return logs[1] - logs[0] if len(logs) == 2 else (logs - logs[0]).T
+
+    def labels(self, data: Observations) -> Array:
+        if isinstance(self.policy, Written):
+            with np.errstate(all="ignore"):
+                return self.policy.decide(data.rows)
+        rivals = self.rivals
+        if self._defining or (rivals.is_line and len(data.rows) >= _MANY and rivals.is_costly):
+            return rivals.over(data, lambda run, cells=self.cells: self._by_cells(cells, data, run))  # type: ignore[misc]
+        return rivals.over(data, lambda run: self._directly(data, run))
+
+    def _directly(self, data: Observations, run: slice) -> Array:
+        if isinstance(self.policy, Steps) and self.gaussian:
+            steps = self._for(self.gaussian)
+            assert isinstance(steps, Steps)
+            return steps.place(*self.gaussian.statistic(data, run))
+        logs = self.rivals.checked_logs(data, run)
+        if isinstance(self.policy, Steps):
+            return self.policy.place(logs[1] - logs[0] - self.origin, rounding(logs))
+        return self.policy.label(data.rows[run], logs)
+
+    def _by_cells(self, cells: Cells, data: Observations, run: slice) -> Array:
+        """Edges, single values and whatever lies beyond the survey are left to the densities."""
+        x, line = data.rows[run, 0].real, self.line
+        if not len(cells.low):
+            return self._directly(data, run)
+        place = np.maximum(np.searchsorted(cells.low, x) - 1, 0)
+        labels = cells.label[place]
+        is_sure = (x > cells.low[place]) & (x < cells.high[place]) & (labels != IMPOSSIBLE) & line.covers(x)
+        if (left := np.flatnonzero(~is_sure)).size:
+            logs = self.rivals.logs(data.rows[run][left])
+            if not logs.max(axis=0).min() > -np.inf:
+                self.rivals.checked_logs(data, run)  # which names it by its place in the whole batch
+            labels[left] = self.policy.label(data.rows[run][left], logs)
+        return labels

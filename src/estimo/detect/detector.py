@@ -1,0 +1,306 @@
+"""A rule of decision, with how often it errs."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimo.detect import wording
+from estimo.detect.decider import Decider
+from estimo.detect.functions import Costs
+from estimo.detect.regions import Interval, Zone, zones
+from estimo.engines.decision.choice import choose_judge
+from estimo.engines.decision.pictures import densities
+from estimo.engines.decision.policies import Steps
+from estimo.engines.decision.quadratic import GaussianJudge
+from estimo.errors import ModelError, NoClosedForm, PrecisionError
+from estimo.hypotheses import Hypotheses, rivals_of
+from estimo.inputs import Array, read_only
+from estimo.results import Result, Table, plain
+
+_UNDERFLOW = 1e-305
+
+
+class Errors(NamedTuple):
+    """Bounds on the errors of a detector's figures. Those from sampling are 3.5 standard errors."""
+
+    pfa: float | None
+    pd: float | None
+    pm: float | None
+    risk: float
+    confusion: Array
+
+
+class Discriminant(NamedTuple):
+    """log p(x | 1) - log p(x | 0) = x* quadratic x + Re(linear* x) + constant, where * is the adjoint.
+
+    With equal covariances, `quadratic` is 0 and `linear` is the matched filter. A diagonal matrix is given as a vector.
+    """
+
+    quadratic: Array
+    linear: Array
+    constant: float
+
+
+class Detector(Result):
+    """Call it on observations to get decisions. It follows one of its `deciders`, drawn with their chances."""
+
+    def __init__(
+        self,
+        hypotheses: Hypotheses,
+        rule: str,
+        deciders: Sequence[tuple[float, Decider]],
+        costs: Costs,
+        priors: Array | None = None,
+        goal: Any = None,
+    ) -> None:
+        self._hypotheses, self._rule, self._deciders, self._costs, self._goal = hypotheses, rule, deciders, costs, goal
+        self._priors = hypotheses.priors if priors is None else read_only(priors)
+        self._rivals, self._first = rivals_of(hypotheses), deciders[0][1]
+        self._is_binary = self._rivals.count == 2 and costs.decisions >= 2
+        if self._first.means.method:  # a method that cannot serve is refused at once
+            _ = self.method
+
+    def __call__(self, x: Any, seed: Any = None) -> Any:
+        """The decisions, as integers in the shape of the batch. `seed` serves a randomised rule."""
+        data = self._rivals.observe(x)
+        if len(self._deciders) > 1:
+            odds, labels = self._odds(data), np.arange(len(data.rows))
+        else:
+            odds, labels = self._first.policy.table, self._first.labels(data)
+        decisions = odds.argmax(axis=1).take(labels)
+        if (is_open := odds.max(axis=1) < 1).any() and (drawn := np.flatnonzero(is_open[labels])).size:
+            rng = np.random.default_rng(seed)
+            decisions[drawn] = (odds[labels[drawn], :-1].cumsum(axis=1) <= rng.random((len(drawn), 1))).sum(axis=1)
+        return decisions.reshape(data.shape)[()]
+
+    def _odds(self, data: Any) -> Array:
+        return sum(chance * decider.policy.table[decider.labels(data)] for chance, decider in self._deciders)
+
+    def probability(self, x: Any) -> Any:
+        """With two decisions, the chance of deciding 1. With more, that of each, on a last axis."""
+        odds = self._odds(data := self._rivals.observe(x))
+        return data.shaped(odds[:, 1], False) if odds.shape[1] == 2 else data.shaped(odds, True)
+
+    def posterior(self, x: Any) -> Array:
+        """P(h | x) under `priors`, with a last axis for the hypotheses."""
+        return self._rivals.posterior(self._rivals.observe(x), self._priors)
+
+    def statistic(self, x: Any) -> Any:
+        """log p(x | 1) - log p(x | 0). With more hypotheses, a last axis holds log p(x | h) - log p(x | 0) for each."""
+        data = self._rivals.observe(x)
+        values = self._rivals.over(data, lambda run: self._first.statistic(data, run))
+        return data.shaped(np.where(np.isnan(values), 0, values) if values.ndim > 1 else values, values.ndim > 1)
+
+    @property
+    def hypotheses(self) -> Hypotheses:
+        return self._hypotheses
+
+    @property
+    def rule(self) -> str:
+        return self._rule
+
+    @property
+    def priors(self) -> Array:
+        """Those under which `risk` is taken. For a minimax rule they are the least favourable."""
+        return self._priors
+
+    @property
+    def method(self) -> str:
+        """How the error probabilities are found."""
+        return self._first.method
+
+    @property
+    def _steps(self) -> Steps | None:
+        policy = self._first.policy
+        return policy if isinstance(policy, Steps) and len(self._deciders) == 1 else None
+
+    @property
+    def threshold(self) -> float | None:
+        """The value of the statistic at which the decision changes. None unless there is just one."""
+        steps = self._steps
+        return float(steps.levels[0] + self._first.origin) if steps and len(steps.levels) == 1 else None
+
+    @property
+    def randomization(self) -> float | None:
+        """The chance of deciding 1 at the threshold."""
+        steps = self._steps
+        return float(steps.table[1, 1]) if steps and self.threshold is not None and self._is_binary else None
+
+    @property
+    def discriminant(self) -> Discriminant | None:
+        """For two Gaussian hypotheses, the coefficients of the statistic."""
+        judge = self._first.gaussian
+        if not isinstance(judge, GaussianJudge):
+            return None
+        quadratic, linear, constant = judge.coefficients()
+        if self._rivals.is_complex.any():
+            return _complex_form(quadratic, linear, constant) if self._rivals.is_complex.all() else None
+        return Discriminant(read_only(quadratic), read_only(linear), constant)
+
+    @cached_property
+    def _zones(self) -> list[Zone] | None:
+        return zones(self._deciders) if self._rivals.is_line else None
+
+    def _intervals(self, decision: int | None) -> list[Interval]:
+        return [(zone.low, zone.high) for zone in self._zones or () if zone.decision == decision]
+
+    @property
+    def regions(self) -> list[list[Interval]] | None:
+        """For one real observation, the intervals in which each decision is certain. For counts, both ends are in."""
+        return None if self._zones is None else [self._intervals(d) for d in range(self._costs.decisions)]
+
+    @property
+    def randomized_region(self) -> list[Interval] | None:
+        """The intervals in which the decision is drawn."""
+        return None if self._zones is None else self._intervals(None)
+
+    @cached_property
+    def _table_of_errors(self) -> tuple[Array, Array, Array]:
+        """The confusion matrix, bounds on its errors, and which entries the method resolves."""
+        mass, error, is_taken = (
+            sum(chance * part(decider) for chance, decider in self._deciders)
+            for part in (
+                lambda decider: decider.policy.table.T @ decider.tally.mass,
+                lambda decider: decider.policy.table.T @ decider.tally.error,
+                lambda decider: decider.policy.table.any(axis=0)[:, None],
+            )
+        )
+        unseen = self._first.tally.unseen * ((is_taken > 0) & (np.count_nonzero(is_taken) > 1))
+        is_resolved = (error <= mass / 2 + _UNDERFLOW) & ((mass > 0) | (unseen == 0))
+        mass = np.where(mass < _UNDERFLOW * bool(self._first.tally.unseen), 0, np.minimum(mass, 1))
+        return read_only(mass), read_only(np.where(is_resolved, error, np.maximum(error, unseen))), is_resolved
+
+    @property
+    def confusion(self) -> Array:
+        """confusion[d][h] = P(decide d | h). Entries that the method cannot resolve are masked."""
+        mass, _, is_resolved = self._table_of_errors
+        return mass if is_resolved.all() else np.ma.array(np.where(is_resolved, mass, np.nan), mask=~is_resolved)
+
+    def _entry(self, decision: int, hypothesis: int, name: str) -> float | None:
+        if not self._is_binary:
+            return None
+        mass, error, is_resolved = (part[decision, hypothesis] for part in self._table_of_errors)
+        return self._resolved(name, mass, error, is_resolved)
+
+    def _resolved(self, name: str, value: float, error: float, is_resolved: bool) -> float:
+        if not is_resolved:
+            hint = " More trials= would narrow that." * (self.method == "montecarlo")
+            raise PrecisionError(
+                f"{name} cannot be resolved: all that is known is that it is below {value + error:.2g}.{hint}"
+            )
+        return float(value)
+
+    @property
+    def pfa(self) -> float | None:
+        """P(decide 1 | 0). It is None with more than two hypotheses, as are `pd` and `pm`."""
+        return self._entry(1, 0, "pfa")
+
+    @property
+    def pd(self) -> float | None:
+        """P(decide 1 | 1)."""
+        return self._entry(1, 1, "pd")
+
+    @property
+    def pm(self) -> float | None:
+        """P(decide 0 | 1)."""
+        return self._entry(0, 1, "pm")
+
+    @cached_property
+    def _risk(self) -> tuple[float, float, bool]:
+        matrix, first = self._costs.matrix, self._first
+        if matrix is not None:
+            mass, error, is_resolved = self._table_of_errors
+            weights = matrix * self._priors
+            value, bound, size = (weights * mass).sum(), (np.abs(weights) * error).sum(), (np.abs(weights) * mass).sum()
+            if self._steps or self.method != "montecarlo" or is_resolved.all():
+                return value, bound, bound <= size / 2 + _UNDERFLOW
+        with np.errstate(all="ignore"):
+            judge = first.judge if not self._steps else choose_judge(self._rivals, first.means, False)
+            value, bound = sum(
+                chance * np.array(judge.mean_cost(decider._for(judge), self._costs, self._priors, self._costs.formulas))
+                for chance, decider in self._deciders
+            )
+        return value, bound, bound < np.inf and (matrix is None or 0 < bound <= size / 2 or not weights.any())
+
+    @property
+    def risk(self) -> float:
+        """The mean cost under `priors`. Unless costs were given, it is the probability of an error."""
+        value, bound, is_resolved = self._risk
+        return self._resolved(
+            "The risk", value, bound if is_resolved else max(bound, self._first.tally.unseen), is_resolved
+        )
+
+    @property
+    def error(self) -> Errors:
+        error = self._table_of_errors[1]
+        pfa, pd, pm = (float(error[at]) if self._is_binary else None for at in ((1, 0), (1, 1), (0, 1)))
+        return Errors(pfa, pd, pm, float(self._risk[1]), error)
+
+    @cached_property
+    def _formulas(self) -> dict[str, Any]:
+        from estimo.detect.formulas import derive  # it loads SymPy
+
+        with suppress(NoClosedForm):
+            return derive(self)
+        return {}
+
+    @property
+    def formulas(self) -> dict[str, Any]:
+        """Those of statistic, threshold, regions, randomization, confusion, pfa, pd, pm and risk that have a closed
+        form, as SymPy objects."""
+        return dict(self._formulas)
+
+    def _figures(self) -> dict[str, float | None]:
+        """None for one that does not apply or is not resolved."""
+        found = dict[str, float | None].fromkeys(["pfa", "pd", "pm", "risk"])
+        for name in found:
+            with suppress(PrecisionError):
+                found[name] = getattr(self, name)
+        return found
+
+    def plot(self, ax: Any = None) -> Any:
+        """The densities, over the regions of the decisions. For a vector, those of the statistic, with the threshold."""
+        if not (self._rivals.is_line or self._steps):
+            raise ModelError("Only a rule for one real observation, or one in the likelihood ratio, can be plotted.")
+        ax = densities(self._rivals, ax)
+        (left, right), named = ax.get_xlim(), set()
+        for zone in (zone for zone in self._zones or () if zone.high >= left and zone.low <= right):
+            name, pad = "drawn" if zone.decision is None else f"decide {zone.decision}", 0.5 * zone.is_counted
+            colour = "grey" if zone.decision is None else f"C{zone.decision}"
+            span = max(zone.low - pad, left), min(zone.high + pad, right)
+            ax.axvspan(*span, color=colour, alpha=0.15, linewidth=0, label="_" * (name in named) + name)
+            named.add(name)
+        for level in self._steps.levels + self._first.origin if self._steps and self._zones is None else ():
+            ax.axvline(level, color="black", linestyle="--", label="threshold")
+        ax.legend()
+        return ax
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(
+            {"rule": self._rule, "description": wording.sentences(self), "method": self.method}
+            | self._hypotheses.to_dict()
+            | {"priors": self._priors, "threshold": self.threshold, "randomization": self.randomization}
+            | {"regions": self.regions, "randomized_region": self.randomized_region}
+            | self._figures()
+            | {"confusion": self.confusion, "error": self.error._asdict()}
+        )
+
+    def _table(self) -> Table:
+        return wording.table(self)
+
+
+def _complex_form(quadratic: Array, linear: Array, constant: float) -> Discriminant | None:
+    """From the form in real and imaginary parts. None if it needs the conjugate of x as well."""
+    if quadratic.ndim == 1:
+        found, other = quadratic[::2], quadratic[1::2]
+    else:
+        found, other = (
+            quadratic[::2, ::2] + 1j * quadratic[1::2, ::2],
+            quadratic[1::2, 1::2] - 1j * quadratic[::2, 1::2],
+        )
+    if np.abs(found - other).max() > 1e-9 * np.abs(found).max():
+        return None
+    return Discriminant(read_only(found), read_only(linear[::2] + 1j * linear[1::2]), constant)

@@ -1,0 +1,180 @@
+"""Finding where a label changes along the line, from nodes that resolve every hypothesis."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+
+import numpy as np
+
+from estimo.engines.decision.judges import Cells
+from estimo.engines.decision.rivals import rounding
+from estimo.engines.decision.sources import NO_VALUES
+from estimo.engines.quadrature.masses import Masses
+from estimo.engines.quadrature.panels import RULE, ordering
+from estimo.engines.symbolic import plan_for
+from estimo.errors import PrecisionError
+from estimo.inputs import Array
+from estimo.models.expression import Expr
+
+IMPOSSIBLE = -1
+"""The label of values that no hypothesis gives."""
+Labeller = Callable[[Array, Array, Array], Array]
+"""From the rows of some rules, values of the observation and their log densities."""
+_SHARES = np.linspace(0, 1, 33)[:, None]
+_MOST_COUNTED, _MOST_CHANGES = 2**14, 200_000
+
+
+def _ordinal(x: Array) -> Array:
+    """Floats as consecutive integers, or the reverse."""
+    bits = x.view(np.int64)
+    flipped = np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+    return flipped if x.dtype.kind == "f" else flipped.view(float)
+
+
+class Survey:
+    """Values `x` in order, with their log densities. None lies on an edge, where a density may be anything."""
+
+    def __init__(self, masses: Sequence[Masses | None], discrete: bool) -> None:
+        self._masses, self._discrete = masses, discrete
+        present = [one for one in masses if one]
+        self._edges = edges = np.unique(np.concatenate([np.empty(0), *(one.edges for one in present)]))
+        self.x, self.logs = np.empty(0), np.empty((len(masses), 0))
+        if not present:
+            return
+        self._ends = min(one.support[0] for one in present), max(one.support[1] for one in present)
+        span = edges[-1] - edges[0]
+        if discrete and span <= _MOST_COUNTED:
+            self._add(np.arange(edges[0] + 0.5, edges[-1]))
+        else:
+            self._add(edges[:-1] + RULE.nodes[2:-2:2, None] * np.diff(edges), edges)
+        if not any(one.is_costly for one in present):  # far out, only as long as rounding leaves the order plain
+            steps = span * np.exp2(np.arange(0, 200, 2.0))
+            far = self._usable(np.r_[edges[0] - steps, edges[-1] + steps])
+            logs = self.logs_at(far)
+            self._add(far[np.isfinite(logs).all(axis=0) & (np.ptp(logs, axis=0) > 1e4 * rounding(logs))])
+
+    def logs_at(self, x: Array) -> Array:
+        logs = np.array([one.at(x) if one else np.full(x.shape, -np.inf) for one in self._masses])
+        return np.minimum(np.fmax(logs, -np.inf), 1e300)
+
+    def _usable(self, x: Array) -> Array:
+        x = np.round(x[np.abs(x) < 2.0**52]) if self._discrete else x[np.isfinite(x) & ~np.isin(x, self._edges)]
+        return x[(x >= self._ends[0]) & (x <= self._ends[1])]
+
+    def _add(self, x: Array, edges: Array | None = None) -> None:
+        """Add nodes, and others just beside some edges."""
+        if edges is not None and len(edges):
+            self._edges = np.union1d(self._edges, edges)
+            nearest = 0.5 if self._discrete else np.maximum(np.spacing(np.abs(edges)), 1e-300)
+            x = np.r_[x.ravel(), edges - nearest, edges + nearest]
+        fresh = np.setdiff1d(self._usable(x.ravel()), self.x)
+        order = np.argsort(np.r_[self.x, fresh])
+        x, logs = np.r_[self.x, fresh][order], np.hstack([self.logs, self.logs_at(fresh)])[:, order]
+        # A node beside an edge, at which every density has underflowed or been lost to rounding, shows nothing.
+        is_void, crossed = logs.max(axis=0) == -np.inf, np.diff(np.searchsorted(self._edges, x)) > 0
+        alone = (np.r_[True, crossed] & ~np.r_[crossed | is_void[1:], True]) | (
+            np.r_[crossed, True] & ~np.r_[True, crossed | is_void[:-1]]
+        )
+        kept = ~(is_void & alone) | self._discrete
+        self.x, self.logs = x[kept], logs[:, kept]
+
+    def features(self, formulas: Sequence[Expr]) -> Array:
+        """Where some formulas in x jump, bend or peak."""
+        places = np.hstack([np.empty(0), *(plan_for(formula, "x", False).places(NO_VALUES)[0] for formula in formulas)])
+        places = places[np.isfinite(places)]
+        return np.r_[np.floor(places) + 0.5, np.ceil(places) - 0.5] if self._discrete else places
+
+    def with_features(self, formulas: Sequence[Expr]) -> "Survey":
+        if not (formulas and len(self.x)):
+            return self
+        other, places = copy(self), np.unique(self.features(formulas))
+        other._add((places[1:] + places[:-1]) / 2, places)
+        return other
+
+    def with_turns(self, function: Callable[[Array, Array], Array | None]) -> "Survey":
+        """With a node at each peak and valley of a function, where a narrow cell may lie."""
+        if len(self.x) < 3 or (values := function(self.x[:, None], self.logs)) is None:
+            return self
+        rise, noise = np.diff(values), rounding(self.logs)[1:]
+        # The nodes on both sides of an edge are as one, so a turn is sought between the nearest clear slopes.
+        clear = np.flatnonzero(np.abs(rise) > noise)
+        turns = np.flatnonzero((rise[clear[1:]] * rise[clear[:-1]] < 0) & (np.diff(clear) < 4))
+        low, high, sign = self.x[clear[turns]], self.x[clear[turns + 1] + 1], np.sign(rise[clear[turns]])
+        other, column = copy(self), np.arange(len(low))
+        for _ in range(9 if len(low) else 0):
+            x = low + _SHARES * (high - low)
+            x = np.round(x) if self._discrete else x
+            heights = np.reshape(function(x.reshape(-1, 1), self.logs_at(x.ravel())), x.shape) * sign  # type: ignore[arg-type]
+            best = np.fmax(heights, -np.inf).argmax(axis=0)
+            low, high = x[np.maximum(best - 1, 0), column], x[np.minimum(best + 1, len(x) - 1), column]
+        other._add(x[best, column] if len(low) else low)
+        return other
+
+    def cut(self, labeller: Labeller, count: int) -> tuple[Array, Cells]:
+        """The cells of several rules, each with its rule's row."""
+        if not (size := len(self.x)):
+            return np.empty(0, np.intp), Cells(self.x, self.x, np.empty(0, np.intp))
+
+        def label(rows: Array, x: Array, logs: Array) -> Array:
+            is_possible = logs.max(axis=0) > -np.inf
+            if is_possible.all():
+                return labeller(rows, x, logs).astype(np.intp)
+            labels = np.full(len(x), IMPOSSIBLE)
+            labels[is_possible] = labeller(rows[is_possible], x[is_possible], logs[:, is_possible])
+            return labels
+
+        labels = np.array([label(np.full(size, row), self.x, self.logs) for row in range(count)])
+        row, node = np.nonzero(labels[:, 1:] != labels[:, :-1])
+        found = self._changes(label, row, self.x[node], self.x[node + 1], labels[row, node], labels[row, node + 1])
+        first = np.full(count, np.ceil(self._ends[0]) - 0.5 if self._discrete else self._ends[0])
+        last = np.floor(self._ends[1]) + 0.5 if self._discrete else self._ends[1]
+        rows, low, label_of = map(np.concatenate, zip((np.arange(count), first, labels[:, 0]), *found, strict=True))
+        order = ordering(rows, low)
+        rows, low, label_of = rows[order], low[order], label_of[order]
+        high = np.where(np.r_[rows[1:] == rows[:-1], False], np.roll(low, -1), last)
+        return rows[high > low], Cells(low[high > low], high[high > low], label_of[high > low])
+
+    def _changes(
+        self, label: Labeller, row: Array, low: Array, high: Array, before: Array, after: Array
+    ) -> list[tuple[Array, Array, Array]]:
+        """The row, the place and the new label of each change within some brackets, to the last digit."""
+        found = []
+        for _ in range(400):
+            if len(row) > _MOST_CHANGES:
+                break
+            edge = np.r_[self._edges, np.inf][np.searchsorted(self._edges, low)]
+            if self._discrete:
+                done, place = high - low <= 1, low + 0.5
+            else:
+                done = (_ordinal(high) - 2 <= _ordinal(low)) | (high - low <= 2e-300)
+                place = np.where(edge <= high, edge, high)
+            found.append((row[done], place[done], after[done]))
+            row, low, high, before, after = (part[~done] for part in (row, low, high, before, after))
+            if not len(row):
+                return found
+            x = self._sections(low, high, _SHARES if len(row) < 64 else _SHARES[::8])
+            inner = x[1:-1].ravel()
+            labels = label(np.tile(row, len(x) - 2), inner, self.logs_at(inner)).reshape(-1, len(row))
+            labels, column = np.vstack([before, labels, after]), np.arange(len(row))
+            labels = np.where(x <= low, before, np.where(x >= high, after, labels))
+            first = (labels != before).argmax(axis=0)
+            met = labels[first, column]
+            more = met != after  # a third label lies between the two
+            row, low, high = (
+                np.r_[row, row[more]],
+                np.r_[x[first - 1, column], x[first, column][more]],
+                np.r_[x[first, column], high[more]],
+            )
+            before, after = np.r_[before, met[more]], np.r_[met, after[more]]
+        raise PrecisionError("The decision changes too often along the line for its regions to be found.")
+
+    def _sections(self, low: Array, high: Array, shares: Array) -> Array:
+        if self._discrete:
+            return np.round(low + shares * (high - low))
+        start, stop = _ordinal(low), _ordinal(high)
+        # Equal counts of floats close in on any scale. Across 0 that count could overflow, so 0 is a section.
+        across = np.where(shares < 0.5, low * (1 - 2 * shares) ** 8, high * (2 * shares - 1) ** 8)
+        is_across = (low < 0) & (high > 0)
+        steps = np.round(shares * np.where(is_across, 0, stop - start)).astype(np.int64)
+        x = np.where(is_across, across, _ordinal(start + steps))
+        x[0], x[-1] = low, high
+        return np.clip(x, low, high)

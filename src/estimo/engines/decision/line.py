@@ -1,0 +1,245 @@
+"""One real observation: the line is cut where the label changes, and each cell is integrated."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from estimo.engines.decision.atoms import AtomJudge, Atoms, TooMany
+from estimo.engines.decision.cutting import IMPOSSIBLE, Labeller, Survey
+from estimo.engines.decision.judges import Cells, Design, Goal, Judge, Tally
+from estimo.engines.decision.policies import Policy, Steps, Written, side
+from estimo.engines.decision.rivals import Rivals, rounding
+from estimo.engines.decision.sources import distinct
+from estimo.engines.quadrature.density import Points
+from estimo.engines.quadrature.masses import Masses
+from estimo.engines.quadrature.panels import ranks, row_sums
+from estimo.errors import NoEstimate, PrecisionError
+from estimo.inputs import Array
+from estimo.lazy import optimize
+from estimo.models.expression import Expr
+
+_MOST_LISTED, _MOST_FLATS, _LEVELS_AT_ONCE = 2**21, 64, 128
+
+
+class LineJudge(Judge):
+    """The hypotheses' densities share the line, or their probabilities the integers. Other values are `points`."""
+
+    method = "quadrature"
+
+    def __init__(self, rivals: Rivals) -> None:
+        super().__init__(rivals)
+        found, listed = [source.masses for source in rivals.sources], [source.atoms() for source in rivals.sources]
+        self.discrete = all(masses and masses.discrete for masses in found)
+        self._masses = [
+            masses if masses and masses.discrete == self.discrete and masses.total else None for masses in found
+        ]
+        listed += [_integers(masses) for masses in found if masses and masses.discrete != self.discrete]
+        self.points = distinct(np.concatenate(listed))
+        self._point_logs = rivals.logs(self.points[:, None])
+        totals = np.exp(self._point_logs).sum(axis=1) + [masses.total if masses else 0 for masses in self._masses]
+        for place in np.flatnonzero(~(np.abs(totals - 1) < 1e-5)):
+            raise PrecisionError(
+                f"The probabilities of hypothesis {place} could not all be found: they add up to {totals[place]:.6g}. "
+                'Try method="montecarlo".'
+            )
+        self._shortfall = np.abs(totals - 1)
+        self._survey = Survey(self._masses, self.discrete)
+
+    @cached_property
+    def _ratio_survey(self) -> Survey:
+        return self._survey.with_turns(lambda rows, logs: logs[1] - logs[0])
+
+    def _survey_for(self, policy: Policy) -> Survey:
+        if isinstance(policy, Steps):
+            return self._ratio_survey
+        survey = self._survey.with_features(policy.formulas)
+        return survey.with_turns(policy.margin)
+
+    def cells(self, policy: Policy) -> Cells:
+        survey = self._survey_for(policy)
+
+        def cut(widening: float) -> Cells:
+            return survey.cut(lambda _, x, logs: policy.label(x[:, None], logs, widening), 1)[1]
+
+        cells = cut(1)
+        if self.discrete or isinstance(policy, Written) or len(cells.low) < 2:
+            return cells
+        # A tie that grows with the rounding allowed is made by rounding, and goes to its neighbours.
+        wide = cut(16)
+        around = np.maximum(np.searchsorted(wide.low, cells.low, "right") - 1, 0)
+        own, grown = (self._weigh(c, np.arange(len(c.low)), len(c.low))[0].max(axis=1) for c in (cells, wide))
+        is_inside = (wide.label[around] == cells.label) & (wide.high[around] >= cells.high)
+        is_false = (own < 1e-6) & is_inside & (grown[around] > 1.5 * own)
+        low, high, label = (part.copy() for part in cells)
+        for place in np.flatnonzero(is_false):
+            left, right = (0 <= at < len(low) and label[at] != IMPOSSIBLE for at in (place - 1, place + 1))
+            if left or right:
+                meeting = (low[place] + high[place]) / 2 if left and right else high[place] if left else low[place]
+                high[place - left : place + 1] = low[place : place + 1 + right] = meeting
+        return merged(Cells(low, high, label))
+
+    def covers(self, x: Array) -> Array:
+        """Which values the cells speak for."""
+        inside = (x >= self._survey.x[0]) & (x <= self._survey.x[-1]) & (x % 1 == 0 if self.discrete else True)
+        if len(self.points):
+            inside &= ~sum(
+                np.asarray(source.exact_parts(x[:, None]), bool) & (source.log(x[:, None]) > -np.inf)
+                for source in self.rivals.sources
+                if not source.is_continuous
+            ).astype(bool)  # type: ignore[union-attr]
+        return inside
+
+    def point_labels(self, policy: Policy) -> Array:
+        return policy.label(self.points[:, None], self._point_logs) if len(self.points) else np.empty(0, np.intp)
+
+    def _weigh(self, cells: Cells, groups: Array, count: int) -> Array:
+        """The mass and the error of each group of cells, under each hypothesis."""
+        kept, found = cells.label != IMPOSSIBLE, np.zeros((2, count, self.rivals.count))
+        for place, masses in enumerate(self._masses):
+            if masses:
+                parts = np.array(masses.between(cells.low[kept], cells.high[kept]))
+                found[..., place] = row_sums(groups[kept], parts, count)
+        return found
+
+    def _completed(self, found: Array, groups: Array, which: Array) -> Tally:
+        """With the points added. `which` lists them, each as often as it is in `groups`."""
+        found[0] += row_sums(groups, np.exp(self._point_logs)[:, which], found.shape[1]).T
+        return Tally(found[0], found[1] + found[0] * np.maximum(self._shortfall, 1e-13))
+
+    def tally(self, policy: Policy, cells: Cells | None = None) -> Tally:
+        cells = self.cells(policy) if cells is None else cells
+        found = self._weigh(cells, cells.label, len(policy.table))
+        return self._completed(found, self.point_labels(policy), np.arange(len(self.points)))
+
+    def _sides(self, levels: Array, widening: float = 1.0) -> Labeller:
+        return lambda rows, _, logs: side(logs[1] - logs[0], levels[rows], widening * rounding(logs))
+
+    def split(self, levels: Array, widening: float = 1.0) -> Tally:
+        if (count := len(levels)) > _LEVELS_AT_ONCE:
+            halves = self.split(levels[: count // 2]), self.split(levels[count // 2 :])
+            return Tally(np.hstack([half.mass for half in halves]), np.hstack([half.error for half in halves]))
+        rows, cells = self._ratio_survey.cut(sides := self._sides(levels, widening), count)
+        found = self._weigh(cells, cells.label * count + rows, 3 * count)
+        rows, which = ranks(np.full(count, len(self.points)))
+        labels = sides(rows, self.points[which], self._point_logs[:, which]).astype(np.intp)
+        mass, error, _ = self._completed(found, labels * count + rows, which)
+        return Tally(mass.reshape(3, count, 2), error.reshape(3, count, 2))
+
+    def landmarks(self) -> Array:
+        logs = np.hstack([self._ratio_survey.logs, self._point_logs])
+        ratios = (logs[1] - logs[0])[logs.max(axis=0) > -1500]
+        return np.unique(ratios[np.isfinite(ratios)]) if np.isfinite(ratios).any() else np.zeros(1)
+
+    def solve(self, goal: Goal) -> Design:
+        policy, tally, _ = super().solve(goal)
+        assert isinstance(policy, Steps)
+        level, chance = policy.levels[0], policy.table[1, 1]
+        cells = self._ratio_survey.cut(self._sides(policy.levels), 1)[1]
+        tied = tally.mass[1].sum()
+        wider = self.split(policy.levels, 64).mass[1].sum()
+        if self.discrete or (self.point_labels(policy) == 1).any() or (tied and wider < 1.01 * tied):
+            return Design(policy, tally, cells)
+        # The ratio is not flat, and only its rounding made a tie. That is shared out by place, not by chance.
+        cells, policy = self._shared_out(cells, chance, goal), Steps.threshold(level)
+        return Design(policy, self.tally(policy, cells), cells)
+
+    def _shared_out(self, cells: Cells, chance: float, goal: Goal) -> Cells:
+        weights = [(w, masses) for w, masses in zip((goal.false_alarm, goal.miss), self._masses, strict=True) if masses]
+        labels, found = np.r_[IMPOSSIBLE, cells.label, IMPOSSIBLE], []
+
+        def place(low: float, high: float, share: float, from_top: bool = False) -> float:
+            def weight(a: float, b: float) -> float:
+                return sum(w * masses.between(np.array([a]), np.array([b]))[0][0] for w, masses in weights if w)
+
+            low, high = np.clip([low, high], self._survey.x[0], self._survey.x[-1])
+            if high - low < 1e-11 * max(abs(low), abs(high)) or not (wanted := share * weight(low, high)):
+                return high - share * (high - low) if from_top else low + share * (high - low)
+            return optimize.brentq(
+                lambda x: (weight(x, high) if from_top else weight(low, x)) - wanted,
+                low,
+                high,
+                xtol=1e-300,
+                maxiter=2000,
+            )
+
+        for low, high, label, before, after in zip(*cells, labels[:-2], labels[2:], strict=True):
+            if label != 1:
+                found.append((low, high, label))
+            elif before == after != IMPOSSIBLE:  # a peak or a valley of the ratio
+                outer = (chance if before == 2 else 1 - chance) / 2
+                first, last = place(low, high, outer), place(low, high, outer, from_top=True)
+                found += [(low, first, before), (first, last, 2 - before), (last, high, after)]
+            else:
+                rises = before == 0 or after == 2
+                cut = place(low, high, chance, from_top=rises)
+                found += [(low, cut, 2 - 2 * rises), (cut, high, 2 * rises)]
+        return merged(Cells(*map(np.array, zip(*found, strict=True))))
+
+    def mean_cost(
+        self, policy: Policy, costs: Callable[[Array], Array], priors: Array, formulas: Sequence[Expr]
+    ) -> tuple[float, float]:
+        cells, value, size = self.cells(policy), 0.0, 0.0
+        cuts = np.union1d(cells.low, self._survey.features(formulas))
+
+        def expected(x: Array, labels: Array) -> Array:
+            """For each hypothesis."""
+            odds = np.where(labels[:, None] == IMPOSSIBLE, 0, policy.table[labels]).T[:, None]
+            return np.where(odds > 0, odds * costs(x[:, None]), 0).sum(axis=0)
+
+        for place, masses in enumerate(self._masses):
+
+            def weight(points: Points, place: int = place) -> tuple[None, Array]:
+                x, inside = np.broadcast_arrays(points.values, points.inside)
+                labels = cells.label[np.maximum(np.searchsorted(cells.low, inside.ravel(), "right") - 1, 0)]
+                return None, expected(x.ravel(), labels)[place].reshape(x.shape)
+
+            if masses and priors[place]:
+                mean, far_out = masses.average(weight, cuts)
+                if not abs(far_out) <= 1e-9 * abs(mean) < np.inf:
+                    raise NoEstimate(f"The expected cost under hypothesis {place} is infinite, or too nearly so.")
+                value, size = value + priors[place] * mean, size + priors[place] * abs(mean)
+        if len(self.points):
+            value += priors @ (expected(self.points, self.point_labels(policy)) * np.exp(self._point_logs)).sum(axis=1)
+        return float(value), 1e-9 * float(max(size, abs(value)))
+
+    def listed(self) -> Judge | None:
+        with suppress(TooMany):
+            return AtomJudge(self.rivals, self.atoms())
+        return None
+
+    def atoms(self) -> Atoms:
+        """The law of the log-likelihood ratio. Raises TooMany unless it takes few enough values to list."""
+        if self.discrete or not any(self._masses):
+            points = np.unique(np.concatenate([self.points, *(_integers(one) for one in self._masses if one)]))
+            logs = self.rivals.logs(points[:, None])
+            logs = logs[:, logs.max(axis=0) > -750]
+            ratios = logs[1] - logs[0]
+            # Large counts have log probabilities that are small differences of large terms.
+            size = np.abs(points).max() * np.log(2 + np.abs(points).max())
+            return Atoms.of(ratios, np.exp(logs), float(rounding(logs).max() + 2.0**-48 * size))
+        marks, slack = (
+            self.landmarks(),
+            float(rounding(self._survey.logs[:, self._survey.logs.max(axis=0) > -1500]).max()),
+        )
+        levels = np.r_[-np.inf, marks[np.r_[True, np.diff(marks) > 2 * slack]], np.inf]
+        if len(levels) > _MOST_FLATS or np.abs((mass := self.split(levels, 4).mass[1].T).sum(axis=1) - 1).max() > 1e-10:
+            raise TooMany
+        return Atoms.of(levels, mass, slack)
+
+
+def merged(cells: Cells) -> Cells:
+    """Without empty cells, and with neighbours of one label joined."""
+    low, high, label = (part[cells.high > cells.low] for part in cells)
+    starts = np.r_[True, (label[1:] != label[:-1]) | (low[1:] != high[:-1])][: len(low)]
+    return Cells(low[starts], high[np.roll(starts, -1)], label[starts])
+
+
+def _integers(masses: Masses) -> Array:
+    """All that hold any probability."""
+    panels = masses.panels[masses.panels.top > masses.panels.top.max() - 750]
+    if not masses.is_complete or panels.width.sum() > _MOST_LISTED:
+        raise TooMany
+    panel, place = ranks(panels.width.astype(np.intp))
+    return panels.low[panel] + 0.5 + place

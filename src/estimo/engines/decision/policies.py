@@ -1,0 +1,110 @@
+"""Rules of decision. Each gives an observation a label, and a table gives the odds of each decision at each label."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from estimo.engines.decision.rivals import rounding
+from estimo.inputs import Array
+from estimo.models.expression import Expr
+
+
+class Policy(ABC):
+    table: Array
+    formulas: Sequence[Expr] = ()
+    """Those in the observation whose edges and peaks may bound a region."""
+
+    @abstractmethod
+    def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
+        """From observations and their log densities. `widening` multiplies the rounding that makes a tie."""
+
+    def margin(self, rows: Array, logs: Array) -> Array | None:
+        """A continuous function that falls towards 0 where the label is about to change, if one is known."""
+        return None
+
+
+@dataclass
+class Steps(Policy):
+    """A rule in the log-likelihood ratio, less a judge's origin. Label 2i lies below level i, and 2i + 1 at it."""
+
+    levels: Array
+    table: Array
+    slack: float = 0.0
+    """Of a tie, beyond the rounding of the log densities."""
+
+    @classmethod
+    def threshold(cls, level: float, chance: float = 0.0, slack: float = 0.0) -> "Steps":
+        return cls(np.array([level]), np.array([[1, 0], [1 - chance, chance], [0, 1]], float), slack)
+
+    def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
+        return self.place(logs[1] - logs[0], widening * rounding(logs))
+
+    def place(self, statistic: Array, slack: Array | float) -> Array:
+        labels = np.zeros(len(statistic), np.intp)
+        for level in self.levels:
+            labels += side(statistic, level, slack + self.slack)
+        return labels
+
+
+def side(statistic: Array, level: Array | float, slack: Array | float) -> Array:
+    """0 below the level, 1 at it and 2 above it."""
+    return (statistic >= level - slack).view(np.int8) + (statistic > level + slack).view(np.int8)
+
+
+def lower_envelope(weights: Array) -> tuple[Array, Array]:
+    """The levels and the table of the steps that minimise weights[d, 0] + weights[d, 1] * ratio. Ties go to the first."""
+    first, second = weights.T
+    order = np.arange(len(weights))
+    current, levels = int(np.lexsort((order, second, first))[0]), []
+    chosen = [current]
+    while (steeper := order[second < second[current]]).size:
+        with np.errstate(divide="ignore"):
+            meets = np.log(np.maximum(first[steeper] - first[current], 0)) - np.log(second[current] - second[steeper])
+        following = int(steeper[np.lexsort((second[steeper], meets))[0]])
+        levels.append(meets.min())
+        chosen += [min(current, following), current := following]
+    if not levels:  # one decision is always best, which is a threshold at infinity
+        levels, chosen = [-np.inf if current else np.inf], [current] * 3
+    return np.array(levels), np.eye(len(weights))[chosen]
+
+
+@dataclass
+class Weighing(Policy):
+    """The decision of least expected cost. `costs` gives costs[decision, hypothesis], with a last axis for the rows."""
+
+    costs: Callable[[Array], Array]
+    priors: Array
+    table: Array
+    formulas: Sequence[Expr] = ()
+
+    def _risks(self, rows: Array, logs: Array) -> Array:
+        """In units of the greatest term, less what every decision would cost."""
+        costs = self.costs(rows)
+        excess = costs - costs.min(axis=0)
+        logs = logs + np.log(self.priors[:, None] * (excess.max(axis=0) > 0))
+        odds = np.exp(logs - np.maximum(logs.max(axis=0), -1e308))
+        return excess[..., 0] @ odds if excess.shape[2] == 1 else np.einsum("dhn,hn->dn", excess, odds)
+
+    def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
+        risks = self._risks(rows, logs)
+        return (risks <= risks.min(axis=0) * (1 + 2 * widening * rounding(logs.max(axis=0)[None]))).argmax(axis=0)
+
+    def margin(self, rows: Array, logs: Array) -> Array | None:
+        if len(self.table) < 2:
+            return None
+        best, next_best = np.sort(self._risks(rows, logs), axis=0)[:2]
+        return (next_best - best) / (next_best + best)
+
+
+@dataclass
+class Written(Policy):
+    """A user's rule."""
+
+    decide: Callable[[Array], Array]
+    table: Array
+    formulas: Sequence[Expr] = ()
+
+    def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
+        return self.decide(rows)

@@ -1,0 +1,168 @@
+"""Two hypotheses whose log-likelihood ratio is a generalised chi-square, as that of two Gaussians is."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from estimo.engines.chisquare import ACCURACY, QuadraticForm
+from estimo.engines.decision.judges import Cells, Goal, Judge, Tally
+from estimo.engines.decision.normals import GaussianSource
+from estimo.engines.decision.policies import Policy, Steps
+from estimo.engines.decision.rivals import Rivals
+from estimo.engines.gaussian.algebra import EPSILON, after, dense, times
+from estimo.engines.problems.base import Observations
+from estimo.errors import PrecisionError
+from estimo.inputs import Array
+
+_NEAR_VERTEX = 100
+"""In standard deviations."""
+
+
+class FormJudge(Judge):
+    method = "exact"
+
+    def __init__(self, rivals: Rivals, forms: Sequence[QuadraticForm], origin: float) -> None:
+        super().__init__(rivals)
+        self.forms, self.origin = forms, origin
+
+    def split(self, levels: Array) -> Tally:
+        below, above = np.array([[form.tails(level) for form in self.forms] for level in levels.tolist()]).T
+        mass = np.array([below.T, (1 - below - above).T * [not form.sd for form in self.forms], above.T])
+        return Tally(mass, mass * ACCURACY)
+
+    def landmarks(self) -> Array:
+        return np.unique([form.mean + step * form.sd for form in self.forms for step in (-4, 0, 4)])
+
+    def level_for(self, goal: Goal) -> float:
+        if goal.miss or not self.forms[0].sd or not 0 < goal.offset < goal.false_alarm:
+            return super().level_for(goal)
+        return self.forms[0].level_exceeded(goal.offset / goal.false_alarm)
+
+
+def share_support(first: GaussianSource, second: GaussianSource) -> bool:
+    """If two Gaussians do not, one observation tells them apart for certain."""
+    if first.cov.rank != second.cov.rank or first.is_continuous:
+        return first.cov.rank == second.cov.rank
+    offsets = np.column_stack([second.mean - first.mean, second.root])
+    sizes = np.column_stack([np.abs(second.mean) + np.abs(first.mean), np.abs(second.root)])
+    return bool(first.holds(offsets, sizes).all())
+
+
+class Modes:
+    """Coordinates y in which the first of two Gaussians is standard, and the second has `shift` and the spreads `sd`."""
+
+    def __init__(self, first: GaussianSource, second: GaussianSource) -> None:
+        self._first, cov, self._turn = first, first.cov, None
+        self.shift = cov.split((second.mean - first.mean)[:, None])[: cov.rank, 0]
+        if np.array_equal(first.root, second.root):
+            self.sd = np.ones(cov.rank)
+        elif first.root.ndim == second.root.ndim == 1:
+            self.sd = second.root / first.root
+        else:
+            self._turn, self.sd, _ = np.linalg.svd(cov.split(dense(second.root))[: cov.rank])
+            self.shift = self.shift @ self._turn
+            self.sd[np.abs(self.sd - 1) < 32 * EPSILON * self.sd[0]] = 1
+
+    def weights(self, combinations: Array) -> Array:
+        """Rows of weights on y, as weights on the observation less the first mean."""
+        rows = combinations if self._turn is None else combinations @ self._turn.T
+        return self._first.cov.before(np.hstack([rows, np.zeros((len(rows), len(self._first.mean) - len(self.sd)))]))
+
+    def projection(self, chosen: Array) -> Array:
+        """A matrix with a column of weights for each chosen coordinate, or its diagonal if it has nothing else."""
+        if self._turn is None and self._first.root.ndim == 1:
+            return chosen / self._first.root
+        return np.ascontiguousarray(self.weights(np.eye(len(chosen))[chosen]).T)
+
+    def observations(self, y: Array) -> Array:
+        white = y if self._turn is None else self._turn @ y
+        return self._first.observed(times(self._first.root, white).T + self._first.mean)
+
+
+class NormalTerms:
+    """The log-likelihood ratio of independent normal y, as origin + the sum of weight * (y - vertex)^2 + slope * y.
+
+    Each y is standard under the first hypothesis, and has a vertex or a slope. `laws` holds, for each hypothesis, the
+    four arrays of a QuadraticForm, and `constants` its constant.
+    """
+
+    def __init__(self, shift: Array, sd: Array) -> None:
+        gain = (sd - 1) * (sd + 1)
+        self.weight = (sd - 1) / sd * ((sd + 1) / sd) / 2
+        vertex = -shift / np.where(gain, gain, 1)
+        # A form that is bounded keeps the digits of its tail only when it is measured from its vertex.
+        is_centred = (gain != 0) & ((np.abs(vertex) < _NEAR_VERTEX) | (np.abs(gain) > 0.5))
+        self.vertex, loose, one = vertex * is_centred, shift * ~is_centred, np.ones(len(sd))
+        self.slope = loose / sd / sd
+        self.laws = np.array(
+            [[self.weight, one, self.vertex**2, self.slope], [gain / 2, one, (self.vertex * sd) ** 2, loose * sd]]
+        )
+        self.constants = 0.0, float(loose @ (loose * self.weight + self.slope))
+        self.origin = float((self.vertex @ shift - loose @ self.slope) / 2 - np.log(sd).sum())
+
+    def forms(self, more: Array | None = None) -> list[QuadraticForm]:
+        laws = self.laws if more is None else np.concatenate([self.laws, more], axis=2)
+        return [QuadraticForm(*law, constant=constant) for law, constant in zip(laws, self.constants, strict=True)]
+
+
+class GaussianJudge(FormJudge):
+    method = "gaussian"
+
+    def __init__(self, rivals: Rivals) -> None:
+        self._first, self.modes = rivals.gaussians[0], Modes(*rivals.gaussians)
+        terms = NormalTerms(self.modes.shift, self.modes.sd)
+        if not (np.isfinite(terms.laws).all() and np.isfinite(terms.origin)):
+            raise PrecisionError("The hypotheses lie so far apart, beside their spreads, that the ratio overflows.")
+        super().__init__(rivals, terms.forms(), terms.origin)
+        self._weight, self._vertex, self._slope = terms.weight, terms.vertex, terms.slope
+        self.is_linear = not terms.weight.any()
+
+    @cached_property
+    def filter(self) -> Array:
+        """The weights of the statistic's linear part, on the real coordinates less the first mean."""
+        return self.modes.weights(self._slope[None])[0]
+
+    @cached_property
+    def _squares(self) -> tuple[Array, Array, Array]:
+        projection = self.modes.projection(curved := self._weight != 0)
+        chosen = slice(None) if projection.ndim == 1 else curved
+        return projection, self._vertex[chosen], self._weight[chosen]
+
+    def coefficients(self) -> tuple[Array, Array, float]:
+        """A, w and c, such that the log-likelihood ratio is x A x + w x + c in the real coordinates."""
+        (projection, vertex, weight), mean = self._squares, self._first.mean
+        centre = after(mean[None], projection)[0] + vertex
+        matrix = projection**2 * weight if projection.ndim == 1 else (projection * weight) @ projection.T
+        linear = self.filter - 2 * times(projection, (weight * centre)[:, None])[:, 0]
+        return matrix, linear, float(self.origin + weight @ centre**2 - self.filter @ mean)
+
+    def statistic(self, data: Observations, run: slice) -> tuple[Array, Array | float]:
+        offsets = self._first.real(data.rows[run])
+        if self._first.mean.any():
+            offsets = offsets - self._first.mean
+        value = offsets @ self.filter if self.is_linear or self._slope.any() else 0.0
+        if not self.is_linear:
+            projection, vertex, weight = self._squares
+            y = after(offsets, projection)
+            if vertex.any():
+                y -= vertex
+            value = value + np.square(y, out=y) @ weight
+        if not self._first.is_continuous or np.isnan(value).any():
+            self.rivals.checked_logs(data, run)
+        return np.asarray(value), 0.0
+
+    def cells(self, policy: Policy) -> Cells | None:
+        if not (isinstance(policy, Steps) and self._first.cov.rank):
+            return None
+        a, vertex, b, levels = self._weight[0], self._vertex[0], self._slope[0], policy.levels
+        if not b:
+            roots = vertex + np.outer([-1, 1], np.sqrt(levels / a))
+        else:
+            half = -(b + np.sign(b) * np.sqrt(b * b + 4 * a * levels)) / 2
+            roots = np.array([half / a, -levels / half])
+        y = np.unique(roots[np.isfinite(roots)])
+        reach = 1 + np.abs(y).max(initial=0)
+        inside = np.r_[y[:1] - reach, (y[1:] + y[:-1]) / 2, y[-1:] + reach] if len(y) else np.array([vertex + 1])
+        edges = np.r_[-np.inf, self.modes.observations(y[None])[:, 0], np.inf]
+        return Cells(edges[:-1], edges[1:], policy.place(a * (inside - vertex) ** 2 + b * inside, 0.0))

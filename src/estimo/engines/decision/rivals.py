@@ -1,0 +1,101 @@
+"""Several hypotheses about one observation."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from estimo.engines.batches import observe
+from estimo.engines.decision.normals import GaussianSource, complex_columns
+from estimo.engines.decision.sources import ScipySource, Source
+from estimo.engines.problems.base import Observations
+from estimo.engines.problems.text import TextProblem
+from estimo.errors import DataError, ModelError, PrecisionError, listing
+from estimo.inputs import Array
+from estimo.parallel import share
+
+_ROUNDING = 2.0**-46
+_VALUES_AT_ONCE = 2**16
+
+
+class Rivals:
+    """`stated` are the hypotheses as they were given, and `sources` the same with Gaussian ones recognised."""
+
+    def __init__(
+        self, sources: Sequence[Source], stated: Sequence[Source] | None = None, space: TextProblem | None = None
+    ) -> None:
+        self.sources, self.stated, self.count = sources, stated or sources, len(sources)
+        self.space, self.is_complex = space or sources[0].space, complex_columns(sources[0].space)
+        for place, source in enumerate(sources):
+            if not np.array_equal(complex_columns(source.space), self.is_complex):
+                raise ModelError(
+                    f"The hypotheses are over different variables: hypothesis 0 observes {_described(sources[0])}, "
+                    f"and hypothesis {place} observes {_described(source)}. All must describe the same observation."
+                )
+        self.width = len(self.is_complex)
+        self.is_line = self.width == 1 and not self.is_complex[0]
+        self.gaussians = [source for source in sources if isinstance(source, GaussianSource)]
+        self.is_gaussian = len(self.gaussians) == self.count
+        self.rows_at_once = max(_VALUES_AT_ONCE // self.width, 64)
+
+    @cached_property
+    def is_costly(self) -> bool:
+        return any(source.is_costly for source in self.sources)
+
+    def observe(self, x: object) -> Observations:
+        return observe(self.space, x)
+
+    def logs(self, rows: Array) -> Array:
+        """A row of log densities for each hypothesis, all on the same measure."""
+        logs = np.array([source.log(rows) for source in self.sources])
+        if not all(source.is_continuous for source in self.sources):
+            exact = np.array([source.exact_parts(rows) + np.zeros(len(rows)) for source in self.sources])
+            logs[exact < np.where(logs > -np.inf, exact, 0).max(axis=0)] = -np.inf
+        return np.minimum(logs, 1e300, out=logs)
+
+    def over(self, data: Observations, compute: Callable[[slice], Array]) -> Array:
+        """The results for runs of observations that fit the cache, joined. SciPy's laws stay on one thread."""
+        size, count = self.rows_at_once, len(data.rows)
+
+        def work(first: int, last: int) -> list[Array]:
+            return [compute(slice(start, min(start + size, last))) for start in range(first, max(last, 1), size)]
+
+        is_shared = not any(isinstance(source, ScipySource) for source in self.sources)
+        with np.errstate(all="ignore"):
+            runs = share(work, count, 4 * size if is_shared else count + 1)
+        return np.concatenate([result for run in runs for result in run])
+
+    def posterior(self, data: Observations, priors: Array) -> Array:
+        def compute(run: slice) -> Array:
+            logs = self.checked_logs(data, run) + np.log(priors)[:, None]
+            if (lost := logs.max(axis=0) == -np.inf).any():
+                where = data.describe(run.start + int(lost.argmax()))
+                raise DataError(f"The {where} is possible only under hypotheses whose prior is 0.")
+            odds = np.exp(logs - logs.max(axis=0))
+            return (odds / odds.sum(axis=0)).T
+
+        return data.shaped(self.over(data, compute), True)
+
+    def checked_logs(self, data: Observations, run: slice) -> Array:
+        """Those of a run of observations. It is refused if one has no densities to compare."""
+        logs, first = self.logs(data.rows[run]), run.start
+        if (top := logs.max(axis=0)).min(initial=0) > -np.inf:
+            return logs
+        row = int((~(top > -np.inf)).argmax())
+        if np.isnan(top[row]):
+            raise PrecisionError(f"The density of the {data.describe(first + row)} could not be computed.")
+        raise DataError(
+            f"The {data.describe(first + row)} is impossible under all the hypotheses: it lies outside their "
+            "supports, or so far out that its log density overflows. Check it, or widen a hypothesis."
+        )
+
+
+def rounding(logs: Array) -> Array:
+    """How far apart two of the log densities of an observation may lie, and yet be equal."""
+    return _ROUNDING * (1 + np.where(np.abs(logs) < 1e300, np.abs(logs), 0).sum(axis=0))
+
+
+def _described(source: Source) -> str:
+    kinds = complex_columns(source.space)
+    kind = "complex" if kinds.any() else "real"
+    return f"{listing(source.space.observed)} ({len(kinds)} {kind} value{'s' * (len(kinds) > 1)})"

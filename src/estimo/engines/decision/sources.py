@@ -1,0 +1,298 @@
+"""The law of the observation under one hypothesis, from text or from SciPy."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimo.engines.expectation.charts import circular, is_discrete
+from estimo.engines.expectation.generator import Generator
+from estimo.engines.problems.frozen import Outline
+from estimo.engines.problems.text import TextProblem
+from estimo.engines.quadrature.density import Density, Landmarks, Points
+from estimo.engines.quadrature.masses import Masses
+from estimo.engines.sampling import draw_factors
+from estimo.engines.symbolic import SymbolicDensity, plan_for, program
+from estimo.engines.vector.rewriting import close_gaussian_integrals
+from estimo.errors import ModelError
+from estimo.inputs import Array, as_double
+from estimo.models.distributions import Named
+from estimo.models.expression import INDEX, Expr, apply, guard, nodes, substitute, symbol, terms_of, total
+from estimo.models.joint import joint, require_values
+from estimo.models.language import read_model
+from estimo.models.operations import OPERATIONS
+from estimo.models.programs import Program, Scope
+from estimo.models.scipy_laws import ScipyLaw
+
+NO_VALUES = Scope({}, np.zeros(1, np.intp))
+
+
+@lru_cache(maxsize=32)
+def plain_space(length: int | None, is_complex: bool = False) -> TextProblem:
+    """A model that serves only to arrange an observation x: one number, or else a vector."""
+    law = "ComplexNormal(0, var=1)" if is_complex else "Normal(0, 1)"
+    return TextProblem(read_model(f"x ~ {law}" if length is None else f"x[k] ~ {law} for k < {length}", {}), (), None)
+
+
+class Part(NamedTuple):
+    """An observed variable that is independent of the others, or a record of independent elements."""
+
+    log: Expr
+    """The log density of one element, in x and its index k."""
+    size: int
+    discrete: bool
+    law: Named | None
+
+
+class Source(ABC):
+    space: TextProblem
+    is_costly = False
+    """Whether each value of its density is an integral."""
+    is_continuous = True
+    """Whether no value of any component has a probability of its own."""
+
+    @abstractmethod
+    def log(self, rows: Array) -> Array:
+        """The log density of each row: minus infinity where it is impossible, and NaN where it is not known."""
+
+    @abstractmethod
+    def draw(self, count: int, rng: np.random.Generator) -> Array: ...
+
+    def exact_parts(self, rows: Array) -> Any:
+        """How many coordinates of each row have a probability, not a density. Any probability outweighs a density."""
+        return 0
+
+    def parts(self) -> list[Part] | None:
+        """None unless the observation is known to consist of independent real elements."""
+        return None
+
+    def density(self) -> Density | None:
+        """For one real observation, the density or the probabilities of the integers, if it has either."""
+        return None
+
+    def atoms(self) -> Array:
+        """For one real observation, the values outside `density` that have a probability."""
+        return np.empty(0)
+
+    @cached_property
+    def masses(self) -> Masses | None:
+        return None if (density := self.density()) is None else Masses(density)
+
+
+class _Formula:
+    """A log density that is minus infinity wherever a guard fails, whatever its other terms are there."""
+
+    def __init__(self, log: Expr) -> None:
+        terms = terms_of(log)
+        terms = [part for t in terms for part in (_split_sum(t) if t.op == "sum" else [t])]
+        guards = [term for term in terms if (term.args[0] if term.op == "sum" else term).op == "guard"]
+        self._program = program(total(term for term in terms if term not in guards), total(guards))
+        self.is_costly = any(node.op == "integral" and node.symbols for node in nodes([log]))
+
+    def __call__(self, scope: Scope) -> Array:
+        log, guards = self._program(scope)
+        return np.where(guards == 0, np.real(log), -np.inf) + np.zeros(len(scope.origin))
+
+
+def _split_sum(node: Expr) -> list[Expr]:
+    terms = terms_of(node.args[0])
+    kinds = ([term for term in terms if (term.op == "guard") == wanted] for wanted in (True, False))
+    guards, others = kinds
+    return [Expr("sum", (part,), node.value) for part in (*guards, total(others))]
+
+
+class ElementSource(Source):
+    """One element of a part."""
+
+    def __init__(self, log: Expr, discrete: bool) -> None:
+        self._log, self._formula, self.is_continuous = log, _Formula(log), not discrete
+        self.space, self.is_costly = plain_space(None), self._formula.is_costly
+
+    def log(self, rows: Array) -> Array:
+        return self._formula(self.space.scope(rows))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        raise NotImplementedError("An element is only ever integrated.")
+
+    def density(self) -> Density:
+        return SymbolicDensity(plan_for(self._log, "x", not self.is_continuous), NO_VALUES)
+
+
+class TextSource(Source):
+    def __init__(self, space: TextProblem) -> None:
+        self.space, self._spec = space, space.spec
+        for variable in (name for name in space.variables if not space.spec.is_random(name)):
+            raise space.spec.places[variable].error(f"{variable} is observed but not random", "Give it a distribution.")
+        needed = [factor.parents for factor in self._spec.factors]
+        require_values(
+            self._spec, frozenset().union(*needed, *(self._spec.expression(v).symbols for v in space.variables))
+        )
+        self._discrete = {name: is_discrete(self._spec, name) for name in space.variables}
+
+    @cached_property
+    def expression(self) -> Expr:
+        return close_gaussian_integrals(joint(self._spec, (), self.space.variables).log_density)
+
+    @cached_property
+    def _formula(self) -> _Formula:
+        return _Formula(self.expression)
+
+    @cached_property
+    def _levels(self) -> dict[str, list[Expr]]:
+        """The values at which a continuous variable is clipped."""
+        tests = [node.args for node in nodes([self.expression]) if node.op == "close"]
+        return {
+            name: [level for value, level in tests if value is symbol(name)]
+            for name, discrete in self._discrete.items()
+            if not discrete and name in self._spec.definitions
+        }
+
+    @property
+    def is_costly(self) -> bool:  # type: ignore[override]
+        return self._formula.is_costly
+
+    @property
+    def is_continuous(self) -> bool:  # type: ignore[override]
+        return not (any(self._discrete.values()) or any(self._levels.values()))
+
+    def log(self, rows: Array) -> Array:
+        return self._formula(self.space.scope(rows))
+
+    @cached_property
+    def _count_exact(self) -> Program:
+        counts = []
+        for name, discrete in self._discrete.items():
+            count = total([discrete, *(apply("close", symbol(name), level) for level in self._levels.get(name, ()))])
+            count = apply("min", count, 1)
+            counts.append(Expr("sum", (count,), self._spec.groups[name]) if name in self._spec.groups else count)
+        return program(total(counts))
+
+    def exact_parts(self, rows: Array) -> Any:
+        return 0 if self.is_continuous else self._count_exact(self.space.scope(rows))[0]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        drawn = draw_factors(self._spec, count, Generator(rng.bit_generator), self._spec.lengths, {})
+        return as_double(drawn.columns(self.space.variables))
+
+    def _on_one_turn(self, log: Expr, variable: str) -> Expr:
+        """An angle's density repeats along the line, so it is integrated over one turn."""
+        angle = symbol(variable)
+        return log + guard((-np.pi <= angle) & (angle <= np.pi)) if variable in circular(self._spec) else log
+
+    def parts(self) -> list[Part] | None:
+        spec, found, seen = self._spec, [], set[str]()
+        for name in self.space.variables:
+            needed = set(spec.expression(name).symbols)
+            for factor in reversed(spec.factors):
+                needed |= {*factor.parents, *factor.variables} if needed & {*factor.variables} else set()
+            needed &= spec.kinds.keys()
+            is_shared = needed & seen or (name in spec.groups and needed - spec.groups.keys())
+            if is_shared or self.space.is_complex(name) or self._levels.get(name):
+                return None
+            if self._discrete[name] and spec.kinds.get(name) != "integer":
+                return None
+            seen |= needed
+            terms = terms_of(joint(spec, (), [name]).log_density)
+            log = self._on_one_turn(total(term.args[0] if term.op == "sum" else term for term in terms), name)
+            log = substitute(close_gaussian_integrals(log), {name: symbol("x"), INDEX: symbol("k")})
+            law = next((f.source for f in spec.factors if f.variables == (name,) and not f.parents), None)
+            size = spec.lengths[spec.groups[name]] if name in spec.groups else 1
+            found.append(Part(log, size, self._discrete[name], law if isinstance(law, Named) else None))
+        return found
+
+    @cached_property
+    def _scalar(self) -> tuple[Expr, bool, Array]:
+        """The log density in x, whether x is discrete, and some draws if it is not plainly a whole number."""
+        (name,) = self.space.variables
+        log = total(term.args[0] if term.op == "sum" else term for term in terms_of(self.expression))
+        log = substitute(self._on_one_turn(log, name), {name: symbol("x"), INDEX: total([])})
+        is_plain = self.is_continuous or self._spec.kinds.get(name) == "integer"
+        return log, self._discrete[name], np.empty(0) if is_plain else self.draw(2**16, np.random.default_rng(0))[:, 0]
+
+    def density(self) -> Density | None:
+        log, discrete, drawn = self._scalar
+        if not discrete:
+            return SymbolicDensity(plan_for(log, "x", False), NO_VALUES)
+        is_whole = any(node.op in ("whole", "floor") and "x" in node.symbols for node in nodes([log]))
+        is_whole = (is_whole or self.is_costly) and not (drawn % 1).any()
+        return SymbolicDensity(plan_for(log, "x", True), NO_VALUES) if is_whole else None
+
+    def atoms(self) -> Array:
+        log, discrete, drawn = self._scalar
+        if not len(drawn) or (discrete and self.masses):
+            return np.empty(0)
+        tests = [node.args for node in nodes([log]) if node.op == "close"]
+        values = np.unique([side.value for pair in tests if symbol("x") in pair for side in pair if side.is_number])
+        if discrete:  # the values that were drawn, and those of their lattice that are too rare to be
+            seen = distinct(drawn)
+            step = np.diff(seen).min(initial=np.ptp(seen) or 1)
+            reach = int(min(40 * (np.ptp(seen) / step + 1), 2**14))
+            lattice = seen[np.abs(seen).argmin()] + step * np.arange(-reach, reach + 1)
+            values = distinct(np.r_[values, seen, np.array([float(f"{value:.14g}") for value in lattice])])
+        return values[self.log(values[:, None]) > -np.inf]
+
+
+def distinct(values: Array) -> Array:
+    """In order, without those that differ from another by rounding alone."""
+    values = np.unique(values)
+    return values[np.r_[True, OPERATIONS["close"](values[1:], values[:-1]) == 0][: len(values)]]
+
+
+class ScipySource(Source):
+    """A distribution of one variable, one with an array of parameters for independent elements, or a multivariate."""
+
+    def __init__(self, frozen: Any) -> None:
+        self._frozen, self._outline, self._law = frozen, None, None
+        try:
+            if hasattr(frozen, "support"):
+                self._law = ScipyLaw(frozen)
+                middle, self.is_continuous = self._law.quantile(0.5), not self._law.discrete
+            else:
+                middle, self.is_continuous = np.ravel(frozen.rvs(random_state=0)), hasattr(frozen, "logpdf")
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ModelError(
+                "A hypothesis is model text or a SciPy distribution with its parameters, such as "
+                f'"x ~ Normal(0, 1)" or scipy.stats.norm(0, 1), not {type(frozen).__name__}.'
+            ) from error
+        if np.ndim(middle) > 1 or np.isnan(middle).any():
+            raise ModelError("The parameters of a SciPy distribution must be valid, and numbers or vectors.")
+        self._shape = np.shape(middle)
+        self._outline = None if self._shape else Outline(frozen, "hypothesis")
+        self.space = plain_space(self._shape[0] if self._shape else None)
+
+    def log(self, rows: Array) -> Array:
+        if self._law is None:
+            return np.reshape((self._frozen.logpdf if self.is_continuous else self._frozen.logpmf)(rows), len(rows))
+        return np.fmax(self._law.log(rows, not self.is_continuous), -np.inf).sum(axis=1)
+
+    def exact_parts(self, rows: Array) -> Any:
+        return 0 if self.is_continuous else rows.shape[1]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        if self._law is None:
+            return as_double(self._frozen.rvs(size=count, random_state=rng)).reshape(count, -1)
+        return as_double(self._law.draw(rng, (count, *self._shape))).reshape(count, -1)
+
+    def density(self) -> Density | None:
+        if self._outline is None:
+            raise ModelError("A SciPy distribution of one variable must have numbers, not arrays, for parameters.")
+        return _ScipyDensity(self._outline) if self._outline.values is None else None
+
+    def atoms(self) -> Array:
+        return np.empty(0) if self._outline is None or self._outline.values is None else self._outline.values
+
+
+@dataclass
+class _ScipyDensity(Density):
+    outline: Outline
+
+    def __post_init__(self) -> None:
+        self.count, self.discrete = 1, self.outline.law.discrete
+
+    def log(self, points: Points) -> Array:
+        return self.outline.law.log(points.values, self.discrete)
+
+    def landmarks(self) -> Landmarks:
+        return self.outline.landmarks(1)

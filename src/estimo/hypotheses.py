@@ -1,0 +1,209 @@
+"""Rival statements about one observation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from estimo.engines.checking import check
+from estimo.engines.decision import normals
+from estimo.engines.decision.rivals import Rivals
+from estimo.engines.decision.sources import ScipySource, Source, TextSource
+from estimo.engines.expectation.experiment import MOST_ELEMENTS, whole_number
+from estimo.engines.gaussian.inputs import numbers
+from estimo.engines.problems.text import TextProblem
+from estimo.engines.sampling import MOST_VALUES, record_lengths
+from estimo.errors import DataError, EstimoError, ModelError, listing
+from estimo.inputs import Array, as_numbers, as_priors
+from estimo.model import as_names
+from estimo.models.language import mentioned, read_model
+from estimo.results import Result, Table, plain
+
+MOST_HYPOTHESES = 1024
+
+
+class Hypotheses(Result):
+    """Two or more laws of one observation, each as model text or a SciPy distribution, with their prior probabilities.
+
+    In text, the variables on which nothing depends are observed unless `observed` names others, and the rest are
+    integrated out. `constants` gives values to names, and `n` is the length of a record that states none.
+    """
+
+    def __init__(
+        self,
+        hypotheses: Sequence[Any],
+        priors: Any = None,
+        *,
+        observed: str | Sequence[str] | None = None,
+        constants: Mapping[str, Any] | None = None,
+        n: int | None = None,
+    ) -> None:
+        if not isinstance(hypotheses, list | tuple):
+            raise ModelError('Give the hypotheses as a list, such as ["x ~ Normal(0, 1)", "x ~ Normal(1, 1)"].')
+        if not isinstance(constants, Mapping | None):
+            raise ModelError('constants must map names to values, as in {"v": 0.25}.')
+        self._priors = as_priors(priors, _count(len(hypotheses)))
+        length = None if n is None else whole_number(n, "n", 1, MOST_ELEMENTS)
+        texts = {place: given for place, given in enumerate(hypotheses) if isinstance(given, str)}
+        spaces = _read(texts, constants or {}, None if observed is None else as_names(observed, "observed"), length)
+        stated, sources = list[Source](), list[Source]()
+        for place, given in enumerate(hypotheses):
+            with _naming(place):
+                gaussian = None if place in texts else normals.from_scipy(given)
+                stated.append(gaussian or (TextSource(spaces[place]) if place in texts else ScipySource(given)))
+                sources.append((normals.from_text(spaces[place]) if place in texts else None) or stated[-1])
+        self._rivals = Rivals(sources, stated, next(iter(spaces.values()), None))
+        self._descriptions = [_described(given) for given in hypotheses]
+
+    @classmethod
+    def gaussian(cls, means: Any, covs: Any, priors: Any = None) -> Self:
+        """Gaussian hypotheses, from a mean and a covariance for each. If any is complex, all are circular complex.
+
+        A covariance is a matrix, its diagonal or one variance. A single one, or a single number for `means`, is shared.
+        """
+        listed = [numbers(mean, f"means[{place}]", 1) for place, mean in enumerate(_listed(means, "means"))]
+        size = max((len(mean) for mean in listed if mean.ndim), default=None)
+        covs = [numbers(cov, f"covs[{place}]", 2) for place, cov in enumerate(_each_cov(covs, len(listed), size))]
+        count = _count(max(len(listed), len(covs)))
+        if {len(listed), len(covs)} - {1, count}:
+            raise ModelError(
+                f"There are {len(listed)} means and {len(covs)} covariances. Give one of each, or share one."
+            )
+        shape = next((part.shape[:1] for part in (*listed, *covs) if part.ndim), ())
+        is_complex = any(part.dtype.kind == "c" for part in (*listed, *covs))
+        found = cls.__new__(cls)
+        found._priors = as_priors(priors, count)
+        found._rivals = Rivals(normals.from_numbers(listed * (count // len(listed)), covs, shape, is_complex))
+        kind = "complex Gaussian" if is_complex else "Gaussian"
+        found._descriptions = [f"{kind} in {(*shape, 1)[0]} dimension{'s' * (shape > (1,))}"] * count
+        return found
+
+    def __len__(self) -> int:
+        return self._rivals.count
+
+    @property
+    def priors(self) -> Array:
+        return self._priors
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        """The observed names, in the order in which they lie along the last axis of an observation."""
+        return self._rivals.space.observed
+
+    def loglik(self, x: Any) -> Array:
+        """log p(x | h), with a last axis for the hypotheses."""
+        data = self._rivals.observe(x)
+        return data.shaped(self._rivals.over(data, lambda run: self._rivals.checked_logs(data, run).T), True)
+
+    def posterior(self, x: Any) -> Array:
+        """P(h | x), with a last axis for the hypotheses."""
+        return self._rivals.posterior(self._rivals.observe(x), self._priors)
+
+    def sample(self, n: int, hypothesis: int, seed: Any = 0) -> Array:
+        """n independent observations under one hypothesis."""
+        rivals = self._rivals
+        source = rivals.sources[whole_number(hypothesis, "hypothesis", 0, len(self) - 1)]
+        with np.errstate(all="ignore"):
+            rows = source.draw(whole_number(n, "n", 1, MOST_VALUES // rivals.width), np.random.default_rng(seed))
+        return np.ascontiguousarray(rows[:, 0] if rivals.space.is_scalar else rows)
+
+    def plot(self, ax: Any = None) -> Any:
+        """The densities of one real observation, or else those of the log-likelihood ratio of two hypotheses."""
+        from estimo.engines.decision.pictures import densities
+
+        return densities(self._rivals, ax)
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain({"hypotheses": self._descriptions, "priors": self._priors, "observed": self.observed})
+
+    def _table(self) -> Table:
+        rows = [
+            [f"{place}: {text}", prior]
+            for place, (text, prior) in enumerate(zip(self._descriptions, self._priors, strict=True))
+        ]
+        return Table(f"Hypotheses about {listing(self.observed)}", ["hypothesis", "prior"], rows)
+
+
+def rivals_of(hypotheses: Hypotheses) -> Rivals:
+    if not isinstance(hypotheses, Hypotheses):
+        hint = " Wrap the list: es.Hypotheses([...])." * isinstance(hypotheses, list | tuple)
+        raise ModelError(f"An es.Hypotheses is needed, not {type(hypotheses).__name__}.{hint}")
+    return hypotheses._rivals
+
+
+def _count(count: int) -> int:
+    if not 2 <= count <= MOST_HYPOTHESES:
+        raise ModelError(f"A decision needs from 2 to {MOST_HYPOTHESES:,} hypotheses, not {count:,}.")
+    return count
+
+
+@contextmanager
+def _naming(place: int) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except EstimoError as error:
+        raise type(error)(f"hypothesis {place}: {error.args[0]}") from None
+
+
+def _read(
+    texts: Mapping[int, str], constants: Mapping[str, Any], observed: Sequence[str] | None, n: int | None
+) -> dict[int, TextProblem]:
+    """Each text as a model, with the same observed names in the same order."""
+    spaces, unused = dict[int, TextProblem](), set(constants)
+    for place, text in texts.items():
+        with _naming(place):
+            used = mentioned(text) & constants.keys()
+            check(spec := read_model(text, {name: constants[name] for name in used}))
+            unused -= used
+            lengths = record_lengths(spec, [name for name in spec.groups if spec.is_random(name)], n, "n")
+            space = TextProblem(spec := replace(spec, lengths=spec.lengths | lengths), (), observed)
+        first, known = next(iter(spaces.items()), (place, space))
+        if set(space.observed) != set(known.observed):
+            raise ModelError(
+                f"The hypotheses are over different variables: hypothesis {first} observes {listing(known.observed)}, "
+                f"and hypothesis {place} observes {listing(space.observed)}. Give them the same names, or say which "
+                "are observed with observed=."
+            )
+        spaces[place] = TextProblem(spec, (), known.observed)
+    if unused:
+        raise ModelError(f"constants gives a value to {min(unused)}, which no hypothesis uses.")
+    return spaces
+
+
+def _listed(values: Any, name: str) -> list[Any]:
+    try:
+        return list(values)
+    except TypeError:
+        return [as_numbers(values, name)]
+
+
+def _each_cov(covs: Any, count: int, size: int | None) -> list[Any]:
+    """A covariance for each hypothesis, or a single one for all."""
+    listed = _listed(covs, "covs")
+    shapes = {as_numbers(cov, "covs").shape for cov in listed}
+    if len(listed) != size or shapes not in ({(size,)}, {()}) or size == 1:
+        return listed
+    if count != size:
+        return [listed]
+    # As many rows as hypotheses: a matrix, or a diagonal for each. A diagonal has no zero where a matrix often has.
+    matrix = as_numbers(listed, "covs")
+    if matrix.ndim == 1 or not np.allclose(matrix, matrix.conj().T, atol=0):
+        return listed
+    if not (matrix.real > 0).all() or matrix.imag.any():
+        return [matrix]
+    raise DataError(
+        f"covs could be one shared {size} by {size} matrix, or a diagonal for each hypothesis. "
+        f"Give a list of {count} matrices."
+    )
+
+
+def _described(given: Any) -> str:
+    if isinstance(given, str):
+        return "; ".join(filter(None, (line.partition("#")[0].strip() for line in given.splitlines())))
+    if name := getattr(getattr(given, "dist", None), "name", None):
+        words = [*map(str, given.args), *(f"{key}={value}" for key, value in given.kwds.items())]
+        return f"{name}({', '.join(words)})"
+    return type(given).__name__.removesuffix("_frozen")
