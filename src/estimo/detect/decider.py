@@ -8,6 +8,7 @@ from estimo.engines.decision.choice import Means, choose_judge, gaussian_judge
 from estimo.engines.decision.cutting import IMPOSSIBLE
 from estimo.engines.decision.judges import Cells, Design, Judge, Tally
 from estimo.engines.decision.line import LineJudge, merged
+from estimo.engines.decision.plane import PlaneJudge
 from estimo.engines.decision.policies import Policy, Steps, Written
 from estimo.engines.decision.rivals import Rivals, rounding
 from estimo.engines.decision.written import quadratic_tally
@@ -49,7 +50,9 @@ class Decider:
 
     @property
     def method(self) -> str:
-        return "gaussian" if self._known_law else self.judge.method
+        if self._known_law:
+            return "gaussian"
+        return "quadrature" if isinstance(self.judge, PlaneJudge) and not self.tally.unseen else self.judge.method
 
     def _for(self, judge: Judge) -> Policy:
         """The policy on the scale of a judge's statistic."""
@@ -107,10 +110,11 @@ class Decider:
 
     def labels(self, data: Observations) -> Array:
         if isinstance(self.policy, Written):
+            data.require_finite()
             with np.errstate(all="ignore"):
                 return self.policy.decide(data.rows)
         rivals = self.rivals
-        if self._defining or (rivals.is_line and len(data.rows) >= _MANY and rivals.is_costly):
+        if self._defining or (rivals.is_line and len(data.rows) >= _MANY and rivals.depth):
             return rivals.over(data, lambda run, cells=self.cells: self._by_cells(cells, data, run))  # type: ignore[misc]
         return rivals.over(data, lambda run: self._directly(data, run))
 
@@ -134,7 +138,7 @@ class Decider:
         is_sure = (x > cells.low[place]) & (x < cells.high[place]) & (labels != IMPOSSIBLE) & line.covers(x)
         if (left := np.flatnonzero(~is_sure)).size:
             logs = self.rivals.logs(data.rows[run][left])
-            if not logs.max(axis=0).min() > -np.inf:
+            if not (logs.max(axis=0).min() > -np.inf and np.isfinite(x[left]).all()):
                 self.rivals.checked_logs(data, run)  # which names it by its place in the whole batch
             labels[left] = self.policy.label(data.rows[run][left], logs)
         return labels

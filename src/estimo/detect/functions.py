@@ -83,6 +83,7 @@ class Costs:
                 self.matrix = self(np.zeros((1, rivals.width)))[..., 0]
         if self.matrix is not None:
             _require_finite(read_only(self.matrix)[..., None], None)
+        self.counts_errors = self.matrix is not None and np.array_equal(self.matrix, 1 - np.eye(count))
         self.formulas = [formula for row in self.entries for entry in row for formula in entry.in_x]
 
     def __call__(self, rows: Array) -> Array:

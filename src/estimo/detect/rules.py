@@ -15,7 +15,7 @@ from estimo.detect.functions import Costs, Function
 from estimo.engines.decision.choice import Means, choose_judge
 from estimo.engines.decision.games import least_favourable
 from estimo.engines.decision.judges import Goal, Judge
-from estimo.engines.decision.policies import Policy, Steps, Weighing, Written, lower_envelope
+from estimo.engines.decision.policies import Likeliest, Policy, Steps, Weighing, Written, lower_envelope
 from estimo.engines.decision.rivals import Rivals
 from estimo.engines.problems.base import Observations
 from estimo.errors import ModelError, PrecisionError
@@ -76,7 +76,7 @@ def minimax(
             log_odds = np.inf * goal.offset
         return Detector(hypotheses, "minimax", [(1, decider)], stated, special.expit([-log_odds, log_odds]), goal)
     with np.errstate(all="ignore"):
-        judge = choose_judge(rivals, means, by_ratio=c is not None and rivals.count == 2)
+        judge = choose_judge(rivals, means, by_ratio=c is not None and rivals.count == 2, is_repeated=True)
 
         def respond(priors: Array) -> tuple[Decider, Array, float]:
             decider = Decider(rivals, _policy(stated, priors, judge.origin), means, judge)
@@ -118,7 +118,7 @@ def _least_cost(hypotheses: Hypotheses, rule: str, costs: Any, means: Means) -> 
 
 def _policy(costs: Costs, priors: Array, origin: float = 0.0) -> Policy:
     if costs.matrix is None or len(priors) > 2:
-        return Weighing(costs, priors, np.eye(costs.decisions), costs.formulas)
+        return (Likeliest if costs.counts_errors else Weighing)(costs, priors, np.eye(costs.decisions), costs.formulas)
     levels, table = lower_envelope((costs.matrix - costs.matrix.min(axis=0)) * priors)
     return Steps(levels - origin, table)
 

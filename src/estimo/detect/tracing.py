@@ -22,7 +22,7 @@ class ModelRoc(Roc):
         if rivals.count != 2:
             raise ModelError(f"An ROC needs two hypotheses, not {rivals.count}.")
         with np.errstate(all="ignore"):
-            judge = choose_judge(rivals, Means(method, trials, seed).checked(), by_ratio=True)
+            judge = choose_judge(rivals, Means(method, trials, seed).checked(), by_ratio=True, is_repeated=True)
             self._listed = listed = judge.listed()
             self._judge, self._method = listed or judge, judge.method
             levels, (_, at, above), error, bulge = _trace(self._judge, listed is not None)

@@ -108,8 +108,7 @@ def table(detector: "Detector") -> Table:
     if detector._is_binary:
         places = zip(_MEANINGS.values(), ((1, 0), (1, 1), (0, 1)), strict=True)
         notes += [f"{name}: {cell(mass[at], error[at], is_resolved[at])}" for name, at in places]
-    matrix = detector._costs.matrix
-    is_plain = matrix is not None and np.array_equal(matrix, 1 - np.eye(mass.shape[1]))
+    is_plain = detector._costs.counts_errors
     notes.append(f"{'Probability of error, risk' if is_plain else 'Mean cost, risk'}: {cell(*detector._risk)}")
     title = "\n".join(
         [f"{_TITLES[detector.rule]}, with probabilities from {_METHODS[detector.method]}", *sentences(detector)]

@@ -78,7 +78,7 @@ class Plan:
 
     def __init__(self, log_density: Expr, variable: str, discrete: bool) -> None:
         self.variable, self.discrete = variable, discrete
-        self.reads_records = _reads_records(log_density)
+        self.reads_records = reads_records(log_density)
         terms = terms_of(reduce_sums(log_density, variable))
         fixed = [term for term in terms if variable not in term.symbols]
         # A normalising integral is needed for the evidence alone, and may take long.
@@ -211,9 +211,9 @@ def _is_erratic(node: Expr, variable: str) -> bool:
     return node.op in ("floor", "take", "sin", "cos", "tan") or (node.op == "exp" and is_complex(node))
 
 
-def _reads_records(expr: Expr) -> bool:
+def reads_records(expr: Expr) -> bool:
     return any(
-        node.op == "sum" or (node.op == "integral" and _reads_records(node.value.body)) for node in nodes([expr])
+        node.op == "sum" or (node.op == "integral" and reads_records(node.value.body)) for node in nodes([expr])
     )
 
 

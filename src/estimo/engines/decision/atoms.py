@@ -24,14 +24,19 @@ class Atoms:
     mass: Array
     slack: float
     """How far rounding may have moved a level."""
+    floor: float = 0.0
+    """Levels that are less likely than this under both hypotheses are left out, of sums too."""
+    lost: float = 0.0
+    """The probability that was left out."""
 
     @classmethod
-    def of(cls, levels: Array, mass: Array, slack: float) -> "Atoms":
+    def of(cls, levels: Array, mass: Array, slack: float, floor: float = 0.0, lost: float = 0.0) -> "Atoms":
         """Levels that differ by rounding alone are merged."""
-        held = np.flatnonzero(mass.any(axis=0) & ~np.isnan(levels))
+        is_held = (mass.max(axis=0) > floor) & ~np.isnan(levels)
+        held, lost = np.flatnonzero(is_held), lost + float(mass[:, ~is_held].sum())
         order = held[np.argsort(levels[held])]
         starts = np.flatnonzero(np.r_[True, np.diff(levels[order]) > 2 * slack])
-        return cls(levels[order[starts]], np.add.reduceat(mass[:, order], starts, axis=1), slack)
+        return cls(levels[order[starts]], np.add.reduceat(mass[:, order], starts, axis=1), slack, floor, lost)
 
     def __add__(self, other: "Atoms") -> "Atoms":
         """The law of the sum of two independent ones. Only positive terms are added, so small masses keep their digits."""
@@ -44,7 +49,7 @@ class Atoms:
             found = np.add.outer(self.levels[mine], other.levels[theirs]).ravel(), products.reshape(2, -1)
         # Under each hypothesis, only one of the two infinities is possible.
         certain = self.mass[:, ~mine].sum(axis=1) + self.mass[:, mine].sum(axis=1) * other.mass[:, ~theirs].sum(axis=1)
-        return Atoms.of(np.r_[found[0], -np.inf, np.inf], np.hstack([found[1], np.diag(certain)]), slack)
+        return Atoms.of(np.r_[found[0], -np.inf, np.inf], np.hstack([found[1], np.diag(certain)]), slack, self.floor, self.lost + other.lost)
 
     def _on_lattice(self, other: "Atoms", mine: Array, theirs: Array, slack: float) -> tuple[Array, Array] | None:
         levels = self.levels[mine], other.levels[theirs]
@@ -86,7 +91,7 @@ class AtomJudge(Judge):
 
     def split(self, levels: Array) -> Tally:
         mass = sums_around(self.atoms.levels, self.atoms.mass, levels - self.slack, levels + self.slack)
-        return Tally(mass, mass * max(_ACCURACY, float(np.abs(self.atoms.mass.sum(axis=1) - 1).max())))
+        return Tally(mass, self.atoms.lost + mass * max(_ACCURACY, float(np.abs(self.atoms.mass.sum(axis=1) - 1).max())))
 
     def listed(self) -> Judge:
         return self

@@ -8,6 +8,7 @@ import numpy as np
 from estimo.engines.decision.atoms import AtomJudge, Atoms, TooMany
 from estimo.engines.decision.judges import Judge
 from estimo.engines.decision.line import LineJudge
+from estimo.engines.decision.plane import PlaneJudge, plane_logs
 from estimo.engines.decision.quadratic import GaussianJudge, share_support
 from estimo.engines.decision.rivals import Rivals
 from estimo.engines.decision.sampling import SampleJudge
@@ -39,8 +40,11 @@ def gaussian_judge(rivals: Rivals) -> Judge | None:
     return AtomJudge(rivals, Atoms(np.array([-np.inf, np.inf]), np.eye(2), 0.0))
 
 
-def choose_judge(rivals: Rivals, means: Means, by_ratio: bool) -> Judge:
-    """`by_ratio` says that the rule and its costs depend on nothing but the likelihood ratio of two hypotheses."""
+def choose_judge(rivals: Rivals, means: Means, by_ratio: bool, is_repeated: bool = False) -> Judge:
+    """`by_ratio` says that the rule and its costs depend on nothing but the likelihood ratio of two hypotheses.
+
+    A judge that `is_repeated` must be quick, since it is asked about very many rules.
+    """
     method = means.method
     if by_ratio and method in (None, "gaussian", "exact") and (judge := gaussian_judge(rivals)):
         return judge
@@ -49,6 +53,8 @@ def choose_judge(rivals: Rivals, means: Means, by_ratio: bool) -> Judge:
             return LineJudge(rivals)
     if by_ratio and method in (None, "exact") and (judge := exact_judge(rivals)):
         return judge
+    if method in (None, "quadrature") and not is_repeated and (logs := plane_logs(rivals)):
+        return PlaneJudge(rivals, logs, means.trials, means.seed)
     if method in (None, "montecarlo"):
         return SampleJudge(rivals, means.trials, means.seed)
     raise ModelError(f'The method "{method}" is not available for these hypotheses and this rule. Leave it out.')

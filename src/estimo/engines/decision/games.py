@@ -11,6 +11,8 @@ from estimo.lazy import optimize, special
 
 T = TypeVar("T")
 _MOST_ROUNDS, _ACCURACY = 400, 1e-9
+_FAINT = 1e-13
+"""A hypothesis with no weight keeps this much, so that it is still decided where no other is likely."""
 
 
 def least_favourable(
@@ -24,20 +26,20 @@ def least_favourable(
     errors: list[float] = []
 
     def risks_at(priors: Array) -> Array:
-        rule, risks, error = respond(priors)
+        rule, risks, error = respond(np.maximum(priors, _FAINT))
         tried.append((priors, rule, risks))
         errors.append(error)
         return risks
 
     def equalise(start: Array) -> None:
         """Where risks move smoothly with the prior, those of all the hypotheses that count are equal."""
-        if is_smooth and len(active := np.flatnonzero(start > 1e-6)) > 1:
+        if len(active := np.flatnonzero(start > 1e-6)) > 1:
 
             def gaps(log_odds: Array) -> Array:
                 risks = risks_at(np.bincount(active, special.softmax(np.r_[0, log_odds - 1]), count))[active]
                 return (risks[1:] - risks[0]) / (np.abs(risks).max() or 1)
 
-            options = {"xtol": 1e-12, "maxfev": 10 * len(active), "eps": 1e-12}
+            options = {"xtol": 1e-12 if is_smooth else 1e-3, "maxfev": 10 * len(active), "eps": 1e-12 if is_smooth else 1e-2}
             optimize.root(gaps, 1 + np.log(start[active[1:]] / start[active[0]]), options=options)
 
     risks_at(priors := np.full(count, 1 / count))

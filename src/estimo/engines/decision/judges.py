@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from math import inf, isinf, log
 from typing import NamedTuple
 
@@ -103,13 +103,14 @@ class Judge(ABC):
         """With a bound on its error, for costs that may depend on the observation."""
         raise NotImplementedError("Only a judge that sees the observations is chosen for such costs.")
 
-    def level_for(self, goal: Goal) -> float:
-        @cache
-        def excess(level: float) -> float:
-            below, at, above = self.split(np.array([level])).mass[:, 0]
-            least, most = goal.excess(above[0], below[1] + at[1]), goal.excess(above[0] + at[0], below[1])
-            return least if least > 0 else min(most, 0.0)
+    def excess(self, goal: Goal, level: float) -> float:
+        """It falls as the level rises, and is 0 wherever some share of the tie meets the goal."""
+        below, at, above = self.split(np.array([level])).mass[:, 0]
+        least, most = goal.excess(above[0], below[1] + at[1]), goal.excess(above[0] + at[0], below[1])
+        return least if least > 0 else min(most, 0.0)
 
+    def level_for(self, goal: Goal) -> float:
+        excess = cache(partial(self.excess, goal))
         marks = self.landmarks()
         ladder = np.exp2(np.arange(0, 1000, 8.0)) * max(np.ptp(marks), 2.0**-40 * np.abs(marks).max(), 1e-300)
         levels = np.r_[-inf, (marks[0] - ladder)[::-1], marks, marks[-1] + ladder, inf].tolist()

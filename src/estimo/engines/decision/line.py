@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -46,6 +47,8 @@ class LineJudge(Judge):
             )
         self._shortfall = np.abs(totals - 1)
         self._survey = Survey(self._masses, self.discrete)
+        # In very large or small units a log density near 0 is the difference of terms as large as its peak.
+        self.slack = float(rounding(self._survey.logs.max(axis=1, initial=-np.inf)[:, None])[0]) / 4
 
     @cached_property
     def _ratio_survey(self) -> Survey:
@@ -57,8 +60,10 @@ class LineJudge(Judge):
         survey = self._survey.with_features(policy.formulas)
         return survey.with_turns(policy.margin)
 
-    def cells(self, policy: Policy) -> Cells:
+    def cells(self, policy: Policy, negligible: float = 1e-6) -> Cells:
+        """A tie that grows with the rounding allowed is made by rounding. If `negligible`, it goes to its neighbours."""
         survey = self._survey_for(policy)
+        policy = replace(policy, slack=self.slack) if isinstance(policy, Steps) else policy
 
         def cut(widening: float) -> Cells:
             return survey.cut(lambda _, x, logs: policy.label(x[:, None], logs, widening), 1)[1]
@@ -66,12 +71,12 @@ class LineJudge(Judge):
         cells = cut(1)
         if self.discrete or isinstance(policy, Written) or len(cells.low) < 2:
             return cells
-        # A tie that grows with the rounding allowed is made by rounding, and goes to its neighbours.
         wide = cut(16)
         around = np.maximum(np.searchsorted(wide.low, cells.low, "right") - 1, 0)
         own, grown = (self._weigh(c, np.arange(len(c.low)), len(c.low))[0].max(axis=1) for c in (cells, wide))
         is_inside = (wide.label[around] == cells.label) & (wide.high[around] >= cells.high)
-        is_false = (own < 1e-6) & is_inside & (grown[around] > 1.5 * own)
+        is_wider = (wide.low[around] < cells.low) | (wide.high[around] > cells.high)
+        is_false = (own <= negligible) & is_inside & is_wider & (grown[around] >= 1.5 * own)
         low, high, label = (part.copy() for part in cells)
         for place in np.flatnonzero(is_false):
             left, right = (0 <= at < len(low) and label[at] != IMPOSSIBLE for at in (place - 1, place + 1))
@@ -114,7 +119,7 @@ class LineJudge(Judge):
         return self._completed(found, self.point_labels(policy), np.arange(len(self.points)))
 
     def _sides(self, levels: Array, widening: float = 1.0) -> Labeller:
-        return lambda rows, _, logs: side(logs[1] - logs[0], levels[rows], widening * rounding(logs))
+        return lambda rows, _, logs: side(logs[1] - logs[0], levels[rows], widening * (rounding(logs) + self.slack))
 
     def split(self, levels: Array, widening: float = 1.0) -> Tally:
         if (count := len(levels)) > _LEVELS_AT_ONCE:
@@ -132,11 +137,20 @@ class LineJudge(Judge):
         ratios = (logs[1] - logs[0])[logs.max(axis=0) > -1500]
         return np.unique(ratios[np.isfinite(ratios)]) if np.isfinite(ratios).any() else np.zeros(1)
 
+    def level_for(self, goal: Goal) -> float:
+        """A flat stretch is met at its own level, and not at the rim of its rounding."""
+        level, logs = super().level_for(goal), np.hstack([self._ratio_survey.logs, self._point_logs])
+        near = logs[:, self._sides(np.array([level]), 64)(np.intp(0), logs[0], logs) == 1]
+        if not near.size:
+            return level
+        first, second = near[:, near.max(axis=0).argmax()]
+        return float(second - first) if self.excess(goal, second - first) == 0 else level
+
     def solve(self, goal: Goal) -> Design:
         policy, tally, _ = super().solve(goal)
         assert isinstance(policy, Steps)
         level, chance = policy.levels[0], policy.table[1, 1]
-        cells = self._ratio_survey.cut(self._sides(policy.levels), 1)[1]
+        cells = self.cells(policy, negligible=0)
         tied = tally.mass[1].sum()
         wider = self.split(policy.levels, 64).mass[1].sum()
         if self.discrete or (self.point_labels(policy) == 1).any() or (tied and wider < 1.01 * tied):

@@ -24,6 +24,10 @@ class Policy(ABC):
         """A continuous function that falls towards 0 where the label is about to change, if one is known."""
         return None
 
+    def borders(self, rows: Array, logs: Array) -> Array:
+        """Some functions, a row each, of which one changes sign wherever the label changes."""
+        return (self.label(rows, logs) > np.arange(len(self.table) - 1)[:, None]) - 0.5
+
 
 @dataclass
 class Steps(Policy):
@@ -39,10 +43,14 @@ class Steps(Policy):
         return cls(np.array([level]), np.array([[1, 0], [1 - chance, chance], [0, 1]], float), slack)
 
     def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
-        return self.place(logs[1] - logs[0], widening * rounding(logs))
+        return self.place(logs[1] - logs[0], widening * (rounding(logs) + self.slack) - self.slack)
+
+    def borders(self, rows: Array, logs: Array) -> Array:
+        gaps, slack = logs[1] - logs[0] - self.levels[:, None], rounding(logs) + self.slack
+        return np.vstack([gaps - slack, gaps + slack])
 
     def place(self, statistic: Array, slack: Array | float) -> Array:
-        labels = np.zeros(len(statistic), np.intp)
+        labels = np.zeros(len(statistic), np.min_scalar_type(-len(self.table)))
         for level in self.levels:
             labels += side(statistic, level, slack + self.slack)
         return labels
@@ -91,11 +99,33 @@ class Weighing(Policy):
         risks = self._risks(rows, logs)
         return (risks <= risks.min(axis=0) * (1 + 2 * widening * rounding(logs.max(axis=0)[None]))).argmax(axis=0)
 
+    def borders(self, rows: Array, logs: Array) -> Array:
+        risks, (first, second) = self._risks(rows, logs), np.triu_indices(len(self.table), 1)
+        return np.log(risks[first] / risks[second]) - 2 * rounding(logs.max(axis=0)[None])
+
     def margin(self, rows: Array, logs: Array) -> Array | None:
         if len(self.table) < 2:
             return None
         best, next_best = np.sort(self._risks(rows, logs), axis=0)[:2]
         return (next_best - best) / (next_best + best)
+
+
+class Likeliest(Weighing):
+    """The same where every error costs alike, which needs no exponentials."""
+
+    def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
+        logs = logs + np.log(self.priors)[:, None]
+        top = logs.max(axis=0)
+        least = top - 2 * widening * rounding(top[None])
+        labels, is_short = np.zeros(len(top), np.int16), np.ones(len(top), bool)
+        for own in logs[:-1]:
+            is_short &= own < least
+            labels += is_short
+        return labels
+
+    def borders(self, rows: Array, logs: Array) -> Array:
+        logs, (first, second) = logs + np.log(self.priors)[:, None], np.triu_indices(len(logs), 1)
+        return logs[second] - logs[first] - 2 * rounding(logs.max(axis=0)[None])
 
 
 @dataclass

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from estimo.engines.chisquare import ACCURACY, QuadraticForm
+from estimo.engines.decision.bulk import FEWEST_ROWS, MOST_COLUMNS, Forms
 from estimo.engines.decision.judges import Cells, Goal, Judge, Tally
 from estimo.engines.decision.normals import GaussianSource
 from estimo.engines.decision.policies import Policy, Steps
@@ -137,20 +138,28 @@ class GaussianJudge(FormJudge):
         linear = self.filter - 2 * times(projection, (weight * centre)[:, None])[:, 0]
         return matrix, linear, float(self.origin + weight @ centre**2 - self.filter @ mean)
 
+    @cached_property
+    def _bulk(self) -> Forms:
+        curved = self._weight != 0
+        squares = np.vstack([-self._vertex[curved], self._weight[curved], 0 * self._weight[curved], self.modes.weights(np.eye(len(curved))[curved]).T])
+        line = [np.r_[0, 0, 1, self.filter][:, None]] * bool(self.is_linear or self._slope.any())
+        return Forms(self._first, [np.hstack([squares, *line])], np.zeros(1))
+
     def statistic(self, data: Observations, run: slice) -> tuple[Array, Array | float]:
-        offsets = self._first.real(data.rows[run])
-        if self._first.mean.any():
-            offsets = offsets - self._first.mean
-        value = offsets @ self.filter if self.is_linear or self._slope.any() else 0.0
+        is_bulk = len(data.rows) >= FEWEST_ROWS and len(self._first.mean) <= MOST_COLUMNS
+        value = self._bulk(data.rows[run])[0] if is_bulk else self._by_products(data.rows[run])
+        if not (self._first.is_continuous and np.isfinite(value).all()):
+            logs = self.rivals.checked_logs(data, run)
+            value = np.where(np.isnan(value), logs[1] - logs[0] - self.origin, value)
+        return value, 0.0
+
+    def _by_products(self, rows: Array) -> Array:
+        offsets = self._first.real(rows) - self._first.mean
+        value = offsets @ self.filter
         if not self.is_linear:
             projection, vertex, weight = self._squares
-            y = after(offsets, projection)
-            if vertex.any():
-                y -= vertex
-            value = value + np.square(y, out=y) @ weight
-        if not self._first.is_continuous or np.isnan(value).any():
-            self.rivals.checked_logs(data, run)
-        return np.asarray(value), 0.0
+            value += (after(offsets, projection) - vertex) ** 2 @ weight
+        return value
 
     def cells(self, policy: Policy) -> Cells | None:
         if not (isinstance(policy, Steps) and self._first.cov.rank):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from estimo.engines.batches import observe
+from estimo.engines.decision.bulk import FEWEST_ROWS, MOST_COLUMNS, Forms, log_densities
 from estimo.engines.decision.normals import GaussianSource, complex_columns
 from estimo.engines.decision.sources import ScipySource, Source
 from estimo.engines.problems.base import Observations
@@ -39,11 +39,16 @@ class Rivals:
         self.rows_at_once = max(_VALUES_AT_ONCE // self.width, 64)
 
     @cached_property
-    def is_costly(self) -> bool:
-        return any(source.is_costly for source in self.sources)
+    def depth(self) -> int:
+        return max(source.depth for source in self.sources)
 
     def observe(self, x: object) -> Observations:
-        return observe(self.space, x)
+        """`checked_logs` refuses values that are not finite, while it has them in the cache."""
+        return self.space.arrange(x)
+
+    @cached_property
+    def _bulk(self) -> Forms | None:
+        return log_densities(self.gaussians) if self.is_gaussian else None
 
     def logs(self, rows: Array) -> Array:
         """A row of log densities for each hypothesis, all on the same measure."""
@@ -55,14 +60,15 @@ class Rivals:
 
     def over(self, data: Observations, compute: Callable[[slice], Array]) -> Array:
         """The results for runs of observations that fit the cache, joined. SciPy's laws stay on one thread."""
-        size, count = self.rows_at_once, len(data.rows)
+        is_bulk = self.is_gaussian and self.width <= MOST_COLUMNS
+        size, count = _VALUES_AT_ONCE * 2 // self.count if is_bulk else self.rows_at_once, len(data.rows)
 
         def work(first: int, last: int) -> list[Array]:
             return [compute(slice(start, min(start + size, last))) for start in range(first, max(last, 1), size)]
 
         is_shared = not any(isinstance(source, ScipySource) for source in self.sources)
         with np.errstate(all="ignore"):
-            runs = share(work, count, 4 * size if is_shared else count + 1)
+            runs = share(work, count, 2 * size if is_shared else count + 1)
         return np.concatenate([result for run in runs for result in run])
 
     def posterior(self, data: Observations, priors: Array) -> Array:
@@ -78,7 +84,12 @@ class Rivals:
 
     def checked_logs(self, data: Observations, run: slice) -> Array:
         """Those of a run of observations. It is refused if one has no densities to compare."""
-        logs, first = self.logs(data.rows[run]), run.start
+        rows, first = data.rows[run], run.start
+        if len(data.rows) >= FEWEST_ROWS and self._bulk and np.isfinite(logs := self._bulk(rows)).all():
+            return logs
+        if not np.isfinite(rows).all():
+            data.require_finite()
+        logs = self.logs(rows)
         if (top := logs.max(axis=0)).min(initial=0) > -np.inf:
             return logs
         row = int((~(top > -np.inf)).argmax())

@@ -18,8 +18,9 @@ from estimo.errors import PrecisionError
 from estimo.inputs import Array
 from estimo.models.expression import Expr
 
-TRIALS = 200_000
-_MOST_VALUES, _MOST_COSTLY, _FEWEST, _MOST_TILTS = 2 * 10**7, 2**17, 2000, 128
+_BUDGETS = (200_000, 2 * 10**7), (50_000, 10**6), (2000, 0)
+"""The most trials and the most values in them, where a density takes no integral, one, or two."""
+_FEWEST, _MOST_TILTS, _LONGEST = 2000, 128, 50_000
 _UNSEEN = 7.0
 """An event that n draws all miss is less likely than this over n, with a confidence of 99.9%."""
 _BOOST = 1e150
@@ -44,9 +45,17 @@ class SampleJudge(Judge):
 
     def __init__(self, rivals: Rivals, trials: int | None, seed: Any) -> None:
         super().__init__(rivals)
-        budget = (_MOST_COSTLY if rivals.is_costly else _MOST_VALUES) // rivals.width
         self._asked, self._seed = trials, np.random.default_rng(seed).integers(2**63)
-        self._trials = trials or min(TRIALS // (16 if rivals.is_costly else 1), max(budget, _FEWEST))
+        self._trials = trials or self._usual_trials(rivals.depth)
+
+    def _usual_trials(self, depth: int) -> int:
+        most, values = _BUDGETS[min(depth, 2)]
+        if self.rivals.width > _LONGEST:
+            raise PrecisionError(
+                f"No exact law of this statistic is known, and records of over {_LONGEST:,} values take too long to "
+                "simulate. Shorten them, or set trials= to simulate all the same."
+            )
+        return min(most, max(values // self.rivals.width, _FEWEST))
 
     def _tilts(self, pairs: Sequence[tuple[int, int]], aims: Sequence[Aim]) -> list[_Tilt]:
         found = []
@@ -89,14 +98,14 @@ class SampleJudge(Judge):
 
     def _plain_draws(self) -> Iterator[tuple[Array, Array, Array]]:
         rivals, rng = self.rivals, np.random.default_rng(self._seed)
-        count = (self._asked or min(TRIALS, max(_MOST_VALUES // rivals.width, _FEWEST))) // rivals.count
+        count = (self._asked or self._usual_trials(0)) // rivals.count
         for source, own in zip(rivals.sources, np.eye(rivals.count), strict=True):
             for start in range(0, count, rivals.rows_at_once):
                 rows = source.draw(min(rivals.rows_at_once, count - start), rng)
                 yield rows, rows.T, np.outer(own, np.full(len(rows), 1 / count))
 
     def _draws_for(self, policy: Policy) -> tuple[Iterator[tuple[Array, Array, Array]], float]:
-        if isinstance(policy, Written) and self.rivals.is_costly:  # it needs no density, and those are slow
+        if isinstance(policy, Written) and self.rivals.depth:  # it needs no density, and those are slow
             return self._plain_draws(), _UNSEEN / self._own([])
         return self._draws(self._general_tilts), _UNSEEN / self._own(self._general_tilts)
 

@@ -14,8 +14,9 @@ from estimo.engines.problems.text import TextProblem
 from estimo.engines.quadrature.density import Density, Landmarks, Points
 from estimo.engines.quadrature.masses import Masses
 from estimo.engines.sampling import draw_factors
-from estimo.engines.symbolic import SymbolicDensity, plan_for, program
+from estimo.engines.symbolic import SymbolicDensity, plan_for, program, reads_records
 from estimo.engines.vector.rewriting import close_gaussian_integrals
+from estimo.engines.vector.unknowns import nesting
 from estimo.errors import ModelError
 from estimo.inputs import Array, as_double
 from estimo.models.distributions import Named
@@ -48,8 +49,8 @@ class Part(NamedTuple):
 
 class Source(ABC):
     space: TextProblem
-    is_costly = False
-    """Whether each value of its density is an integral."""
+    depth = 0
+    """How many integrals, one inside the other, each value of its density takes."""
     is_continuous = True
     """Whether no value of any component has a probability of its own."""
 
@@ -89,7 +90,7 @@ class _Formula:
         terms = [part for t in terms for part in (_split_sum(t) if t.op == "sum" else [t])]
         guards = [term for term in terms if (term.args[0] if term.op == "sum" else term).op == "guard"]
         self._program = program(total(term for term in terms if term not in guards), total(guards))
-        self.is_costly = any(node.op == "integral" and node.symbols for node in nodes([log]))
+        self.depth = max(nesting(term) * bool(term.symbols or reads_records(term)) for term in terms)
 
     def __call__(self, scope: Scope) -> Array:
         log, guards = self._program(scope)
@@ -108,7 +109,7 @@ class ElementSource(Source):
 
     def __init__(self, log: Expr, discrete: bool) -> None:
         self._log, self._formula, self.is_continuous = log, _Formula(log), not discrete
-        self.space, self.is_costly = plain_space(None), self._formula.is_costly
+        self.space, self.depth = plain_space(None), self._formula.depth
 
     def log(self, rows: Array) -> Array:
         return self._formula(self.space.scope(rows))
@@ -150,8 +151,8 @@ class TextSource(Source):
         }
 
     @property
-    def is_costly(self) -> bool:  # type: ignore[override]
-        return self._formula.is_costly
+    def depth(self) -> int:  # type: ignore[override]
+        return self._formula.depth
 
     @property
     def is_continuous(self) -> bool:  # type: ignore[override]
@@ -216,7 +217,7 @@ class TextSource(Source):
         if not discrete:
             return SymbolicDensity(plan_for(log, "x", False), NO_VALUES)
         is_whole = any(node.op in ("whole", "floor") and "x" in node.symbols for node in nodes([log]))
-        is_whole = (is_whole or self.is_costly) and not (drawn % 1).any()
+        is_whole = (is_whole or self.depth > 0) and not (drawn % 1).any()
         return SymbolicDensity(plan_for(log, "x", True), NO_VALUES) if is_whole else None
 
     def atoms(self) -> Array:

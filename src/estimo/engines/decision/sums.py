@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from operator import add
 from typing import Any
 
 import numpy as np
 
-from estimo.engines.decision.atoms import AtomJudge, TooMany
+from estimo.engines.decision.atoms import AtomJudge, Atoms, TooMany
 from estimo.engines.decision.judges import Judge
 from estimo.engines.decision.line import LineJudge
 from estimo.engines.decision.quadratic import FormJudge, NormalTerms
@@ -20,7 +21,7 @@ from estimo.models.expression import INDEX, Expr, number, substitute, symbol
 from estimo.models.programs import evaluate
 
 Pairs = list[tuple[Part, Part]]
-_MOST_KINDS = 128
+_MOST_KINDS, _FLOORS = 128, (0.0, 1e-40, 1e-22)
 # Laws under which some function of x is a gamma variable: what else that function holds, its shape and log rate.
 _GAMMAS: dict[str, Callable[..., tuple[Any, Any, Any]]] = {
     "Exponential": lambda rate: (0, 1, np.log(rate)),
@@ -100,13 +101,16 @@ def _by_listing(rivals: Rivals, pairs: Pairs) -> Judge:
             kinds[*totals, True] += 1
         else:
             kinds[first.log, second.log, first.discrete] += first.size
-    laws = (
-        LineJudge(Rivals([ElementSource(log, discrete) for log in logs])).atoms().repeated(count)
+    laws = [
+        (LineJudge(Rivals([ElementSource(log, discrete) for log in logs])).atoms(), count)
         for (*logs, discrete), count in kinds.items()
-    )
-    atoms = reduce(add, laws)
-    atoms.slack *= 1 + np.log2(rivals.width)  # the elements are summed afresh for each observation
-    return AtomJudge(rivals, atoms)
+    ]
+    for floor in _FLOORS:
+        with suppress(TooMany):
+            atoms = reduce(add, (Atoms.of(law.levels, law.mass, law.slack, floor).repeated(count) for law, count in laws))
+            atoms.slack *= 1 + np.log2(rivals.width)  # the elements are summed afresh for each observation
+            return AtomJudge(rivals, atoms)
+    raise TooMany
 
 
 def _totals(first: Part, second: Part) -> tuple[Expr, Expr] | None:

@@ -12,6 +12,7 @@ from estimo.engines.decision.rivals import Rivals
 from estimo.engines.decision.sums import Pairs, paired_parts
 from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.integrate import integrate
+from estimo.engines.quadrature.panels import Crowded
 from estimo.engines.symbolic import SymbolicDensity, plan_for
 from estimo.inputs import Array
 from estimo.lazy import special
@@ -21,7 +22,7 @@ from estimo.models.programs import Scope
 Sampler = Callable[[int, np.random.Generator], Array]
 Aim = Callable[[float, float, float], float]
 """Of a log-likelihood ratio and rough values of pfa and pm there. It falls through 0 at the point of interest."""
-_MOST_KINDS = 1024
+_MOST_KINDS, _MOST_PANELS = 1024, 500
 
 
 class Tilts(ABC):
@@ -92,7 +93,11 @@ class _OfParts(Tilts):
     def log_mass(self, s: Array) -> Array:
         result = np.zeros(len(s))
         for density, repeats in self._densities(s):
-            found = integrate(density)
+            density.most_panels = _MOST_PANELS
+            try:
+                found = integrate(density)
+            except Crowded:
+                return result + np.inf
             logs = np.where(found.fault == 0, found.log_total + density.log_constant(), np.inf)
             result += repeats * logs.reshape(len(s), -1).sum(axis=1)
         return result
@@ -114,7 +119,7 @@ def tilts_between(rivals: Rivals, first: int, second: int) -> Tilts | None:
     mine, theirs = rivals.sources[first], rivals.sources[second]
     if isinstance(mine, GaussianSource) and isinstance(theirs, GaussianSource):
         return _OfGaussians(mine, theirs) if share_support(mine, theirs) else None
-    pairs = None if rivals.is_costly else paired_parts(rivals, first, second)
+    pairs = None if rivals.depth else paired_parts(rivals, first, second)
     if not pairs or any(a.size > _MOST_KINDS and "k" in a.log.symbols | b.log.symbols for a, b in pairs):
         return None
     return _OfParts(pairs)

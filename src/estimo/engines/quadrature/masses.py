@@ -5,42 +5,44 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from estimo.engines.quadrature import chebyshev
-from estimo.engines.quadrature.density import Density, Fault, Landmarks, Points, Repeated
-from estimo.engines.quadrature.integrate import TOLERANCE, Integrals, Weight, integrate, refine
+from estimo.engines.quadrature.density import Density, Fault, Points, Repeated
+from estimo.engines.quadrature.integrate import TOLERANCE, Measured, Weight, refine
 from estimo.engines.quadrature.layout import Layout, lay_out, no_caps
-from estimo.engines.quadrature.panels import RULE, Panels, between, in_runs
+from estimo.engines.quadrature.panels import RULE, Panels, between, divide, in_runs, nodes_of, sample
 from estimo.errors import PrecisionError
 from estimo.inputs import Array
 
-DEEPEST = 1e-300
-_ACCURACY = 1e-11
+_DEEPEST, _SHALLOW = 1e-300, 1e-32
+"""How far tails are followed: the second, for heavy ones whose values are slow to compute or have to be counted."""
+_ACCURACY, _LEVEL_SLOPE, _MOST_COSTLY = 1e-11, 1e-4, 300
 
 
 class Masses(Density):
-    """A density of one row, with its constant, resolved once. Where each value is an integral, it then interpolates."""
+    """A density of one row with its constant, resolved once. Where each value is an integral, it then interpolates."""
 
     count = 1
 
     def __init__(self, density: Density) -> None:
         self._density, self.discrete, self._constant = density, density.discrete, float(density.log_constant()[0])
-        self.is_costly = density.is_costly
-        for self._floor in (DEEPEST, TOLERANCE)[not _can_go_deep(density) :]:
-            found = integrate(density, tolerance=self._floor)
-            if found.fault[0] in (Fault.NONE, Fault.IMPOSSIBLE):
-                break
-        else:
-            raise PrecisionError("A density could not be integrated: it is too rough, or undefined where it has mass.")
-        order = np.argsort(found.panels.low)
-        self.panels, self._heights = found.panels[order], np.hstack(found.heights)
-        self._mass = np.r_[self._each(found)[order], 0.0]
-        self.total, self._accuracy = float(self._mass.sum()), max(float(found.error[0]), _ACCURACY)
+        self.is_costly, marks = density.is_costly, density.landmarks()
+        self.support = float(marks.low[0]), float(marks.high[0])
+        self._floor, layout, self._smoothed = _planned(density)
+        self.is_complete = self._floor == _DEEPEST
+        found = [refine(density, layout, 0, self._floor)]
+        if len(self._smoothed):
+            rest = Layout.given(self._smoothed, no_caps(), np.zeros(1, np.int8))
+            found.append(refine(_Smoothed(density), rest, 0, self._floor))
+        panels = Measured.join([part.panels for part in found])
+        self.panels, self._heights = panels[np.argsort(panels.low)], np.hstack(found[0].heights)
+        unit = np.exp(self.panels.top + np.log(self.panels.width) + self._constant)
+        self._mass, self._error = (np.r_[unit * part, 0] for part in (self.panels.moments[0], self.panels.error))
+        self.total = float(self._mass.sum())
         """It falls short of 1 by what single values hold."""
-        self.edges = np.union1d(self.panels.low, self.panels.high)
-        self._caps, marks = self.panels[self.panels.shape == 0], density.landmarks()
-        self.support, self.is_complete = (float(marks.low[0]), float(marks.high[0])), self._floor == DEEPEST
-
-    def _each(self, found: Integrals) -> Array:
-        return found.share * found.panels.moments[0] * np.exp(found.log_unit[found.panels.row] + self._constant)
+        if max(part.fault[0] for part in found) not in (Fault.NONE, Fault.IMPRECISE, Fault.IMPOSSIBLE) or not (
+            self._error.sum() < 1e-5
+        ):
+            raise PrecisionError("A density could not be integrated: it is too rough, or undefined where it has mass.")
+        self.edges, self._caps = np.union1d(self.panels.low, self.panels.high), self.panels[self.panels.shape == 0]
 
     def log(self, points: Points) -> Array:
         return self.at(points.values) if self.is_costly else self._density.log(points) + self._constant
@@ -56,7 +58,7 @@ class Masses(Density):
             log[is_sure] = (np.log(height) + panels.top)[is_sure]
         if (left := np.flatnonzero(np.isnan(log))).size:
             log[left] = (self._density.log(Points.at(0 * left, flat[left][None])) + np.zeros((1, len(left))))[0]
-        return log.reshape(x.shape) + self._constant
+        return np.where((x >= self.support[0]) & (x <= self.support[1]), log.reshape(x.shape) + self._constant, -np.inf)
 
     def between(self, low: Array, high: Array) -> tuple[Array, Array]:
         """The probability of each interval, and a bound on its error. Those of integers end on half-integers."""
@@ -64,7 +66,8 @@ class Masses(Density):
         if not (len(panels) and len(low)):
             return np.zeros(len(low)), np.zeros(len(low))
         first, last = np.searchsorted(panels.low, low), np.searchsorted(panels.high, high, "right")
-        mass = np.where(first < last, np.add.reduceat(self._mass, np.column_stack([first, last]).ravel())[::2], 0)
+        runs = np.column_stack([first, last]).ravel()
+        mass, error = (np.add.reduceat(part, runs)[::2] * (first < last) for part in (self._mass, self._error))
         # Each end may cut a panel, and both may cut the same one.
         row, place = np.tile(np.arange(len(low)), 2), np.r_[first - 1, np.where(last < first, -1, last)]
         row, place = (part[(place >= 0) & (place < len(panels))] for part in (row, place))
@@ -73,26 +76,18 @@ class Masses(Density):
         is_cap = panels.shape[place] == 0
         guessed = np.bincount(parts.row, is_cap * self._mass[place] * parts.width / panels.width[place], len(low))
         mass += guessed + self._over(parts[~is_cap], len(low))
-        error = self._accuracy * mass + np.bincount(parts.row, is_cap * self._mass[place], len(low))
-        if not self.is_complete and (faint := np.flatnonzero(mass < 1e-3)).size:
-            for run, found in in_runs(
-                lambda run: integrate(_Windows(self._density, low[faint[run]], high[faint[run]])), 0, len(faint), 256
-            ):
-                rows, is_known = faint[run], np.isin(found.fault, (Fault.NONE, Fault.IMPOSSIBLE))
-                mass[rows] = np.where(is_known, np.exp(found.log_total + self._constant), mass[rows])
-                error[rows] = np.where(is_known, mass[rows] * np.fmax(found.error, _ACCURACY), self._floor)
-        return mass, error
+        error += _ACCURACY * mass + np.bincount(parts.row, is_cap * self._mass[place], len(low))
+        is_open = ((low < self.edges[0]) & (self.support[0] < self.edges[0])) | (
+            (high > self.edges[-1]) & (self.support[1] > self.edges[-1])
+        )
+        return mass, error + self._floor * (is_open & (not self.is_complete))
 
     def _over(self, panels: Panels, count: int, weight: Weight | None = None) -> Array:
-        def compute(run: slice) -> Array:
-            own, size = panels[(panels.row >= run.start) & (panels.row < run.stop)], run.stop - run.start
-            layout = Layout.given(replace(own, row=own.row - run.start), no_caps(), np.zeros(size, np.int8))
-            found = refine(Repeated(self, np.zeros(size, np.intp)), layout, 0, TOLERANCE, weight)
-            if found.fault.any():
-                raise PrecisionError("A probability or a cost could not be integrated. Check it for infinite values.")
-            return found.total * np.exp(found.log_unit)
-
-        return np.hstack([part for _, part in in_runs(compute, 0, count, count)]) if len(panels) else np.zeros(count)
+        """The integral for each row, over parts of the resolved panels."""
+        smoothed = self._smoothed
+        is_smoothed = np.searchsorted(smoothed.low, panels.low, "right") > np.searchsorted(smoothed.high, panels.low, "right")
+        kinds = (self, ~is_smoothed), (_Smoothed(self), is_smoothed)
+        return sum((_refined(density, panels[own], count, weight) for density, own in kinds if own.any()), np.zeros(count))
 
     def average(self, weight: Weight, cuts: Array) -> tuple[float, float]:
         """The integral of a function, which is smooth between `cuts`, and what the caps add to that."""
@@ -106,30 +101,64 @@ class Masses(Density):
         return float(self._over(panels[~is_capped], 1, weight)[0]) + ends, ends
 
 
-def _can_go_deep(density: Density) -> bool:
-    """Heavy tails are left alone where values are slow to compute or have to be counted."""
-    if not (density.is_costly or density.discrete):
-        return True
-    deep, usual = (lay_out(density, 0, tolerance).panels.width.sum() for tolerance in (DEEPEST, TOLERANCE))
-    return bool(deep < (2**19 if density.discrete else 2**10 * usual))
+def _refined(density: Density, panels: Panels, count: int, weight: Weight | None) -> Array:
+    def compute(run: slice) -> Array:
+        own, size = panels[(panels.row >= run.start) & (panels.row < run.stop)], run.stop - run.start
+        layout = Layout.given(replace(own, row=own.row - run.start), no_caps(), np.zeros(size, np.int8))
+        found = refine(Repeated(density, np.zeros(size, np.intp)), layout, 0, TOLERANCE, weight)
+        if found.fault.any():
+            raise PrecisionError("A probability or a cost could not be integrated. Check it for infinite values.")
+        return found.total * np.exp(found.log_unit)
+
+    return np.hstack([part for _, part in in_runs(compute, 0, count, count)])
+
 
 
 @dataclass
-class _Windows(Density):
-    """A density of one row, confined to each of some intervals."""
+class _Smoothed(Density):
+    """Probabilities of integers that change slowly, as a density whose integral is their sum."""
 
     base: Density
-    low: Array
-    high: Array
-
-    def __post_init__(self) -> None:
-        self.count, self.discrete, self.most_panels = len(self.low), self.base.discrete, self.base.most_panels
+    count = 1
+    most_panels = 4000
 
     def log(self, points: Points) -> Array:
-        return self.base.log(points._replace(rows=0 * points.rows))
+        below = np.floor(x := points.values)
+        first, second = (self.base.log(Points.at(points.rows, below + step)) for step in (0, 1))
+        slope = np.nan_to_num(second - first, posinf=0, neginf=0)
+        return np.fmax(first, second) + (x - below - (slope > 0)) * slope - slope**2 / 24
 
-    def landmarks(self) -> Landmarks:
-        marks, none = self.base.landmarks(), np.zeros(self.count)
-        lists = (marks.edges, marks.centres, marks.singular, marks.kinks)
-        low, high = np.maximum(marks.low, self.low), np.minimum(marks.high, self.high)
-        return Landmarks(low, high, marks.scale + none, *([part + none for part in own] for own in lists))  # type: ignore[arg-type]
+
+def _planned(density: Density) -> tuple[float, Layout, Panels]:
+    """How far the tails are followed, the first panels, and those of integers that are integrated and not counted."""
+    for floor in (_DEEPEST, _SHALLOW):
+        layout = lay_out(density, 0, floor)
+        if density.discrete:
+            if parted := _counted_and_smooth(density, layout.panels, floor):
+                return floor, replace(layout, panels=parted[0]), parted[1]
+        elif floor == _SHALLOW:
+            density.most_panels = _MOST_COSTLY
+            return floor, layout, layout.panels[:0]
+        elif not density.is_costly or layout.panels.width.sum() <= 2**10 * lay_out(density, 0, TOLERANCE).panels.width.sum():
+            return floor, layout, layout.panels[:0]
+    raise PrecisionError("A distribution spreads over too many integers, too unevenly, to be summed.")
+
+
+def _counted_and_smooth(density: Density, panels: Panels, floor: float) -> tuple[Panels, Panels] | None:
+    """Stretches of integers that must be counted, and in order those that can be integrated. None if too many."""
+    counted, smooth, highest, cost = [panels[:0]], [panels[:0]], -np.inf, 0.0
+    while len(panels):
+        log, top, _ = sample(density, panels, points := nodes_of(density, panels))
+        highest = max(highest, (size := top + np.log(panels.width)).max())
+        slopes = np.abs(np.diff(log, axis=0)) / np.maximum(np.diff(points.values, axis=0), 1)
+        is_faint = size < highest + np.log(floor) - 50
+        is_short = (panels.width <= 2**12) | is_faint
+        is_smooth = ~is_short & ((slopes.max(axis=0) < _LEVEL_SLOPE) | (np.abs(panels.low) > 2.0**51))
+        cost += panels.width[is_short & ~is_faint].sum()
+        if cost + len(panels) * RULE.size > RULE.size * density.most_panels:
+            return None
+        counted.append(panels[is_short])
+        smooth.append(panels[is_smooth])
+        panels = divide(density, panels[~(is_short | is_smooth)], np.array([[0.25], [0.5], [0.75]]), np.empty(0))
+    joined = Panels.join(smooth)
+    return Panels.join(counted), joined[np.argsort(joined.low)]
