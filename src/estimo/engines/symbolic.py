@@ -212,9 +212,7 @@ def _is_erratic(node: Expr, variable: str) -> bool:
 
 
 def reads_records(expr: Expr) -> bool:
-    return any(
-        node.op == "sum" or (node.op == "integral" and reads_records(node.value.body)) for node in nodes([expr])
-    )
+    return any(node.op == "sum" or (node.op == "integral" and reads_records(node.value.body)) for node in nodes([expr]))
 
 
 class SymbolicDensity(Density):

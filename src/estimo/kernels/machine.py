@@ -36,9 +36,14 @@ def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
 
 
-def splat(builder: Any, value: Any) -> Any:
-    seed = builder.insert_element(ir.Constant(VECTOR, None), value, INT32(0))
-    return shuffle(builder, seed, seed, [0] * LANES)
+def splat(builder: Any, value: Any, vector: Any = VECTOR) -> Any:
+    seed = builder.insert_element(ir.Constant(vector, None), value, INT32(0))
+    return shuffle(builder, seed, seed, [0] * vector.count)
+
+
+def lanes_where(builder: Any, condition: Any) -> Any:
+    """An integer with a bit for each lane of a comparison."""
+    return builder.zext(builder.bitcast(condition, ir.IntType(condition.type.count)), ir.IntType(64))
 
 
 def vector_at(builder: Any, pointer: Any, offset: Any) -> Any:
@@ -71,6 +76,25 @@ def address(_: Any, array: Any) -> Any:
 def doubles(_: Any, location: Any) -> Any:
     """The float64 values that start at an address. Unlike an array, it indexes with no check for negatives."""
     return POINTER(types.intp), lambda _context, builder, _sig, args: builder.inttoptr(args[0], DOUBLE.as_pointer())
+
+
+@intrinsic
+def copy_vector(_: Any, source: Any, target: Any) -> Any:
+    """Copy LANES values from one address to another, and fetch early those that lie a page beyond the first."""
+
+    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
+        source, target = (builder.inttoptr(location, DOUBLE.as_pointer()) for location in args)
+        ahead = builder.gep(source, [INT32(512)])
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, INT32(0), INT32(2), INT32(1))
+        store(builder, load(builder, source, INT32(0)), target, INT32(0))
+
+    return types.void(types.intp, types.intp), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return types.int64(types.int64), lambda _context, builder, _sig, args: builder.cttz(args[0], cgutils.true_bit)
 
 
 @intrinsic

@@ -1,6 +1,34 @@
 """Learning from data."""
 
-from estimo.learn.polynomial import Polynomial
-from estimo.learn.regression import least_squares
+from typing import TYPE_CHECKING
 
-__all__ = ["Polynomial", "least_squares"]
+from estimo.lazy import exports
+
+if TYPE_CHECKING:
+    from estimo.learn.discriminant import gaussian_classifier
+    from estimo.learn.families import density_classifier
+    from estimo.learn.joint import joint_density
+    from estimo.learn.neighbors import nearest_neighbors
+    from estimo.learn.polynomial import Polynomial
+    from estimo.learn.regression import least_squares
+
+__all__ = [
+    "Polynomial",
+    "density_classifier",
+    "gaussian_classifier",
+    "joint_density",
+    "least_squares",
+    "nearest_neighbors",
+]
+
+__getattr__ = exports(
+    __name__,
+    {
+        "Polynomial": "polynomial",
+        "density_classifier": "families",
+        "gaussian_classifier": "discriminant",
+        "joint_density": "joint",
+        "least_squares": "regression",
+        "nearest_neighbors": "neighbors",
+    },
+)

@@ -125,7 +125,9 @@ class _Slices(Judge):
     @cached_property
     def _outline(self) -> tuple[Array, float]:
         """Edges that resolve the marginal densities of u, and how far tails are followed."""
-        marginals = [SymbolicDensity(plan_for(log_integral(log, "v", False), "u", False), NO_VALUES) for log in self._logs]
+        marginals = [
+            SymbolicDensity(plan_for(log_integral(log, "v", False), "u", False), NO_VALUES) for log in self._logs
+        ]
         edges = np.unique(np.concatenate([_edges(one, _SHALLOW)[1] for one in marginals]))
         if len(edges) > 16 * len(marginals):
             return edges, _SHALLOW
@@ -170,7 +172,9 @@ class _Slices(Judge):
         mass, error = (part.reshape(len(policy.table), -1) for part in (mass, error))
         if not (np.abs(mass.sum(axis=0) - 1) < 1e-7).all():
             raise _GaveUp
-        is_unbounded = np.isfinite(self.rivals.logs(self._rows(*np.meshgrid(*[edges[[0, -1]] + np.ptp(edges) * np.array([-1, 1])] * 2)))).any(axis=1)
+        is_unbounded = np.isfinite(
+            self.rivals.logs(self._rows(*np.meshgrid(*[edges[[0, -1]] + np.ptp(edges) * np.array([-1, 1])] * 2)))
+        ).any(axis=1)
         return Tally(mass, error + _ACCURACY * mass + floor * ((mass > 0) | is_unbounded))
 
     def _rows(self, u: Array, v: Array) -> Array:

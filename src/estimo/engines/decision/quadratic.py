@@ -141,7 +141,14 @@ class GaussianJudge(FormJudge):
     @cached_property
     def _bulk(self) -> Forms:
         curved = self._weight != 0
-        squares = np.vstack([-self._vertex[curved], self._weight[curved], 0 * self._weight[curved], self.modes.weights(np.eye(len(curved))[curved]).T])
+        squares = np.vstack(
+            [
+                -self._vertex[curved],
+                self._weight[curved],
+                0 * self._weight[curved],
+                self.modes.weights(np.eye(len(curved))[curved]).T,
+            ]
+        )
         line = [np.r_[0, 0, 1, self.filter][:, None]] * bool(self.is_linear or self._slope.any())
         return Forms(self._first, [np.hstack([squares, *line])], np.zeros(1))
 

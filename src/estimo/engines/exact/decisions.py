@@ -159,7 +159,10 @@ class ExactDecisions:
             return sp.Tuple(
                 *(sp.Union(*(sp.Interval(tidy(c.low, ()), tidy(c.high, ())) for c in own)) for own in spans)
             )
-        tests = (sp.Or(*(sp.And(*(self._public(given.margin) > ZERO for given in region)) for region in own)) for own in regions)
+        tests = (
+            sp.Or(*(sp.And(*(self._public(given.margin) > ZERO for given in region)) for region in own))
+            for own in regions
+        )
         return sp.Tuple(*tests)
 
 

@@ -7,14 +7,22 @@ import numpy as np
 from estimo.engines.gaussian.inputs import Shapes
 from estimo.engines.gaussian.models import Rooted
 from estimo.errors import DataError
+from estimo.inputs import Array
 from estimo.kernels.gram import ROUNDING, SCALE, SHIFT
 from estimo.kernels.sweep import WORK_ROWS, orthogonalise
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.design import Design
+from estimo.lstsq.gram import Gram
 from estimo.lstsq.summing import Missing, sum_rows
 
 
 def read_samples(s: Any, x: Any, ddof: int, missing: Missing) -> tuple[Rooted, Shapes]:
+    parts, shapes = read_roots(s, x, ddof, missing)
+    return Rooted(*parts), shapes
+
+
+def read_roots(s: Any, x: Any, ddof: int, missing: Missing) -> tuple[tuple[Array, ...], Shapes]:
+    """The mean and the factor of s, and then those of x."""
     targets, inputs = Columns(s, "s"), Columns(x, "x")
     if targets.rows != inputs.rows:
         raise DataError(f"s has {targets.rows} rows and x has {inputs.rows}. Give each one row for each sample.")
@@ -25,9 +33,17 @@ def read_samples(s: Any, x: Any, ddof: int, missing: Missing) -> tuple[Rooted, S
     if ddof not in (0, 1):
         raise DataError(f"ddof must be 0, to divide by N, or 1, to divide by N - 1, not {ddof!r}.")
     gram = sum_rows(inputs, targets, Design(inputs.count, True, targets=targets.count), missing)
+    if gram.rows < 2:
+        raise DataError(f"Too few samples: {gram.rows}. A covariance takes at least 2.")
+    mean, root = mean_and_root(gram, inputs.is_complex or targets.is_complex, ddof)
+    size = inputs.count
+    shapes = Shapes(() if targets.flat else (targets.count,), () if inputs.flat else (size,))
+    return (mean[size:], root[size:], mean[:size], root[:size]), shapes
+
+
+def mean_and_root(gram: Gram, is_complex: bool, ddof: int = 0) -> tuple[Array, Array]:
+    """The mean of the columns, and a factor of their covariance. `gram` is used up."""
     count, scale, shift = gram.rows, gram.frame[SCALE], gram.frame[SHIFT]
-    if count < 2:
-        raise DataError(f"Too few samples: {count}. A covariance takes at least 2.")
     # Gram-Schmidt in double-double gives a triangular factor, so that no covariance is ever rounded.
     orthogonalise(gram.sums, gram.size, gram.size, np.zeros((WORK_ROWS, gram.size)))
     swept = gram.sums[0]
@@ -36,8 +52,4 @@ def read_samples(s: Any, x: Any, ddof: int, missing: Missing) -> tuple[Rooted, S
     root = ((np.triu(swept, 1) + np.eye(gram.size)) * norms[:, None] / scale / (count - ddof) ** 0.5)[1:, 1:].T
     # What is left of a redundant column is the rounding of its values.
     root[np.abs(root) < (4 * gram.frame[ROUNDING, 1:] * (np.abs(mean) + np.abs(root).sum(axis=1)))[:, None]] = 0
-    if inputs.is_complex or targets.is_complex:
-        mean, root = mean[::2] + 1j * mean[1::2], root[::2] + 1j * root[1::2]
-    size = inputs.count
-    shapes = Shapes(() if targets.flat else (targets.count,), () if inputs.flat else (size,))
-    return Rooted(mean[size:], root[size:], mean[:size], root[:size]), shapes
+    return (mean[::2] + 1j * mean[1::2], root[::2] + 1j * root[1::2]) if is_complex else (mean, root)

@@ -1,0 +1,102 @@
+"""What both neighbour searches keep for a query, and the vote of the neighbours that they find.
+
+A query has a row of squared distances and one of point numbers. They are a heap with the farthest on top during a
+search, and in ascending order after it. A distance is always that of the differences, each times its column's weight.
+"""
+
+from math import sqrt
+
+from estimo.inputs import Array
+from estimo.kernels.compiling import helper, kernel
+
+# Squared distances are tied if the rounding of their sums, or of the coordinates, could explain the gap. The last
+# part is capped, so that exact data at a large offset is not blurred.
+_SUM_ROUNDING, _COORDINATE_ROUNDING, _WIDEST_TIE = 2.0**-48, 2.0**-49, 2.0**-30
+_TIED_VOTE = 1 - 2.0**-30
+UNDECIDED = -1
+
+
+@helper
+def replace_farthest(squares: Array, points: Array, row: int, size: int, square: float, point: int) -> None:
+    place, child = 0, 1
+    while child < size:
+        if child + 1 < size:
+            child += squares[row, child + 1] > squares[row, child]
+        if squares[row, child] <= square:
+            break
+        squares[row, place], points[row, place] = squares[row, child], points[row, child]
+        place, child = child, 2 * child + 1
+    squares[row, place], points[row, place] = square, point
+
+
+@helper
+def sort_heap(squares: Array, points: Array, row: int) -> None:
+    for last in range(squares.shape[1] - 1, 0, -1):
+        square, point = squares[row, last], points[row, last]
+        squares[row, last], points[row, last] = squares[row, 0], points[row, 0]
+        replace_farthest(squares, points, row, last, square, point)
+
+
+@helper
+def _tie_width(square: float, size: float) -> float:
+    blur, widest = _COORDINATE_ROUNDING * size * sqrt(square), _WIDEST_TIE * square
+    return _SUM_ROUNDING * square + (blur if blur < widest else widest)
+
+
+@kernel
+def share_votes(
+    squares: Array, points: Array, counts: Array, sizes: Array, k: int, by_distance: bool, shares: Array
+) -> None:
+    """Write each neighbour's share. Those tied with the k-th split what the nearer ones leave, so the last has a share
+    only if the tie may reach further. A point stands for `counts` rows, and `sizes` are the lengths of the queries.
+    """
+    found = squares.shape[1]
+    for row in range(len(squares)):
+        last, seen = 0, counts[points[row, 0]]
+        while seen < k:
+            last += 1
+            seen += counts[points[row, last]]
+        edge = squares[row, last]
+        width, nearer, tied, total = _tie_width(edge, sizes[row]), 0.0, 0.0, 0.0
+        for j in range(found):
+            share = counts[points[row, j]] if squares[row, j] <= edge + width else 0.0
+            shares[row, j] = share
+            if squares[row, j] < edge - width:
+                nearer += share
+            else:
+                tied += share
+        for j in range(found):
+            if squares[row, j] >= edge - width:
+                shares[row, j] *= (k - nearer) / tied
+            if by_distance and squares[row, j] > 0:
+                shares[row, j] *= sqrt(squares[row, 0]) / sqrt(squares[row, j])
+            total += shares[row, j]
+        for j in range(found):
+            shares[row, j] /= total
+
+
+@kernel
+def elect(
+    squares: Array, points: Array, sizes: Array, shares: Array, codes: Array, votes: Array, winners: Array
+) -> None:
+    """Add up the votes for each class, and write the winner, if there is room for one.
+
+    Of the classes with the most votes, that with the nearest neighbour wins. If several are left, the row is UNDECIDED
+    and their votes are negated.
+    """
+    for row in range(len(squares)):
+        most = 0.0
+        for j in range(squares.shape[1]):
+            code = codes[points[row, j]]
+            votes[row, code] += shares[row, j]
+            most = votes[row, code] if votes[row, code] > most else most
+        edge = -1.0
+        for j in range(squares.shape[1] if len(winners) else 0):
+            code = codes[points[row, j]]
+            if 0 <= edge < squares[row, j]:
+                break
+            if votes[row, code] >= most * _TIED_VOTE:
+                votes[row, code] = -votes[row, code]
+                winners[row] = code if edge < 0 else UNDECIDED
+                if edge < 0:
+                    edge = squares[row, j] + _tie_width(squares[row, j], sizes[row])

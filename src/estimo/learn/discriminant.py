@@ -1,0 +1,173 @@
+"""Gaussian classes: linear and quadratic discriminants, and naive Bayes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimo.engines.decision.bulk import Forms, log_densities
+from estimo.engines.decision.normals import GaussianSource
+from estimo.engines.decision.sources import plain_space
+from estimo.engines.gaussian.algebra import lengths
+from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal
+from estimo.engines.gaussian.samples import mean_and_root
+from estimo.errors import DataError, listing
+from estimo.inputs import Array, as_numbers, read_only
+from estimo.learn.class_sums import class_grams
+from estimo.learn.classifier import Classifier, read_classes
+from estimo.learn.labelled import Features
+from estimo.lstsq.gram import Gram
+from estimo.results import plain
+
+_LEAST_INDEPENDENCE = 1e-12
+_FARTHEST = 1e3
+"""In standard deviations. Two classes that lie further from the first would lose digits to that origin."""
+
+
+class Shape(NamedTuple):
+    """What is assumed of the covariances."""
+
+    shared: bool
+    diagonal: bool
+    shrinkage: float
+
+
+class GaussianClassifier(Classifier):
+    """A Gaussian density for each class, from the Gram matrix of its rows. Complex ones are circular."""
+
+    def __init__(self, features: Features, classes: Array, grams: Sequence[Gram], shape: Shape, priors: Any) -> None:
+        counts = np.array([gram.rows for gram in grams])
+        means, roots = zip(*(mean_and_root(gram.copy(), features.is_complex) for gram in grams), strict=True)
+        self._means, self._shape, parts = read_only(np.array(means)), shape, np.sqrt(counts / counts.sum())
+        pooled = np.hstack([root * part for root, part in zip(roots, parts, strict=True)])
+        owners = [f"class {label}" for label in classes.tolist()]
+        groups = zip(roots, owners, counts.tolist(), counts - 1, strict=True)
+        target = _target(lengths(pooled), self._means, parts) * shape.shrinkage**0.5
+        self._roots = []
+        for root, owner, rows, freedom in [(pooled, "", counts.sum(), (counts - 1).sum())] if shape.shared else groups:
+            if shape.shrinkage:
+                root = np.hstack([root * (1 - shape.shrinkage) ** 0.5, np.diag(target)])
+            else:
+                _require_regular(root, features.names, owner, rows, freedom, shape.diagonal)
+            self._roots.append(lengths(root) if shape.diagonal else root)
+        covs = [_real_covariance(root, features.is_complex) for root in self._roots]
+        if any(cov.rank < len(cov.sd) for cov in covs):
+            raise DataError("A covariance is singular to within rounding. Pass a larger shrinkage, such as 0.01.")
+        space = plain_space(None if features.is_flat else len(features.names), features.is_complex)
+        self._sources = [GaussianSource(space, m.view(float), covs[i % len(covs)]) for i, m in enumerate(self._means)]
+        kind = ("shared" if shape.shared else "separate") + " diagonal" * shape.diagonal
+        title = f"Gaussian classifier, {kind} covariance" + "s" * (not shape.shared)
+        title += f", shrinkage {shape.shrinkage:g}" * bool(shape.shrinkage)
+        super().__init__(features, classes, counts, priors, self._sources, title)
+
+    @property
+    def means(self) -> Array:
+        """A row for each class."""
+        return self._means
+
+    @property
+    def covs(self) -> Array:
+        """A matrix for each class, after any sharing and shrinkage."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            covs = np.array([np.diag(root**2) if root.ndim == 1 else root @ root.conj().T for root in self._roots])
+        return np.broadcast_to(covs, (len(self._means), *covs.shape[1:]))
+
+    @cached_property
+    def _forms(self) -> Forms | None:
+        return (_linear_forms if self._shape.shared else log_densities)(self._sources)
+
+    def _quick_logs(self, rows: Array) -> Array | None:
+        return self._forms(rows) if self._forms else None
+
+    def _summary(self) -> tuple[Sequence[str], Sequence[Sequence[Any]]]:
+        return [f"mean of {name}" for name in self.names], self._means.tolist()
+
+    def to_dict(self) -> dict[str, Any]:
+        shared, diagonal, shrinkage = self._shape
+        found = {"shared_cov": shared, "diagonal": diagonal, "shrinkage": shrinkage}
+        return super().to_dict() | plain(found | {"means": self.means, "covs": self.covs})
+
+
+def _linear_forms(sources: Sequence[GaussianSource]) -> Forms | None:
+    """The log densities under one covariance, less the first, in which the quadratic term cancels."""
+    first = sources[0]
+    white = first.cov.split(np.array([source.mean - first.mean for source in sources]).T).T
+    if len(sources) > 2 and np.abs(white).max() > _FARTHEST:
+        return None
+    terms = np.column_stack([np.tile([0.0, 0.0, 1.0], (len(white), 1)), first.cov.before(white)])
+    return Forms(first, list(terms[..., None]), -0.5 * (white**2).sum(axis=1))
+
+
+def _target(within: Array, means: Array, parts: Array) -> Array:
+    """The standard deviations towards which to shrink: those within the classes, and failing that between them.
+
+    A column that never varies is the same for all classes, so that any spread cancels.
+    """
+    offsets = means - means[0]
+    between = lengths((offsets - parts**2 @ offsets).T * parts)
+    sd = np.where(within > 0, within, between)
+    return np.where(sd > 0, sd, np.maximum(np.abs(means[0]), sd.max() or 1))
+
+
+def _require_regular(root: Array, names: Sequence[str], owner: str, rows: int, freedom: int, diagonal: bool) -> None:
+    """Refuse a singular covariance, naming the cause. With no `owner` it is the shared one."""
+    start = f"The density of {owner} cannot be fitted" if owner else "The shared covariance cannot be fitted"
+    advice, where = "or pass shrinkage=, such as 0.01.", "that class" if owner else "every class"
+    if freedom < (needed := 1 if diagonal else len(names)):
+        raise DataError(
+            f"{start}: too few rows. It has {rows}, and needs at least {needed + rows - freedom} for "
+            f"{len(names)} column{'s' * (len(names) > 1)}. Add rows, {'pass shared_cov=True, ' * bool(owner)}{advice}"
+        )
+    if not (sd := lengths(root)).all():
+        constant = [name for name, spread in zip(names, sd, strict=True) if not spread]
+        subject = f"columns {listing(constant)} are" if constant[1:] else f"column {constant[0]} is"
+        raise DataError(f"{start}: {subject} constant within {where}. Drop such columns, {advice}")
+    if diagonal:
+        return
+    upper = np.linalg.qr((root / sd[:, None]).T, mode="r")
+    for column in np.flatnonzero(np.abs(upper.diagonal()) < _LEAST_INDEPENDENCE)[:1]:
+        weights = np.abs(np.linalg.solve(upper[:column, :column], upper[:column, column]))
+        others = listing(names[j] for j in np.flatnonzero(weights > 1e-5))
+        raise DataError(
+            f"{start}: within {where}, column {names[column]} is a combination of {others}. Drop one of them, {advice}"
+        )
+
+
+def _real_covariance(root: Array, is_complex: bool) -> Covariance:
+    if root.ndim == 1:
+        return Diagonal(np.repeat(root * 0.5**0.5, 2) if is_complex else root)
+    if is_complex:
+        root = (np.kron(root.real, np.eye(2)) + np.kron(root.imag, [[0, -1], [1, 0]])) * 0.5**0.5
+    return Dense.of_root(root)
+
+
+def gaussian_classifier(
+    X: Any,
+    labels: Any,
+    shared_cov: bool = False,
+    *,
+    diagonal: bool = False,
+    shrinkage: float = 0.0,
+    priors: Any = None,
+) -> GaussianClassifier:
+    """Fit a Gaussian density to the rows of each class, by maximum likelihood.
+
+    `shared_cov` gives all classes one covariance, and so linear boundaries. `diagonal` takes the columns as independent.
+    `shrinkage`, from 0 to 1, moves each covariance that far towards the diagonal of the shared one.
+    `priors` are in the order of the sorted labels, or a mapping from them. By default they are the frequencies.
+
+    Raises DataError, naming the class and the columns, if a covariance is singular.
+    """
+    for name, flag in {"shared_cov": shared_cov, "diagonal": diagonal}.items():
+        if not isinstance(flag, int | np.bool_):
+            raise DataError(f"{name} must be True or False, not {flag!r}.")
+    amount = as_numbers(np.nan if isinstance(shrinkage, str) else shrinkage, "shrinkage")
+    if amount.ndim or amount.dtype.kind in "bc" or not 0 <= amount <= 1:
+        raise DataError(f"shrinkage must be a number from 0 to 1, such as 0.01, not {shrinkage!r}.")
+    inputs, features, classes, codes = read_classes(X, labels)
+    with np.errstate(all="ignore"):
+        grams = class_grams(inputs, features, codes, len(classes))
+        return GaussianClassifier(
+            features, classes, grams, Shape(bool(shared_cov), bool(diagonal), float(amount)), priors
+        )

@@ -1,0 +1,118 @@
+"""Exact searches for the points nearest to some queries, and the choice between them."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from estimo.inputs import Array
+from estimo.kernels import kdtree, sieve
+from estimo.kernels.machine import LANES
+
+Search: TypeAlias = Callable[[Array, Array, Array], int]
+"""From queries, it fills their heaps of squared distances and of points, and returns how many points it measured."""
+
+_ALWAYS_TREE, _TRIAL_QUERIES = 4, 24
+# What it costs to measure a point in a tree, and one that passed the sieve, in points sifted.
+_TREE_COST, _PASSED_COST = 20, 150
+
+
+class Points:
+    """Rows of real coordinates. A distance is that of their differences, each times the weight of its column."""
+
+    def __init__(self, x: Array, weights: Array) -> None:
+        self.x, self.weights = x, weights
+
+    def nearest(self, queries: Array, count: int, search: Search) -> tuple[Array, Array]:
+        """For each query, the least `count` squared distances in ascending order, and the points that have them."""
+        squares, points = np.full((len(queries), count), np.inf), np.zeros((len(queries), count), np.intp)
+        search(queries, squares, points)
+        return squares, points
+
+    def search_for(self, queries: Array, count: int) -> Search:
+        """The quicker search. A tree pays where the data has few true dimensions, which only a trial shows."""
+        rows, size = self.x.shape
+        if size <= _ALWAYS_TREE:
+            return self._tree
+        if len(queries) < 16 * _TRIAL_QUERIES:
+            return self._sieve
+        trial = np.array(queries[:: len(queries) // _TRIAL_QUERIES][:_TRIAL_QUERIES])
+
+        def measured(search: Search) -> float:
+            shape = len(trial), count
+            return search(trial, np.full(shape, np.inf), np.zeros(shape, np.intp)) / len(trial)
+
+        sifting = rows + _PASSED_COST * measured(self._sieve)
+        # In many dimensions a tree is worth building only if the sieve is clogged, as by clusters far apart.
+        is_hopeful = size < 20 or sifting > 2 * rows + _PASSED_COST * 16 * count
+        return self._tree if is_hopeful and _TREE_COST * measured(self._tree) < sifting else self._sieve
+
+    @cached_property
+    def _tree(self) -> Search:
+        return _Tree(self.x, self.weights)
+
+    @cached_property
+    def _sieve(self) -> Search:
+        return _Sieve(self.x, self.weights)
+
+
+class _Tree:
+    def __init__(self, x: Array, weights: Array) -> None:
+        rows, size = x.shape
+        order, nodes, cuts = np.arange(rows), np.empty((2 * rows, 4), np.intp), np.empty(2 * rows)
+        count = kdtree.split(x, weights, order, nodes, cuts, np.empty(kdtree.SAMPLE))
+        nodes, boxes, columns = nodes[:count].copy(), np.empty((count, size, 2)), np.zeros((size, rows + LANES))
+        kdtree.enclose(x, order, nodes, columns, boxes)
+        self._parts, self._weights = (nodes, cuts[:count].copy(), boxes, columns, order), weights
+
+    def __call__(self, queries: Array, squares: Array, points: Array) -> int:
+        nodes, cuts = self._parts[:2]
+        buckets, starts, turns = np.zeros((3, len(queries) + 1), np.intp)
+        kdtree.by_leaf(nodes, cuts, queries, buckets, starts, turns)
+        work = np.empty(LANES + len(nodes) + 3)
+        return kdtree.search(self._parts, self._weights, queries, turns[:-1], squares, points, work)
+
+
+class _Sieve:
+    def __init__(self, x: Array, weights: Array) -> None:
+        self._centre, self._weights = middle(x), weights
+        tiles, _ = self._packed(x, 1.0, sieve.TILE_POINTS)
+        # In sorted data each point would be nearer than the last, and all would have to be measured.
+        self._parts = x, tiles, np.random.default_rng(0).permutation(len(tiles))
+
+    def _packed(self, x: Array, factor: float, height: int) -> tuple[Array, Array]:
+        tiles, lengths = np.zeros((-(-len(x) // height), x.shape[1] + 1, height), np.float32), np.empty(len(x))
+        sieve.pack(x, self._centre, self._weights, factor, tiles, lengths)
+        return tiles, lengths
+
+    def __call__(self, queries: Array, squares: Array, points: Array) -> int:
+        groups, lengths = self._packed(queries, -2.0, sieve.TILE_QUERIES)
+        limits = np.full(len(groups) * sieve.TILE_QUERIES, np.inf, np.float32)
+        limits[len(queries) :] = -np.inf
+        asked, passed = (queries, groups, lengths, limits), np.empty(sieve.TILE_QUERIES, np.int64)
+        return sieve.search(self._parts, self._weights, asked, squares, points, passed)
+
+
+def middle(x: Array) -> Array:
+    """About the median of each column."""
+    sample = np.sort(x[:: len(x) // 256 + 1], axis=0)
+    return sample[len(sample) // 2].copy()
+
+
+def plain_weights(x: Array) -> Array:
+    """One power of two for all columns, which brings a usual distance near 1, so that its square stays in range."""
+    centre = middle(x)
+    for rows in (x[:: len(x) // 256 + 1], x):
+        reach = np.abs(rows - centre).max(axis=1)
+        if reach.any():
+            return np.full(x.shape[1], 2.0 ** -np.clip(np.frexp(middle(reach[reach > 0, None]))[1][0], -1000, 1000))
+    return np.full(x.shape[1], 2.0 ** -np.clip(np.frexp(np.abs(centre).max())[1], -1000, 1000))
+
+
+def standard_weights(x: Array, is_complex: bool) -> Array:
+    """One over the standard deviation of each column, and 0 for a constant. Complex columns come as pairs."""
+    offsets = (x - middle(x)).view(complex if is_complex else float)
+    reach = np.maximum(np.abs(offsets).max(axis=0), 1e-290)
+    sd = (offsets / reach).std(axis=0) * reach
+    return np.repeat(1 / np.where(sd > 0, np.maximum(sd, 1e-305), np.inf), 1 + is_complex)
