@@ -4,6 +4,7 @@ A node holds a run of the points. Its children are consecutive nodes, whose poin
 axis, and at or above it. `columns` has the points in the order of the leaves, a row for each axis.
 """
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,19 +17,22 @@ from estimo.kernels.machine import (
     LANES,
     VECTOR,
     address,
+    call,
     doubles,
+    integers,
     intrinsic,
     lanes_where,
     load,
-    lowest_bit,
     splat,
     store,
 )
-from estimo.kernels.nearest import replace_farthest, sort_heap
+from estimo.kernels.nearest import heap_of, replace_farthest, sort_heap
 
 START, STOP, CHILD, AXIS = range(4)
-LEAF = 32
+LEAF = 4 * LANES if LANES > 4 else 16
 SAMPLE = 15
+_ABREAST = 64
+_INFINITIES = VECTOR([np.inf] * LANES)
 
 
 @helper
@@ -49,7 +53,7 @@ def split(x: Array, weights: Array, order: Array, nodes: Array, cuts: Array, sam
     nodes[0, START], nodes[0, STOP], node, count = 0, len(x), 0, 1
     while node < count:
         start, stop = nodes[node, START], nodes[node, STOP]
-        nodes[node, CHILD] = 0
+        nodes[node, CHILD], nodes[node, AXIS], cuts[node] = 0, 0, 0.0
         if stop - start > LEAF:
             step, axis, widest = (stop - start) // SAMPLE, 0, -1.0
             first = start + step // 2
@@ -101,13 +105,21 @@ def enclose(x: Array, order: Array, nodes: Array, columns: Array, boxes: Array) 
 @kernel
 def by_leaf(nodes: Array, cuts: Array, queries: Array, buckets: Array, starts: Array, turns: Array) -> None:
     """Write an order of the queries in which each finds in the cache what the last one used."""
-    ratio = len(queries) / nodes[0, STOP]
-    for row in range(len(queries)):
-        node = 0
-        while nodes[node, CHILD]:
-            node = nodes[node, CHILD] + (queries[row, nodes[node, AXIS]] >= cuts[node])
-        buckets[row] = int(nodes[node, START] * ratio)
-        starts[buckets[row] + 1] += 1
+    links, ratio = integers(address(nodes)), len(queries) / nodes[0, STOP]
+    cut, reached, size = doubles(address(cuts)), integers(address(buckets)), queries.shape[1]
+    # Several descend abreast, since each step of one has to wait for the last.
+    for first in range(0, len(queries), _ABREAST):
+        last, moving = first + _ABREAST if first + _ABREAST < len(queries) else len(queries), links[CHILD]
+        while moving:
+            moving = 0
+            for row in range(first, last):
+                node = reached[row]
+                child, value = links[4 * node + CHILD], doubles(address(queries))[row * size + links[4 * node + AXIS]]
+                reached[row] = node + (child > 0) * (child - node + (value >= cut[node]))
+                moving |= child
+        for row in range(first, last):
+            reached[row] = int(links[4 * reached[row] + START] * ratio)
+            starts[reached[row] + 1] += 1
     for bucket in range(len(queries)):
         starts[bucket + 1] += starts[bucket]
     for row in range(len(queries)):
@@ -115,21 +127,62 @@ def by_leaf(nodes: Array, cuts: Array, queries: Array, buckets: Array, starts: A
         starts[buckets[row]] += 1
 
 
-@intrinsic
-def _nearer(_: Any, columns: Any, pitch: Any, query: Any, weights: Any, size: Any, bound: Any, out: Any) -> Any:
-    """Write the squared distances of LANES points, and return a bit for each that is below the bound."""
+def _places(first: int) -> Any:
+    return VECTOR([float(first + lane) for lane in range(LANES)])
 
-    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> Any:
-        columns, pitch, query, weights, size, bound, out = args
-        total = cgutils.alloca_once_value(builder, VECTOR(None))
+
+@intrinsic
+def _measure(_: Any, columns: Any, pitch: Any, count: Any, query: Any, weights: Any, size: Any, out: Any) -> Any:
+    """Write LEAF squared distances, which are infinite from `count` on."""
+
+    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
+        columns, pitch, count, query, weights, size, out = args
+        end, totals = splat(builder, builder.sitofp(count, VECTOR.element)), {}
+        for first in range(0, LEAF, LANES):
+            is_there = builder.fcmp_ordered("<", _places(first), end)
+            initial = builder.select(is_there, VECTOR(None), _INFINITIES)
+            totals[first] = cgutils.alloca_once_value(builder, initial)
         with cgutils.for_range(builder, size) as loop:
             at, weight = (splat(builder, builder.load(builder.gep(row, [loop.index]))) for row in (query, weights))
-            gap = builder.fmul(builder.fsub(load(builder, columns, builder.mul(pitch, loop.index)), at), weight)
-            builder.store(builder.fadd(builder.load(total), builder.fmul(gap, gap)), total)
-        store(builder, builder.load(total), out, size.type(0))
-        return lanes_where(builder, builder.fcmp_ordered("<", builder.load(total), splat(builder, bound)))
+            column = builder.gep(columns, [builder.mul(pitch, loop.index)])
+            for first, total in totals.items():
+                gap = builder.fmul(builder.fsub(load(builder, column, size.type(first)), at), weight)
+                builder.store(builder.fadd(builder.load(total), builder.fmul(gap, gap)), total)
+        for first, total in totals.items():
+            store(builder, builder.load(total), out, size.type(first))
 
-    return types.int64(columns, types.intp, query, weights, types.intp, types.float64, out), emit
+    return types.void(columns, types.intp, types.intp, query, weights, types.intp, out), emit
+
+
+@intrinsic
+def _take_least(_: Any, values: Any) -> Any:
+    """The least of LEAF values and its place, which is then set to infinity."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        firsts = [cgutils.intp_t(first) for first in range(0, LEAF, LANES)]
+        vectors = [load(builder, args[0], first) for first in firsts]
+        lower = reduce(lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), vectors)
+        least = call(builder, f"llvm.vector.reduce.fmin.v{LANES}f64", VECTOR.element, lower, fastmath=("nnan",))
+        matches = (lanes_where(builder, builder.fcmp_ordered("==", own, splat(builder, least))) for own in vectors)
+        place = builder.cttz(reduce(builder.or_, map(builder.shl, matches, firsts)), cgutils.true_bit)
+        taken = splat(builder, builder.sitofp(place, VECTOR.element))
+        for first, own in zip(firsts, vectors, strict=True):  # whole vectors, since a load cannot follow one lane's store
+            is_taken = builder.fcmp_ordered("==", _places(first.constant), taken)
+            store(builder, builder.select(is_taken, _INFINITIES, own), args[0], first)
+        return context.make_tuple(builder, signature.return_type, [least, place])
+
+    return types.Tuple([types.float64, types.int64])(values), emit
+
+
+@helper
+def _square_to_box(box: Any, query: Any, weights: Any, size: int) -> float:
+    square = 0.0
+    for j in range(size):
+        low, high = box[2 * j], box[2 * j + 1]
+        nearest = query[j] if query[j] > low else low
+        gap = ((nearest if nearest < high else high) - query[j]) * weights[j]
+        square += gap * gap
+    return square
 
 
 @kernel
@@ -138,43 +191,37 @@ def search(
 ) -> int:
     """Fill the heaps and sort them. Returns how many points were measured.
 
-    `work` holds a vector, and then two values for each level: a node that waits, and how far away its cut is.
+    `work` holds the distances of a leaf, and then two values for each level: a node that waits, and how far its cut is.
     """
     nodes, cuts, boxes, columns, order = tree
     size, room, measured = queries.shape[1], squares.shape[1], 0
-    lanes, waiting, weight = doubles(address(work)), doubles(address(work) + 8 * LANES), doubles(address(weights))
-    for row in turns:
-        query, top = doubles(address(queries) + 8 * size * row), 2
-        waiting[0] = waiting[1] = 0.0
+    links, cut, weight = integers(address(nodes)), doubles(address(cuts)), doubles(address(weights))
+    leaf, gaps, waiting = doubles(address(work)), doubles(address(work) + 8 * LEAF), integers(address(work) + 8 * LEAF + 8)
+    for turn in range(len(turns)):
+        query, top = doubles(address(queries) + 8 * size * turns[turn]), 2
+        heap, members = heap_of(squares, points, turns[turn])
+        gaps[0], waiting[0] = 0.0, 0
         while top:
             top -= 2
-            if waiting[top + 1] >= squares[row, 0]:
+            node = waiting[top]
+            if _square_to_box(doubles(address(boxes) + 16 * size * node), query, weight, size) >= heap[0]:
                 continue
-            node, square = np.uintp(waiting[top]), 0.0
-            box = doubles(address(boxes) + 16 * size * np.intp(node))
-            for j in range(size):
-                under, over = box[2 * j] - query[j], query[j] - box[2 * j + 1]
-                gap = under if under > over else over
-                gap = (gap if gap > 0 else 0.0) * weight[j]
-                square += gap * gap
-            if square >= squares[row, 0]:
-                continue
-            while nodes[node, CHILD]:
-                gap = query[nodes[node, AXIS]] - cuts[node]
-                is_above = gap >= 0
-                gap *= weight[nodes[node, AXIS]]
-                waiting[top], waiting[top + 1] = nodes[node, CHILD] + 1 - is_above, gap * gap
-                node, top = np.uintp(nodes[node, CHILD] + is_above), top + 2
-            stop = nodes[node, STOP]
-            for first in range(nodes[node, START], stop, LANES):
-                run = doubles(address(columns) + 8 * first)
-                bits = _nearer(run, columns.shape[1], query, weight, size, squares[row, 0], lanes)
-                bits &= (1 << (stop - first)) - 1
-                measured += LANES
-                while bits:
-                    lane = lowest_bit(bits)
-                    bits &= bits - 1
-                    if lanes[lane] < squares[row, 0]:
-                        replace_farthest(squares, points, row, room, lanes[lane], order[first + lane])
-        sort_heap(squares, points, row)
+            while child := links[4 * node + CHILD]:
+                axis = links[4 * node + AXIS]
+                is_above, gap = query[axis] >= cut[node], (query[axis] - cut[node]) * weight[axis]
+                gaps[top], waiting[top] = gap * gap, child + 1 - is_above
+                node, top = child + is_above, top + 2
+            first, stop = links[4 * node + START], links[4 * node + STOP]
+            _measure(doubles(address(columns) + 8 * first), columns.shape[1], stop - first, query, weight, size, leaf)
+            measured += LEAF
+            square, place = _take_least(leaf)
+            while square < heap[0]:
+                replace_farthest(heap, members, room, square, integers(address(order))[first + place])
+                square, place = _take_least(leaf)
+            kept = 0
+            for level in range(0, top, 2):  # without a branch to mispredict
+                gaps[kept], waiting[kept] = gaps[level], waiting[level]
+                kept += 2 * (gaps[level] < heap[0])
+            top = kept
+        sort_heap(heap, members, room)
     return measured

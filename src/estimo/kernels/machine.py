@@ -79,6 +79,13 @@ def doubles(_: Any, location: Any) -> Any:
 
 
 @intrinsic
+def integers(_: Any, location: Any) -> Any:
+    """The same for int64 values."""
+    pointer = ir.IntType(64).as_pointer()
+    return types.CPointer(types.int64)(types.intp), lambda _context, builder, _sig, args: builder.inttoptr(args[0], pointer)
+
+
+@intrinsic
 def copy_vector(_: Any, source: Any, target: Any) -> Any:
     """Copy LANES values from one address to another, and fetch early those that lie a page beyond the first."""
 

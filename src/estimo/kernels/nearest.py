@@ -5,9 +5,11 @@ search, and in ascending order after it. A distance is always that of the differ
 """
 
 from math import sqrt
+from typing import Any
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.machine import address, doubles, integers
 
 # Squared distances are tied if the rounding of their sums, or of the coordinates, could explain the gap. The last
 # part is capped, so that exact data at a large offset is not blurred.
@@ -17,24 +19,30 @@ UNDECIDED = -1
 
 
 @helper
-def replace_farthest(squares: Array, points: Array, row: int, size: int, square: float, point: int) -> None:
-    place, child = 0, 1
-    while child < size:
-        if child + 1 < size:
-            child += squares[row, child + 1] > squares[row, child]
-        if squares[row, child] <= square:
-            break
-        squares[row, place], points[row, place] = squares[row, child], points[row, child]
-        place, child = child, 2 * child + 1
-    squares[row, place], points[row, place] = square, point
+def heap_of(squares: Array, points: Array, row: int) -> tuple[Any, Any]:
+    start = 8 * row * squares.shape[1]
+    return doubles(address(squares) + start), integers(address(points) + start)
 
 
 @helper
-def sort_heap(squares: Array, points: Array, row: int) -> None:
-    for last in range(squares.shape[1] - 1, 0, -1):
-        square, point = squares[row, last], points[row, last]
-        squares[row, last], points[row, last] = squares[row, 0], points[row, 0]
-        replace_farthest(squares, points, row, last, square, point)
+def replace_farthest(squares: Any, points: Any, size: int, square: float, point: int) -> None:
+    place, child = 0, 1
+    while child < size:
+        if child + 1 < size:
+            child += squares[child + 1] > squares[child]
+        if squares[child] <= square:
+            break
+        squares[place], points[place] = squares[child], points[child]
+        place, child = child, 2 * child + 1
+    squares[place], points[place] = square, point
+
+
+@helper
+def sort_heap(squares: Any, points: Any, size: int) -> None:
+    for last in range(size - 1, 0, -1):
+        square, point = squares[last], points[last]
+        squares[last], points[last] = squares[0], points[0]
+        replace_farthest(squares, points, last, square, point)
 
 
 @helper

@@ -25,7 +25,7 @@ from estimo.kernels.machine import (
     splat,
     times,
 )
-from estimo.kernels.nearest import replace_farthest, sort_heap
+from estimo.kernels.nearest import heap_of, replace_farthest, sort_heap
 
 _WIDTH = 2 * LANES
 _SINGLES = ir.VectorType(ir.FloatType(), _WIDTH)
@@ -110,16 +110,17 @@ def search(
                 if not _sift(here, group, size, address(limits) + 4 * top, address(passed)):
                     continue
                 for row in range(top, top + TILE_QUERIES if top + TILE_QUERIES < count else count):
-                    bits = passed[row - top]
+                    bits, (heap, members) = passed[row - top], heap_of(squares, points, row)
                     while bits:
                         point = tile * TILE_POINTS + lowest_bit(bits)
                         bits &= bits - 1
                         measured += 1
                         square = _square(x, point, queries, row, weights) if point < len(x) else np.inf
-                        if square < squares[row, 0]:
-                            replace_farthest(squares, points, row, squares.shape[1], square, point)
-                            if squares[row, 0] + lengths[row] < _HUGE:
-                                limits[row] = squares[row, 0] * (1 + 2.0**-22) - lengths[row] + _TINY
+                        if square < heap[0]:
+                            replace_farthest(heap, members, squares.shape[1], square, point)
+                            if heap[0] + lengths[row] < _HUGE:
+                                limits[row] = heap[0] * (1 + 2.0**-22) - lengths[row] + _TINY
     for row in range(count):
-        sort_heap(squares, points, row)
+        heap, members = heap_of(squares, points, row)
+        sort_heap(heap, members, squares.shape[1])
     return measured

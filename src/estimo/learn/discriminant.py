@@ -11,7 +11,7 @@ from estimo.engines.decision.normals import GaussianSource
 from estimo.engines.decision.sources import plain_space
 from estimo.engines.gaussian.algebra import lengths
 from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal
-from estimo.engines.gaussian.samples import mean_and_root
+from estimo.engines.gaussian.samples import mean_and_root, triangular
 from estimo.errors import DataError, listing
 from estimo.inputs import Array, as_numbers, read_only
 from estimo.learn.class_sums import class_grams
@@ -44,16 +44,17 @@ class GaussianClassifier(Classifier):
         owners = [f"class {label}" for label in classes.tolist()]
         groups = zip(roots, owners, counts.tolist(), counts - 1, strict=True)
         target = _target(lengths(pooled), self._means, parts) * shape.shrinkage**0.5
-        self._roots = []
+        self._roots, covs = [], list[Covariance]()
         for root, owner, rows, freedom in [(pooled, "", counts.sum(), (counts - 1).sum())] if shape.shared else groups:
             if shape.shrinkage:
                 root = np.hstack([root * (1 - shape.shrinkage) ** 0.5, np.diag(target)])
-            else:
-                _require_regular(root, features.names, owner, rows, freedom, shape.diagonal)
             self._roots.append(lengths(root) if shape.diagonal else root)
-        covs = [_real_covariance(root, features.is_complex) for root in self._roots]
-        if any(cov.rank < len(cov.sd) for cov in covs):
-            raise DataError("A covariance is singular to within rounding. Pass a larger shrinkage, such as 0.01.")
+            real = _real_factor(self._roots[-1], features.is_complex)
+            if not shape.shrinkage:
+                _require_regular(real, features.names, owner, rows, freedom)
+            covs.append(Diagonal(real) if shape.diagonal else Dense.of_root(real))
+            if covs[-1].rank < len(real):
+                raise DataError("A covariance is singular to within rounding. Pass a larger shrinkage, such as 0.01.")
         space = plain_space(None if features.is_flat else len(features.names), features.is_complex)
         self._sources = [GaussianSource(space, m.view(float), covs[i % len(covs)]) for i, m in enumerate(self._means)]
         kind = ("shared" if shape.shared else "separate") + " diagonal" * shape.diagonal
@@ -110,36 +111,39 @@ def _target(within: Array, means: Array, parts: Array) -> Array:
     return np.where(sd > 0, sd, np.maximum(np.abs(means[0]), sd.max() or 1))
 
 
-def _require_regular(root: Array, names: Sequence[str], owner: str, rows: int, freedom: int, diagonal: bool) -> None:
+def _require_regular(root: Array, names: Sequence[str], owner: str, rows: int, freedom: int) -> None:
     """Refuse a singular covariance, naming the cause. With no `owner` it is the shared one."""
     start = f"The density of {owner} cannot be fitted" if owner else "The shared covariance cannot be fitted"
     advice, where = "or pass shrinkage=, such as 0.01.", "that class" if owner else "every class"
-    if freedom < (needed := 1 if diagonal else len(names)):
+    if freedom < (needed := 1 if root.ndim == 1 else len(names)):
         raise DataError(
             f"{start}: too few rows. It has {rows}, and needs at least {needed + rows - freedom} for "
             f"{len(names)} column{'s' * (len(names) > 1)}. Add rows, {'pass shared_cov=True, ' * bool(owner)}{advice}"
         )
+    halves = len(root) // len(names)
     if not (sd := lengths(root)).all():
-        constant = [name for name, spread in zip(names, sd, strict=True) if not spread]
+        constant = [name for name, spread in zip(names, sd[::halves], strict=True) if not spread]
         subject = f"columns {listing(constant)} are" if constant[1:] else f"column {constant[0]} is"
         raise DataError(f"{start}: {subject} constant within {where}. Drop such columns, {advice}")
-    if diagonal:
+    if root.ndim == 1:
         return
-    upper = np.linalg.qr((root / sd[:, None]).T, mode="r")
-    for column in np.flatnonzero(np.abs(upper.diagonal()) < _LEAST_INDEPENDENCE)[:1]:
+    upper = (root / sd[:, None]).T
+    for column in np.flatnonzero(upper.diagonal() < _LEAST_INDEPENDENCE)[:1]:
         weights = np.abs(np.linalg.solve(upper[:column, :column], upper[:column, column]))
-        others = listing(names[j] for j in np.flatnonzero(weights > 1e-5))
+        others = listing(dict.fromkeys(names[j // halves] for j in np.flatnonzero(weights > 1e-5)))
         raise DataError(
-            f"{start}: within {where}, column {names[column]} is a combination of {others}. Drop one of them, {advice}"
+            f"{start}: within {where}, column {names[column // halves]} is a combination of {others}. "
+            f"Drop one of them, {advice}"
         )
 
 
-def _real_covariance(root: Array, is_complex: bool) -> Covariance:
+def _real_factor(root: Array, is_complex: bool) -> Array:
+    """A diagonal or a lower triangle, in which a complex column has become its two parts."""
     if root.ndim == 1:
-        return Diagonal(np.repeat(root * 0.5**0.5, 2) if is_complex else root)
+        return np.repeat(root * 0.5**0.5, 2) if is_complex else root
     if is_complex:
         root = (np.kron(root.real, np.eye(2)) + np.kron(root.imag, [[0, -1], [1, 0]])) * 0.5**0.5
-    return Dense.of_root(root)
+    return triangular(root) if is_complex or root.shape[1] > len(root) else root
 
 
 def gaussian_classifier(

@@ -11,7 +11,7 @@ from estimo.engines.gaussian.algebra import lengths, solve_triangle
 from estimo.engines.gaussian.inputs import Shapes
 from estimo.engines.gaussian.models import Rooted
 from estimo.engines.gaussian.problem import GaussianProblem
-from estimo.engines.gaussian.samples import read_roots
+from estimo.engines.gaussian.samples import read_roots, triangular
 from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError
@@ -158,8 +158,7 @@ def joint_density(s: Any, x: Any, components: int | Literal["bic"] = "bic", *, s
             raise DataError(
                 f"Too few samples: {rows}. A density of {len(mean)} columns takes at least {len(mean) + 1}."
             )
-        lower = np.linalg.qr(root.conj().T, mode="r").conj().T
-        lower *= np.where(lower.diagonal().real < 0, -1, 1)
+        lower = root if root.dtype.kind == "c" else triangular(root)
         obstacle = _obstacle(lower, [name for table in tables for name in table.names])
         if obstacle and components != 1:
             raise DataError(f"No mixture can be fitted: {obstacle}, or fit one Gaussian with components=1.")

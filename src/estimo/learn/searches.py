@@ -8,7 +8,6 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.kernels import kdtree, sieve
-from estimo.kernels.machine import LANES
 
 Search: TypeAlias = Callable[[Array, Array, Array], int]
 """From queries, it fills their heaps of squared distances and of points, and returns how many points it measured."""
@@ -62,7 +61,7 @@ class _Tree:
         rows, size = x.shape
         order, nodes, cuts = np.arange(rows), np.empty((2 * rows, 4), np.intp), np.empty(2 * rows)
         count = kdtree.split(x, weights, order, nodes, cuts, np.empty(kdtree.SAMPLE))
-        nodes, boxes, columns = nodes[:count].copy(), np.empty((count, size, 2)), np.zeros((size, rows + LANES))
+        nodes, boxes, columns = nodes[:count].copy(), np.empty((count, size, 2)), np.zeros((size, rows + kdtree.LEAF))
         kdtree.enclose(x, order, nodes, columns, boxes)
         self._parts, self._weights = (nodes, cuts[:count].copy(), boxes, columns, order), weights
 
@@ -70,7 +69,7 @@ class _Tree:
         nodes, cuts = self._parts[:2]
         buckets, starts, turns = np.zeros((3, len(queries) + 1), np.intp)
         kdtree.by_leaf(nodes, cuts, queries, buckets, starts, turns)
-        work = np.empty(LANES + len(nodes) + 3)
+        work = np.empty(kdtree.LEAF + len(nodes) + 3)
         return kdtree.search(self._parts, self._weights, queries, turns[:-1], squares, points, work)
 
 

@@ -8,7 +8,7 @@ from estimo.engines.gaussian.inputs import Shapes
 from estimo.engines.gaussian.models import Rooted
 from estimo.errors import DataError
 from estimo.inputs import Array
-from estimo.kernels.gram import ROUNDING, SCALE, SHIFT
+from estimo.kernels.gram import DOUBLE_ROUNDING, ROUNDING, SCALE, SHIFT
 from estimo.kernels.sweep import WORK_ROWS, orthogonalise
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.design import Design
@@ -39,6 +39,14 @@ def read_roots(s: Any, x: Any, ddof: int, missing: Missing) -> tuple[tuple[Array
     size = inputs.count
     shapes = Shapes(() if targets.flat else (targets.count,), () if inputs.flat else (size,))
     return (mean[size:], root[size:], mean[:size], root[:size]), shapes
+
+
+def triangular(root: Array) -> Array:
+    """The lower triangular factor of root @ root.T, for a real matrix."""
+    gram = Gram.empty(np.full(len(root), DOUBLE_ROUNDING))
+    gram.add_rows([root.T])
+    gram.add_rows([-root.T])  # so that the mean is zero
+    return mean_and_root(gram, False)[1] * root.shape[1] ** 0.5
 
 
 def mean_and_root(gram: Gram, is_complex: bool, ddof: int = 0) -> tuple[Array, Array]:
