@@ -61,7 +61,7 @@ class Roc(Result):
     def best(self, *, pfa: float | None = None, costs: Any = None, priors: Any = None) -> OperatingPoint:
         """The point that detects most within a limit on `pfa`, or else that of least mean cost.
 
-        costs[decision][hypothesis] are by default 1 for each error, and `priors` those of the hypotheses or the classes.
+        costs[decision][hypothesis] default to 1 for each error, and `priors` to those of the hypotheses or classes.
         """
         if pfa is not None:
             if costs is not None or priors is not None:

@@ -1,6 +1,8 @@
 """One policy put to work: its labels for observations, and how often each occurs."""
 
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +23,14 @@ _MANY = 1024
 
 
 class Decider:
-    """The levels of steps leave out `origin`. A policy that is `by_ratio` has costs that are plain numbers too."""
+    """The levels of steps leave out `origin`. `formula` is that of a user's rule."""
 
     def __init__(
         self, rivals: Rivals, policy: Policy, means: Means, judge: Judge | None = None, formula: Expr | None = None
     ) -> None:
         self.rivals, self.policy, self.means, self.written = rivals, policy, means, formula
-        self._judge, self._defining = judge, None
+        self._judge = judge
+        self._defining: Cells | None = None
         self.origin = judge.origin if judge else 0.0
 
     @classmethod
@@ -54,7 +57,7 @@ class Decider:
             return "gaussian"
         return "quadrature" if isinstance(self.judge, PlaneJudge) and not self.tally.unseen else self.judge.method
 
-    def _for(self, judge: Judge) -> Policy:
+    def scaled_for(self, judge: Judge) -> Policy:
         """The policy on the scale of a judge's statistic."""
         if not isinstance(self.policy, Steps):
             return self.policy
@@ -64,7 +67,7 @@ class Decider:
     @cached_property
     def tally(self) -> Tally:
         with np.errstate(all="ignore"):
-            return self._known_law or self.judge.tally(self._for(self.judge))
+            return self._known_law or self.judge.tally(self.scaled_for(self.judge))
 
     @cached_property
     def line(self) -> LineJudge:
@@ -75,8 +78,8 @@ class Decider:
     def cells(self) -> Cells:
         """For one real observation."""
         with np.errstate(all="ignore"):
-            found = self._defining or (self.gaussian and self.gaussian.cells(self._for(self.gaussian)))
-            return merged(found or self.line.cells(self._for(self.line)))
+            found = self._defining or (self.gaussian and self.gaussian.cells(self.scaled_for(self.gaussian)))
+            return merged(found or self.line.cells(self.scaled_for(self.line)))
 
     @cached_property
     def spread(self) -> float:
@@ -91,7 +94,7 @@ class Decider:
         if all(source.is_continuous for source in self.rivals.sources):
             return np.empty(0), np.empty(0, np.intp)
         with np.errstate(all="ignore"):
-            return self.line.points, self.line.point_labels(self._for(self.line))
+            return self.line.points, self.line.point_labels(self.scaled_for(self.line))
 
     @cached_property
     def gaussian(self) -> Judge | None:
@@ -115,12 +118,12 @@ class Decider:
                 return self.policy.decide(data.rows)
         rivals = self.rivals
         if self._defining or (rivals.is_line and len(data.rows) >= _MANY and rivals.depth):
-            return rivals.over(data, lambda run, cells=self.cells: self._by_cells(cells, data, run))  # type: ignore[misc]
+            return rivals.over(data, partial(self._by_cells, self.cells, data))
         return rivals.over(data, lambda run: self._directly(data, run))
 
     def _directly(self, data: Observations, run: slice) -> Array:
         if isinstance(self.policy, Steps) and self.gaussian:
-            steps = self._for(self.gaussian)
+            steps = self.scaled_for(self.gaussian)
             assert isinstance(steps, Steps)
             return steps.place(*self.gaussian.statistic(data, run))
         logs = self.rivals.checked_logs(data, run)
@@ -142,3 +145,8 @@ class Decider:
                 self.rivals.checked_logs(data, run)  # which names it by its place in the whole batch
             labels[left] = self.policy.label(data.rows[run][left], logs)
         return labels
+
+
+def blended(deciders: Sequence[tuple[float, Decider]], part: Callable[[Decider], Any]) -> Any:
+    """The mean of something over deciders that are drawn with some chances."""
+    return sum(chance * part(decider) for chance, decider in deciders)

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimo.detect import wording
-from estimo.detect.decider import Decider
+from estimo.detect.decider import Decider, blended
 from estimo.detect.functions import Costs
 from estimo.detect.regions import Interval, Zone, zones
-from estimo.engines.decision.choice import choose_judge
+from estimo.engines.decision.judges import Goal
 from estimo.engines.decision.pictures import densities
 from estimo.engines.decision.policies import Steps
 from estimo.engines.decision.quadratic import GaussianJudge
+from estimo.engines.problems.base import Observations
 from estimo.errors import ModelError, NoClosedForm, PrecisionError
 from estimo.hypotheses import Hypotheses, rivals_of
 from estimo.inputs import Array, read_only
@@ -54,7 +55,7 @@ class Detector(Result):
         deciders: Sequence[tuple[float, Decider]],
         costs: Costs,
         priors: Array | None = None,
-        goal: Any = None,
+        goal: Goal | None = None,
     ) -> None:
         self._hypotheses, self._rule, self._deciders, self._costs, self._goal = hypotheses, rule, deciders, costs, goal
         self._priors = hypotheses.priors if priors is None else read_only(priors)
@@ -76,8 +77,8 @@ class Detector(Result):
             decisions[drawn] = (odds[labels[drawn], :-1].cumsum(axis=1) <= rng.random((len(drawn), 1))).sum(axis=1)
         return decisions.reshape(data.shape)[()]
 
-    def _odds(self, data: Any) -> Array:
-        return sum(chance * decider.policy.table[decider.labels(data)] for chance, decider in self._deciders)
+    def _odds(self, data: Observations) -> Array:
+        return blended(self._deciders, lambda one: one.policy.table[one.labels(data)])
 
     def probability(self, x: Any) -> Any:
         """With two decisions, the chance of deciding 1. With more, that of each, on a last axis."""
@@ -160,18 +161,16 @@ class Detector(Result):
     @cached_property
     def _table_of_errors(self) -> tuple[Array, Array, Array]:
         """The confusion matrix, bounds on its errors, and which entries the method resolves."""
-        mass, error, is_taken = (
-            sum(chance * part(decider) for chance, decider in self._deciders)
-            for part in (
-                lambda decider: decider.policy.table.T @ decider.tally.mass,
-                lambda decider: decider.policy.table.T @ decider.tally.error,
-                lambda decider: decider.policy.table.any(axis=0)[:, None],
-            )
-        )
+        mass = blended(self._deciders, lambda one: one.policy.table.T @ one.tally.mass)
+        error = blended(self._deciders, lambda one: one.policy.table.T @ one.tally.error)
+        is_taken = blended(self._deciders, lambda one: one.policy.table.any(axis=0)[:, None])
         unseen = self._first.tally.unseen * ((is_taken > 0) & (np.count_nonzero(is_taken) > 1))
         is_resolved = (error <= mass / 2 + _UNDERFLOW) & ((mass > 0) | (unseen == 0))
         mass = np.where(mass < _UNDERFLOW * bool(self._first.tally.unseen), 0, np.minimum(mass, 1))
-        return read_only(mass), read_only(np.where(is_resolved, error, np.maximum(error, unseen))), is_resolved
+        error = np.where(is_resolved, error, np.maximum(error, unseen))
+        # What may be missing from one entry is in the greatest of its column.
+        error += (mass == mass.max(axis=0)) * is_resolved * (error * ~is_resolved).sum(axis=0)
+        return read_only(mass), read_only(error), is_resolved
 
     @property
     def confusion(self) -> Array:
@@ -210,28 +209,27 @@ class Detector(Result):
 
     @cached_property
     def _risk(self) -> tuple[float, float, bool]:
-        matrix, first = self._costs.matrix, self._first
-        if matrix is not None:
+        """With a bound on its error, and whether the method resolves it."""
+        costs, first, size = self._costs, self._first, np.inf
+        if costs.matrix is not None:
             mass, error, is_resolved = self._table_of_errors
-            weights = matrix * self._priors
-            value, bound, size = (weights * mass).sum(), (np.abs(weights) * error).sum(), (np.abs(weights) * mass).sum()
-            if self._steps or self.method != "montecarlo" or is_resolved.all():
-                return value, bound, bound <= size / 2 + _UNDERFLOW
+            weights = costs.matrix * self._priors
+            bound, size = (np.abs(weights) * error).sum(), (np.abs(weights) * mass).sum()
+            # Among many sampled entries, one that is too rare to resolve need not spoil their sum.
+            if self._steps or self.method != "montecarlo" or (is_resolved | (weights == 0)).all() or not size:
+                return (weights * mass).sum(), bound, bound <= size / 2 + _UNDERFLOW
+
+        def mean_cost(one: Decider) -> Array:
+            return np.array(first.judge.mean_cost(one.policy, costs, self._priors, costs.formulas))
+
         with np.errstate(all="ignore"):
-            judge = first.judge if not self._steps else choose_judge(self._rivals, first.means, False)
-            value, bound = sum(
-                chance * np.array(judge.mean_cost(decider._for(judge), self._costs, self._priors, self._costs.formulas))
-                for chance, decider in self._deciders
-            )
-        return value, bound, bound < np.inf and (matrix is None or 0 < bound <= size / 2 or not weights.any())
+            value, bound = blended(self._deciders, mean_cost)
+        return value, bound, bound < size / 2
 
     @property
     def risk(self) -> float:
         """The mean cost under `priors`. Unless costs were given, it is the probability of an error."""
-        value, bound, is_resolved = self._risk
-        return self._resolved(
-            "The risk", value, bound if is_resolved else max(bound, self._first.tally.unseen), is_resolved
-        )
+        return self._resolved("The risk", *self._risk)
 
     @property
     def error(self) -> Errors:
@@ -262,7 +260,7 @@ class Detector(Result):
         return found
 
     def plot(self, ax: Any = None) -> Any:
-        """The densities, over the regions of the decisions. For a vector, those of the statistic, with the threshold."""
+        """The densities over the decision regions. For a vector, those of the statistic, and the threshold."""
         if not (self._rivals.is_line or self._steps):
             raise ModelError("Only a rule for one real observation, or one in the likelihood ratio, can be plotted.")
         ax = densities(self._rivals, ax)

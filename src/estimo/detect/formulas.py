@@ -73,7 +73,7 @@ def _from_densities(detector: "Detector") -> Iterator[tuple[str, Any]]:
     if len(detector._deciders) > 1 or (detector.rule == "minimax" and not detector._goal):
         raise NoClosedForm("the least favourable prior is known only in numbers")
     if detector._goal or (detector._zones and detector._zones[0].is_counted):
-        goal = detector._goal and [exact_number(number(part)) for part in detector._goal]
+        goal = [exact_number(number(part)) for part in detector._goal or ()]
         shares, more = exact.of_zones(detector._zones, goal)
         yield from more.items()
     elif isinstance(first.policy, Written):

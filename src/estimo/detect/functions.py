@@ -1,5 +1,6 @@
 """The costs and the rules that users write: numbers, formulas in the observation, or functions of it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from estimo.engines.symbolic import program
 from estimo.errors import EstimoError, ModelError
 from estimo.inputs import Array, as_numbers, read_only
 from estimo.models.estimators import formula_text, read_estimators, require_elements
-from estimo.models.expression import Expr, number, substitute, symbol
+from estimo.models.expression import Expr, nodes, number, substitute, symbol
+from estimo.models.operations import STEPS
 
 
 class Function:
@@ -36,6 +38,16 @@ class Function:
         if self.formula is None or not self._space.is_scalar:
             return []
         return [substitute(self.formula, {self._space.variables[0]: symbol("x")})]
+
+    @property
+    def comparisons(self) -> Callable[[Array], Array] | None:
+        """The differences between what it compares, a row each, if it jumps in no other way."""
+        parts = [] if self.formula is None else list(nodes([self.formula]))
+        tests = [node for node in parts if node.op in ("lt", "le")]
+        if not tests or any(node.op in STEPS or (node in tests and node.indexed) for node in parts):
+            return None
+        compute = program(*(test.args[0] - test.args[1] for test in tests))
+        return lambda rows: np.array([gap + np.zeros(len(rows)) for gap in compute(self._space.scope(rows))]).real
 
     def __call__(self, rows: Array) -> Array:
         if self.formula is not None:

@@ -42,9 +42,8 @@ class Glrt(Result):
         self._space, stacked = plain_space(size, self._parts == 2), self._noise.split(np.hstack([others, design]))
         self._spare = size - stacked.shape[1]
         if self._spare < (not self._is_known):
-            raise ModelError(
-                f"{size} samples are too few for {stacked.shape[1]} amplitudes{' and the noise level' * (not self._is_known)}."
-            )
+            unknowns = f"{stacked.shape[1]} amplitudes" + " and the noise level" * (not self._is_known)
+            raise ModelError(f"{size} samples are too few for {unknowns}.")
         unit = or_one(lengths(stacked.T))
         self._basis, upper = np.linalg.qr(stacked / unit)
         for column in np.flatnonzero(np.abs(upper.diagonal()) < _DEPENDENT)[:1] - others.shape[1]:

@@ -105,7 +105,9 @@ def evaluate(
     if isinstance(rule, Detector):
         return Detector(hypotheses, "written", _borrowed(rule, rivals, stated, means), stated)
     function = Function(rule, rivals, "The rule")
-    policy = Written(_checked(function, stated.decisions), np.eye(stated.decisions), function.in_x)
+    policy = Written(
+        _checked(function, stated.decisions), np.eye(stated.decisions), function.in_x, function.comparisons
+    )
     return Detector(hypotheses, "written", [(1, Decider(rivals, policy, means, formula=function.formula))], stated)
 
 

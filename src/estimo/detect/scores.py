@@ -16,7 +16,7 @@ _LARGE = 2**15
 
 
 class ScoreRoc(Roc):
-    """`sizes` are the classes' total weights, and `squares` their sums of squared weights at each step, if not all 1."""
+    """`sizes` are the classes' total weights, and `squares` their squared weights at each step, unless all are 1."""
 
     _title = "ROC of the scores"
 
@@ -45,7 +45,7 @@ class ScoreRoc(Roc):
         """DeLong's, on the scale of log odds, which keeps it within 0 and 1."""
         tail, auc = (1 - as_probability(level, "level")) / 2, self.auc
         if not 0 < self.auc_stderr < np.inf or auc in (0, 1):
-            # No variation was seen. So many independent pairs would all agree that rarely, were more than this to differ.
+            # No variation was seen. Were more pairs than this to differ, so many would rarely all agree.
             reach = 1 - tail ** (1 / self._variance[1])
             return auc * (1 - reach), auc + reach * (1 - auc)
         reach = -special.ndtri(tail) * self.auc_stderr / (auc * (1 - auc))
@@ -73,13 +73,11 @@ def roc_from_scores(labels: Any, scores: Any, weights: Any = None, *, positive: 
         weights = _weights(weights, len(values))
         if not weights.all():
             values, is_one, weights = values[weights > 0], is_one[weights > 0], weights[weights > 0]
-    if (ones := np.count_nonzero(is_one)) in (0, len(values)):
-        found = (
-            f"All {len(values):,} scores{'' if weights is None else ' that have weight'} are of class {int(ones > 0)}"
-        )
-        raise DataError(
-            f"{found if len(values) else 'There are no scores'}. An ROC needs scores of both classes, not one class only."
-        )
+    if not len(values):
+        raise DataError(f"There are no scores{'' if weights is None else ' with any weight'}.")
+    if (ones := int(np.count_nonzero(is_one))) in (0, len(values)):
+        found = f"The scores{'' if weights is None else ' that have weight'} are of one class only, {int(ones > 0)}."
+        raise DataError(f"{found} An ROC needs scores of both classes.")
     is_exact = values.dtype.kind in "bf" or max(-int(values.min()), int(values.max())) < 2**53
     if weights is None and is_exact and len(values) >= _LARGE:
         curve = _by_merging(np.ascontiguousarray(values, float), np.ascontiguousarray(is_one), ones)
@@ -162,8 +160,12 @@ def _by_merging(values: Array, is_one: Array, ones: int) -> tuple[Array, Array, 
         before = np.count_nonzero(is_one[:start])
         separate(values[start:stop], is_one[start:stop], both, start - before, count - ones + before)
 
+    def sort(start: int, stop: int) -> None:
+        for own in classes[start:stop]:
+            own.sort()
+
     share(deal, count, least)
-    share(lambda start, stop: [own.sort() for own in classes[start:stop]], 2, 1 if count >= least else 2)
+    share(sort, 2, 1 if count >= least else 2)
     if np.isnan(classes[0][-1]) or np.isnan(classes[1][-1]):
         return None
     larger, curve = max(classes, key=len), np.empty((3, count + 1))
@@ -176,7 +178,8 @@ def _by_merging(values: Array, is_one: Array, ones: int) -> tuple[Array, Array, 
             for at in (start, stop)
         )
         first = count + 1 - high0 - high1
-        return first, *merge(*classes, low0, high0, low1, high1, *curve[:, first:])
+        points, area = merge(*classes, low0, high0, low1, high1, *curve[:, first:])
+        return first, points, area
 
     filled, pairs = 1, 0.0
     for first, points, area in share(run, len(larger), least)[::-1]:

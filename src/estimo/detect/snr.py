@@ -39,7 +39,7 @@ def required_snr(pd: Any, pfa: Any, n: Any = 1, *, detector: Receiver, signal: S
         raise DataError("pd must exceed pfa, which is reached with no signal at all.")
     energy = np.array((special.ndtri(pd) - special.ndtri(pfa)) ** 2)
     for at in np.ndindex(energy.shape) if detector == "square_law" else ():
-        energy[at] = _square_law_energy(pd[at], pfa[at], parts[at], energy[at])
+        energy[at] = _square_law_energy(*(float(part[at]) for part in (pd, pfa, parts, energy)))
     return (10 * np.log10(energy / parts))[()]
 
 

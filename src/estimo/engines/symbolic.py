@@ -90,21 +90,19 @@ class Plan:
         self._moving = total(moving)
         self._features = features(self._moving, variable)
         self.is_staircase = all(Trait.STAIRS in f.traits for f in self._features if Trait.CYCLE in f.traits)
-        body, confines = (
-            self._at_nodes(total(t for t in moving if _is_guard(t) == wanted)) for wanted in (False, True)
-        )
+        body, confines = (self._at_nodes(total(t for t in moving if is_guard(t) == wanted)) for wanted in (False, True))
         trial = {_ANCHOR.value, _OFFSET.value, _INSIDE.value}
         per_row = frontier(
             Expr("pair", (body, confines)), lambda node: node.indexed or not node.symbols.isdisjoint(trial)
         )
         per_row = [part for part in per_row if part.op not in ("pair", "peak")]
-        guards, others = (total(t for t in fixed if t not in deferred and _is_guard(t) == g) for g in (True, False))
+        guards, others = (total(t for t in fixed if t not in deferred and is_guard(t) == g) for g in (True, False))
         self.rows = program(guards, others, *per_row)
         self.nodes = program(body, confines, given=per_row)
 
     def _take_bound(self, term: Expr) -> bool:
         """Keep a linear inequality as a bound of the support. False for any other term."""
-        if not _is_guard(term):
+        if not is_guard(term):
             return False
         group, condition = (term.value, term.args[0].args[0]) if term.op == "sum" else (None, term.args[0])
         if condition.op not in ("lt", "le"):
@@ -199,7 +197,7 @@ class Plan:
         return [(program(apply("abs", slope)), group) for slope, group in slopes if slope is not None]
 
 
-def _is_guard(term: Expr) -> bool:
+def is_guard(term: Expr) -> bool:
     return (term.args[0] if term.op == "sum" else term).op == "guard"
 
 
@@ -212,9 +210,7 @@ def _is_erratic(node: Expr, variable: str) -> bool:
 
 
 def reads_records(expr: Expr) -> bool:
-    return any(
-        node.op == "sum" or (node.op == "integral" and reads_records(node.value.body)) for node in nodes([expr])
-    )
+    return any(node.op == "sum" or (node.op == "integral" and reads_records(node.value.body)) for node in nodes([expr]))
 
 
 class SymbolicDensity(Density):

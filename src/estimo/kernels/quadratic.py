@@ -55,7 +55,9 @@ def _add_group(_: Any, tile: Any, group: Any, columns: Any, sums: Any) -> Any:
             total = load(builder, sums, whole(v * LANES))
             for j, own in enumerate(y):
                 value = builder.load(own[v])
-                total = multiply_add(multiply_add(entry(whole(GROUP + j)), value, entry(whole(2 * GROUP + j))), value, total)
+                total = multiply_add(
+                    multiply_add(entry(whole(GROUP + j)), value, entry(whole(2 * GROUP + j))), value, total
+                )
             store(builder, total, sums, whole(v * LANES))
 
     return types.void(POINTER, POINTER, types.intp, POINTER), emit

@@ -12,7 +12,7 @@ def separate(scores: Array, is_one: Array, out: Array, zeros: int, ones: int) ->
     """Copy the scores of each class, without a branch, to consecutive places from `zeros` and from `ones`."""
     target = doubles(address(out))
     for i in range(len(scores)):
-        one = np.intp(is_one[i])
+        one = 1 if is_one[i] else 0
         target[zeros + one * (ones - zeros)] = scores[i]
         zeros, ones = zeros + 1 - one, ones + one
 
@@ -39,7 +39,7 @@ def merge(
     # Whole numbers keep the area exact.
     pairs, before0, before1 = 0, count0 - high0, count1 - high1
     for k in range(point + 1):
-        now0, now1 = np.intp(out_pfa[k]), np.intp(out_pd[k])
+        now0, now1 = int(out_pfa[k]), int(out_pd[k])
         pairs += (now0 - before0) * (now1 + before1)
         out_pfa[k], out_pd[k], before0, before1 = now0 / count0, now1 / count1, now0, now1
     return point + 1, float(pairs)

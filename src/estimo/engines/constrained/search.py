@@ -11,7 +11,7 @@ from estimo.costs import Cost
 from estimo.engines.constrained.families import Family
 from estimo.engines.constrained.frames import Frame, Sample
 from estimo.engines.constrained.risk import Averager, Local, Risk, SigmaPoints
-from estimo.engines.constrained.starts import optimize, promising
+from estimo.engines.constrained.starts import promising
 from estimo.engines.expectation.averages import TRIALS, Expectations
 from estimo.engines.expectation.experiment import LogpdfExperiment, experiment_of
 from estimo.engines.expectation.integrand import TOLERANCE
@@ -20,6 +20,7 @@ from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.problems.base import Problem
 from estimo.errors import ModelError, NoEstimate, PrecisionError, listing
 from estimo.inputs import Array
+from estimo.lazy import optimize
 from estimo.models.expression import Expr, terms_of, total
 
 _DRAWS, _MOST_STEPS, _MOST_SIGMA = 2048, 30, 2048

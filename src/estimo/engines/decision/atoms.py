@@ -39,7 +39,7 @@ class Atoms:
         return cls(levels[order[starts]], np.add.reduceat(mass[:, order], starts, axis=1), slack, floor, lost)
 
     def __add__(self, other: "Atoms") -> "Atoms":
-        """The law of the sum of two independent ones. Only positive terms are added, so small masses keep their digits."""
+        """The law of an independent sum. Only positive terms are added, so small masses keep their digits."""
         slack, (mine, theirs) = self.slack + other.slack, (np.isfinite(one.levels) for one in (self, other))
         found = self._on_lattice(other, mine, theirs, slack) if min(mine.sum(), theirs.sum()) > 8 else None
         if found is None:
@@ -49,7 +49,13 @@ class Atoms:
             found = np.add.outer(self.levels[mine], other.levels[theirs]).ravel(), products.reshape(2, -1)
         # Under each hypothesis, only one of the two infinities is possible.
         certain = self.mass[:, ~mine].sum(axis=1) + self.mass[:, mine].sum(axis=1) * other.mass[:, ~theirs].sum(axis=1)
-        return Atoms.of(np.r_[found[0], -np.inf, np.inf], np.hstack([found[1], np.diag(certain)]), slack, self.floor, self.lost + other.lost)
+        return Atoms.of(
+            np.r_[found[0], -np.inf, np.inf],
+            np.hstack([found[1], np.diag(certain)]),
+            slack,
+            self.floor,
+            self.lost + other.lost,
+        )
 
     def _on_lattice(self, other: "Atoms", mine: Array, theirs: Array, slack: float) -> tuple[Array, Array] | None:
         levels = self.levels[mine], other.levels[theirs]
@@ -91,7 +97,9 @@ class AtomJudge(Judge):
 
     def split(self, levels: Array) -> Tally:
         mass = sums_around(self.atoms.levels, self.atoms.mass, levels - self.slack, levels + self.slack)
-        return Tally(mass, self.atoms.lost + mass * max(_ACCURACY, float(np.abs(self.atoms.mass.sum(axis=1) - 1).max())))
+        return Tally(
+            mass, self.atoms.lost + mass * max(_ACCURACY, float(np.abs(self.atoms.mass.sum(axis=1) - 1).max()))
+        )
 
     def listed(self) -> Judge:
         return self

@@ -39,7 +39,11 @@ def least_favourable(
                 risks = risks_at(np.bincount(active, special.softmax(np.r_[0, log_odds - 1]), count))[active]
                 return (risks[1:] - risks[0]) / (np.abs(risks).max() or 1)
 
-            options = {"xtol": 1e-12 if is_smooth else 1e-3, "maxfev": 10 * len(active), "eps": 1e-12 if is_smooth else 1e-2}
+            options = {
+                "xtol": 1e-12 if is_smooth else 1e-3,
+                "maxfev": 10 * len(active),
+                "eps": 1e-12 if is_smooth else 1e-2,
+            }
             optimize.root(gaps, 1 + np.log(start[active[1:]] / start[active[0]]), options=options)
 
     risks_at(priors := np.full(count, 1 / count))

@@ -61,7 +61,7 @@ class LineJudge(Judge):
         return survey.with_turns(policy.margin)
 
     def cells(self, policy: Policy, negligible: float = 1e-6) -> Cells:
-        """A tie that grows with the rounding allowed is made by rounding. If `negligible`, it goes to its neighbours."""
+        """A tie that grows with the rounding allowed is not real. If `negligible`, it goes to its neighbours."""
         survey = self._survey_for(policy)
         policy = replace(policy, slack=self.slack) if isinstance(policy, Steps) else policy
 
@@ -88,12 +88,9 @@ class LineJudge(Judge):
     def covers(self, x: Array) -> Array:
         """Which values the cells speak for."""
         inside = (x >= self._survey.x[0]) & (x <= self._survey.x[-1]) & (x % 1 == 0 if self.discrete else True)
-        if len(self.points):
-            inside &= ~sum(
-                np.asarray(source.exact_parts(x[:, None]), bool) & (source.log(x[:, None]) > -np.inf)
-                for source in self.rivals.sources
-                if not source.is_continuous
-            ).astype(bool)  # type: ignore[union-attr]
+        for source in self.rivals.sources if len(self.points) else ():
+            if np.any(is_exact := source.exact_parts(x[:, None]) > 0):
+                inside &= ~(is_exact & (source.log(x[:, None]) > -np.inf))
         return inside
 
     def point_labels(self, policy: Policy) -> Array:
@@ -140,7 +137,7 @@ class LineJudge(Judge):
     def level_for(self, goal: Goal) -> float:
         """A flat stretch is met at its own level, and not at the rim of its rounding."""
         level, logs = super().level_for(goal), np.hstack([self._ratio_survey.logs, self._point_logs])
-        near = logs[:, self._sides(np.array([level]), 64)(np.intp(0), logs[0], logs) == 1]
+        near = logs[:, side(logs[1] - logs[0], level, 64 * (rounding(logs) + self.slack)) == 1]
         if not near.size:
             return level
         first, second = near[:, near.max(axis=0).argmax()]

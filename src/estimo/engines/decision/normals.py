@@ -11,6 +11,7 @@ from estimo.engines.gaussian.affine import CONSTANT
 from estimo.engines.gaussian.algebra import dense, lengths, squares, times
 from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal, factor
 from estimo.engines.gaussian.inputs import read_covariance, read_mean
+from estimo.engines.gaussian.system import Output
 from estimo.engines.gaussian.text import linear_text
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.quadrature.density import Density
@@ -31,11 +32,16 @@ def complex_columns(space: TextProblem) -> Array:
     return np.repeat([space.is_complex(name) for name in space.variables], sizes)
 
 
+def _real_columns(is_complex: Array) -> Array:
+    """Which of the real and imaginary parts, in turn, are there."""
+    return np.column_stack([np.ones_like(is_complex), is_complex]).ravel()
+
+
 class GaussianSource(Source):
     def __init__(self, space: TextProblem, mean: Array, cov: Covariance) -> None:
         self.space, self.mean, self.cov = space, mean, cov
         self.is_complex = complex_columns(space)
-        self._kept = np.column_stack([np.ones_like(self.is_complex), self.is_complex]).ravel()
+        self._kept = _real_columns(self.is_complex)
         self.is_continuous = cov.rank == len(mean)
 
     def real(self, rows: Array) -> Array:
@@ -65,12 +71,12 @@ class GaussianSource(Source):
         if self.is_continuous or not self.cov.rank:
             return self.cov.log_det * bool(self.cov.rank)
         heavy_first = self.root[np.argsort(-lengths(self.root))]
-        return float(np.log(np.abs(np.linalg.qr(heavy_first, mode="r").diagonal())).sum())
+        return float(np.log(np.abs(np.linalg.qr(heavy_first).R.diagonal())).sum())
 
     def holds(self, offsets: Array, sizes: Array) -> Array:
         """Whether each column of offsets from the mean, made from numbers of these sizes, stays in the support."""
         exact = self.cov.split(offsets)[self.cov.rank :]
-        return (np.abs(exact) <= _ON_SUPPORT * self.cov.exact_sizes(sizes)).all(axis=0)
+        return np.asarray((np.abs(exact) <= _ON_SUPPORT * self.cov.exact_sizes(sizes)).all(axis=0))
 
     def log(self, rows: Array) -> Array:
         columns, rank = self.real(rows).T, self.cov.rank
@@ -132,30 +138,29 @@ def from_scipy(frozen: Any) -> GaussianSource | None:
 def from_text(space: TextProblem) -> GaussianSource | None:
     if (text := linear_text(space)) is None:
         return None
-    system = text.system(space.spec.lengths)
-    kept = np.column_stack([np.ones_like(is_complex := complex_columns(space)), is_complex]).ravel()
+    system, kept = text.system(space.spec.lengths), _real_columns(complex_columns(space))
 
     def real(matrix: Array) -> Array:
         return np.stack([matrix.real, matrix.imag], axis=1).reshape(-1, matrix.shape[1])[kept]
 
-    sources = [source for output in system.observed for source in output.form if source != CONSTANT]
-    is_shared = len(set(sources)) < len(sources) or any(
-        output.is_record and not source.endswith(INDEX)
-        for output in system.observed
-        for source in output.form
-        if source
-    )
-    if not is_shared:
-        own = [output.matrix(list(output.form), complex) for output in system.observed]
-        noises = [
-            matrix[:, np.array(list(output.form)) != CONSTANT]
-            for matrix, output in zip(own, system.observed, strict=True)
-        ]
-        if not any((np.abs((n.real * n.imag).sum(axis=1)) > 1e-15 * lengths(n) ** 2).any() for n in noises):
-            mean = real(np.vstack([output.matrix([CONSTANT], complex) for output in system.observed]))[:, 0]
-            sd = real(np.hstack([lengths(n.real) + 1j * lengths(n.imag) for n in noises])[:, None])[:, 0]
-            return GaussianSource(space, mean, Diagonal(sd))
+    if (sd := _independent_spreads(system.observed)) is not None:
+        mean = np.vstack([output.matrix([CONSTANT], complex) for output in system.observed])
+        return GaussianSource(space, real(mean)[:, 0], Diagonal(real(sd[:, None])[:, 0]))
     if kept.sum() > MOST_CORRELATED:
         raise ModelError(f"A Gaussian hypothesis can have at most {MOST_CORRELATED:,} correlated real values.")
     matrix = real(system.factor())
     return GaussianSource(space, matrix[:, 0], Dense.of_root(matrix[:, 1:]))
+
+
+def _independent_spreads(outputs: Sequence[Output]) -> Array | None:
+    """Those of the real and imaginary parts, as one complex number, unless any two parts are correlated."""
+    seen, spreads = set[str](), []
+    for output in outputs:
+        sources = [source for source in output.form if source != CONSTANT]
+        noise = output.matrix(sources, complex)
+        is_shared = seen.intersection(sources) or (output.is_record and not all(s.endswith(INDEX) for s in sources))
+        if is_shared or (np.abs((noise.real * noise.imag).sum(axis=1)) > 1e-15 * lengths(noise) ** 2).any():
+            return None
+        seen.update(sources)
+        spreads.append(lengths(noise.real) + 1j * lengths(noise.imag))
+    return np.concatenate(spreads)

@@ -1,6 +1,7 @@
 """Two real observations, or one complex: each slice is cut where the label changes, and the slices are integrated."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from estimo.engines.decision.judges import Design, Goal, Judge, Tally
 from estimo.engines.decision.normals import GaussianSource
-from estimo.engines.decision.policies import Policy, Steps
+from estimo.engines.decision.policies import Policy, Steps, Written
 from estimo.engines.decision.rivals import Rivals
 from estimo.engines.decision.sampling import SampleJudge
 from estimo.engines.decision.sources import NO_VALUES, Source, TextSource
@@ -16,7 +17,7 @@ from estimo.engines.expectation.charts import circular
 from estimo.engines.gaussian.algebra import dense
 from estimo.engines.quadrature.density import Density, Equation, Fault
 from estimo.engines.quadrature.integrate import integrate
-from estimo.engines.quadrature.panels import NODES, RULE, Crowded, Panels, between, row_sums
+from estimo.engines.quadrature.panels import NODES, RULE, Crowded, Panels, between, keys, row_sums
 from estimo.engines.quadrature.zeros import zeros
 from estimo.engines.symbolic import SymbolicDensity, plan_for
 from estimo.inputs import Array
@@ -25,7 +26,12 @@ from estimo.models.expression import INDEX, Expr, log_integral, number, rewrite,
 from estimo.models.programs import Scope
 
 _ACCURACY, _DEEP, _SHALLOW = 1e-9, 1e-24, 1e-11
-_MOST_DECISIONS, _MOST_ROUNDS, _MOST_VALUES, _SLICES_AT_ONCE = 8, 24, 4 * 10**7, 500
+_MOST_LABELS, _MOST_ROUNDS, _MOST_VALUES, _SLICES_AT_ONCE = 5, 24, 2 * 10**7, 500
+_PILOT = 6000
+_COST_OF_SLICE = 500
+"""Beyond its values, in the time of one."""
+_GAUSS, _WEIGHTS = np.polynomial.legendre.leggauss(15)
+"""Unlike the usual nodes, none is so near an end that it rounds past an edge of the support."""
 _U, _V = symbol("u"), symbol("v")
 
 
@@ -64,54 +70,49 @@ def _in_plane(source: Source) -> Expr | None:
 
 
 class PlaneJudge(SampleJudge):
-    """Draws show where each label lies, and check the quadrature. Where that fails, their own figures stand."""
+    """A few draws show where each label lies, and check the quadrature. Where that fails, sampling takes over."""
 
     def __init__(self, rivals: Rivals, logs: Sequence[Expr], trials: int | None, seed: Any) -> None:
         super().__init__(rivals, trials, seed)
-        self._slices = _Slices(rivals, logs)
-
-    def _refined(self, policy: Policy, drawn: Tally) -> Tally:
-        if len(policy.table) > _MOST_DECISIONS:
-            raise _GaveUp
-        found = self._slices.tally(policy)
-        if (np.abs(found.mass - drawn.mass) > 2 * drawn.error + drawn.unseen + found.error).any():
-            raise _GaveUp
-        if ((found.error > drawn.error) & (drawn.error < drawn.mass / 2) & (drawn.error < 1e-6)).any():
-            is_better = found.error <= np.where(drawn.mass > 0, drawn.error, np.inf)
-            found = Tally(np.where(is_better, found.mass, drawn.mass), np.where(is_better, found.error, drawn.error))
-        return found
+        self._slices, self._pilot = _Slices(rivals, logs), SampleJudge(rivals, _PILOT, seed)
 
     def _mark(self, policy: Policy) -> None:
         """Let the quadrature know of any label that lies in a narrow range."""
-        runs = [(rows[:, 0].real, policy.label(rows, logs)) for rows, logs, _ in self._draws(self._general_tilts)]
+        runs = [(rows[:, 0].real, policy.label(rows, logs)) for rows, logs, _ in self._pilot.draws_for(policy)[0]]
         u, labels = map(np.concatenate, zip(*runs, strict=True))
         self._slices.marks = np.concatenate([np.quantile(u[labels == one], [0, 0.5, 1]) for one in np.unique(labels)])
 
+    def _checked(self, policy: Policy) -> Tally:
+        found, drawn = self._slices.tally(policy), self._pilot.tally(policy)
+        if (np.abs(found.mass - drawn.mass) > 2 * drawn.error + drawn.unseen + found.error).any():
+            raise _GaveUp
+        if ((drawn.mass > 0) & (found.error > drawn.error / 4)).any():  # beyond the tails that it follows
+            drawn = super().tally(policy)
+            is_drawn = (drawn.mass > 0) & (drawn.error < found.error)
+            found = Tally(np.where(is_drawn, drawn.mass, found.mass), np.where(is_drawn, drawn.error, found.error))
+        return found
+
     def tally(self, policy: Policy) -> Tally:
-        drawn = super().tally(policy)
-        try:
-            self._mark(policy)
-            return self._refined(policy, drawn)
-        except (_GaveUp, Crowded):
-            return drawn
+        if len(policy.table) <= _MOST_LABELS and not (isinstance(policy, Written) and not policy.comparisons):
+            with suppress(_GaveUp, Crowded):
+                self._mark(policy)
+                return self._checked(policy)
+        return super().tally(policy)
 
     def solve(self, goal: Goal) -> Design:
-        drawn = super().solve(goal)
-        assert isinstance(drawn.policy, Steps)
-        try:
-            self._mark(drawn.policy)
-            self._slices.start = float(drawn.policy.levels[0])
-            found = self._slices.solve(goal)
-            assert isinstance(found.policy, Steps)
-            mass, table = found.tally.mass, found.policy.table
+        with suppress(_GaveUp, Crowded):
+            guess = self._pilot.solve(goal).policy
+            assert isinstance(guess, Steps)
+            self._mark(guess)
+            self._slices.start = float(guess.levels[0])
+            policy, (mass, error, _), _ = self._slices.solve(goal)
+            assert isinstance(policy, Steps)
             if mass[1].max() < 100 * _ACCURACY * mass[[0, 2]].min():  # a tie of rounding alone
-                found = found._replace(policy=Steps.threshold(found.policy.levels[0]))
-            errors = table.T @ mass
-            if abs(goal.excess(errors[1, 0], errors[0, 1])) > 1e-6 or (found.tally.error > 1e-5 * mass + 1e-20).any():
-                raise _GaveUp
-            return found._replace(tally=self._refined(found.policy, super().tally(found.policy)))
-        except (_GaveUp, Crowded):
-            return drawn
+                policy = Steps.threshold(policy.levels[0])
+            confusion, error = policy.table.T @ mass, policy.table.T @ error
+            if abs(goal.excess(confusion[1, 0], confusion[0, 1])) < 1e-6 and error[1, 0] <= 1e-3 * confusion[1, 0]:
+                return Design(policy, self._checked(policy))
+        return super().solve(goal)
 
 
 class _Slices(Judge):
@@ -125,14 +126,16 @@ class _Slices(Judge):
     @cached_property
     def _outline(self) -> tuple[Array, float]:
         """Edges that resolve the marginal densities of u, and how far tails are followed."""
-        marginals = [SymbolicDensity(plan_for(log_integral(log, "v", False), "u", False), NO_VALUES) for log in self._logs]
+        marginals = [
+            SymbolicDensity(plan_for(log_integral(log, "v", False), "u", False), NO_VALUES) for log in self._logs
+        ]
         edges = np.unique(np.concatenate([_edges(one, _SHALLOW)[1] for one in marginals]))
         if len(edges) > 16 * len(marginals):
             return edges, _SHALLOW
         return np.unique(np.concatenate([_edges(one, _DEEP)[1] for one in marginals])), _DEEP
 
     def landmarks(self) -> Array:
-        return self.start + np.array([-0.02, 0, 0.02]) if np.isfinite(self.start) else np.zeros(1)
+        return self.start + np.array([-0.1, 0, 0.1]) if np.isfinite(self.start) else np.zeros(1)
 
     def excess(self, goal: Goal, level: float) -> float:
         return 0.0 if abs(found := super().excess(goal, level)) < _ACCURACY else found
@@ -149,12 +152,13 @@ class _Slices(Judge):
         return self._known[key]
 
     def _integrated(self, policy: Policy) -> Tally:
-        (edges, floor), self._spent = self._outline, 0
+        edges, floor = self._outline
         edges = np.union1d(edges, self.marks[(self.marks > edges[0]) & (self.marks < edges[-1])])
         low, width = edges[:-1], np.diff(edges)
         mass, error = np.zeros((2, len(policy.table) * self.rivals.count))
         for turn in range(_MOST_ROUNDS + 1):
-            u = (low + NODES * width).ravel()
+            margin = 2.0**-48 * (np.abs(low) + width)
+            u = (low + np.clip(NODES * width, margin, width - margin)).ravel()
             parts = np.array_split(u, len(u) // _SLICES_AT_ONCE + 1)
             heights = np.hstack([self._across(policy, part) for part in parts]).reshape(len(mass), RULE.size, -1)
             own, doubt = RULE.weights @ heights * width, np.abs(RULE.to_coefficients[-3:] @ heights).sum(axis=1) * width
@@ -170,40 +174,59 @@ class _Slices(Judge):
         mass, error = (part.reshape(len(policy.table), -1) for part in (mass, error))
         if not (np.abs(mass.sum(axis=0) - 1) < 1e-7).all():
             raise _GaveUp
-        is_unbounded = np.isfinite(self.rivals.logs(self._rows(*np.meshgrid(*[edges[[0, -1]] + np.ptp(edges) * np.array([-1, 1])] * 2)))).any(axis=1)
+        outside = edges[[0, -1]] + np.ptp(edges) * np.array([-1, 1])
+        is_unbounded = np.isfinite(self._at(*np.meshgrid(outside, np.r_[outside, edges]))[1]).any(axis=1)
         return Tally(mass, error + _ACCURACY * mass + floor * ((mass > 0) | is_unbounded))
 
     def _rows(self, u: Array, v: Array) -> Array:
         u, v = (part.ravel() for part in np.broadcast_arrays(u, v))
         return (u + 1j * v)[:, None] if self.rivals.is_complex[0] else np.column_stack([u, v])
 
+    def _at(self, u: Array, v: Array) -> tuple[Array, Array]:
+        return (rows := self._rows(u, v)), self.rivals.logs(rows)
+
     def _across(self, policy: Policy, u: Array) -> Array:
         """The integral over v of each hypothesis's density at each label, with a column for each u."""
-        scope, rivals = Scope({"u": u}, np.zeros(len(u), np.intp)), self.rivals
+        scope, count = Scope({"u": u}, np.zeros(len(u), np.intp)), self.rivals.count
         found = [_edges(SymbolicDensity(plan_for(log, "v", False), scope), self._outline[1]) for log in self._logs]
         grid = between(*map(np.concatenate, zip(*found, strict=True)))
-        self._spent += RULE.size * len(grid)
+        grid = grid[grid.width > 2.0**-46 * np.abs(grid.low)]
+        self._spent += RULE.size * len(grid) + _COST_OF_SLICE * len(u)
         if self._spent > _MOST_VALUES:
             raise _GaveUp
+        if not len(grid):
+            return np.zeros((len(policy.table) * count, len(u)))
+        rows, cuts = self._cuts(policy, u, grid)
+        cells = between(np.r_[grid.row, grid.row, rows], np.r_[grid.low, grid.high, cuts])
+        logs = self._at(u[cells.row], cells.low + (1 + _GAUSS[:, None]) / 2 * cells.width)[1].reshape(
+            count, len(_GAUSS), -1
+        )
+        masses = _WEIGHTS / 2 @ np.exp(np.where(logs < 1e300, logs, -np.inf)) * cells.width
+        masses *= (logs[:, len(_GAUSS) // 2] > -np.inf) & (cells.width > 2.0**-50 * np.abs(cells.low))
+        held = cells[masses.any(axis=0)]
+        labels = policy.label(*self._at(u[held.row], held.low + held.width / 2)).astype(np.intp)
+        sums = row_sums(labels * len(u) + held.row, masses[:, masses.any(axis=0)], len(policy.table) * len(u))
+        return sums.reshape(count, -1, len(u)).swapaxes(0, 1).reshape(-1, len(u))
 
-        def at(rows: Array, v: Array) -> tuple[Array, Array]:
-            points = self._rows(u[rows], v)
-            return points, rivals.logs(points)
+    def _cuts(self, policy: Policy, u: Array, grid: Panels) -> tuple[Array, Array]:
+        """Where the label may change within the panels of each slice."""
 
         def border(rows: Array, which: Array, v: Array) -> Array:
-            # The ends of a panel may lie on an edge of the support.
-            values = policy.borders(*at(rows, v)).reshape(-1, *v.shape)
+            values = policy.borders(*self._at(u[rows], v)).reshape(-1, *v.shape)
             return np.clip(np.nan_to_num(values[which, :, np.arange(len(rows))].T), -1e100, 1e100)
 
-        count = len(policy.borders(*at(np.zeros(1, np.intp), np.zeros((1, 1)))))
-        rows, cuts = zeros(Equation(border, count), grid) if len(grid) else (grid.row, grid.low)
-        cells: Panels = between(np.r_[grid.row, grid.row, rows], np.r_[grid.low, grid.high, cuts])
-        logs = at(cells.row, cells.low + NODES * cells.width)[1].reshape(rivals.count, RULE.size, -1)
-        masses = RULE.weights @ np.exp(np.where(logs < 1e300, logs, -np.inf)) * cells.width
-        held = cells[masses.any(axis=0)]
-        labels = policy.label(*at(held.row, held.low + held.width / 2)).astype(np.intp)
-        sums = row_sums(labels * len(u) + held.row, masses[:, masses.any(axis=0)], len(policy.table) * len(u))
-        return sums.reshape(rivals.count, -1, len(u)).swapaxes(0, 1).reshape(-1, len(u))
+        # Where a density jumps, the value at the edge says nothing of those beside it.
+        rows, ends = np.tile(grid.row, 2), np.r_[grid.low, grid.high]
+        inward = np.maximum(1e-13 * np.tile(grid.width, 2), 2.0**-48 * np.abs(ends)) * np.repeat([1, -1], len(grid))
+        outside, inside = (self._at(u[rows], ends + step * inward)[1] for step in (-1, 1))
+        jumps = ~np.isclose(outside, inside, 1e-8, 1e-8).all(axis=0)
+        finer = between(np.r_[rows, rows[jumps]], np.r_[ends, (ends + inward)[jumps]])
+        if not (count := len(policy.borders(*self._at(u[:1], grid.low[:1])))):
+            return rows[:0], ends[:0]
+        rows, cuts = zeros(Equation(border, count), finer)
+        place = np.maximum(np.searchsorted(keys(grid.row, grid.low), keys(rows, cuts), "right") - 1, 0)
+        is_inside = (cuts > (ends + 2 * inward)[place]) & (cuts < (ends + 2 * inward)[place + len(grid)])
+        return rows[is_inside], cuts[is_inside]
 
 
 def _edges(density: Density, tolerance: float) -> tuple[Array, Array]:

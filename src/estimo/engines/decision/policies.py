@@ -24,9 +24,9 @@ class Policy(ABC):
         """A continuous function that falls towards 0 where the label is about to change, if one is known."""
         return None
 
+    @abstractmethod
     def borders(self, rows: Array, logs: Array) -> Array:
         """Some functions, a row each, of which one changes sign wherever the label changes."""
-        return (self.label(rows, logs) > np.arange(len(self.table) - 1)[:, None]) - 0.5
 
 
 @dataclass
@@ -62,7 +62,7 @@ def side(statistic: Array, level: Array | float, slack: Array | float) -> Array:
 
 
 def lower_envelope(weights: Array) -> tuple[Array, Array]:
-    """The levels and the table of the steps that minimise weights[d, 0] + weights[d, 1] * ratio. Ties go to the first."""
+    """The levels and the table of the steps that minimise weights[d] @ [1, ratio]. Ties go to the first."""
     first, second = weights.T
     order = np.arange(len(weights))
     current, levels = int(np.lexsort((order, second, first))[0]), []
@@ -135,6 +135,12 @@ class Written(Policy):
     decide: Callable[[Array], Array]
     table: Array
     formulas: Sequence[Expr] = ()
+    comparisons: Callable[[Array], Array] | None = None
+    """Its borders, if it is made of comparisons."""
 
     def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
         return self.decide(rows)
+
+    def borders(self, rows: Array, logs: Array) -> Array:
+        assert self.comparisons
+        return self.comparisons(rows)

@@ -51,7 +51,7 @@ def share_support(first: GaussianSource, second: GaussianSource) -> bool:
 
 
 class Modes:
-    """Coordinates y in which the first of two Gaussians is standard, and the second has `shift` and the spreads `sd`."""
+    """Coordinates y in which the first of two is standard, and the second has mean `shift` and spread `sd`."""
 
     def __init__(self, first: GaussianSource, second: GaussianSource) -> None:
         self._first, cov, self._turn = first, first.cov, None
@@ -104,7 +104,7 @@ class NormalTerms:
 
     def forms(self, more: Array | None = None) -> list[QuadraticForm]:
         laws = self.laws if more is None else np.concatenate([self.laws, more], axis=2)
-        return [QuadraticForm(*law, constant=constant) for law, constant in zip(laws, self.constants, strict=True)]
+        return [QuadraticForm(a, b, c, d, last) for (a, b, c, d), last in zip(laws, self.constants, strict=True)]
 
 
 class GaussianJudge(FormJudge):
@@ -141,7 +141,14 @@ class GaussianJudge(FormJudge):
     @cached_property
     def _bulk(self) -> Forms:
         curved = self._weight != 0
-        squares = np.vstack([-self._vertex[curved], self._weight[curved], 0 * self._weight[curved], self.modes.weights(np.eye(len(curved))[curved]).T])
+        squares = np.vstack(
+            [
+                -self._vertex[curved],
+                self._weight[curved],
+                0 * self._weight[curved],
+                self.modes.weights(np.eye(len(curved))[curved]).T,
+            ]
+        )
         line = [np.r_[0, 0, 1, self.filter][:, None]] * bool(self.is_linear or self._slope.any())
         return Forms(self._first, [np.hstack([squares, *line])], np.zeros(1))
 

@@ -46,7 +46,7 @@ class SampleJudge(Judge):
     def __init__(self, rivals: Rivals, trials: int | None, seed: Any) -> None:
         super().__init__(rivals)
         self._asked, self._seed = trials, np.random.default_rng(seed).integers(2**63)
-        self._trials = trials or self._usual_trials(rivals.depth)
+        self._trials = trials or self._usual_trials(max(rivals.depth, *(one.is_slow_to_draw for one in rivals.sources)))
 
     def _usual_trials(self, depth: int) -> int:
         most, values = _BUDGETS[min(depth, 2)]
@@ -72,7 +72,7 @@ class SampleJudge(Judge):
         if self.rivals.count == 2:
             goals = [Goal(1, 1, 0), *(goal for p in _CURVE for goal in (Goal(1, 0, p), Goal(0, 1, -p)))]
             return self._tilts([(0, 1)], [_towards(goal) for goal in goals])
-        found = self._tilts(list(combinations(range(self.rivals.count), 2)), [lambda level, *_: -level])
+        found = self._tilts(list(combinations(range(self.rivals.count), 2)), [_at_level(0.0)])
         return sorted(found, key=lambda tilt: -tilt.log_mass)[:_MOST_TILTS]
 
     def _draws(self, tilts: Sequence[_Tilt]) -> Iterator[tuple[Array, Array, Array]]:
@@ -104,7 +104,7 @@ class SampleJudge(Judge):
                 rows = source.draw(min(rivals.rows_at_once, count - start), rng)
                 yield rows, rows.T, np.outer(own, np.full(len(rows), 1 / count))
 
-    def _draws_for(self, policy: Policy) -> tuple[Iterator[tuple[Array, Array, Array]], float]:
+    def draws_for(self, policy: Policy) -> tuple[Iterator[tuple[Array, Array, Array]], float]:
         if isinstance(policy, Written) and self.rivals.depth:  # it needs no density, and those are slow
             return self._plain_draws(), _UNSEEN / self._own([])
         return self._draws(self._general_tilts), _UNSEEN / self._own(self._general_tilts)
@@ -116,12 +116,11 @@ class SampleJudge(Judge):
 
     def tally(self, policy: Policy) -> Tally:
         if isinstance(policy, Steps):
-            judge = self._ratios([lambda at, *_, level=level: level - at for level in policy.levels])  # type: ignore[misc]
-            return judge.tally(policy)
-        sums, (draws, unseen) = np.zeros((2 * self.rivals.count, len(policy.table))), self._draws_for(policy)
+            return self._ratios([_at_level(level) for level in policy.levels]).tally(policy)
+        sums, (draws, unseen) = np.zeros((2 * self.rivals.count, len(policy.table))), self.draws_for(policy)
         for rows, logs, weights in draws:
             sums += row_sums(policy.label(rows, logs), np.vstack([weights, (_BOOST * weights) ** 2]), len(policy.table))
-        return _estimated(*np.split(sums.T, 2, axis=1), unseen)
+        return _estimated(sums[: self.rivals.count].T, sums[self.rivals.count :].T, unseen)
 
     def mean_cost(
         self, policy: Policy, costs: Callable[[Array], Array], priors: Array, formulas: Sequence[Expr]
@@ -130,7 +129,7 @@ class SampleJudge(Judge):
             (policy.table[policy.label(rows, logs)].T[:, None] * costs(rows) * (priors[:, None] * weights)).sum(
                 axis=(0, 1)
             )
-            for rows, logs, weights in self._draws_for(policy)[0]
+            for rows, logs, weights in self.draws_for(policy)[0]
         ]
         values = np.random.default_rng(0).permutation(np.concatenate(terms))
         return mean_and_bound(values * len(values))
@@ -150,6 +149,10 @@ class SampleJudge(Judge):
 
     def landmarks(self) -> Array:
         return self._curve.landmarks()
+
+
+def _at_level(level: float) -> Aim:
+    return lambda ratio, *_: level - ratio
 
 
 def _towards(goal: Goal) -> Aim:

@@ -12,14 +12,15 @@ from estimo.engines.expectation.generator import Generator
 from estimo.engines.problems.frozen import Outline
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.quadrature.density import Density, Landmarks, Points
+from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.masses import Masses
 from estimo.engines.sampling import draw_factors
-from estimo.engines.symbolic import SymbolicDensity, plan_for, program, reads_records
+from estimo.engines.symbolic import SymbolicDensity, is_guard, plan_for, program, reads_records
 from estimo.engines.vector.rewriting import close_gaussian_integrals
 from estimo.engines.vector.unknowns import nesting
 from estimo.errors import ModelError
 from estimo.inputs import Array, as_double
-from estimo.models.distributions import Named
+from estimo.models.distributions import Law, Named
 from estimo.models.expression import INDEX, Expr, apply, guard, nodes, substitute, symbol, terms_of, total
 from estimo.models.joint import joint, require_values
 from estimo.models.language import read_model
@@ -51,6 +52,7 @@ class Source(ABC):
     space: TextProblem
     depth = 0
     """How many integrals, one inside the other, each value of its density takes."""
+    is_slow_to_draw = False
     is_continuous = True
     """Whether no value of any component has a probability of its own."""
 
@@ -88,7 +90,7 @@ class _Formula:
     def __init__(self, log: Expr) -> None:
         terms = terms_of(log)
         terms = [part for t in terms for part in (_split_sum(t) if t.op == "sum" else [t])]
-        guards = [term for term in terms if (term.args[0] if term.op == "sum" else term).op == "guard"]
+        guards = [term for term in terms if is_guard(term)]
         self._program = program(total(term for term in terms if term not in guards), total(guards))
         self.depth = max(nesting(term) * bool(term.symbols or reads_records(term)) for term in terms)
 
@@ -98,10 +100,10 @@ class _Formula:
 
 
 def _split_sum(node: Expr) -> list[Expr]:
+    """A sum for each guard of an element, and one for the rest."""
     terms = terms_of(node.args[0])
-    kinds = ([term for term in terms if (term.op == "guard") == wanted] for wanted in (True, False))
-    guards, others = kinds
-    return [Expr("sum", (part,), node.value) for part in (*guards, total(others))]
+    parts = [*(term for term in terms if term.op == "guard"), total(term for term in terms if term.op != "guard")]
+    return [Expr("sum", (part,), node.value) for part in parts]
 
 
 class ElementSource(Source):
@@ -115,7 +117,7 @@ class ElementSource(Source):
         return self._formula(self.space.scope(rows))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        raise NotImplementedError("An element is only ever integrated.")
+        return Distribution(self.density()).quantile(np.zeros(count, np.intp), rng.random(count))[:, None]
 
     def density(self) -> Density:
         return SymbolicDensity(plan_for(self._log, "x", not self.is_continuous), NO_VALUES)
@@ -131,6 +133,9 @@ class TextSource(Source):
             self._spec, frozenset().union(*needed, *(self._spec.expression(v).symbols for v in space.variables))
         )
         self._discrete = {name: is_discrete(self._spec, name) for name in space.variables}
+        # Each draw from a written density that depends on another variable takes an integral.
+        written = (factor for factor in self._spec.factors if not isinstance(factor.source, Law))
+        self.is_slow_to_draw = any(factor.parents or factor.variables[1:] for factor in written)
 
     @cached_property
     def expression(self) -> Expr:

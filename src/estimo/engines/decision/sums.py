@@ -107,7 +107,9 @@ def _by_listing(rivals: Rivals, pairs: Pairs) -> Judge:
     ]
     for floor in _FLOORS:
         with suppress(TooMany):
-            atoms = reduce(add, (Atoms.of(law.levels, law.mass, law.slack, floor).repeated(count) for law, count in laws))
+            atoms = reduce(
+                add, (Atoms.of(law.levels, law.mass, law.slack, floor).repeated(count) for law, count in laws)
+            )
             atoms.slack *= 1 + np.log2(rivals.width)  # the elements are summed afresh for each observation
             return AtomJudge(rivals, atoms)
     raise TooMany

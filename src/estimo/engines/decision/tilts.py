@@ -35,10 +35,10 @@ class Tilts(ABC):
 
     def aimed(self, aim: Aim) -> float | None:
         """The s whose draws centre on a point of interest, or come as near to it as any do."""
-        low, high, found, unit = -9.0, 9.0, None, 1.0
+        low, high, found = -9.0, 9.0, None
         for _ in range(24):
             s = 0.5 + sinh(middle := (low + high) / 2)
-            step = 1e-3 * min(max(abs(s), 1), 30 * unit)
+            step = 1e-3 * max(abs(s), 1)
             before, here, after = self.log_mass(s + step * np.arange(-1, 2))
             if not np.isfinite(before + here + after):
                 low, high = (low, middle) if middle > 0 else (middle, high)

@@ -123,11 +123,12 @@ class ExactDecisions:
         return shares, {"threshold": tidy(sp.log(normal((pair[1] / pair[0]).subs(x, value), ())), ())}
 
     def _meeting(self, goal: Sequence[Sym], shares: Shares, free: Sym, guess: float) -> Sym:
-        near, gap = [], -goal[2]
+        near: Region = ()
+        gap = -goal[2]
         for weight, d, h in ((goal[0], 1, 0), (-goal[1], 0, 1)):
             for region, value in self._integral(shares[d], h) if weight else ():
                 if _holds(region, free, guess):
-                    gap, near = gap + weight * value, [*near, *region]
+                    gap, near = gap + weight * value, (*near, *region)
         side = 1 if sp.diff(gap, free).subs(free, guess).evalf() > 0 else -1
         return tidy(normal(crossing(gap, free, tuple(dict.fromkeys(near)), side), ()), ())
 
@@ -159,7 +160,10 @@ class ExactDecisions:
             return sp.Tuple(
                 *(sp.Union(*(sp.Interval(tidy(c.low, ()), tidy(c.high, ())) for c in own)) for own in spans)
             )
-        tests = (sp.Or(*(sp.And(*(self._public(given.margin) > ZERO for given in region)) for region in own)) for own in regions)
+        tests = (
+            sp.Or(*(sp.And(*(self._public(given.margin) > ZERO for given in region)) for region in own))
+            for own in regions
+        )
         return sp.Tuple(*tests)
 
 

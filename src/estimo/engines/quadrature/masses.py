@@ -85,9 +85,13 @@ class Masses(Density):
     def _over(self, panels: Panels, count: int, weight: Weight | None = None) -> Array:
         """The integral for each row, over parts of the resolved panels."""
         smoothed = self._smoothed
-        is_smoothed = np.searchsorted(smoothed.low, panels.low, "right") > np.searchsorted(smoothed.high, panels.low, "right")
+        is_smoothed = np.searchsorted(smoothed.low, panels.low, "right") > np.searchsorted(
+            smoothed.high, panels.low, "right"
+        )
         kinds = (self, ~is_smoothed), (_Smoothed(self), is_smoothed)
-        return sum((_refined(density, panels[own], count, weight) for density, own in kinds if own.any()), np.zeros(count))
+        return sum(
+            (_refined(density, panels[own], count, weight) for density, own in kinds if own.any()), np.zeros(count)
+        )
 
     def average(self, weight: Weight, cuts: Array) -> tuple[float, float]:
         """The integral of a function, which is smooth between `cuts`, and what the caps add to that."""
@@ -111,7 +115,6 @@ def _refined(density: Density, panels: Panels, count: int, weight: Weight | None
         return found.total * np.exp(found.log_unit)
 
     return np.hstack([part for _, part in in_runs(compute, 0, count, count)])
-
 
 
 @dataclass
@@ -139,7 +142,10 @@ def _planned(density: Density) -> tuple[float, Layout, Panels]:
         elif floor == _SHALLOW:
             density.most_panels = _MOST_COSTLY
             return floor, layout, layout.panels[:0]
-        elif not density.is_costly or layout.panels.width.sum() <= 2**10 * lay_out(density, 0, TOLERANCE).panels.width.sum():
+        elif (
+            not density.is_costly
+            or layout.panels.width.sum() <= 2**10 * lay_out(density, 0, TOLERANCE).panels.width.sum()
+        ):
             return floor, layout, layout.panels[:0]
     raise PrecisionError("A distribution spreads over too many integers, too unevenly, to be summed.")
 
