@@ -1,8 +1,11 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from estimo.cli import main
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -27,3 +30,20 @@ def nist_folder():
 @pytest.fixture(scope="session")
 def nist_nonlinear_folder():
     return reference_folder("nist-nonlinear")
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """Run the command in an empty folder that holds `data` as the file "data"."""
+
+    def call(*arguments, data=None):
+        monkeypatch.chdir(tmp_path)
+        if data is not None:
+            (tmp_path / "data").write_bytes(data.encode() if isinstance(data, str) else data)
+        monkeypatch.setattr(sys, "argv", ["estimo", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return stop.value.code, out, err
+
+    return call

@@ -1,32 +1,13 @@
 import json
-import sys
 
 import numpy as np
 import pytest
 
 import estimo as es
-from estimo.cli import main
 from tests.test_nist import digits
 
 LAPLACE = "s ~ Laplace(0, 1); x ~ Normal(s, 1)"
 LINE = "x,y\n0,1\n1,3.5\n2,4.5\n3,7\n"
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    """Run the command in an empty folder that holds `data` as the file "data"."""
-
-    def call(*arguments, data=None):
-        monkeypatch.chdir(tmp_path)
-        if data is not None:
-            (tmp_path / "data").write_bytes(data.encode() if isinstance(data, str) else data)
-        monkeypatch.setattr(sys, "argv", ["estimo", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        return stop.value.code, out, err
-
-    return call
 
 
 def result_of(outcome):

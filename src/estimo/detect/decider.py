@@ -55,7 +55,7 @@ class Decider:
     def method(self) -> str:
         if self._known_law:
             return "gaussian"
-        return "quadrature" if isinstance(self.judge, PlaneJudge) and not self.tally.unseen else self.judge.method
+        return "quadrature" if isinstance(self.judge, PlaneJudge) and not self.tally.is_drawn else self.judge.method
 
     def scaled_for(self, judge: Judge) -> Policy:
         """The policy on the scale of a judge's statistic."""

@@ -163,14 +163,8 @@ class Detector(Result):
         """The confusion matrix, bounds on its errors, and which entries the method resolves."""
         mass = blended(self._deciders, lambda one: one.policy.table.T @ one.tally.mass)
         error = blended(self._deciders, lambda one: one.policy.table.T @ one.tally.error)
-        is_taken = blended(self._deciders, lambda one: one.policy.table.any(axis=0)[:, None])
-        unseen = self._first.tally.unseen * ((is_taken > 0) & (np.count_nonzero(is_taken) > 1))
-        is_resolved = (error <= mass / 2 + _UNDERFLOW) & ((mass > 0) | (unseen == 0))
-        mass = np.where(mass < _UNDERFLOW * bool(self._first.tally.unseen), 0, np.minimum(mass, 1))
-        error = np.where(is_resolved, error, np.maximum(error, unseen))
-        # What may be missing from one entry is in the greatest of its column.
-        error += (mass == mass.max(axis=0)) * is_resolved * (error * ~is_resolved).sum(axis=0)
-        return read_only(mass), read_only(error), is_resolved
+        is_resolved = error <= mass / 2 + _UNDERFLOW
+        return read_only(np.minimum(mass, 1)), read_only(error), is_resolved
 
     @property
     def confusion(self) -> Array:

@@ -19,7 +19,7 @@ from estimo.lazy import special
 ACCURACY = 1e-11
 """Relative, of a tail."""
 _SHARES = np.linspace(0, 1, 33)
-_NODES, _FARTHEST = 96, 300.0
+_NODES, _FARTHEST, _NEAREST = 96, 300.0, 1e-100
 _PATHS = ((0.4, 0.06), (-0.4, 0.06), (0.1, 0.015), (-0.1, 0.015))
 """The slope of a path's bend, towards the side on which it should die away, and its step."""
 
@@ -118,6 +118,9 @@ class QuadraticForm:
             return 0.0, 0.0
         if self._is_normal:
             return float(special.ndtr(-t / self._sd)), 0.0
+        if self._top == 0 and t > -_NEAREST:  # so near the vertex, the tail is a power of the distance
+            tail = self._above(-_NEAREST)[0] * (-t / _NEAREST) ** (power := float(self._half_dof @ (self._a != 0)))
+            return tail, -power * tail / t
         s = self._search(lambda s: self._cumulants(s)[1] - 1 / s > t)
         with np.errstate(all="ignore"):
             value, _, curvature = (float(part[0]) for part in self._cumulants(np.array([s])))

@@ -30,8 +30,7 @@ class Tally(NamedTuple):
 
     mass: Array
     error: Array
-    unseen: float = 0.0
-    """How much may lie where a simulation met nothing."""
+    is_drawn: bool = False
 
 
 class Goal(NamedTuple):
@@ -88,14 +87,14 @@ class Judge(ABC):
 
     def tally(self, policy: Policy) -> Tally:
         assert isinstance(policy, Steps)
-        (below, at, above), errors, unseen = self.split(policy.levels)
+        (below, at, above), errors, is_drawn = self.split(policy.levels)
         mass, error = np.empty((2, 2 * len(at) + 1, 2))
         mass[[0, -1]], mass[1::2] = (below[0], above[-1]), at
         error[[0, -1]], error[1::2] = (errors[0, 0], errors[2, -1]), errors[1]
         is_low = below[1:] < above[:-1]  # the difference of the smaller tails keeps more digits
         mass[2:-1:2] = np.where(is_low, below[1:] - below[:-1] - at[:-1], above[:-1] - above[1:] - at[1:]).clip(0)
         error[2:-1:2] = 2 * np.where(is_low, errors[0, 1:], errors[2, :-1])
-        return Tally(mass, error, unseen)
+        return Tally(mass, error, is_drawn)
 
     def mean_cost(
         self, policy: Policy, costs: Callable[[Array], Array], priors: Array, formulas: Sequence[Expr]
@@ -125,9 +124,9 @@ class Judge(ABC):
     def solve(self, goal: Goal) -> Design:
         """The threshold test that meets a goal."""
         level = self.level_for(goal)
-        mass, error, unseen = self.split(np.array([level]))
+        mass, error, is_drawn = self.split(np.array([level]))
         policy = Steps.threshold(level, goal.chance(mass[:, 0]), self.slack)
-        return Design(policy, Tally(mass[:, 0], error[:, 0], unseen))
+        return Design(policy, Tally(mass[:, 0], error[:, 0], is_drawn))
 
     def listed(self) -> "Judge | None":
         """A judge whose landmarks are all the finite values of the statistic, if they can be listed."""

@@ -84,9 +84,9 @@ class PlaneJudge(SampleJudge):
 
     def _checked(self, policy: Policy) -> Tally:
         found, drawn = self._slices.tally(policy), self._pilot.tally(policy)
-        if (np.abs(found.mass - drawn.mass) > 2 * drawn.error + drawn.unseen + found.error).any():
+        if (np.abs(found.mass - drawn.mass) > 2 * drawn.error + found.error).any():
             raise _GaveUp
-        if ((drawn.mass > 0) & (found.error > drawn.error / 4)).any():  # beyond the tails that it follows
+        if ((drawn.mass > 0) & (found.error > drawn.mass / 100)).any():  # beyond the tails that it follows
             drawn = super().tally(policy)
             is_drawn = (drawn.mass > 0) & (drawn.error < found.error)
             found = Tally(np.where(is_drawn, drawn.mass, found.mass), np.where(is_drawn, drawn.error, found.error))
