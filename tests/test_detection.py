@@ -1,6 +1,7 @@
 """Optimal decisions, against closed forms, mpmath, other routes and simulation."""
 
 import json
+from itertools import pairwise
 from math import erf, exp, inf, log, pi, sqrt
 
 import mpmath
@@ -261,9 +262,7 @@ def test_generalised_chi_square_tails_against_mpmath(form, level):
 
     corner = sqrt(max(level / b, 0))
     ends = [0, corner] if a < 0 else sorted({0, corner, corner + 5, 40})
-    expected = sum(
-        integrate.quad(integrand, *span, epsabs=0, epsrel=1e-11)[0] for span in zip(ends, ends[1:], strict=False)
-    )
+    expected = sum(integrate.quad(integrand, *span, epsabs=0, epsrel=1e-11)[0] for span in pairwise(ends))
     assert expected < 1e-25 or level == -270
     assert QuadraticForm(*form).tails(level)[is_upper] == close(expected)
 
@@ -312,6 +311,11 @@ def test_large_batches_against_scipy(size, count):
         rule(x)
 
 
+def test_a_record_takes_its_length_from_a_rival():
+    h = H(["x[k] ~ Normal(0, 2)", "x[k] ~ Normal(s[k], 2)"], constants={"s": [1, 2, 2]})
+    assert detect.ml(h).risk == close(Q(3 / 4))
+
+
 def test_a_fluctuating_complex_target():
     noise = "x[k] ~ ComplexNormal({}, var=1) for k < 4"
     h = H([noise.format(0), "a ~ ComplexNormal(0, var=2); " + noise.format("a*exp(1j*k)")])
@@ -357,10 +361,10 @@ def test_importance_sampling_covers_the_exact_answer(laws):
 def test_what_sampling_cannot_resolve_is_not_reported():
     h = H([stats.multivariate_normal(np.zeros(3)), stats.multivariate_t(np.full(3, 30.0), df=50)])
     rule = detect.ml(h, trials=2000)
-    with pytest.raises(PrecisionError, match=r"pm cannot be resolved.*below 0\.007"):
+    with pytest.raises(PrecisionError, match=r"pm cannot be resolved.*below 0\.0035"):
         _ = rule.pm
     assert rule.confusion.mask.tolist() == [[False, True], [True, False]]
-    assert (rule.to_dict()["pm"], rule.pd, rule.error.pd) == (None, 1, close(0.007, 0.01))
+    assert (rule.to_dict()["pm"], rule.pd, rule.error.pd) == (None, 1, close(0.0035, 0.01))
     with pytest.raises(PrecisionError, match="threshold"):
         detect.neyman_pearson(H([stats.t(5, [0, 0, 0]), stats.t(5, [0.1, 0, 0])]), 1e-9, trials=2000)
 
@@ -435,6 +439,8 @@ def test_results_show_themselves():
         (lambda: detect.neyman_pearson(H(SHIFT * 2), 0.1), "two hypotheses"),
         (lambda: detect.ml(H(LAPLACES), method="gaussian"), "not available"),
         (lambda: detect.evaluate(H(LAPLACES), "x").pfa, "whole number"),
+        (lambda: detect.ml(H(LAPLACES))([1, 1e17]), "index 1 lies so far out"),
+        (lambda: H(["z ~ ComplexNormal(0, var=1); x = abs(z)"] * 2), "hypothesis 0: .*density is unknown"),
         (lambda: detect.map(SHIFT), "Wrap the list"),
     ],
 )

@@ -143,7 +143,7 @@ def test_the_command_says_the_rule_in_words(run):
 @pytest.mark.parametrize("costs", ["0,3;1,0", "[[0, 3], [1, 0]]", "0, max(3, 0*x); 1, 0"])
 def test_the_command_takes_priors_and_costs(run, costs):
     laws = "x ~ Exponential(rate=2)", "x ~ Exponential(rate=1)"
-    found = json.loads(run(*laws, "--priors", "2/3,1/3", "--costs", costs, "--at", "0.2", "--json")[1])
+    found = json.loads(run("detect", *laws, "--priors", "2/3,1/3", "--costs", costs, "--at", "0.2", "--json")[1])
     assert (found["pfa"], found["pm"], found["decisions"]) == (close(9 / 16), close(1 / 4), [0])
 
 

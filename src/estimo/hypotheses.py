@@ -19,6 +19,7 @@ from estimo.errors import DataError, EstimoError, ModelError, listing
 from estimo.inputs import Array, as_numbers, as_priors
 from estimo.model import as_names
 from estimo.models.language import mentioned, read_model
+from estimo.models.specification import Specification
 from estimo.results import Result, Table, plain
 
 MOST_HYPOTHESES = 1024
@@ -54,6 +55,7 @@ class Hypotheses(Result):
                 gaussian = None if place in texts else normals.from_scipy(given)
                 stated.append(gaussian or (TextSource(spaces[place]) if place in texts else ScipySource(given)))
                 sources.append((normals.from_text(spaces[place]) if place in texts else None) or stated[-1])
+                _ = sources[-1].depth  # which refuses a hypothesis that has no density
         self._rivals = Rivals(sources, stated, next(iter(spaces.values()), None))
         self._descriptions = [_described(given) for given in hypotheses]
 
@@ -152,12 +154,18 @@ def _read(
     texts: Mapping[int, str], constants: Mapping[str, Any], observed: Sequence[str] | None, n: int | None
 ) -> dict[int, TextProblem]:
     """Each text as a model, with the same observed names in the same order."""
-    spaces, unused = dict[int, TextProblem](), set(constants)
+    specs, spaces, unused = dict[int, Specification](), dict[int, TextProblem](), set(constants)
     for place, text in texts.items():
         with _naming(place):
             used = mentioned(text) & constants.keys()
-            check(spec := read_model(text, {name: constants[name] for name in used}))
-            unused -= used
+            specs[place] = read_model(text, {name: constants[name] for name in used})
+            check(specs[place])
+        unused -= used
+    # A record that states no length takes that of another hypothesis.
+    stated = {size for spec in specs.values() for size in (spec.longest | spec.lengths).values()}
+    n = n or (stated.pop() if len(stated) == 1 else None)
+    for place, spec in specs.items():
+        with _naming(place):
             lengths = record_lengths(spec, [name for name in spec.groups if spec.is_random(name)], n, "n")
             space = TextProblem(spec := replace(spec, lengths=spec.lengths | lengths), (), observed)
         first, known = next(iter(spaces.items()), (place, space))

@@ -140,9 +140,7 @@ class Decider:
         labels = cells.label[place]
         is_sure = (x > cells.low[place]) & (x < cells.high[place]) & (labels != IMPOSSIBLE) & line.covers(x)
         if (left := np.flatnonzero(~is_sure)).size:
-            logs = self.rivals.logs(data.rows[run][left])
-            if not (logs.max(axis=0).min() > -np.inf and np.isfinite(x[left]).all()):
-                self.rivals.checked_logs(data, run)  # which names it by its place in the whole batch
+            logs = self.rivals.checked_logs(data, run, left)
             labels[left] = self.policy.label(data.rows[run][left], logs)
         return labels
 

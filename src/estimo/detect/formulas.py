@@ -12,7 +12,7 @@ from estimo.engines.decision.quadratic import FormJudge
 from estimo.engines.exact.decisions import ExactDecisions, form_tails
 from estimo.engines.exact.literals import exact_number, rational
 from estimo.engines.exact.patience import within_limit
-from estimo.errors import NoClosedForm, PrecisionError
+from estimo.errors import EstimoError, NoClosedForm, PrecisionError
 from estimo.models.expression import number
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def derive(detector: "Detector") -> dict[str, Any]:
 
     def work() -> None:
         for route in (_from_densities, _from_form):
-            with suppress(NoClosedForm):
+            with suppress(EstimoError):
                 for name, formula in route(detector) if "confusion" not in found else ():
                     found[name] = formula
 

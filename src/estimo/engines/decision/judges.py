@@ -110,6 +110,9 @@ class Judge(ABC):
 
     def level_for(self, goal: Goal) -> float:
         excess = cache(partial(self.excess, goal))
+        # Symmetric problems, and those whose errors all underflow, are met where the two errors cost alike.
+        if goal.miss and not excess(even := log(goal.false_alarm / goal.miss) - self.origin):
+            return even
         marks = self.landmarks()
         ladder = np.exp2(np.arange(0, 1000, 8.0)) * max(np.ptp(marks), 2.0**-40 * np.abs(marks).max(), 1e-300)
         levels = np.r_[-inf, (marks[0] - ladder)[::-1], marks, marks[-1] + ladder, inf].tolist()

@@ -84,7 +84,7 @@ class PlaneJudge(SampleJudge):
 
     def _checked(self, policy: Policy) -> Tally:
         found, drawn = self._slices.tally(policy), self._pilot.tally(policy)
-        if (np.abs(found.mass - drawn.mass) > 2 * drawn.error + found.error).any():
+        if (np.abs(found.mass - drawn.mass) > 2 * drawn.error + found.error + 20 / _PILOT * (drawn.mass == 0)).any():
             raise _GaveUp
         if ((drawn.mass > 0) & (found.error > drawn.mass / 100)).any():  # beyond the tails that it follows
             drawn = super().tally(policy)

@@ -14,7 +14,7 @@ from estimo.errors import DataError, ModelError, PrecisionError, listing
 from estimo.inputs import Array
 from estimo.parallel import share
 
-_ROUNDING = 2.0**-46
+_ROUNDING, _FAR_OUT = 2.0**-46, -1e11
 _VALUES_AT_ONCE = 2**16
 
 
@@ -82,23 +82,32 @@ class Rivals:
 
         return data.shaped(self.over(data, compute), True)
 
-    def checked_logs(self, data: Observations, run: slice) -> Array:
-        """Those of a run of observations. It is refused if one has no densities to compare."""
-        rows, first = data.rows[run], run.start
-        if len(data.rows) >= FEWEST_ROWS and self._bulk and np.isfinite(logs := self._bulk(rows)).all():
+    def checked_logs(self, data: Observations, run: slice, which: Array | None = None) -> Array:
+        """Those of a run of observations, or of some in it. One whose densities cannot be compared is refused."""
+        rows = data.rows[run] if which is None else data.rows[run][which]
+        if len(data.rows) >= FEWEST_ROWS and self._bulk and _are_plain(logs := self._bulk(rows)):
             return logs
         if not np.isfinite(rows).all():
             data.require_finite()
-        logs = self.logs(rows)
-        if (top := logs.max(axis=0)).min(initial=0) > -np.inf:
+        if _are_plain(logs := self.logs(rows)):
             return logs
-        row = int((~(top > -np.inf)).argmax())
-        if np.isnan(top[row]):
-            raise PrecisionError(f"The density of the {data.describe(first + row)} could not be computed.")
-        raise DataError(
-            f"The {data.describe(first + row)} is impossible under all the hypotheses: it lies outside their "
-            "supports, or so far out that its log density overflows. Check it, or widen a hypothesis."
-        )
+        second, top = np.sort(logs, axis=0)[-2:]
+        is_blurred = (top < _FAR_OUT) & ~(top - second > 1e3 * rounding(top[None]))
+        for row in np.flatnonzero(np.isnan(top) | is_blurred)[:1]:
+            named = data.describe(run.start + int(row if which is None else which[row]))
+            if np.isnan(top[row]):
+                raise PrecisionError(f"The density of the {named} could not be computed.")
+            if top[row] > -np.inf:
+                raise PrecisionError(f"The {named} lies so far out that rounding hides which hypothesis is likelier.")
+            raise DataError(
+                f"The {named} is impossible under all the hypotheses: it lies outside their supports, or so far out "
+                "that its log density overflows. Check it, or widen a hypothesis."
+            )
+        return logs
+
+
+def _are_plain(logs: Array) -> bool:
+    return bool(logs.max(axis=0).min(initial=0) >= _FAR_OUT)
 
 
 def rounding(logs: Array) -> Array:
