@@ -55,6 +55,17 @@ def decisions(rows, size, count=2, shared=False):
     return Contest(lambda: es.detect.ml(es.Hypotheses.gaussian(means, covs))(x), theirs)
 
 
+def few_decisions(rows, size):
+    """Both sides are set up beforehand."""
+    means, covs = gaussians(size, 2, False)
+    x, detector = (
+        np.random.default_rng(1).standard_normal((rows, size)),
+        es.detect.ml(es.Hypotheses.gaussian(means, covs)),
+    )
+    first, second = map(stats.multivariate_normal, means, covs)
+    return Contest(lambda: detector(x), lambda: second.logpdf(x) > first.logpdf(x))
+
+
 def quadratic_design(size):
     """The trials cannot resolve 1e-9. They find pd at our threshold, to their own accuracy."""
     cov = np.eye(size) + 80 / size * 0.9 ** np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
@@ -101,6 +112,9 @@ WORKLOADS = [
     _deciding("1,000,000 Gaussian vectors of 8, equal covariances", 5, 1_000_000, 8, 2, True),
     _deciding("1,000,000 Gaussian vectors of 8, among 4 hypotheses", 5, 1_000_000, 8, 4),
     _deciding("100 Gaussian vectors of 8", None, 100, 8),
+    Workload(
+        "Deciding 100 Gaussian vectors of 8, once set up", "frozen `logpdf`", None, partial(few_decisions, 100, 8)
+    ),
     Workload("Quadratic detector at pfa 1e-9, 8 dimensions", "100,000 trials", 1, partial(quadratic_design, 8)),
     Workload("Quadratic detector at pfa 1e-9, 256 dimensions", "100,000 trials", 1, partial(quadratic_design, 256)),
     Workload("Neyman-Pearson detector, random amplitude", "`quad` in `brentq`", None, scalar_design),

@@ -9,8 +9,9 @@ import numpy as np
 
 from estimo.engines.checking import check
 from estimo.engines.decision import normals
+from estimo.engines.decision.frozen import ScipySource
 from estimo.engines.decision.rivals import Rivals
-from estimo.engines.decision.sources import ScipySource, Source, TextSource
+from estimo.engines.decision.sources import Source, TextSource
 from estimo.engines.expectation.experiment import MOST_ELEMENTS, whole_number
 from estimo.engines.gaussian.inputs import numbers
 from estimo.engines.problems.text import TextProblem

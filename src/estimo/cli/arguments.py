@@ -1,12 +1,25 @@
 """What the commands share in reading models and numbers."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from estimo.errors import DataError
 
 if TYPE_CHECKING:
     from estimo.engines.problems.base import Problem
+
+At = Annotated[
+    list[str] | None,
+    Option(metavar="X", help="An observation, with commas between its values. Repeat it for more."),
+]
+Observed = Annotated[
+    list[str] | None, Option(metavar="NAME", help="An observed variable. Default: those that nothing depends on.")
+]
+Constants = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="A constant: a number, or numbers with commas between.")
+]
 
 
 def model_text(model: str) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import estimo as es
-from estimo.cli.arguments import constant, model_text, numbers, observations
+from estimo.cli.arguments import At, Constants, Observed, constant, model_text, numbers, observations
 from estimo.cli.output import AsJson, print_json
 from estimo.errors import ModelError
 
@@ -40,16 +40,9 @@ def detect(
         Rule | None, Option(help="Default: neyman_pearson with --pfa, bayes with --costs, and else map.")
     ] = None,
     decide: Annotated[str | None, Option(metavar="TEXT", help='Assess a rule of your own, such as "x > 0.5".')] = None,
-    at: Annotated[
-        list[str] | None,
-        Option(metavar="X", help="An observation, with commas between its values. Repeat it for more."),
-    ] = None,
-    observed: Annotated[
-        list[str] | None, Option(metavar="NAME", help="An observed variable. Default: those that nothing depends on.")
-    ] = None,
-    const: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="A constant: a number, or numbers with commas between.")
-    ] = None,
+    at: At = None,
+    observed: Observed = None,
+    const: Constants = None,
     length: Annotated[int | None, Option(metavar="N", min=1, help="The length of a record that states none.")] = None,
     formulas: Annotated[bool, Option("--formulas", help="Look for closed forms too.")] = False,
     as_json: AsJson = False,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import estimo as es
-from estimo.cli.arguments import constant, model_text, observations
+from estimo.cli.arguments import At, Constants, Observed, constant, model_text, observations
 from estimo.cli.output import AsJson, print_json
 from estimo.errors import ModelError
 
@@ -36,10 +36,7 @@ class Rule(StrEnum):
 
 def solve(
     model: Annotated[str, Argument(help="A model file, or the text of a model.")],
-    at: Annotated[
-        list[str] | None,
-        Option(metavar="X", help="An observation, with commas between its values. Repeat it for more."),
-    ] = None,
+    at: At = None,
     target: Annotated[
         list[str] | None, Option(metavar="NAME", help="What to estimate. Repeat it for several. Default: s.")
     ] = None,
@@ -50,12 +47,8 @@ def solve(
     form: Annotated[
         str | None, Option(metavar="TEXT", help='Find the best estimator of a form, such as "w*x^2".')
     ] = None,
-    observed: Annotated[
-        list[str] | None, Option(metavar="NAME", help="An observed variable. Default: those that nothing depends on.")
-    ] = None,
-    const: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="A constant: a number, or numbers with commas between.")
-    ] = None,
+    observed: Observed = None,
+    const: Constants = None,
     true: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Assess at this true value of a parameter or target.")
     ] = None,

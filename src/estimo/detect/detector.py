@@ -9,6 +9,7 @@ import numpy as np
 
 from estimo.detect import wording
 from estimo.detect.decider import Decider, blended
+from estimo.detect.discriminant import Discriminant, discriminant_of
 from estimo.detect.functions import Costs
 from estimo.detect.regions import Interval, Zone, zones
 from estimo.engines.decision.judges import Goal
@@ -32,17 +33,6 @@ class Errors(NamedTuple):
     pm: float | None
     risk: float
     confusion: Array
-
-
-class Discriminant(NamedTuple):
-    """log p(x | 1) - log p(x | 0) = x* quadratic x + Re(linear* x) + constant, where * is the adjoint.
-
-    With equal covariances, `quadratic` is 0 and `linear` is the matched filter. A diagonal matrix is given as a vector.
-    """
-
-    quadratic: Array
-    linear: Array
-    constant: float
 
 
 class Detector(Result):
@@ -134,12 +124,7 @@ class Detector(Result):
     def discriminant(self) -> Discriminant | None:
         """For two Gaussian hypotheses, the coefficients of the statistic."""
         judge = self._first.gaussian
-        if not isinstance(judge, GaussianJudge):
-            return None
-        quadratic, linear, constant = judge.coefficients()
-        if self._rivals.is_complex.any():
-            return _complex_form(quadratic, linear, constant) if self._rivals.is_complex.all() else None
-        return Discriminant(read_only(quadratic), read_only(linear), constant)
+        return discriminant_of(judge) if isinstance(judge, GaussianJudge) else None
 
     @cached_property
     def _zones(self) -> list[Zone] | None:
@@ -282,17 +267,3 @@ class Detector(Result):
 
     def _table(self) -> Table:
         return wording.table(self)
-
-
-def _complex_form(quadratic: Array, linear: Array, constant: float) -> Discriminant | None:
-    """From the form in real and imaginary parts. None if it needs the conjugate of x as well."""
-    if quadratic.ndim == 1:
-        found, other = quadratic[::2], quadratic[1::2]
-    else:
-        found, other = (
-            quadratic[::2, ::2] + 1j * quadratic[1::2, ::2],
-            quadratic[1::2, 1::2] - 1j * quadratic[::2, 1::2],
-        )
-    if np.abs(found - other).max() > 1e-9 * np.abs(found).max():
-        return None
-    return Discriminant(read_only(found), read_only(linear[::2] + 1j * linear[1::2]), constant)

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from estimo.engines.decision.bulk import FEWEST_ROWS, MOST_COLUMNS, Forms, log_densities
+from estimo.engines.decision.frozen import ScipySource
 from estimo.engines.decision.normals import GaussianSource, complex_columns
-from estimo.engines.decision.sources import ScipySource, Source
+from estimo.engines.decision.sources import Source
 from estimo.engines.problems.base import Observations
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError, ModelError, PrecisionError, listing
