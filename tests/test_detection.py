@@ -441,6 +441,7 @@ def test_results_show_themselves():
         (lambda: detect.evaluate(H(LAPLACES), "x").pfa, "whole number"),
         (lambda: detect.ml(H(LAPLACES))([1, 1e17]), "index 1 lies so far out"),
         (lambda: H(["z ~ ComplexNormal(0, var=1); x = abs(z)"] * 2), "hypothesis 0: .*density is unknown"),
+        (lambda: H(SHIFT, n=3), "no hypothesis has a record"),
         (lambda: detect.map(SHIFT), "Wrap the list"),
     ],
 )

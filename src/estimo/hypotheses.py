@@ -164,6 +164,8 @@ def _read(
         unused -= used
     # A record that states no length takes that of another hypothesis.
     stated = {size for spec in specs.values() for size in (spec.longest | spec.lengths).values()}
+    if n and all(n != (spec.lengths.get(group) or n) for spec in specs.values() for group in spec.groups.values()):
+        raise ModelError(f"n is {n:,}, but no hypothesis has a record that is free to take that length.")
     n = n or (stated.pop() if len(stated) == 1 else None)
     for place, spec in specs.items():
         with _naming(place):
@@ -203,6 +205,8 @@ def _each_cov(covs: Any, count: int, size: int | None) -> list[Any]:
         return listed
     if not (matrix.real > 0).all() or matrix.imag.any():
         return [matrix]
+    if np.linalg.eigvalsh(matrix)[0] < -1e-9 * matrix.real.max():
+        return listed
     raise DataError(
         f"covs could be one shared {size} by {size} matrix, or a diagonal for each hypothesis. "
         f"Give a list of {count} matrices."

@@ -11,7 +11,7 @@ from estimo.engines.decision.cutting import IMPOSSIBLE
 from estimo.engines.decision.judges import Cells, Design, Judge, Tally
 from estimo.engines.decision.line import LineJudge, merged
 from estimo.engines.decision.plane import PlaneJudge
-from estimo.engines.decision.policies import Policy, Steps, Written
+from estimo.engines.decision.policies import Likeliest, Policy, Steps, Written
 from estimo.engines.decision.rivals import Rivals, rounding
 from estimo.engines.decision.written import quadratic_tally
 from estimo.engines.problems.base import Observations
@@ -119,7 +119,8 @@ class Decider:
         rivals = self.rivals
         if self._defining or (rivals.is_line and len(data.rows) >= _MANY and rivals.depth):
             return rivals.over(data, partial(self._by_cells, self.cells, data))
-        return rivals.over(data, lambda run: self._directly(data, run))
+        # A user's cost function may not be safe on several threads.
+        return rivals.over(data, partial(self._directly, data), isinstance(self.policy, Steps | Likeliest))
 
     def _directly(self, data: Observations, run: slice) -> Array:
         if isinstance(self.policy, Steps) and self.gaussian:

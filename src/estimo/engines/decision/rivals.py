@@ -59,7 +59,7 @@ class Rivals:
             logs[exact < np.where(logs > -np.inf, exact, 0).max(axis=0)] = -np.inf
         return np.minimum(logs, 1e300, out=logs)
 
-    def over(self, data: Observations, compute: Callable[[slice], Array]) -> Array:
+    def over(self, data: Observations, compute: Callable[[slice], Array], is_shared: bool = True) -> Array:
         """The results for runs of observations that fit the cache, joined. SciPy's laws stay on one thread."""
         is_bulk = self.is_gaussian and self.width <= MOST_COLUMNS
         size, count = _VALUES_AT_ONCE * 2 // self.count if is_bulk else self.rows_at_once, len(data.rows)
@@ -67,7 +67,7 @@ class Rivals:
         def work(first: int, last: int) -> list[Array]:
             return [compute(slice(start, min(start + size, last))) for start in range(first, max(last, 1), size)]
 
-        is_shared = not any(isinstance(source, ScipySource) for source in self.sources)
+        is_shared &= not any(isinstance(source, ScipySource) for source in self.sources)
         with np.errstate(all="ignore"):
             runs = share(work, count, 2 * size if is_shared else count + 1)
         return np.concatenate([result for run in runs for result in run])
