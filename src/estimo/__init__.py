@@ -6,7 +6,7 @@ from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEs
 from estimo.lazy import exports
 
 if TYPE_CHECKING:
-    from estimo import costs, estimate, learn, lstsq
+    from estimo import costs, estimate, filters, learn, lstsq
     from estimo.assessment import assess, bayesian_bound, crb, fisher_information, sweep
     from estimo.gaussian import Gaussian, Moments
     from estimo.io import read
@@ -31,6 +31,7 @@ __all__ = [
     "costs",
     "crb",
     "estimate",
+    "filters",
     "fisher_information",
     "learn",
     "lstsq",
@@ -41,7 +42,7 @@ __all__ = [
 # Everything loads on first use, which keeps `import estimo` and `--help` quick.
 __getattr__ = exports(
     __name__,
-    {name: name for name in ("costs", "estimate", "learn", "lstsq")}
+    {name: name for name in ("costs", "estimate", "filters", "learn", "lstsq")}
     | dict.fromkeys(["Gaussian", "Moments"], "gaussian")
     | dict.fromkeys(["assess", "bayesian_bound", "crb", "fisher_information", "sweep"], "assessment")
     | {"Model": "model", "Posterior": "posterior", "read": "io"},

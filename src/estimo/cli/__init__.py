@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from estimo import __version__
-from estimo.cli import fit, solve
+from estimo.cli import filter, fit, solve
 from estimo.errors import EstimoError, NotUniqueWarning
 
 _EXAMPLES = """\b
@@ -20,6 +20,7 @@ Examples:
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
 app.command(epilog=solve.EXAMPLES)(solve.solve)
 app.command(epilog=fit.EXAMPLES)(fit.fit)
+app.command("filter", epilog=filter.EXAMPLES)(filter.filter_file)
 
 
 def _show_version(wanted: bool) -> None:

@@ -86,3 +86,14 @@ def magnitude_bits(_: Any, value: Any) -> Any:
 @intrinsic
 def from_bits(_: Any, bits: Any) -> Any:
     return types.float64(types.int64), lambda _context, builder, _sig, args: builder.bitcast(args[0], DOUBLE)
+
+
+@intrinsic
+def like(_: Any, array: Any, location: Any) -> Any:
+    """The values that start at an address, of the same type as those of an array."""
+    pointer = types.CPointer(array.dtype)
+
+    def emit(context: Any, builder: Any, _sig: Any, args: Any) -> Any:
+        return builder.inttoptr(args[1], context.get_value_type(pointer))
+
+    return pointer(array, types.intp), emit

@@ -35,7 +35,7 @@ def _halve(builder: Any, first: Any, second: Any, span: int) -> tuple[Any, Any]:
     return shuffle(builder, first, second, keep), shuffle(builder, first, second, [lane + span for lane in keep])
 
 
-def _lane_sums(builder: Any, vectors: list[Any]) -> list[Any]:
+def lane_sums(builder: Any, vectors: list[Any]) -> list[Any]:
     """The sum of each vector's lanes, sharing the shuffles among LANES vectors at a time."""
     sums = []
     for start in range(0, len(vectors), LANES):
@@ -82,7 +82,7 @@ def _products(entries: list[tuple[int, int]]) -> Any:
                     builder.store(builder.fadd(builder.load(low), dropped), low)
             vectors = [builder.fsub(builder.load(high), bias) for high in highs] + [builder.load(low) for low in lows]
             places = entries + [(i + TILE, j) for i, j in entries]
-            for (i, j), total in zip(places, _lane_sums(builder, vectors), strict=True):
+            for (i, j), total in zip(places, lane_sums(builder, vectors), strict=True):
                 builder.store(total, builder.gep(out, [builder.add(times(builder, i, width), width.type(j))]))
 
         return types.void(*[types.intp] * 7), emit

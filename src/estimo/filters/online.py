@@ -1,0 +1,195 @@
+"""The one interface of the adaptive filters."""
+
+from abc import ABC, abstractmethod
+from math import inf
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from estimo.errors import DataError
+from estimo.filters.outputs import Filtered
+from estimo.filters.signals import Layout, checked_peak, output_type, refuse_faint, working_type
+from estimo.inputs import Array, as_numbers
+from estimo.kernels.adaptive import CHANNELS, LINE, PADDING, PERIOD, ROW, SAMPLES, WEIGHTS, WIDTH, largest_part
+
+if TYPE_CHECKING:
+    from estimo.filters.theory import Modes, Theory
+
+_CHUNK = 2**15
+"""The values of x that are converted and checked at a time."""
+_NUMBERS, _FEW = 16, 4
+
+
+class Sample(NamedTuple):
+    """What one step gives."""
+
+    output: Any
+    error: Any
+
+
+def _aligned(matrix: Array, kind: np.dtype[Any] | None = None) -> Array:
+    """A copy whose rows start on cache lines."""
+    kind = kind or matrix.dtype
+    size = matrix.size * kind.itemsize
+    room = np.empty(size + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][:size].view(kind).reshape(matrix.shape)
+    copy[:] = matrix
+    return copy
+
+
+class AdaptiveFilter(ABC):
+    """A filter that learns as it runs. Its whole state is two matrices, laid out in `estimo.kernels.adaptive`."""
+
+    def __init__(self, layout: Layout, rows: tuple[int, int], period: int, least_pitch: int = 0) -> None:
+        pitch = max(_NUMBERS, (-(-max(layout.width, least_pitch) // PADDING) + 1) * PADDING)
+        self._layout = layout
+        self._adopt(*(_aligned(np.zeros((count, pitch))) for count in rows))
+        self._reals[0, [WIDTH, PERIOD]] = layout.width, period
+
+    def _adopt(self, vectors: Array, reals: Array) -> None:
+        self._vectors, self._reals = vectors, reals
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"layout": tuple(self._layout), "vectors": self._vectors, "reals": self._reals}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._layout = Layout(*state["layout"])
+        self._adopt(_aligned(state["vectors"]), _aligned(state["reals"]))
+
+    @property
+    def taps(self) -> int:
+        return self._layout.taps
+
+    @property
+    def channels(self) -> int | None:
+        return self._layout.channels
+
+    @property
+    def samples(self) -> int:
+        """How many samples the filter has taken."""
+        return int(self._reals[0, SAMPLES])
+
+    @property
+    def weights(self) -> Array:
+        """A copy of the present weights, newest sample first, with a column for each channel if there are channels."""
+        return self._vectors[WEIGHTS, : self._layout.width].reshape(self._layout.shape).copy()
+
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """The arguments of the constructor, besides the shape."""
+
+    @abstractmethod
+    def _adapt(self, x: Array, output: Array, error: Array, history: Array) -> int:
+        """Take a checked chunk, whose desired signal is in `error`. Returns the number of samples that went well."""
+
+    @abstractmethod
+    def _predict(self, modes: "Modes") -> "Theory": ...
+
+    def _failure(self, x: Array, index: int) -> DataError:
+        return DataError(f"The weights leave the range of float64 by sample {index}. Rescale x or d.")
+
+    def __repr__(self) -> str:
+        settings = {"taps": self.taps, **self._settings(), "channels": self.channels}
+        listed = ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
+        return f"{type(self).__name__}({listed}) after {self.samples} samples"
+
+    def run(self, x: Any, d: Any, history: bool = False) -> Filtered:
+        """Filter a block, adapting towards d. The state carries on to the next call, unless this one is refused.
+
+        With `history`, the result also holds the weights after each sample.
+        """
+        x, d = self._layout.pair(x, d)
+        saved, kind = (self._vectors.copy(), self._reals.copy()), working_type(x, d, self._vectors)
+        try:
+            if kind != self._vectors.dtype and len(x):
+                self._adopt(_aligned(self._vectors, kind), self._reals)
+            return self._run(x, d, kind, history)
+        except BaseException:
+            self._adopt(*map(_aligned, saved))
+            raise
+
+    def _run(self, x: Array, d: Array, kind: np.dtype[Any], recording: bool) -> Filtered:
+        output, error = both = np.empty((2, len(d)), output_type(kind, x, d))
+        history = np.empty((len(d) if recording else 0, self._layout.width), kind)
+        length, peak = max(_CHUNK // (x.shape[1] if x.ndim == 2 else 1), 64), 0.0
+        scratch = None if both.dtype == kind else np.empty((2, min(length, len(d))), kind)
+        for start in range(0, len(d), length):
+            span = slice(start, start + length)
+            chunk = np.require(x[span], kind, "CA")
+            results = both[:, span] if scratch is None else scratch[:, : len(chunk)]
+            results[1] = d[span]
+            peak = max(peak, checked_peak(chunk, "x", start))
+            checked_peak(results[1], "d", start)
+            done = self._adapt(chunk, results[0], results[1], history[span])
+            if done < len(chunk) or not largest_part(self._vectors[WEIGHTS]) < inf:
+                raise self._failure(x, start + min(done, len(chunk) - 1))
+            if scratch is not None:
+                both[:, span] = results
+        if len(d) == self.samples > _FEW:  # later, a faint block is only a pause
+            refuse_faint(peak, "x")
+        return Filtered(repr(self), output, error, history.reshape(-1, *self._layout.shape) if recording else None)
+
+    def step(self, x: Any, d: Any) -> Sample:
+        """Take one sample: a number for the delay line, a value for each channel, or a regressor row."""
+        x, d = as_numbers(x, "x"), as_numbers(d, "d")
+        if d.ndim:
+            raise DataError(f"step takes one sample, but d has shape {d.shape}. Use run for a block.")
+        result = self.run(x[None], d[None])
+        return Sample(result.output[0].item(), result.error[0].item())
+
+    def theory(self, x: Any, d: Any = None) -> "Theory":
+        """The largest stable step, misadjustment and learning curve that theory predicts for these settings.
+
+        Give signals like those to come, or a Wiener filter alone. Without d, errors are relative to the least one.
+        """
+        from estimo.filters.theory import Modes
+
+        return self._predict(Modes.of(x, d, self._layout))
+
+
+class CompiledFilter(AdaptiveFilter):
+    """A filter whose kernels take a regressor for each sample."""
+
+    _kernels: Any
+
+    def _adopt(self, vectors: Array, reals: Array) -> None:
+        super()._adopt(vectors, reals)
+        # What `step` needs is looked up once, because it is most of the time of a step.
+        fresh = self._layout.channels or self._layout.taps
+        self._inbox, self._step = vectors[ROW, :fresh], self._kernels.step
+        self._number = complex if vectors.dtype.kind == "c" else float
+        self._scalars = {float, np.float64, np.float32, np.int16, np.int32, np.int64}
+        self._scalars |= {complex, np.complex128, np.complex64} if self._number is complex else set()
+        self._shifts = self._layout.channels is not None
+        self._single = self._layout.channels in (None, 1)
+
+    def _adapt(self, x: Array, output: Array, error: Array, history: Array) -> int:
+        width, size = self._layout.width, x.size
+        values = np.empty(size + width + PADDING, x.dtype)
+        values[size:] = self._vectors[LINE, : width + PADDING]
+        if rows := self._layout.holds_rows(x):
+            values[:size], first, stride = x.ravel(), 0, width
+        else:  # newest first, so that each regressor lies in the order of the weights
+            channels = size // len(x)
+            values[:size].reshape(x.shape)[:], first, stride = x[::-1], size - channels, -channels
+            self._vectors[LINE, :width] = values[:width]
+        self._reals[0, CHANNELS] = width if rows else -stride
+        row, stride = values.ctypes.data + first * x.itemsize, stride * x.itemsize
+        return self._kernels.run(self._vectors, self._reals, row, stride, output, error, history)
+
+    def step(self, x: Any, d: Any) -> Sample:
+        """Take one sample: a number for the delay line, a value for each channel, or a regressor row."""
+        scalars, inbox = self._scalars, self._inbox
+        if type(d) in scalars:
+            d = self._number(d)
+            if type(x) in scalars and self._single:
+                inbox[0] = x
+                y = self._step(self._vectors, self._reals, 1, True, d)
+            elif type(x) is np.ndarray and x.shape == inbox.shape and x.dtype.type in scalars:
+                inbox[:] = x
+                y = self._step(self._vectors, self._reals, len(x), self._shifts, d)
+            else:
+                return super().step(x, d)
+            if y == y:
+                return tuple.__new__(Sample, (y, d - y))
+        return super().step(x, d)

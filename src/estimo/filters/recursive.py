@@ -1,0 +1,98 @@
+"""Recursive least squares."""
+
+from math import log
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estimo.errors import DataError, NoEstimate
+from estimo.filters.online import CompiledFilter
+from estimo.filters.signals import MOST_DENSE, Layout, as_setting
+from estimo.inputs import Array
+from estimo.kernels import rls
+from estimo.kernels.adaptive import PADDING, TINY
+
+if TYPE_CHECKING:
+    from estimo.filters.theory import Modes, Theory
+
+_MOST_FADING = 1e-4
+"""How far forgetting may go between two checks for wind-up."""
+
+
+class RLS(CompiledFilter):
+    """After each sample, the weights that minimise `sum(forgetting**age * |error|^2) + forgetting**n * |w|^2 / p0`.
+
+    Without `p0`, a prior on the scale of the signal steadies the start and is taken back once the data replace it.
+    With no forgetting this is the Bayesian filter for `prior_var = p0 * noise_var`. Where the input stops exciting
+    some direction, as in silence or a pure tone, the filter stops forgetting in that direction.
+    """
+
+    _kernels = rls
+
+    def __init__(
+        self,
+        taps: int,
+        forgetting: float = 1.0,
+        p0: float | None = None,
+        *,
+        noise_var: float | None = None,
+        channels: int | None = None,
+    ) -> None:
+        layout = Layout.of(taps, channels, MOST_DENSE)
+        forgetting = as_setting(forgetting, "forgetting", "above 0 and at most 1, such as 0.999", np.nextafter(1, 2))
+        start = 0.0 if p0 is None else 1 / max(as_setting(p0, "p0"), TINY)
+        noise = 0.0 if noise_var is None else as_setting(noise_var, "noise_var")
+        width, period = layout.width, max(32, 2 * layout.width)
+        if forgetting < 1:
+            period = max(1, min(period, int(log(_MOST_FADING) / log(forgetting))))
+        # The columns of U fill whole vectors, and a row of zeros follows them.
+        super().__init__(layout, (rls.COLUMNS + width + PADDING, rls.ROWS), period)
+        np.fill_diagonal(self._vectors[rls.COLUMNS :, :width], 1)
+        reals = self._reals
+        reals[0, [rls.FORGETTING, rls.NOISE, rls.UNSEEN]] = forgetting, noise, 0 if start else width
+        reals[0, rls.P0] = 0.0 if p0 is None else p0
+        reals[[rls.INFORMATION, rls.MEASURED]] = 1.0
+        reals[[rls.START, rls.INFORMATION, rls.MEASURED], :width] = [[start], [start or 1], [start or 1]]
+
+    @property
+    def forgetting(self) -> float:
+        return float(self._reals[0, rls.FORGETTING])
+
+    def _root(self) -> Array:
+        """A matrix S with P = S S^H."""
+        width = self._layout.width
+        if self._reals[0, rls.UNSEEN]:
+            unseen = np.argmin(self._reals[rls.START, :width])
+            raise NoEstimate(f"Nothing is known yet of weight {unseen}: its input has been 0. Run further, or give p0.")
+        return self._vectors[rls.COLUMNS :][:width, :width].T / np.sqrt(self._reals[rls.INFORMATION, :width])
+
+    @property
+    def inverse_correlation(self) -> Array:
+        """P: the inverse of the weighted sum of conj(x) x^T, prior included."""
+        root = self._root()
+        return root @ root.conj().T
+
+    @property
+    def noise_variance(self) -> float:
+        """`noise_var` if it was given, or else its estimate from the weighted residuals."""
+        noise, cost, weight = self._reals[0, [rls.NOISE, rls.COST, rls.WEIGHT]].tolist()
+        if noise:
+            return noise
+        forgetting = self.forgetting
+        freedom = weight - self._layout.width * (2 - weight * (1 - forgetting)) / (1 + forgetting)
+        if freedom <= 0:
+            raise DataError("The filter remembers too few samples to estimate the noise. Give noise_var.")
+        return max(cost, 0.0) / freedom
+
+    @property
+    def cov(self) -> Array:
+        """The posterior covariance of `weights.ravel()`: the noise variance times P."""
+        root = self._root() * np.sqrt(self.noise_variance)
+        return root @ root.conj().T
+
+    def _settings(self) -> dict[str, Any]:
+        p0, noise = self._reals[0, [rls.P0, rls.NOISE]].tolist()
+        return {"forgetting": self.forgetting, "p0": p0 or None, "noise_var": noise or None}
+
+    def _predict(self, modes: "Modes") -> "Theory":
+        return modes.rls(self.forgetting)
