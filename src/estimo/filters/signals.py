@@ -100,3 +100,15 @@ def as_setting(value: Any, name: str, meaning: str = "a positive number", below:
     if array.ndim or array.dtype.kind == "c" or not (0 < array < below or (zero and array == 0)):
         raise DataError(f"{name} must be {meaning}, not {value!r}.")
     return float(array)
+
+
+def whole_signal(values: Array, name: str, kind: np.dtype[Any]) -> tuple[Array, float]:
+    """A record as checked, contiguous values of this type, and its largest part."""
+    values = np.require(values, kind, "CA")
+    refuse_faint(peak := checked_peak(values, name), name)
+    return values, peak
+
+
+def transforms(kind: np.dtype[Any]) -> tuple[Any, Any]:
+    """The FFT for signals of this type, and its inverse."""
+    return (np.fft.fft, np.fft.ifft) if kind == COMPLEX else (np.fft.rfft, np.fft.irfft)

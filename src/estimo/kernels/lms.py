@@ -42,7 +42,7 @@ STEP, LEAKAGE, NORMALISED, REFERENCE = range(COMMON_NUMBERS, COMMON_NUMBERS + 4)
 REGULARISER = 1e-3
 """Relative to the level of the input."""
 # An output is wild if its square is this many times that of every desired sample so far.
-_WILD_LMS, _WILD_NLMS = 1e4, 1e2
+_WILD_LMS, WILD_NLMS = 1e4, 1e2
 
 
 def _zeros(signal: Array) -> Any:
@@ -63,7 +63,7 @@ def _passes(gains: Any, weights: int, reals: Array, row: int, stride: int, signa
     output, error = signals
     count, width, numbers = len(gains), int(reals[0, WIDTH]), reals[0]
     step, keep, normalised = numbers[STEP], 1 - numbers[STEP] * numbers[LEAKAGE], numbers[NORMALISED] != 0
-    wild, share = _WILD_NLMS if normalised else _WILD_LMS, 1 / numbers[PERIOD]
+    wild, share = WILD_NLMS if normalised else _WILD_LMS, 1 / numbers[PERIOD]
     old, kept, pending = row + n * stride, 1.0, False
     totals = numbers[PEAK], numbers[REFERENCE], reals[POWER, 0], numbers[ERROR_ENERGY], numbers[OUTPUT_ENERGY]
     while n + count <= stop:

@@ -1,0 +1,135 @@
+"""NLMS in the frequency domain, for thousands of taps."""
+
+from math import sqrt
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from estimo.errors import DataError
+from estimo.filters.online import AdaptiveFilter
+from estimo.filters.signals import MOST_WEIGHTS, Layout, as_setting, transforms
+from estimo.inputs import Array, as_count
+from estimo.kernels.adaptive import (
+    COMMON_ROWS,
+    ERROR_ENERGY,
+    LINE,
+    OUTPUT_ENERGY,
+    PEAK,
+    PERIOD,
+    PHASE,
+    POWER,
+    ROW,
+    SAMPLE,
+    SAMPLES,
+    TINY,
+    WEIGHTS,
+    follow_level,
+)
+from estimo.kernels.lms import REFERENCE, REGULARISER, STEP, WILD_NLMS
+
+if TYPE_CHECKING:
+    from estimo.filters.theory import Modes, Theory
+
+_BLOCK = REFERENCE + 1
+_DESIRED, _OUTPUT = ROW, SAMPLE
+"""The rows that hold the present block so far."""
+_SPECTRUM = COMMON_ROWS
+_LEAK, _MEMORY, _FLOOR = 0.25, 0.5, 0.0
+
+
+class FrequencyNLMS(AdaptiveFilter):
+    """Partitioned block NLMS, normalised at each frequency, so that a coloured input such as speech converges quickly.
+
+    The weights change once in each `block` samples, but outputs come without delay, whatever is passed to `run`.
+    """
+
+    def __init__(self, taps: int, step: float = 0.5, block: int | None = None, *, channels: int | None = None) -> None:
+        layout = Layout.of(taps, channels)
+        step = as_setting(step, "step", "above 0 and at most 1", np.nextafter(1, 2))
+        default = 1 << max(layout.taps.bit_length() - 4, 0)
+        block = default if block is None else as_count(block, "block", 1, min(layout.taps, MOST_WEIGHTS))
+        parts = -(-layout.taps // block)
+        period = block * max(4 * parts, -(-128 // block))
+        super().__init__(layout, (WEIGHTS + 1, _SPECTRUM + 1), period, (parts + 1) * block * (layout.channels or 1))
+        self._reals[0, [STEP, _BLOCK]] = step, block
+
+    @property
+    def step_size(self) -> float:
+        return float(self._reals[0, STEP])
+
+    @property
+    def block(self) -> int:
+        return int(self._reals[0, _BLOCK])
+
+    def _settings(self) -> dict[str, Any]:
+        return {"step": self.step_size, "block": self.block}
+
+    def _predict(self, modes: "Modes") -> "Theory":
+        return modes.nlms(self.step_size, whitened=True)
+
+    def _adapt(self, x: Array, output: Array, error: Array, history: Array) -> int:
+        if self._layout.holds_rows(x):
+            raise DataError("FrequencyNLMS needs a signal, not regressor rows. Use NLMS, or pass channels=.")
+        block, channels, vectors = self.block, self.channels or 1, self._vectors
+        parts, filled = -(-self.taps // block), self.samples % block
+        line = vectors[LINE, : (parts + 1) * block * channels].reshape(-1, channels)
+        weights = vectors[WEIGHTS, : parts * block * channels].reshape(-1, channels)
+        signal = np.concatenate([line[block - filled :], x.reshape(-1, channels)])
+        line[:], done = np.concatenate([line, signal[parts * block + filled :][-len(line) :]])[-len(line) :], 0
+        with np.errstate(all="ignore"):
+            if blocks := (filled + len(x)) // block:
+                forward, inverse = transforms(x.dtype)
+                # Newest first, so that the spectra that a block needs lie in the order of the partitions.
+                spectra = forward(sliding_window_view(signal, 2 * block, axis=0)[::block][::-1], norm="ortho")
+                conjugates, powers = spectra.conj(), np.sum(spectra.real**2 + spectra.imag**2, axis=1)
+                partitions = weights.reshape(parts, block, channels).swapaxes(1, 2)
+            for newest in reversed(range(blocks)):
+                recent, stop = slice(newest, newest + parts), done + block - filled
+                product = np.sum(forward(partitions, 2 * block) * spectra[recent], axis=(0, 1))
+                self._emit(inverse(product, norm="ortho")[block + filled :], filled, done, (output, error, history))
+                gain = self._gain(forward, np.sum(powers[recent], axis=0))
+                partitions += inverse(conjugates[recent] * gain)[..., :block]
+                weights[self.taps :] = 0
+                history[stop - 1 : stop] = weights[: self.taps].ravel()
+                done, filled = stop, 0
+            if done < len(x):
+                last = signal[done - len(x) - len(weights) + 1 or None :]
+                rest = sum(np.convolve(last[:, c], weights[:, c], "valid") for c in range(channels))
+                self._emit(np.asarray(rest), filled, done, (output, error, history))
+        self._reals[0, SAMPLES] += len(x)
+        return len(x)
+
+    def _emit(self, y: Array, filled: int, start: int, results: tuple[Array, Array, Array]) -> None:
+        """Hand out the next outputs of the present block, and keep them for its update."""
+        (output, error, history), vectors, numbers = results, self._vectors, self._reals[0]
+        span, place = slice(start, start + len(y)), slice(filled, filled + len(y))
+        vectors[_DESIRED, place], vectors[_OUTPUT, place] = error[span], y
+        sizes = np.abs(error[span])
+        if not np.abs(y).max() <= sqrt(WILD_NLMS) * numbers[PEAK]:
+            y = np.where(np.abs(y) <= sqrt(WILD_NLMS) * np.maximum.accumulate(sizes).clip(numbers[PEAK]), y, 0)
+        numbers[PEAK] = max(numbers[PEAK], sizes.max())
+        output[span], history[span] = y, vectors[WEIGHTS, : self._layout.width]
+        error[span] -= y
+
+    def _gain(self, forward: Any, power: Array) -> Array:
+        """The block's error at each frequency, over the input's power there."""
+        block, reals, numbers = self.block, self._reals, self._reals[0]
+        d, y = self._vectors[_DESIRED, :block], self._vectors[_OUTPUT, :block]
+        if np.abs(y).max() > sqrt(WILD_NLMS) * numbers[PEAK]:  # as NLMS does
+            self._vectors[WEIGHTS] = y[:] = 0
+        padded = np.zeros(2 * block, d.dtype)
+        error = np.subtract(d, y, out=padded[block:])
+        mean = power.sum() / len(power)
+        numbers[REFERENCE] = max(numbers[REFERENCE], mean)
+        numbers[ERROR_ENERGY] += np.vdot(error, error).real
+        numbers[OUTPUT_ENERGY] += np.vdot(y, y).real
+        numbers[PHASE] += block
+        reals[POWER, 0] += mean * (block / numbers[PERIOD])
+        floor = REGULARISER * numbers[REFERENCE] + TINY
+        if numbers[PHASE] == numbers[PERIOD]:
+            numbers[REFERENCE] = follow_level(reals)
+        power = np.maximum(power, _LEAK*(np.roll(power, 1) + np.roll(power, -1))) + mean*(_FLOOR[0]+_FLOOR[1]*min(np.vdot(error,error).real/(np.vdot(d,d).real+TINY),_FLOOR[2]))
+        held = reals[_SPECTRUM, : len(power)]
+        held[:] = np.maximum(power, _MEMORY*held + (1-_MEMORY)*power)
+        return forward(padded, norm="ortho") * (2 * numbers[STEP] / (held + floor))
