@@ -1,5 +1,7 @@
 """The results of fitting a filter to a whole record."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,14 +17,15 @@ _signal = LazyModule("scipy.signal")
 _MOST_SHOWN, _MOST_DIRECT = 16, 512
 
 
-def weight_labels(layout: Layout) -> list[str]:
-    return [f"w[{', '.join(map(str, index))}]" for index in np.ndindex(layout.shape)]
+def weight_labels(shape: tuple[int, ...]) -> Iterator[str]:
+    return (f"w[{', '.join(map(str, index))}]" for index in np.ndindex(shape))
 
 
-def weight_table(title: str, layout: Layout, columns: dict[str, Array], notes: list[str]) -> Table:
+def weight_table(title: str, columns: dict[str, Array], notes: list[str]) -> Table:
     """The first weights of a filter, a row each."""
-    rows = list(zip(weight_labels(layout)[:_MOST_SHOWN], *(part.flat for part in columns.values()), strict=False))
-    more = [f"and {layout.width - len(rows)} more"] if layout.width > len(rows) else []
+    weights, *_ = parts = columns.values()
+    rows = list(islice(zip(weight_labels(weights.shape), *(part.flat for part in parts), strict=True), _MOST_SHOWN))
+    more = [f"and {weights.size - len(rows)} more"] if weights.size > len(rows) else []
     return Table(title, ["weight", *columns], rows, more + notes)
 
 
@@ -66,7 +69,7 @@ class FittedFilter(Result):
 
     def _table(self) -> Table:
         notes = [f"{name.replace('_', ' ')} {show(value)}" for name, value in self._figures().items() if value is not None]
-        return weight_table(self._title, self._layout, self._columns(), notes)
+        return weight_table(self._title, self._columns(), notes)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the impulse response (real parts, if complex), within two standard errors if known. Returns the axes."""

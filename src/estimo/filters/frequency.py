@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from estimo.errors import DataError
 from estimo.filters.online import AdaptiveFilter
-from estimo.filters.signals import MOST_WEIGHTS, Layout, as_setting, transforms
+from estimo.filters.signals import Layout, as_setting, transforms
 from estimo.inputs import Array, as_count
 from estimo.kernels.adaptive import (
     COMMON_ROWS,
@@ -35,7 +35,8 @@ _BLOCK = REFERENCE + 1
 _DESIRED, _OUTPUT = ROW, SAMPLE
 """The rows that hold the present block so far."""
 _SPECTRUM = COMMON_ROWS
-_LEAK, _MEMORY, _FLOOR = 0.25, 0.5, 0.0
+_LEAST_FLOOR, _MOST_FLOOR = 0.01, 4.0
+"""What is added to the power at each frequency, relative to the mean power."""
 
 
 class FrequencyNLMS(AdaptiveFilter):
@@ -47,8 +48,8 @@ class FrequencyNLMS(AdaptiveFilter):
     def __init__(self, taps: int, step: float = 0.5, block: int | None = None, *, channels: int | None = None) -> None:
         layout = Layout.of(taps, channels)
         step = as_setting(step, "step", "above 0 and at most 1", np.nextafter(1, 2))
-        default = 1 << max(layout.taps.bit_length() - 4, 0)
-        block = default if block is None else as_count(block, "block", 1, min(layout.taps, MOST_WEIGHTS))
+        default = 1 << max(layout.taps.bit_length() - 4, min(layout.taps.bit_length() - 2, 5), 0)
+        block = default if block is None else as_count(block, "block", 1, layout.taps)
         parts = -(-layout.taps // block)
         period = block * max(4 * parts, -(-128 // block))
         super().__init__(layout, (WEIGHTS + 1, _SPECTRUM + 1), period, (parts + 1) * block * (layout.channels or 1))
@@ -120,16 +121,19 @@ class FrequencyNLMS(AdaptiveFilter):
             self._vectors[WEIGHTS] = y[:] = 0
         padded = np.zeros(2 * block, d.dtype)
         error = np.subtract(d, y, out=padded[block:])
-        mean = power.sum() / len(power)
-        numbers[REFERENCE] = max(numbers[REFERENCE], mean)
-        numbers[ERROR_ENERGY] += np.vdot(error, error).real
-        numbers[OUTPUT_ENERGY] += np.vdot(y, y).real
+        desired, produced, missed = (float(np.vdot(part, part).real) for part in (d, y, error))
+        mean = float(power.sum()) / len(power)
+        reference = numbers[REFERENCE] = max(numbers[REFERENCE], mean)
+        numbers[ERROR_ENERGY] += missed
+        numbers[OUTPUT_ENERGY] += produced
         numbers[PHASE] += block
         reals[POWER, 0] += mean * (block / numbers[PERIOD])
-        floor = REGULARISER * numbers[REFERENCE] + TINY
         if numbers[PHASE] == numbers[PERIOD]:
             numbers[REFERENCE] = follow_level(reals)
-        power = np.maximum(power, _LEAK*(np.roll(power, 1) + np.roll(power, -1))) + mean*(_FLOOR[0]+_FLOOR[1]*min(np.vdot(error,error).real/(np.vdot(d,d).real+TINY),_FLOOR[2]))
+        # The error leaks from each frequency into the others, where dividing by a faint input would make the filter
+        # diverge on a tone or a sweep. So a gap between strong frequencies is filled, and the floor follows the error.
+        power[1:-1] = np.maximum(power[1:-1], (power[:-2] + power[2:]) / 4)
         held = reals[_SPECTRUM, : len(power)]
-        held[:] = np.maximum(power, _MEMORY*held + (1-_MEMORY)*power)
+        np.maximum(power, (held + power) / 2, out=held)
+        floor = mean * (_LEAST_FLOOR + min(missed / (desired + TINY), _MOST_FLOOR)) + REGULARISER * reference + TINY
         return forward(padded, norm="ortho") * (2 * numbers[STEP] / (held + floor))

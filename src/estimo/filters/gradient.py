@@ -49,7 +49,7 @@ class LMS(_GradientFilter):
     def _predict(self, modes: "Modes") -> "Theory":
         return modes.lms(self.step_size, self.leakage)
 
-    def _failure(self, x: Array, index: int) -> DataError:
+    def _failure(self, x: Array, sample: str) -> DataError:
         x = np.array(as_double(x), order="C")
         unit = max(checked_peak(x, "x"), np.abs(self._vectors[LINE]).max()) or 1.0
         energies = np.sum(np.abs(x.reshape(len(x), -1) / unit) ** 2, axis=1)
@@ -59,8 +59,8 @@ class LMS(_GradientFilter):
         # No update overshoots while the step is under one over the energy of every regressor.
         stable = min(1 / float(energies.max() or 1) / float(unit) / float(unit), self.step_size / 2)
         return DataError(
-            f"LMS diverges at sample {index} of this block: the step {self.step_size:g} is too large for this input. "
-            f"A step of {0.95 * stable:.2g} would be stable, and NLMS needs no tuning to the signal's level."
+            f"LMS diverges at {sample}: the step {self.step_size:g} is too large for this input. "
+            f"A step of {0.95 * stable:.2g} would be stable on this block, and NLMS needs no tuning to the signal's level."
         )
 
 

@@ -1,6 +1,7 @@
 """The one interface of the adaptive filters."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,13 +12,15 @@ from estimo.filters.outputs import Filtered
 from estimo.filters.signals import Layout, checked_peak, output_type, refuse_faint, working_type
 from estimo.inputs import Array, as_numbers
 from estimo.kernels.adaptive import CHANNELS, LINE, PADDING, PERIOD, ROW, SAMPLES, WEIGHTS, WIDTH, largest_part
+from estimo.kernels.compiling import direct
 
 if TYPE_CHECKING:
     from estimo.filters.theory import Modes, Theory
 
 _CHUNK = 2**15
 """The values of x that are converted and checked at a time."""
-_NUMBERS, _FEW = 16, 4
+_FEW = 4
+_new_tuple = tuple.__new__
 
 
 class Sample(NamedTuple):
@@ -25,6 +28,11 @@ class Sample(NamedTuple):
 
     output: Any
     error: Any
+
+
+def pitch_for(width: int) -> int:
+    """The length of the rows of a state: whole vectors, one to spare, and so room for its 16 single numbers."""
+    return (-(-width // PADDING) + 1) * PADDING
 
 
 def _aligned(matrix: Array, kind: np.dtype[Any] | None = None) -> Array:
@@ -41,7 +49,7 @@ class AdaptiveFilter(ABC):
     """A filter that learns as it runs. Its whole state is two matrices, laid out in `estimo.kernels.adaptive`."""
 
     def __init__(self, layout: Layout, rows: tuple[int, int], period: int, least_pitch: int = 0) -> None:
-        pitch = max(_NUMBERS, (-(-max(layout.width, least_pitch) // PADDING) + 1) * PADDING)
+        pitch = pitch_for(max(layout.width, least_pitch))
         self._layout = layout
         self._adopt(*(_aligned(np.zeros((count, pitch))) for count in rows))
         self._reals[0, [WIDTH, PERIOD]] = layout.width, period
@@ -85,8 +93,8 @@ class AdaptiveFilter(ABC):
     @abstractmethod
     def _predict(self, modes: "Modes") -> "Theory": ...
 
-    def _failure(self, x: Array, index: int) -> DataError:
-        return DataError(f"The weights leave the range of float64 by sample {index}. Rescale x or d.")
+    def _failure(self, x: Array, sample: str) -> DataError:
+        return DataError(f"The weights leave the range of float64 by {sample}. Rescale x or d.")
 
     def __repr__(self) -> str:
         settings = {"taps": self.taps, **self._settings(), "channels": self.channels}
@@ -112,6 +120,7 @@ class AdaptiveFilter(ABC):
         output, error = both = np.empty((2, len(d)), output_type(kind, x, d))
         history = np.empty((len(d) if recording else 0, self._layout.width), kind)
         length, peak = max(_CHUNK // (x.shape[1] if x.ndim == 2 else 1), 64), 0.0
+        earlier = self.samples
         scratch = None if both.dtype == kind else np.empty((2, min(length, len(d))), kind)
         for start in range(0, len(d), length):
             span = slice(start, start + length)
@@ -122,15 +131,19 @@ class AdaptiveFilter(ABC):
             checked_peak(results[1], "d", start)
             done = self._adapt(chunk, results[0], results[1], history[span])
             if done < len(chunk) or not largest_part(self._vectors[WEIGHTS]) < inf:
-                raise self._failure(x, start + min(done, len(chunk) - 1))
+                index = start + min(done, len(chunk) - 1)
+                raise self._failure(x, f"sample {earlier + index}" + f" (index {index} of this block)" * bool(earlier))
             if scratch is not None:
                 both[:, span] = results
-        if len(d) == self.samples > _FEW:  # later, a faint block is only a pause
+        if len(d) > _FEW and not earlier:  # later, a faint block is only a pause
             refuse_faint(peak, "x")
         return Filtered(repr(self), output, error, history.reshape(-1, *self._layout.shape) if recording else None)
 
     def step(self, x: Any, d: Any) -> Sample:
         """Take one sample: a number for the delay line, a value for each channel, or a regressor row."""
+        return self._step_by_run(x, d)
+
+    def _step_by_run(self, x: Any, d: Any) -> Sample:
         x, d = as_numbers(x, "x"), as_numbers(d, "d")
         if d.ndim:
             raise DataError(f"step takes one sample, but d has shape {d.shape}. Use run for a block.")
@@ -154,14 +167,18 @@ class CompiledFilter(AdaptiveFilter):
 
     def _adopt(self, vectors: Array, reals: Array) -> None:
         super()._adopt(vectors, reals)
-        # What `step` needs is looked up once, because it is most of the time of a step.
-        fresh = self._layout.channels or self._layout.taps
-        self._inbox, self._step = vectors[ROW, :fresh], self._kernels.step
-        self._number = complex if vectors.dtype.kind == "c" else float
-        self._scalars = {float, np.float64, np.float32, np.int16, np.int32, np.int64}
-        self._scalars |= {complex, np.complex128, np.complex64} if self._number is complex else set()
-        self._shifts = self._layout.channels is not None
-        self._single = self._layout.channels in (None, 1)
+        self._stepping: tuple[Any, ...] | None = None
+
+    def _prepare_steps(self) -> tuple[Any, ...]:
+        """All that `step` needs, since looking it up would be most of a step's time."""
+        vectors, channels = self._vectors, self.channels
+        number, inbox = type(vectors.item(0)), vectors[ROW, : channels or self.taps]
+        scalars = {float, np.float64, np.float32, int, np.int16, np.int32, np.int64}
+        scalars |= {complex, np.complex128, np.complex64} if number is complex else set()
+        kernel = partial(direct(self._kernels.step, vectors, self._reals, 0, number()), vectors, self._reals)
+        single = scalars if channels in (None, 1) else set()
+        self._stepping = kernel, number, scalars, single, inbox, inbox.shape, channels or 0
+        return self._stepping
 
     def _adapt(self, x: Array, output: Array, error: Array, history: Array) -> int:
         width, size = self._layout.width, x.size
@@ -179,17 +196,15 @@ class CompiledFilter(AdaptiveFilter):
 
     def step(self, x: Any, d: Any) -> Sample:
         """Take one sample: a number for the delay line, a value for each channel, or a regressor row."""
-        scalars, inbox = self._scalars, self._inbox
+        kernel, number, scalars, single, inbox, shape, fresh = self._stepping or self._prepare_steps()
         if type(d) in scalars:
-            d = self._number(d)
-            if type(x) in scalars and self._single:
-                inbox[0] = x
-                y = self._step(self._vectors, self._reals, 1, True, d)
-            elif type(x) is np.ndarray and x.shape == inbox.shape and x.dtype.type in scalars:
-                inbox[:] = x
-                y = self._step(self._vectors, self._reals, len(x), self._shifts, d)
+            if type(x) in single:
+                inbox[0], fresh = x, 1
+            elif type(x) is np.ndarray and x.shape == shape and x.dtype.type in scalars:
+                inbox[...] = x
             else:
-                return super().step(x, d)
+                return self._step_by_run(x, d)
+            y = kernel(fresh, d := number(d))
             if y == y:
-                return tuple.__new__(Sample, (y, d - y))
-        return super().step(x, d)
+                return _new_tuple(Sample, (y, d - y))
+        return self._step_by_run(x, d)

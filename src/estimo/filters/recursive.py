@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from estimo.errors import DataError, NoEstimate
-from estimo.filters.online import CompiledFilter
+from estimo.filters.online import CompiledFilter, pitch_for
 from estimo.filters.signals import MOST_DENSE, Layout, as_setting
 from estimo.inputs import Array
 from estimo.kernels import rls
 from estimo.kernels.adaptive import PADDING, TINY
+from estimo.kernels.bierman import entry
 
 if TYPE_CHECKING:
     from estimo.filters.theory import Modes, Theory
 
-_MOST_FADING = 1e-4
+_MOST_FADING = 0.1
 """How far forgetting may go between two checks for wind-up."""
 
 
@@ -42,15 +43,16 @@ class RLS(CompiledFilter):
         forgetting = as_setting(forgetting, "forgetting", "above 0 and at most 1, such as 0.999", np.nextafter(1, 2))
         start = 0.0 if p0 is None else 1 / max(as_setting(p0, "p0"), TINY)
         noise = 0.0 if noise_var is None else as_setting(noise_var, "noise_var")
-        width, period = layout.width, max(32, 2 * layout.width)
+        width, period = layout.width, max(256, 2 * layout.width)
         if forgetting < 1:
             period = max(1, min(period, int(log(_MOST_FADING) / log(forgetting))))
-        # The columns of U fill whole vectors, and a row of zeros follows them.
-        super().__init__(layout, (rls.COLUMNS + width + PADDING, rls.ROWS), period)
-        np.fill_diagonal(self._vectors[rls.COLUMNS :, :width], 1)
+        last = (width - 1) | (PADDING - 1)
+        factor_rows = entry(last, last) // pitch_for(width) + 1
+        super().__init__(layout, (rls.FACTOR + factor_rows + 1, rls.ROWS), min(period, 2 * width))
+        self._vectors[rls.FACTOR :].ravel()[entry(np.arange(width), np.arange(width))] = 1
         reals = self._reals
         reals[0, [rls.FORGETTING, rls.NOISE, rls.UNSEEN]] = forgetting, noise, 0 if start else width
-        reals[0, rls.P0] = 0.0 if p0 is None else p0
+        reals[0, [rls.P0, rls.LONGEST_PERIOD]] = p0 or 0.0, period
         reals[[rls.INFORMATION, rls.MEASURED]] = 1.0
         reals[[rls.START, rls.INFORMATION, rls.MEASURED], :width] = [[start], [start or 1], [start or 1]]
 
@@ -64,7 +66,8 @@ class RLS(CompiledFilter):
         if self._reals[0, rls.UNSEEN]:
             unseen = np.argmin(self._reals[rls.START, :width])
             raise NoEstimate(f"Nothing is known yet of weight {unseen}: its input has been 0. Run further, or give p0.")
-        return self._vectors[rls.COLUMNS :][:width, :width].T / np.sqrt(self._reals[rls.INFORMATION, :width])
+        factor = np.triu(self._vectors[rls.FACTOR :].take(entry(*np.ogrid[:width, :width]), mode="clip"))
+        return factor / np.sqrt(self._reals[rls.INFORMATION, :width])
 
     @property
     def inverse_correlation(self) -> Array:

@@ -44,11 +44,11 @@ def fir_ml(x: Any, d: Any, taps: int, *, channels: int | None = None, from_rest:
     For a record cut from a running signal pass `from_rest=False`, which leaves out the first `taps - 1` values of d.
     """
     layout = Layout.of(taps, channels, MOST_DENSE - 1)
-    gram, advice = _gram(x, d, layout, from_rest), "Use fewer taps, or fir_bayes, which needs no more than it is given."
+    gram, advice = _gram(x, d, layout, from_rest), "Use fewer taps, or fir_bayes, whose prior settles the rest."
     if gram.rows <= layout.width:
         raise DataError(f"Too few samples: {gram.rows}, for {layout.width} weights and the noise. {advice}")
     try:
-        fit = solve(gram, Design(layout.width, False, labels=tuple(weight_labels(layout))), 0.0, 0)
+        fit = solve(gram, Design(layout.width, False, labels=tuple(weight_labels(layout.shape))), 0.0, 0)
     except DataError as error:
         raise DataError(f"x does not determine every weight. {str(error).split('. ')[0]}. {advice}") from None
     with np.errstate(over="ignore", invalid="ignore"):

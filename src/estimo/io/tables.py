@@ -3,7 +3,9 @@
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from estimo.errors import DataError, suggest
 from estimo.results import show
 
 _MISSING = ["NA", "N/A", "#N/A", "null"]
+_FILL_OR_DROP = "Fill it in, or pass --missing drop."
 _FORMAT = "The file must be comma-separated UTF-8 text, with the column names on its first line."
 
 
@@ -24,14 +27,16 @@ def read(path: str | PathLike[str]) -> pl.DataFrame:
 class TextTable:
     """The cells of a file, each of which can be traced to its line."""
 
-    def __init__(self, path: str | PathLike[str]) -> None:
-        self._path = path
+    def __init__(self, path: str | PathLike[str], part: bytes | None = None, skipped: tuple[int, int] = (0, 0)) -> None:
+        """A `part` is the header line and some later lines, with `skipped` lines and data rows left out between."""
+        self._path, self._first_row = path, skipped[1]
         try:
-            with open(path, "rb") as file:
+            with open(path, "rb") if part is None else nullcontext(BytesIO(part)) as file:
                 head = file.read(2)
                 # Polars takes a first name such as x^2 for the start of a zlib stream, unless a mark comes before it.
                 mark = BOM_UTF8 * (head == b"x^")
-                self._data = Path(path).resolve() if file.seekable() and not mark else mark + head + file.read()
+                in_place = part is None and file.seekable() and not mark
+                self._data = Path(path).resolve() if in_place else mark + head + file.read()
         except OSError as error:
             raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
         header = self._parse(n_rows=1).row(0, named=True)
@@ -50,7 +55,8 @@ class TextTable:
         if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
             raise DataError(f"{path} has several columns named {show(repeated[0])}. {_FORMAT}")
         filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        self._lines, cells, numbers = filled.arg_true() + 2, cells.filter(filled), numbers.filter(filled)
+        self._lines = filled.arg_true().cast(pl.Int64) + 2 + skipped[0]
+        cells, numbers = cells.filter(filled), numbers.filter(filled)
         # The series get their names last, because Polars reads some of them as patterns.
         self._columns = {name: (cells[key], numbers[key]) for key, name in names.items()}
 
@@ -85,7 +91,7 @@ class TextTable:
             raise DataError(f"{problem} Name it, or choose the columns with --input.")
         return rest
 
-    def numbers(self, names: Sequence[str], missing_allowed: bool) -> pl.DataFrame:
+    def numbers(self, names: Sequence[str], missing_allowed: bool, remedy: str = _FILL_OR_DROP) -> pl.DataFrame:
         """Some columns. A cell that is not a finite number is refused by its line."""
         for name in names:
             if name not in self._columns:
@@ -98,8 +104,9 @@ class TextTable:
             if len(rows := values.is_infinite().arg_true()):
                 raise DataError(f"{self._cell(rows[0], name)} is infinite. Correct or remove that row.")
             if not missing_allowed and len(rows := values.is_nan().fill_null(True).arg_true()):
-                raise DataError(f"{self._cell(rows[0], name)} is missing. Fill it in, or pass --missing drop.")
+                raise DataError(f"{self._cell(rows[0], name)} is missing. {remedy}")
         return pl.DataFrame({name: self._columns[name][1] for name in names})
 
     def _cell(self, row: int, name: str) -> str:
-        return f"In {self._path}, line {self._lines[row]} (data row {row}, counting from 0), column {show(name)},"
+        line, row = self._lines[row], self._first_row + row
+        return f"In {self._path}, line {line} (data row {row}, counting from 0), column {show(name)},"

@@ -4,6 +4,7 @@ The state is two matrices with rows of one length. `vectors` has the type of the
 A run is cut into periods, counted from the filter's first sample, and slow safeguards act at the end of each.
 """
 
+from math import nan
 from typing import Any
 
 from numba import types
@@ -79,12 +80,23 @@ def largest_part(values: Array) -> float:
 
 @helper
 def stage(vectors: Array, reals: Array, fresh: int, d: Any) -> bool:
-    """Complete the regressor of one step from the delay line, after its `fresh` values. False if any is unusable."""
-    row, size = row_address(vectors, ROW), vectors.itemsize
+    """Complete the regressor of one step from the delay line. False if a value is unusable.
+
+    ROW starts with `fresh` values, one for each channel. If `fresh` is 0, it holds a whole regressor row.
+    """
+    row, size, fresh = row_address(vectors, ROW), vectors.itemsize, fresh or int(reals[0, WIDTH])
     copy(address(vectors), row + fresh * size, (int(reals[0, WIDTH]) - fresh) * size)
     vectors[SAMPLE, 0], reals[0, CHANNELS] = d, fresh
     largest = max(_largest_bits(row, fresh * size), _largest_bits(row_address(vectors, SAMPLE), size))
     return largest <= magnitude_bits(LARGEST)
+
+
+@helper
+def commit(vectors: Array, fresh: int, done: bool) -> Any:
+    """The output of a step that was done, whose regressor becomes the delay line, or else NaN."""
+    if done and fresh:
+        copy(row_address(vectors, ROW), address(vectors), vectors.strides[0])
+    return vectors[SAMPLE, 1] if done else nan
 
 
 @helper

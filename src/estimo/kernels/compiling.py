@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+from numba import njit, typeof
 from numba.core.caching import FunctionCache, NullCache
 
 # Serial kernels that release the GIL are safe across threads and forks. Fast-math would undo double-double sums.
@@ -60,3 +60,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It cannot allocate arrays."""
     return njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)
+
+
+def direct(dispatcher: Any, *arguments: Any) -> Callable[..., Any]:
+    """A kernel for exactly the types of these arguments. It is quicker to call, because it does not check them."""
+    return dispatcher.compile(tuple(map(typeof, arguments)))

@@ -24,7 +24,7 @@ from estimo.kernels.adaptive import (
     TINY,
     WEIGHTS,
     WIDTH,
-    copy,
+    commit,
     end_segment,
     follow_level,
     largest_part,
@@ -36,7 +36,6 @@ from estimo.kernels.adaptive import (
 )
 from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.lanes import update_and_look_ahead
-from estimo.kernels.machine import address
 
 STEP, LEAKAGE, NORMALISED, REFERENCE = range(COMMON_NUMBERS, COMMON_NUMBERS + 4)
 REGULARISER = 1e-3
@@ -96,9 +95,8 @@ def _passes(gains: Any, weights: int, reals: Array, row: int, stride: int, signa
     return n
 
 
-@kernel
-def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
-    """Adapt on the rows that start at address `row`. `error` holds d at first. Returns the number of samples done."""
+@helper
+def _run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
     weights, (several, one), start = row_address(vectors, WEIGHTS), _zeros(error), 0
     while start < len(error):
         n, stop = start, segment_end(reals, start, len(error), history)
@@ -119,11 +117,21 @@ def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, erro
     return start
 
 
+@helper
+def _step(vectors: Array, reals: Array, fresh: int, d: Any) -> Any:
+    sample = vectors[SAMPLE]
+    usable = stage(vectors, reals, fresh, d)
+    done = usable and _run(vectors, reals, row_address(vectors, ROW), 0, sample[1:2], sample[:1], vectors[:0]) == 1
+    return commit(vectors, fresh, done)
+
+
 @kernel
-def step(vectors: Array, reals: Array, fresh: int, shifts: bool, d: Any) -> Any:
-    """One sample, whose `fresh` values are in ROW. Returns the output, or NaN if `run` must say what is wrong."""
-    row, sample = row_address(vectors, ROW), vectors[SAMPLE]
-    if not (stage(vectors, reals, fresh, d) and run(vectors, reals, row, 0, sample[1:2], sample[:1], vectors[:0])):
-        return float("nan")
-    copy(row, address(vectors), shifts * vectors.strides[0])
-    return sample[1]
+def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
+    """Adapt on the rows that start at address `row`. `error` holds d at first. Returns the number of samples done."""
+    return _run(vectors, reals, row, stride, output, error, history)
+
+
+@kernel
+def step(vectors: Array, reals: Array, fresh: int, d: Any) -> Any:
+    """One sample, staged as `stage` describes. Returns the output, or NaN if `run` must say what is wrong."""
+    return _step(vectors, reals, fresh, d)

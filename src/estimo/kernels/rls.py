@@ -8,6 +8,7 @@ from math import sqrt
 from typing import Any
 
 from estimo.inputs import Array
+from estimo.kernels import bierman
 from estimo.kernels.adaptive import (
     CHANNELS,
     COMMON_NUMBERS,
@@ -24,7 +25,7 @@ from estimo.kernels.adaptive import (
     TINY,
     WEIGHTS,
     WIDTH,
-    copy,
+    commit,
     end_segment,
     lower_level,
     misfit,
@@ -35,26 +36,35 @@ from estimo.kernels.adaptive import (
     stage,
 )
 from estimo.kernels.compiling import helper, kernel
-from estimo.kernels.lanes import update_factors
-from estimo.kernels.machine import address, like
+from estimo.kernels.bierman import update_factors
+from estimo.kernels.machine import like
 
-SQUARES, _GAIN, COLUMNS = range(WEIGHTS + 1, WEIGHTS + 4)
+SQUARES, _GAIN, FACTOR = range(WEIGHTS + 1, WEIGHTS + 4)
+ZEROS = -1
 # START is a regressor's first information, or 0 until the default prior has seen it. PRIOR is what is left of that
-# prior, as of the start of the period. The last four rows are those that `update_factors` expects.
-START, PRIOR, INFORMATION, MEASURED, _PROJECTED, _PROJECTED_IMAGINARY, ROWS = range(COMMON_ROWS, COMMON_ROWS + 7)
-FORGETTING, P0, NOISE, UNSEEN, COST, WEIGHT = range(COMMON_NUMBERS, COMMON_NUMBERS + 6)
+# prior, as of the start of the period. The rows from INFORMATION on are those that `update_factors` expects.
+START, PRIOR, INFORMATION, MEASURED, _PROJECTED, _PROJECTED_IMAGINARY = range(COMMON_ROWS, COMMON_ROWS + 6)
+ROWS = INFORMATION + bierman.ROWS
+FORGETTING, P0, NOISE, UNSEEN, COST, WEIGHT, LONGEST_PERIOD = range(COMMON_NUMBERS, COMMON_NUMBERS + 7)
 _FIRST_PRIOR, _LEAST_PRIOR = 1e-2, 1e-3
 """The default prior starts as this share of one sample. Where no data replace it, that share of it stays."""
 _FAINT, _FAINTEST, _DRIFT = 1e-4, 1e-10, 1e-3
 """A direction is unexcited when all its data amount to less than _FAINT of one sample, unless there is so little
 noise that the weights' relative variance is still under _DRIFT. Under _FAINTEST it always is."""
 _WILD, _ONSET = 1e2, 1e3
+_entry = helper(bierman.entry)
 
 
 @helper
-def _update(vectors: Array, reals: Array, rows: tuple[int, int], variance: float, keep: float, error: Any) -> Any:
-    weights, information = row_address(vectors, WEIGHTS), row_address(reals, INFORMATION)
-    return update_factors(weights, information, reals.shape[1], int(reals[0, WIDTH]), rows, variance, keep, error)
+def _state(vectors: Array, reals: Array) -> tuple[int, int, int, int]:
+    return row_address(vectors, WEIGHTS), row_address(reals, INFORMATION), reals.shape[1], int(reals[0, WIDTH])
+
+
+@helper
+def _update(vectors: Array, reals: Array, following: int, variance: float, error: Any) -> Any:
+    """An update that is no sample."""
+    rows = row_address(vectors, len(vectors) + ZEROS), following
+    return update_factors(_state(vectors, reals), rows, variance, 1.0, error)
 
 
 @helper
@@ -83,28 +93,29 @@ def _is_onset(vectors: Array, reals: Array, row: int) -> bool:
 
 @helper
 def _restart(vectors: Array, reals: Array) -> None:
-    width = int(reals[0, WIDTH])
+    width, factor = int(reals[0, WIDTH]), like(vectors, row_address(vectors, FACTOR))
     for j in range(width):
         vectors[WEIGHTS, j] = reals[START, j] = reals[PRIOR, j] = 0
         for i in range(j):
-            vectors[COLUMNS + j, i] = 0
-    reals[0, UNSEEN], reals[0, COST], reals[0, WEIGHT] = width, 0.0, 0.0
+            factor[_entry(i, j)] = 0
+    reals[0, UNSEEN] = width
 
 
 @helper
 def _withdraw_prior(vectors: Array, reals: Array, j: int) -> None:
     """Take back the default prior of one weight, as a measurement of negative variance, as far as data replace it."""
     width, prior, share = int(reals[0, WIDTH]), reals[PRIOR, j], 0.0
+    factor = like(vectors, row_address(vectors, FACTOR))
     for k in range(j, width):
-        share += square(vectors[COLUMNS + k, j]) * (prior / reals[INFORMATION, k])
+        share += square(factor[_entry(j, k)]) * (prior / reals[INFORMATION, k])
     if share > 0.1 and prior < 2 * _LEAST_PRIOR * reals[START, j]:
         return
     taken = 0.9 * prior if share > 0.1 else prior
     for k in range(width):
-        projected = vectors[COLUMNS + k, j] * sqrt(taken)
+        projected = factor[_entry(j, k)] * sqrt(taken) if k >= j else 0.0
         reals[_PROJECTED, k], reals[_PROJECTED_IMAGINARY, k] = projected.real, projected.imag
-    error, zeros = -sqrt(taken) * vectors[WEIGHTS, j], row_address(vectors, len(vectors) - 1)
-    reals[0, COST] += square(error) / _update(vectors, reals, (zeros, zeros), -1.0, 1.0, error)[1]
+    error, zeros = -sqrt(taken) * vectors[WEIGHTS, j], row_address(vectors, len(vectors) + ZEROS)
+    reals[0, COST] += square(error) / _update(vectors, reals, zeros, -1.0, error)[1]
     reals[PRIOR, j] -= taken
 
 
@@ -126,43 +137,43 @@ def _end_period(vectors: Array, reals: Array) -> None:
         if reals[MEASURED, j] < faint * level:
             reals[INFORMATION, j] = max(reals[INFORMATION, j], level)
     raise_level(reals, width)
+    reals[0, PERIOD] = min(2 * period, reals[0, LONGEST_PERIOD])
 
 
 @helper
-def _adapt(vectors: Array, reals: Array, row: int, stride: int, signals: Any, start: int, stop: int) -> None:
+def _adapt(vectors: Array, reals: Array, row: int, stride: int, signals: Any, n: int, stop: int) -> int:
+    """Adapt up to `stop`, or to a sample at which the filter starts afresh. Returns where it stopped."""
     output, error = signals
-    numbers, zeros = reals[0], row_address(vectors, len(vectors) - 1)
-    forgetting, n, y = numbers[FORGETTING], start, vectors[-1, 0]
-    primed = False
+    numbers, state = reals[0], _state(vectors, reals)
+    forgetting, peak, cost, weight = numbers[FORGETTING], numbers[PEAK], numbers[COST], numbers[WEIGHT]
+    errors, outputs, first = numbers[ERROR_ENERGY], numbers[OUTPUT_ENERGY], n - numbers[PHASE]
+    for j in range(reals.shape[1]):  # an update by a row of zeros changes nothing, and leaves U^T row for the first
+        reals[_PROJECTED, j] = reals[_PROJECTED_IMAGINARY, j] = 0.0
+    y = _update(vectors, reals, row + n * stride, 1.0, vectors[ZEROS, 0])[0]
     while n < stop:
         at, d = row + n * stride, error[n]
-        if not primed:
-            for j in range(reals.shape[1]):
-                reals[_PROJECTED, j] = reals[_PROJECTED_IMAGINARY, j] = 0.0
-            y, primed = _update(vectors, reals, (zeros, at), 1.0, 1.0, vectors[-1, 0])[0], True
-        numbers[PEAK] = max(numbers[PEAK], square(d))
-        if square(y) > _WILD * numbers[PEAK] and not numbers[P0] and _is_onset(vectors, reals, at):
+        peak = max(peak, square(d))
+        if square(y) > _WILD * peak and not numbers[P0] and _is_onset(vectors, reals, at):
             _restart(vectors, reals)
-            primed = False
-            continue
+            cost = weight = 0.0
+            break
         if numbers[UNSEEN]:
-            _set_priors(vectors, reals, at, numbers[PHASE] + n - start)
+            _set_priors(vectors, reals, at, n - first)
         e = d - y
-        output[n], error[n], n = y, e, n + 1
-        numbers[ERROR_ENERGY] += square(e)
-        numbers[OUTPUT_ENERGY] += square(y)
-        y, variance = _update(vectors, reals, (at, at + stride * (n < stop)), forgetting, forgetting, e)
-        numbers[COST] = forgetting * (numbers[COST] + square(e) / variance)
-        numbers[WEIGHT] = forgetting * numbers[WEIGHT] + 1
+        output[n], error[n], errors, outputs, n = y, e, errors + square(e), outputs + square(y), n + 1
+        y, variance = update_factors(state, (at, at + stride * (n < stop)), forgetting, forgetting, e)
+        cost, weight = forgetting * (cost + square(e) / variance), forgetting * weight + 1
+    numbers[PEAK], numbers[COST], numbers[WEIGHT] = peak, cost, weight
+    numbers[ERROR_ENERGY], numbers[OUTPUT_ENERGY] = errors, outputs
+    return n
 
 
-@kernel
-def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
-    """As `lms.run`."""
+@helper
+def _run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
     start = 0
     while start < len(error):
         stop = segment_end(reals, start, len(error), history)
-        _adapt(vectors, reals, row, stride, (output, error), start, stop)
+        stop = _adapt(vectors, reals, row, stride, (output, error), start, stop)
         if end_segment(vectors, reals, start, stop, history):
             _end_period(vectors, reals)
             if len(history):
@@ -171,11 +182,21 @@ def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, erro
     return start
 
 
+@helper
+def _step(vectors: Array, reals: Array, fresh: int, d: Any) -> Any:
+    sample = vectors[SAMPLE]
+    usable = stage(vectors, reals, fresh, d)
+    done = usable and _run(vectors, reals, row_address(vectors, ROW), 0, sample[1:2], sample[:1], vectors[:0]) == 1
+    return commit(vectors, fresh, done)
+
+
 @kernel
-def step(vectors: Array, reals: Array, fresh: int, shifts: bool, d: Any) -> Any:
+def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
+    """As `lms.run`."""
+    return _run(vectors, reals, row, stride, output, error, history)
+
+
+@kernel
+def step(vectors: Array, reals: Array, fresh: int, d: Any) -> Any:
     """As `lms.step`."""
-    row, sample = row_address(vectors, ROW), vectors[SAMPLE]
-    if not (stage(vectors, reals, fresh, d) and run(vectors, reals, row, 0, sample[1:2], sample[:1], vectors[:0])):
-        return float("nan")
-    copy(row, address(vectors), shifts * vectors.strides[0])
-    return sample[1]
+    return _step(vectors, reals, fresh, d)
