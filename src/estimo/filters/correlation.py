@@ -97,7 +97,8 @@ def _least_error(power: float, cross: Array, weights: Array) -> float:
 def wiener(x: Any, d: Any, taps: int, *, channels: int | None = None) -> Wiener:
     """The Wiener filter from x to d, for the correlations of the record. Means are not removed.
 
-    Both signals count as zero outside the record, which biases a short one by about taps / length. `fir_ml` does not.
+    `mse` is its mean square error on the record. The signals count as zero after their end, which biases the weights
+    by about taps / length. `fir_ml` has no such bias.
     """
     layout = Layout.of(taps, channels, MOST_LAGS if channels in (None, 1) else MOST_DENSE)
     x, d = layout.pair(x, d)
@@ -112,7 +113,10 @@ def wiener(x: Any, d: Any, taps: int, *, channels: int | None = None) -> Wiener:
     measured, powers = correlations([*inputs, d], len(inputs), layout.taps)
     lags, cross = measured[..., :-1], measured[..., -1]
     weights = _solve(lags, cross)[0]
-    mse = _least_error(powers[-1], cross, weights) * unit_d * unit_d
+    # The correlations count the filter's ringing after the end of the record as error, which it is not.
+    responses, taps = weights.reshape(layout.taps, -1).T, layout.taps
+    ringing = sum(np.convolve(signal[-taps:], response)[min(taps, len(d)) :] for signal, response in zip(inputs, responses, strict=True))
+    mse = _least_error(powers[-1] - np.vdot(ringing, ringing).real / len(d), cross, weights) * unit_d * unit_d
     return Wiener(title, layout, weights * (unit_d / unit_x), mse, lags * unit_x * unit_x)
 
 

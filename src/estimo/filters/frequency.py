@@ -14,7 +14,7 @@ from estimo.kernels.adaptive import (
     COMMON_ROWS,
     ERROR_ENERGY,
     LINE,
-    OUTPUT_ENERGY,
+    DESIRED_ENERGY,
     PEAK,
     PERIOD,
     PHASE,
@@ -24,9 +24,10 @@ from estimo.kernels.adaptive import (
     SAMPLES,
     TINY,
     WEIGHTS,
+    WILD,
     follow_level,
 )
-from estimo.kernels.lms import REFERENCE, REGULARISER, STEP, WILD_NLMS
+from estimo.kernels.lms import REFERENCE, REGULARISER, STEP
 
 if TYPE_CHECKING:
     from estimo.filters.theory import Modes, Theory
@@ -35,6 +36,10 @@ _BLOCK = REFERENCE + 1
 _DESIRED, _OUTPUT = ROW, SAMPLE
 """The rows that hold the present block so far."""
 _SPECTRUM = COMMON_ROWS
+_MARGIN = 1.6
+"""About how far the divisor lies above the power of a steady input."""
+_SLACK = 3.0
+"""How far the power at a frequency may fall before the divisor follows it."""
 _LEAST_FLOOR, _MOST_FLOOR = 0.01, 4.0
 """What is added to the power at each frequency, relative to the mean power."""
 
@@ -67,7 +72,7 @@ class FrequencyNLMS(AdaptiveFilter):
         return {"step": self.step_size, "block": self.block}
 
     def _predict(self, modes: "Modes") -> "Theory":
-        return modes.nlms(self.step_size, whitened=True)
+        return modes.whitened(self.step_size / _MARGIN)
 
     def _adapt(self, x: Array, output: Array, error: Array, history: Array) -> int:
         if self._layout.holds_rows(x):
@@ -107,8 +112,8 @@ class FrequencyNLMS(AdaptiveFilter):
         span, place = slice(start, start + len(y)), slice(filled, filled + len(y))
         vectors[_DESIRED, place], vectors[_OUTPUT, place] = error[span], y
         sizes = np.abs(error[span])
-        if not np.abs(y).max() <= sqrt(WILD_NLMS) * numbers[PEAK]:
-            y = np.where(np.abs(y) <= sqrt(WILD_NLMS) * np.maximum.accumulate(sizes).clip(numbers[PEAK]), y, 0)
+        if not np.abs(y).max() <= sqrt(WILD) * numbers[PEAK]:
+            y = np.where(np.abs(y) <= sqrt(WILD) * np.maximum.accumulate(sizes).clip(numbers[PEAK]), y, 0)
         numbers[PEAK] = max(numbers[PEAK], sizes.max())
         output[span], history[span] = y, vectors[WEIGHTS, : self._layout.width]
         error[span] -= y
@@ -117,15 +122,16 @@ class FrequencyNLMS(AdaptiveFilter):
         """The block's error at each frequency, over the input's power there."""
         block, reals, numbers = self.block, self._reals, self._reals[0]
         d, y = self._vectors[_DESIRED, :block], self._vectors[_OUTPUT, :block]
-        if np.abs(y).max() > sqrt(WILD_NLMS) * numbers[PEAK]:  # as NLMS does
+        if np.abs(y).max() > sqrt(WILD) * numbers[PEAK]:  # as NLMS does
             self._vectors[WEIGHTS] = y[:] = 0
+            numbers[ERROR_ENERGY] = np.inf
         padded = np.zeros(2 * block, d.dtype)
         error = np.subtract(d, y, out=padded[block:])
-        desired, produced, missed = (float(np.vdot(part, part).real) for part in (d, y, error))
+        desired, missed = float(np.vdot(d, d).real), float(np.vdot(error, error).real)
         mean = float(power.sum()) / len(power)
         reference = numbers[REFERENCE] = max(numbers[REFERENCE], mean)
         numbers[ERROR_ENERGY] += missed
-        numbers[OUTPUT_ENERGY] += produced
+        numbers[DESIRED_ENERGY] += desired
         numbers[PHASE] += block
         reals[POWER, 0] += mean * (block / numbers[PERIOD])
         if numbers[PHASE] == numbers[PERIOD]:
@@ -133,7 +139,9 @@ class FrequencyNLMS(AdaptiveFilter):
         # The error leaks from each frequency into the others, where dividing by a faint input would make the filter
         # diverge on a tone or a sweep. So a gap between strong frequencies is filled, and the floor follows the error.
         power[1:-1] = np.maximum(power[1:-1], (power[:-2] + power[2:]) / 4)
+        power += mean * (_LEAST_FLOOR + min(missed / (desired + TINY), _MOST_FLOOR)) + REGULARISER * reference + TINY
+        # The divisor stands still under a steady input. If it wavered, the weights would drift where no input shows it.
         held = reals[_SPECTRUM, : len(power)]
-        np.maximum(power, (held + power) / 2, out=held)
-        floor = mean * (_LEAST_FLOOR + min(missed / (desired + TINY), _MOST_FLOOR)) + REGULARISER * reference + TINY
-        return forward(padded, norm="ortho") * (2 * numbers[STEP] / (held + floor))
+        np.copyto(held, (held + power) / 2, where=power * _SLACK < held)
+        np.maximum(held, power, out=held)
+        return forward(padded, norm="ortho") * (2 * numbers[STEP] / held)

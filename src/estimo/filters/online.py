@@ -11,7 +11,7 @@ from estimo.errors import DataError
 from estimo.filters.outputs import Filtered
 from estimo.filters.signals import Layout, checked_peak, output_type, refuse_faint, working_type
 from estimo.inputs import Array, as_numbers
-from estimo.kernels.adaptive import CHANNELS, LINE, PADDING, PERIOD, ROW, SAMPLES, WEIGHTS, WIDTH, largest_part
+from estimo.kernels.adaptive import CHANNELS, LINE, PADDING, PERIOD, ROW, SAMPLES, WEIGHTS, WIDTH, largest_part, location_of
 from estimo.kernels.compiling import direct
 
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 _CHUNK = 2**15
 """The values of x that are converted and checked at a time."""
-_FEW = 4
-_new_tuple = tuple.__new__
+_FEW, _LEAST_GAIN = 4, 1e-305
+_new_tuple, _ndarray = tuple.__new__, np.ndarray
 
 
 class Sample(NamedTuple):
@@ -117,18 +117,18 @@ class AdaptiveFilter(ABC):
             raise
 
     def _run(self, x: Array, d: Array, kind: np.dtype[Any], recording: bool) -> Filtered:
-        output, error = both = np.empty((2, len(d)), output_type(kind, x, d))
+        both = np.empty((2, len(d)), output_type(kind, x, d))
         history = np.empty((len(d) if recording else 0, self._layout.width), kind)
-        length, peak = max(_CHUNK // (x.shape[1] if x.ndim == 2 else 1), 64), 0.0
+        length, peak, peak_d = max(_CHUNK // (x.shape[1] if x.ndim == 2 else 1), 64), 0.0, 0.0
         earlier = self.samples
         scratch = None if both.dtype == kind else np.empty((2, min(length, len(d))), kind)
         for start in range(0, len(d), length):
             span = slice(start, start + length)
-            chunk = np.require(x[span], kind, "CA")
+            chunk = np.ascontiguousarray(x[span], kind)
             results = both[:, span] if scratch is None else scratch[:, : len(chunk)]
             results[1] = d[span]
             peak = max(peak, checked_peak(chunk, "x", start))
-            checked_peak(results[1], "d", start)
+            peak_d = max(peak_d, checked_peak(results[1], "d", start))
             done = self._adapt(chunk, results[0], results[1], history[span])
             if done < len(chunk) or not largest_part(self._vectors[WEIGHTS]) < inf:
                 index = start + min(done, len(chunk) - 1)
@@ -137,7 +137,9 @@ class AdaptiveFilter(ABC):
                 both[:, span] = results
         if len(d) > _FEW and not earlier:  # later, a faint block is only a pause
             refuse_faint(peak, "x")
-        return Filtered(repr(self), output, error, history.reshape(-1, *self._layout.shape) if recording else None)
+            if 0 < peak_d < peak * peak * _LEAST_GAIN:
+                raise DataError("d is so small beside x that the updates underflow. Rescale x or d.")
+        return Filtered(type(self).__name__, both[0], both[1], history.reshape(-1, *self._layout.shape) if recording else None)
 
     def step(self, x: Any, d: Any) -> Sample:
         """Take one sample: a number for the delay line, a value for each channel, or a regressor row."""
@@ -157,7 +159,7 @@ class AdaptiveFilter(ABC):
         """
         from estimo.filters.theory import Modes
 
-        return self._predict(Modes.of(x, d, self._layout))
+        return self._predict(Modes(x, d, self._layout))
 
 
 class CompiledFilter(AdaptiveFilter):
@@ -173,7 +175,7 @@ class CompiledFilter(AdaptiveFilter):
         """All that `step` needs, since looking it up would be most of a step's time."""
         vectors, channels = self._vectors, self.channels
         number, inbox = type(vectors.item(0)), vectors[ROW, : channels or self.taps]
-        scalars = {float, np.float64, np.float32, int, np.int16, np.int32, np.int64}
+        scalars = {float, int, np.float64, np.float32, np.int16, np.int32, np.int64}
         scalars |= {complex, np.complex128, np.complex64} if number is complex else set()
         kernel = partial(direct(self._kernels.step, vectors, self._reals, 0, number()), vectors, self._reals)
         single = scalars if channels in (None, 1) else set()
@@ -191,20 +193,21 @@ class CompiledFilter(AdaptiveFilter):
             values[:size].reshape(x.shape)[:], first, stride = x[::-1], size - channels, -channels
             self._vectors[LINE, :width] = values[:width]
         self._reals[0, CHANNELS] = width if rows else -stride
-        row, stride = values.ctypes.data + first * x.itemsize, stride * x.itemsize
+        row, stride = location_of(values) + first * x.itemsize, stride * x.itemsize
         return self._kernels.run(self._vectors, self._reals, row, stride, output, error, history)
 
     def step(self, x: Any, d: Any) -> Sample:
         """Take one sample: a number for the delay line, a value for each channel, or a regressor row."""
         kernel, number, scalars, single, inbox, shape, fresh = self._stepping or self._prepare_steps()
-        if type(d) in scalars:
+        try:
             if type(x) in single:
                 inbox[0], fresh = x, 1
-            elif type(x) is np.ndarray and x.shape == shape and x.dtype.type in scalars:
+            elif type(x) is _ndarray and x.shape == shape and x.dtype.type in scalars:
                 inbox[...] = x
             else:
-                return self._step_by_run(x, d)
-            y = kernel(fresh, d := number(d))
-            if y == y:
-                return _new_tuple(Sample, (y, d - y))
+                scalars = ()
+            if type(d) in scalars and (y := kernel(fresh, value := number(d))) == y:
+                return _new_tuple(Sample, (y, value - y))
+        except OverflowError:  # of a Python integer
+            pass
         return self._step_by_run(x, d)

@@ -79,6 +79,8 @@ def _most_evident(triangle: Array, rows: int, prior: float | None, noise: float 
     powers, parts = (singular / unit_x) ** 2, np.abs(left.conj().T @ triangle[:-1, -1] / unit_d) ** 2
     residual = max(abs(triangle[-1, -1] / unit_d), DOUBLE_ROUNDING) ** 2
     log_x, log_d = 2 * log(unit_x), 2 * log(unit_d)
+    if abs(log_d - log_x) > 700:
+        raise DataError("The variance of the weights lies outside the range of float64. Rescale x or d.")
     centre, reach = 0.0, float(_REACH)
     for zoom in range(_ZOOMS + 1):  # in units of x and d, over the log of noise / prior
         grid = centre + np.linspace(-reach, reach, 33 if zoom else 4 * _REACH + 1)

@@ -14,6 +14,7 @@ MOST_WEIGHTS = 2**22
 MOST_DENSE = 4096
 """The most weights of a filter that needs a matrix of their number squared."""
 REAL, COMPLEX = np.dtype(float), np.dtype(complex)
+_SINGLE = set("efF")
 
 
 class Layout(NamedTuple):
@@ -71,7 +72,7 @@ def working_type(*arrays: Array) -> np.dtype[Any]:
 
 def output_type(kind: np.dtype[Any], *signals: Array) -> np.dtype[Any]:
     """`kind`, in single precision if all the signals are."""
-    if all(signal.dtype.char in "efF" for signal in signals):
+    if _SINGLE.issuperset([signal.dtype.char for signal in signals]):
         return np.dtype(np.complex64 if kind == COMPLEX else np.float32)
     return kind
 

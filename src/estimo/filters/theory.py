@@ -1,7 +1,7 @@
 """What theory predicts of an adaptive filter, for a Gaussian input whose regressors are taken to be independent."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.filters.correlation import input_correlation, wiener
 from estimo.filters.fitted import Wiener, correlation_matrix
-from estimo.filters.outputs import decibels
+from estimo.filters.outputs import decibels, mean_square
+from estimo.filters.regression import fir_ml
 from estimo.filters.signals import MOST_DENSE, Layout
 from estimo.inputs import Array, as_count
 from estimo.results import Result, Table, axes, plain
 
 _FIGURES = ("max_step", "misadjustment", "time_constant", "min_mse", "steady_mse")
-_LONGEST = 10**7
+_LONGEST, _MOST_EXACT = 10**7, 512
 
 
 class Theory(Result):
@@ -75,50 +76,60 @@ class Theory(Result):
 class Modes:
     """A filtering problem along the eigenvectors of the input's correlation, with the trace of that as the unit."""
 
-    def __init__(self, correlation: Callable[[], Array], best: Wiener | None, width: int) -> None:
-        self._correlation, self._best, self._width = correlation, best, width
-        self._least = None if best is None else best.mse
+    def __init__(self, x: Any, d: Any, layout: Layout) -> None:
+        self._x, self._layout, self._width = x, layout, layout.width
+        self._best: Array | None = None
+        self._least: float | None = None
+        if isinstance(x, Wiener):
+            if x.weights.size != layout.width:
+                raise DataError(f"The Wiener filter has {x.weights.size} weights, and this one {layout.width}.")
+            self._best, self._least = x.weights.ravel(), x.mse
+            self._explained = np.vdot(self._best, self._correlation() @ self._best).real
+        elif d is None:
+            self._explained = 0.0
+        else:
+            # The least error may be smaller than what the ends of the record add to a Wiener filter's.
+            fit: Any = (fir_ml if layout.width <= _MOST_EXACT else wiener)(x, d, layout.taps, channels=layout.channels)
+            self._best, self._explained = fit.weights.ravel(), mean_square(fit.predict(x))
+            self._least = fit.mse if isinstance(fit, Wiener) else fit.noise_variance
 
-    @classmethod
-    def of(cls, x: Any, d: Any, layout: Layout) -> "Modes":
-        if layout.width > MOST_DENSE:
-            raise DataError(f"The theory takes at most {MOST_DENSE} weights, not {layout.width}.")
-        if d is None and not isinstance(x, Wiener):
-            return cls(lambda: correlation_matrix(input_correlation(layout.input(x), layout)), None, layout.width)
-        best = x if isinstance(x, Wiener) else wiener(x, d, layout.taps, channels=layout.channels)
-        if best.weights.size != layout.width:
-            raise DataError(f"The Wiener filter has {best.weights.size} weights, and this one {layout.width}.")
-        return cls(lambda: best.correlation, best, layout.width)
+    def _correlation(self) -> Array:
+        if self._width > MOST_DENSE:
+            raise DataError(f"This theory takes at most {MOST_DENSE} weights, not {self._width}.")
+        if isinstance(self._x, Wiener):
+            return self._x.correlation
+        return correlation_matrix(input_correlation(self._layout.input(self._x), self._layout))
 
-    @cached_property
     def _spectrum(self) -> tuple[float, Array, Array, bool]:
         """The trace, each mode's share of it, the squared Wiener weight in each mode, and whether x is real."""
         matrix = self._correlation()
         if not (trace := float(np.trace(matrix).real)):
             raise DataError("x has no power.")
         shares, directions = np.linalg.eigh(matrix / trace)
-        best = np.zeros(self._width) if self._best is None else self._best.weights.ravel() * trace**0.5
+        best = np.zeros(self._width) if self._best is None else self._best * trace**0.5
         real = np.abs(matrix.imag).max() <= 1e-12 * trace / self._width
         return trace, shares.clip(1e-300), np.abs(directions.conj().T @ best) ** 2, real
 
     def lms(self, step: float, leakage: float) -> Theory:
-        trace, shares, squares, real = self._spectrum
+        trace, shares, squares, real = self._spectrum()
         # A real Gaussian has one more term in its fourth moments than a circular complex one.
         modes = _Gradient(shares, squares, leakage / trace, 2 if real else 1, self._least)
         return modes.theory(step * trace, modes.max_step() / trace)
 
-    def nlms(self, step: float, whitened: bool = False) -> Theory:
+    def nlms(self, step: float) -> Theory:
         """Normalising makes each regressor's energy the trace, and so removes the fourth moments."""
-        _, shares, squares, _ = self._spectrum
-        if whitened:
-            shares, squares = np.full(self._width, 1 / self._width), self._width * shares * squares
+        _, shares, squares, _ = self._spectrum()
         return _Gradient(shares, squares, 0.0, 0, self._least).theory(step, 2.0)
 
+    def whitened(self, step: float) -> Theory:
+        """NLMS with all its modes made equally fast."""
+        even = np.full(self._width, 1 / self._width)
+        return _Gradient(even, np.full(self._width, self._explained), 0.0, 0, self._least).theory(step, 1.0)
+
     def rls(self, forgetting: float) -> Theory:
-        _, shares, squares, _ = self._spectrum
         misadjustment = self._width * (1 - forgetting) / (1 + forgetting)
         figures = None, misadjustment, 1 / (1 - forgetting) if forgetting < 1 else np.inf, self._least
-        return Theory(figures, partial(_rls_curve, self._width, forgetting, self._least or 0.0, shares @ squares))
+        return Theory(figures, partial(_rls_curve, self._width, forgetting, self._least or 0.0, self._explained))
 
 
 def _rls_curve(width: int, forgetting: float, least: float, explained: float, samples: int) -> Array:

@@ -4,7 +4,7 @@ The state is two matrices with rows of one length. `vectors` has the type of the
 A run is cut into periods, counted from the filter's first sample, and slow safeguards act at the end of each.
 """
 
-from math import nan
+from math import inf, nan
 from typing import Any
 
 from numba import types
@@ -18,13 +18,16 @@ PADDING = 8
 LARGEST = 1e152
 """Sums of squares of larger values would overflow."""
 TINY = 1e-307
+WILD = 1e2
+"""An output is wild if its square is this many times that of every desired sample so far."""
 # The rows of `vectors`. LINE is the delay line, newest first. ROW and SAMPLE carry the arguments of one step.
 LINE, ROW, SAMPLE, WEIGHTS = range(4)
 # The rows of `reals` after the first, which holds the numbers below: the level and the last periods' powers.
 LEVEL, POWER, LAST_POWER, EARLIER_POWER, COMMON_ROWS = range(1, 6)
-WIDTH, CHANNELS, PERIOD, PHASE, SAMPLES, PEAK, ERROR_ENERGY, OUTPUT_ENERGY, COMMON_NUMBERS = range(9)
+WIDTH, CHANNELS, PERIOD, PHASE, SAMPLES, PEAK, ERROR_ENERGY, DESIRED_ENERGY, COMMON_NUMBERS = range(9)
 # The level stays this far above the input at which the output would be no larger than the error.
 _HEADROOM = 1e4
+_EXPLAINED = 0.25
 
 
 def square(value: Any) -> float:
@@ -73,6 +76,12 @@ def _largest_bits(location: int, size: int) -> int:
 
 
 @kernel
+def location_of(values: Array) -> int:
+    """As `values.ctypes.data`, which takes as long as filtering 200 samples."""
+    return address(values)
+
+
+@kernel
 def largest_part(values: Array) -> float:
     """The largest magnitude among the real and imaginary parts in a contiguous array, or NaN if there is one."""
     return from_bits(_largest_bits(address(values), values.size * values.itemsize))
@@ -117,35 +126,49 @@ def end_segment(vectors: Array, reals: Array, start: int, stop: int, history: Ar
 
 @helper
 def misfit(reals: Array) -> float:
-    """The energy of the period's errors over that of its outputs."""
-    return (reals[0, ERROR_ENERGY] + TINY) / (reals[0, OUTPUT_ENERGY] + TINY) if reals[0, OUTPUT_ENERGY] else 1e300
+    """The energy of the period's errors over that of its desired samples."""
+    return reals[0, ERROR_ENERGY] / reals[0, DESIRED_ENERGY] if reals[0, DESIRED_ENERGY] else inf
 
 
 @helper
-def lower_level(reals: Array, count: int) -> None:
-    """Let the level of `count` regressors follow a falling input, as far as the output still stands out of the error.
+def lower_level(reals: Array, count: int) -> float:
+    """Let the levels of `count` regressors, and after them that of d, follow a falling input as far as the error falls.
 
-    So it follows a signal that is turned down, and stays where it was through a pause in which only noise is left.
+    So they follow signals that are turned down, and stay where they were through a pause in which noise is left.
+    Returns the input's power over its level.
     """
-    ratio = 0.0
+    fall = 0.0
     for j in range(count):
         if reals[LEVEL, j]:
-            ratio = max(ratio, reals[POWER, j] / reals[LEVEL, j])
-    ratio *= 1 + _HEADROOM * misfit(reals)
-    if 0 < ratio < 1 and reals[0, OUTPUT_ENERGY]:
-        for j in range(count):
-            reals[LEVEL, j] *= ratio
+            fall = max(fall, reals[POWER, j] / reals[LEVEL, j])
+    noise = reals[0, ERROR_ENERGY] / reals[0, PERIOD] / (reals[LEVEL, count] + TINY)
+    if misfit(reals) < _EXPLAINED:
+        noise = min(noise, fall * misfit(reals))
+    factor = max(fall, _HEADROOM * noise)
+    if fall > 0 and factor < 1:
+        for j in range(count + 1):
+            reals[LEVEL, j] *= factor
+        return fall / factor
+    return fall
 
 
 @helper
 def raise_level(reals: Array, count: int) -> None:
-    """Raise the level to a power that lasted or that explained the desired signal, unlike a click. Start a period."""
-    explained = misfit(reals) < 0.5
-    for j in range(count):
+    """Raise each level to a power that lasted or that explained the desired signal, unlike a click. Start a period."""
+    explained, reals[POWER, count] = misfit(reals) < _EXPLAINED, reals[0, DESIRED_ENERGY] / reals[0, PERIOD]
+    for j in range(count + 1):
         power, last, earlier = reals[POWER, j], reals[LAST_POWER, j], reals[EARLIER_POWER, j]
         reals[LEVEL, j] = max(reals[LEVEL, j], power if explained else min(power, min(last, earlier)))
         reals[POWER, j], reals[LAST_POWER, j], reals[EARLIER_POWER, j] = 0.0, power, last
-    reals[0, PHASE] = reals[0, ERROR_ENERGY] = reals[0, OUTPUT_ENERGY] = 0.0
+    reals[0, PHASE] = reals[0, ERROR_ENERGY] = reals[0, DESIRED_ENERGY] = 0.0
+
+
+@helper
+def forget_weights(vectors: Array, reals: Array) -> None:
+    """Weights that were fitted to noise, under an input too faint to matter, are worse than none."""
+    for j in range(vectors.shape[1]):
+        vectors[WEIGHTS, j] = 0
+    reals[0, ERROR_ENERGY] = inf  # this period explains nothing
 
 
 @kernel

@@ -15,7 +15,7 @@ from estimo.inputs import Array
 from estimo.kernels.adaptive import (
     COMMON_NUMBERS,
     ERROR_ENERGY,
-    OUTPUT_ENERGY,
+    DESIRED_ENERGY,
     PEAK,
     PERIOD,
     POWER,
@@ -24,9 +24,11 @@ from estimo.kernels.adaptive import (
     TINY,
     WEIGHTS,
     WIDTH,
+    WILD,
     commit,
     end_segment,
     follow_level,
+    forget_weights,
     largest_part,
     row_address,
     scaled,
@@ -40,8 +42,8 @@ from estimo.kernels.lanes import update_and_look_ahead
 STEP, LEAKAGE, NORMALISED, REFERENCE = range(COMMON_NUMBERS, COMMON_NUMBERS + 4)
 REGULARISER = 1e-3
 """Relative to the level of the input."""
-# An output is wild if its square is this many times that of every desired sample so far.
-_WILD_LMS, WILD_NLMS = 1e4, 1e2
+_DIVERGED = 1e4
+"""What WILD is to NLMS. It is larger, since LMS near its largest step has bursts that it recovers from."""
 
 
 def _zeros(signal: Array) -> Any:
@@ -62,12 +64,12 @@ def _passes(gains: Any, weights: int, reals: Array, row: int, stride: int, signa
     output, error = signals
     count, width, numbers = len(gains), int(reals[0, WIDTH]), reals[0]
     step, keep, normalised = numbers[STEP], 1 - numbers[STEP] * numbers[LEAKAGE], numbers[NORMALISED] != 0
-    wild, share = WILD_NLMS if normalised else _WILD_LMS, 1 / numbers[PERIOD]
+    wild, share = WILD if normalised else _DIVERGED, 1 / numbers[PERIOD]
     old, kept, pending = row + n * stride, 1.0, False
-    totals = numbers[PEAK], numbers[REFERENCE], reals[POWER, 0], numbers[ERROR_ENERGY], numbers[OUTPUT_ENERGY]
+    totals = numbers[PEAK], numbers[REFERENCE], reals[POWER, 0], numbers[ERROR_ENERGY], numbers[DESIRED_ENERGY]
     while n + count <= stop:
         outputs, products = update_and_look_ahead(weights, old, row + n * stride, stride, width, gains, kept)
-        peak, reference, power, errors, energy_out = totals
+        peak, reference, power, errors, desired = totals
         old, kept, pending = row + n * stride, 1.0, True
         for i in range(count):
             d, y, energy = error[n + i], outputs[i], products[i * count + i].real
@@ -75,7 +77,7 @@ def _passes(gains: Any, weights: int, reals: Array, row: int, stride: int, signa
             if normalised:
                 reference = max(reference, energy)
                 rate = step / (energy + (REGULARISER * reference + TINY))
-                power, errors, energy_out = power + share * energy, errors + square(d - y), energy_out + square(y)
+                power, errors, desired = power + share * energy, errors + square(d - y), desired + square(d)
             if not square(y) <= wild * peak and (normalised or not step * energy <= 1 + keep):
                 pending = False
             gain, kept = scaled(d - y, rate), kept * keep
@@ -88,10 +90,10 @@ def _passes(gains: Any, weights: int, reals: Array, row: int, stride: int, signa
             break
         for i in range(count):
             output[n + i], error[n + i] = outputs[i], error[n + i] - outputs[i]
-        totals, n = (peak, reference, power, errors, energy_out), n + count
+        totals, n = (peak, reference, power, errors, desired), n + count
     if pending:
         update_and_look_ahead(weights, old, old, stride, width, gains, kept)
-    numbers[PEAK], numbers[REFERENCE], reals[POWER, 0], numbers[ERROR_ENERGY], numbers[OUTPUT_ENERGY] = totals
+    numbers[PEAK], numbers[REFERENCE], reals[POWER, 0], numbers[ERROR_ENERGY], numbers[DESIRED_ENERGY] = totals
     return n
 
 
@@ -108,9 +110,7 @@ def _run(vectors: Array, reals: Array, row: int, stride: int, output: Array, err
             if n < last:
                 if not (reals[0, NORMALISED] and largest_part(vectors[WEIGHTS]) < inf):
                     return n
-                # Weights that were fitted to noise, under an input too faint to matter, are worse than none.
-                for j in range(vectors.shape[1]):
-                    vectors[WEIGHTS, j] = 0
+                forget_weights(vectors, reals)
         if end_segment(vectors, reals, start, stop, history):
             reals[0, REFERENCE] = follow_level(reals)
         start = stop

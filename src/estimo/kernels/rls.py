@@ -15,7 +15,7 @@ from estimo.kernels.adaptive import (
     COMMON_ROWS,
     ERROR_ENERGY,
     LEVEL,
-    OUTPUT_ENERGY,
+    DESIRED_ENERGY,
     PEAK,
     PERIOD,
     PHASE,
@@ -25,8 +25,10 @@ from estimo.kernels.adaptive import (
     TINY,
     WEIGHTS,
     WIDTH,
+    WILD,
     commit,
     end_segment,
+    forget_weights,
     lower_level,
     misfit,
     raise_level,
@@ -46,12 +48,14 @@ ZEROS = -1
 START, PRIOR, INFORMATION, MEASURED, _PROJECTED, _PROJECTED_IMAGINARY = range(COMMON_ROWS, COMMON_ROWS + 6)
 ROWS = INFORMATION + bierman.ROWS
 FORGETTING, P0, NOISE, UNSEEN, COST, WEIGHT, LONGEST_PERIOD = range(COMMON_NUMBERS, COMMON_NUMBERS + 7)
-_FIRST_PRIOR, _LEAST_PRIOR = 1e-2, 1e-3
-"""The default prior starts as this share of one sample. Where no data replace it, that share of it stays."""
-_FAINT, _FAINTEST, _DRIFT = 1e-4, 1e-10, 1e-3
+_FIRST_PRIOR = 0.03
+"""The default prior starts as this share of one sample."""
+_FAINT, _FAINTEST, _DRIFT = 1e-4, 1e-10, 1e-5
 """A direction is unexcited when all its data amount to less than _FAINT of one sample, unless there is so little
 noise that the weights' relative variance is still under _DRIFT. Under _FAINTEST it always is."""
-_WILD, _ONSET = 1e2, 1e3
+_DROWNED = 3e-6
+"""An input this far under its level gives an output at least 15 dB under the noise, and excites no direction."""
+_ONSET, _UNEXPLAINED = 1e3, 0.05
 _entry = helper(bierman.entry)
 
 
@@ -83,34 +87,39 @@ def _set_priors(vectors: Array, reals: Array, row: int, elapsed: float) -> None:
 
 
 @helper
-def _is_onset(vectors: Array, reals: Array, row: int) -> bool:
-    """Whether one value of this row outweighs all that its regressor has held, so that the past counts for nothing."""
-    x, found = like(vectors, row), False
-    for j in range(int(reals[0, WIDTH])):
+def _is_onset(vectors: Array, reals: Array, row: int, residual: float) -> bool:
+    """Whether the past counts for nothing: it left most of d as its `residual`, and this row outweighs all of it."""
+    x, width, found = like(vectors, row), int(reals[0, WIDTH]), False
+    for j in range(width):
         found |= square(x[j]) > _ONSET * max(reals[INFORMATION, j], reals[LEVEL, j])
-    return found
+    is_posterior = reals[0, P0] != 0 and reals[0, FORGETTING] == 1
+    return found and residual >= _UNEXPLAINED * reals[LEVEL, width] and not is_posterior
 
 
 @helper
 def _restart(vectors: Array, reals: Array) -> None:
     width, factor = int(reals[0, WIDTH]), like(vectors, row_address(vectors, FACTOR))
     for j in range(width):
-        vectors[WEIGHTS, j] = reals[START, j] = reals[PRIOR, j] = 0
+        if reals[0, P0]:
+            reals[INFORMATION, j] = reals[MEASURED, j] = reals[START, j]
+        else:
+            reals[START, j] = reals[PRIOR, j] = 0.0
         for i in range(j):
             factor[_entry(i, j)] = 0
-    reals[0, UNSEEN] = width
+    reals[0, UNSEEN], reals[0, COST], reals[0, WEIGHT] = 0 if reals[0, P0] else width, 0.0, 0.0
+    forget_weights(vectors, reals)
 
 
 @helper
-def _withdraw_prior(vectors: Array, reals: Array, j: int) -> None:
-    """Take back the default prior of one weight, as a measurement of negative variance, as far as data replace it."""
+def _withdraw_prior(vectors: Array, reals: Array, j: int, faint: float) -> None:
+    """Take back the default prior of one weight, as a measurement of negative variance, until it is gone or faint."""
     width, prior, share = int(reals[0, WIDTH]), reals[PRIOR, j], 0.0
     factor = like(vectors, row_address(vectors, FACTOR))
     for k in range(j, width):
         share += square(factor[_entry(j, k)]) * (prior / reals[INFORMATION, k])
-    if share > 0.1 and prior < 2 * _LEAST_PRIOR * reals[START, j]:
+    if share > 0.5 and prior < faint * reals[START, j]:
         return
-    taken = 0.9 * prior if share > 0.1 else prior
+    taken = 0.9 * prior if share > 0.5 else prior
     for k in range(width):
         projected = factor[_entry(j, k)] * sqrt(taken) if k >= j else 0.0
         reals[_PROJECTED, k], reals[_PROJECTED_IMAGINARY, k] = projected.real, projected.imag
@@ -126,15 +135,17 @@ def _end_period(vectors: Array, reals: Array) -> None:
         reals[POWER, j], vectors[SQUARES, j] = (vectors[SQUARES, j].real + vectors[SQUARES, j].imag) / period, 0
         if not reals[START, j]:
             reals[INFORMATION, j] = reals[MEASURED, j] = 1.0  # not in use, but must not fade to 0
-    lower_level(reals, width)
+    drowned = 0 < lower_level(reals, width) < _DROWNED
+    for j in range(width):  # a pause counts once it has outlasted the memory
+        drowned &= reals[MEASURED, j] < reals[LEVEL, j] or not reals[LEVEL, j]
     faint = min(_FAINT, max(_FAINTEST, misfit(reals) / _DRIFT))
     for j in range(width):
         if reals[PRIOR, j]:
             reals[PRIOR, j] *= forgetting**period
-            _withdraw_prior(vectors, reals, j)
+            _withdraw_prior(vectors, reals, j, faint)
     for j in range(width if forgetting < 1 else 0):
         level = reals[LEVEL, j] if reals[LEVEL, j] or reals[POWER, j] else reals[START, j]
-        if reals[MEASURED, j] < faint * level:
+        if drowned or reals[MEASURED, j] < faint * level:
             reals[INFORMATION, j] = max(reals[INFORMATION, j], level)
     raise_level(reals, width)
     reals[0, PERIOD] = min(2 * period, reals[0, LONGEST_PERIOD])
@@ -146,25 +157,25 @@ def _adapt(vectors: Array, reals: Array, row: int, stride: int, signals: Any, n:
     output, error = signals
     numbers, state = reals[0], _state(vectors, reals)
     forgetting, peak, cost, weight = numbers[FORGETTING], numbers[PEAK], numbers[COST], numbers[WEIGHT]
-    errors, outputs, first = numbers[ERROR_ENERGY], numbers[OUTPUT_ENERGY], n - numbers[PHASE]
+    errors, desired, first = numbers[ERROR_ENERGY], numbers[DESIRED_ENERGY], n - numbers[PHASE]
     for j in range(reals.shape[1]):  # an update by a row of zeros changes nothing, and leaves U^T row for the first
         reals[_PROJECTED, j] = reals[_PROJECTED_IMAGINARY, j] = 0.0
     y = _update(vectors, reals, row + n * stride, 1.0, vectors[ZEROS, 0])[0]
     while n < stop:
         at, d = row + n * stride, error[n]
         peak = max(peak, square(d))
-        if square(y) > _WILD * peak and not numbers[P0] and _is_onset(vectors, reals, at):
-            _restart(vectors, reals)
-            cost = weight = 0.0
+        if square(y) > WILD * peak and _is_onset(vectors, reals, at, cost / weight):
             break
         if numbers[UNSEEN]:
             _set_priors(vectors, reals, at, n - first)
         e = d - y
-        output[n], error[n], errors, outputs, n = y, e, errors + square(e), outputs + square(y), n + 1
+        output[n], error[n], errors, desired, n = y, e, errors + square(e), desired + square(d), n + 1
         y, variance = update_factors(state, (at, at + stride * (n < stop)), forgetting, forgetting, e)
         cost, weight = forgetting * (cost + square(e) / variance), forgetting * weight + 1
     numbers[PEAK], numbers[COST], numbers[WEIGHT] = peak, cost, weight
-    numbers[ERROR_ENERGY], numbers[OUTPUT_ENERGY] = errors, outputs
+    numbers[ERROR_ENERGY], numbers[DESIRED_ENERGY] = errors, desired
+    if n < stop:
+        _restart(vectors, reals)
     return n
 
 
