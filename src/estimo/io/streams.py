@@ -67,15 +67,21 @@ def _csv_blocks(path: str, columns: Sequence[str]) -> Iterator[tuple[Array, floa
     from estimo.io.tables import TextTable
 
     with _failing_as("read", path), open(path, "rb") as file:
-        header, size, lines, rows, read = file.readline(), os.fstat(file.fileno()).st_size, 0, 0, 0
+        header, size = file.readline(), os.fstat(file.fileno()).st_size
+        lines = rows = read = last_line = 0
         while (part := file.read(_BYTES) + file.readline()) or not read:
             quotes, rest = part.count(b'"'), []
             while quotes % 2 and len(rest) < _FRAMES and (line := file.readline()):  # a quoted cell goes on
                 rest.append(line)
                 quotes += line.count(b'"')
             part = b"".join([part, *rest])
-            table = TextTable(path, header + part, (lines, rows)).numbers(columns, False, "Fill it in.")
-            lines, rows, read = lines + part.count(b"\n"), rows + table.height, read + len(part) or 1
+            text = TextTable(path, keep_empty_rows=True, part=header + part, skipped=(lines, rows))
+            if len(text.lines):
+                if rows and text.lines[0] > last_line + 1:
+                    raise DataError(f"In {path}, line {last_line + 1} is empty, so a sample is missing. Fill it in.")
+                last_line = text.lines[-1]
+            table = text.numbers(columns, False, "Fill it in.")
+            lines, rows, read = lines + text.length, rows + table.height, read + len(part) or 1
             yield np.column_stack([table[name].to_numpy() for name in columns]), read / size if size else 0.0
 
 

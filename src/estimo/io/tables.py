@@ -25,10 +25,15 @@ def read(path: str | PathLike[str]) -> pl.DataFrame:
 
 
 class TextTable:
-    """The cells of a file, each of which can be traced to its line."""
+    """The cells of a file, each of which can be traced to its line.
 
-    def __init__(self, path: str | PathLike[str], part: bytes | None = None, skipped: tuple[int, int] = (0, 0)) -> None:
-        """A `part` is the header line and some later lines, with `skipped` lines and data rows left out between."""
+    Empty rows are passed over. In a signal they are lost samples, so `keep_empty_rows` keeps those among others.
+    A `part` is the header line and some later lines, with `skipped` lines and data rows left out between them.
+    """
+
+    def __init__(
+        self, path: str | PathLike[str], keep_empty_rows: bool = False, part: bytes | None = None, skipped: tuple[int, int] = (0, 0)
+    ) -> None:
         self._path, self._first_row = path, skipped[1]
         try:
             with open(path, "rb") if part is None else nullcontext(BytesIO(part)) as file:
@@ -55,8 +60,10 @@ class TextTable:
         if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
             raise DataError(f"{path} has several columns named {show(repeated[0])}. {_FORMAT}")
         filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        self._lines = filled.arg_true().cast(pl.Int64) + 2 + skipped[0]
-        cells, numbers = cells.filter(filled), numbers.filter(filled)
+        if keep_empty_rows and filled.any():
+            filled = filled.cum_max() & filled.cum_max(reverse=True)
+        self.lines = filled.arg_true().cast(pl.Int64) + 2 + skipped[0]
+        self.length, cells, numbers = len(filled), cells.filter(filled), numbers.filter(filled)
         # The series get their names last, because Polars reads some of them as patterns.
         self._columns = {name: (cells[key], numbers[key]) for key, name in names.items()}
 
@@ -108,5 +115,5 @@ class TextTable:
         return pl.DataFrame({name: self._columns[name][1] for name in names})
 
     def _cell(self, row: int, name: str) -> str:
-        line, row = self._lines[row], self._first_row + row
+        line, row = self.lines[row], self._first_row + row
         return f"In {self._path}, line {line} (data row {row}, counting from 0), column {show(name)},"

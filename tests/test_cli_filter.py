@@ -1,0 +1,92 @@
+"""estimo filter."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from numpy.testing import assert_allclose
+
+import estimo as es
+from estimo.io import streams
+from tests.test_adaptive import simulate
+from tests.test_cli import result_of, run  # noqa: F401
+
+# ruff: noqa: F811  (`run` is a fixture)
+X, D, _ = simulate(4, 300)
+CSV = "note,x,d\n" + "".join(f'"a\nb",{x!r},{d!r}\n' for x, d in zip(X.tolist(), D.tolist(), strict=True))
+COMMAND = ["filter", "data", "--input", "x", "--desired", "d", "--taps", 4, "--out", "out.csv"]
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(streams, "_BYTES", 4000)
+    monkeypatch.setattr(streams, "_FRAMES", 64)
+
+
+@pytest.mark.parametrize(
+    ("options", "make"),
+    [
+        ([], lambda: es.filters.RLS(4)),
+        (["--forgetting", 0.9, "--p0", 3], lambda: es.filters.RLS(4, 0.9, 3)),
+        (["--step", 0.2], lambda: es.filters.NLMS(4, 0.2)),
+        (["--method", "lms", "--step", 0.02, "--leakage", 0.1], lambda: es.filters.LMS(4, 0.02, 0.1)),
+        (["--method", "frequency", "--block", 3], lambda: es.filters.FrequencyNLMS(4, block=3)),
+    ],
+)
+def test_a_csv_file_gives_what_the_library_does(run, options, make):
+    summary, adaptive = result_of(run(*COMMAND, *options, "--json", data=CSV)), make()
+    expected, written = adaptive.run(X, D), es.read("out.csv")
+    assert_allclose([written["output"], written["error"]], [expected.output, expected.error], atol=1e-12)
+    assert_allclose(summary["weights"], adaptive.weights, atol=1e-12)
+    assert (summary["samples"], summary["mse"]) == (300, pytest.approx(np.mean(expected.error**2)))
+
+
+def test_a_wav_file_with_two_inputs(run, tmp_path):
+    soundfile.write(tmp_path / "in.wav", np.c_[D, X, X[::-1]] / 16, 8000, "PCM_16")
+    status, out, _ = run("filter", "in.wav", "--input", 1, "--input", 2, "--desired", 0, "--taps", 4, "--out", "o.wav")
+    signals, (written, rate) = soundfile.read("in.wav")[0], soundfile.read("o.wav")
+    expected = es.filters.RLS(4, channels=2).run(signals[:, 1:], signals[:, 0])
+    assert (status, rate, "w[3, 1]" in out) == (0, 8000, True)
+    assert_allclose(written.T, [expected.output, expected.error], atol=1e-7)
+
+
+LONG = "x,d\n" + "1,2\n" * 1001
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (LONG + "1,2\n1,\n", [], "line 1004 (data row 1002, counting from 0), column d, is missing. Fill it in."),
+        (LONG + "1,2\n,\n1,2\n", [], "line 1004"),
+        (LONG + ",\n1,2\n", [], "line 1003 is empty"),
+        (LONG + "one,2\n", [], "'one', which is not a number"),
+        (LONG, ["--method", "lms", "--step", 9], "diverges at sample"),
+        (LONG, ["--method", "lms"], "needs --step"),
+        (LONG, ["--method", "rls", "--step", 1], "--step does not apply"),
+        (LONG, ["--desired", "D"], "Did you mean d?"),
+        (LONG, ["--desired", "x"], "twice"),
+        (LONG, ["--out", "./data"], "names the input"),
+        (LONG, ["--out", "o.wav"], "sample rate"),
+        (LONG, ["--out", "nowhere/o.csv"], "Cannot write"),
+        ("x,d\n", [], "no samples"),
+    ],
+    ids=range(13),
+)
+def test_a_refusal_leaves_the_files_as_they_were(run, tmp_path, data, options, message):
+    (tmp_path / "out.csv").write_text("earlier")
+    status, out, err = run(*COMMAND, *options, data=data)
+    assert (status, out, message in err) == (2, "", True), err
+    assert {name: Path(name).read_text() for name in os.listdir()} == {"data": data, "out.csv": "earlier"}
+
+
+@pytest.mark.parametrize(
+    ("name", "channel", "message"),
+    [("nan.wav", 1, "sample 99 of channel 1"), ("nan.wav", 2, "no channel 2"), ("text.wav", 1, "Cannot read"), ("no.wav", 1, "No such file")],
+)
+def test_a_bad_wav_file(run, tmp_path, name, channel, message):
+    soundfile.write(tmp_path / "nan.wav", np.r_[np.ones((99, 2)), [[0, np.nan]]], 8000, "FLOAT")
+    (tmp_path / "text.wav").write_text(LONG)
+    status, _, err = run("filter", name, "--input", 0, "--desired", channel, "--taps", 2, "--out", "o.wav")
+    assert (status, message in err, len(os.listdir())) == (2, True, 2), err
