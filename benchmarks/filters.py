@@ -132,7 +132,9 @@ def stepping(method, taps, peer):
     def theirs():
         if peer == "padasip":
             return feed(padasip_filter(method, taps), "adapt", "w")
-        return feed(adaptive.RLS(taps, FORGETTING, 1 / P0, float) if method == "RLS" else adaptive.NLMS(taps), "update", "w")
+        return feed(
+            adaptive.RLS(taps, FORGETTING, 1 / P0, float) if method == "RLS" else adaptive.NLMS(taps), "update", "w"
+        )
 
     swapped = [sample[::-1] for sample in samples]
     return Contest(lambda: feed(ours(method, taps), "step", "weights"), theirs, 1e-4, 1.0)
@@ -202,10 +204,18 @@ WORKLOADS = [
     ),
     *(
         Workload(f"Filter: {FEW:,} steps of {method}, {taps} taps", peer, 2, partial(stepping, method, taps, peer))
-        for method, taps, peer in [("LMS", 32, "padasip"), ("NLMS", 32, "pyroomacoustics"), ("RLS", 16, "pyroomacoustics")]
+        for method, taps, peer in [
+            ("LMS", 32, "padasip"),
+            ("NLMS", 32, "pyroomacoustics"),
+            ("RLS", 16, "pyroomacoustics"),
+        ]
     ),
-    Workload("Filter: frequency-domain NLMS, 4,096 taps, blocks of 512", "adafilt", None, partial(frequency, 4096, 512)),
+    Workload(
+        "Filter: frequency-domain NLMS, 4,096 taps, blocks of 512", "adafilt", None, partial(frequency, 4096, 512)
+    ),
     Workload("Filter: Wiener, 512 taps, 1,000,000 samples", "SciPy", 8, partial(wiener, 512, 10**6)),
     Workload("Filter: Wiener, 16 taps, 1,000 samples", "SciPy", None, partial(wiener, 16, 1000)),
-    Workload("Filter: ML, 64 taps, 200,000 samples", "normal equations in NumPy", None, partial(least_squares, 64, SAMPLES)),
+    Workload(
+        "Filter: ML, 64 taps, 200,000 samples", "normal equations in NumPy", None, partial(least_squares, 64, SAMPLES)
+    ),
 ]

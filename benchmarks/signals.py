@@ -23,14 +23,19 @@ def hum(adaptive, folder=FOLDER):
     ecg -= ecg.mean()
     phase = 2 * np.pi * 50 * np.arange(len(ecg)) / 1000
     cleaned = adaptive.run(np.c_[np.cos(phase), np.sin(phase)], ecg).error
-    frequencies, (before, after, change) = signal.periodogram([ecg[2000:], cleaned[2000:], (ecg - cleaned)[2000:]], 1000, "hann")
+    frequencies, (before, after, change) = signal.periodogram(
+        [ecg[2000:], cleaned[2000:], (ecg - cleaned)[2000:]], 1000, "hann"
+    )
     line = np.abs(frequencies - 50) <= 1
     return 10 * np.log10([before[line].sum() / after[line].sum(), before[~line].sum() / change[~line].sum()])
 
 
 def echo(adaptive, folder=FOLDER):
     """The echo's fall in dB during each repeat of the speech at 16 kHz, with the whole room and noise 40 dB down."""
-    speech, room = (signal.resample_poly(soundfile.read(folder / name)[0], 160, 441) for name in ("speech_librivox.wav", "rir_clap.wav"))
+    speech, room = (
+        signal.resample_poly(soundfile.read(folder / name)[0], 160, 441)
+        for name in ("speech_librivox.wav", "rir_clap.wav")
+    )
     x = np.tile(speech, REPEATS)
     heard = signal.oaconvolve(x, room)[: len(x)]
     output = adaptive.run(x, heard + 0.01 * heard.std() * np.random.default_rng(0).normal(size=len(x))).output

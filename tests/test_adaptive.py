@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 import pytest
-from tests.conftest import reference_folder
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,6 +13,7 @@ from scipy.signal import lfilter
 
 import estimo as es
 from estimo.filters import LMS, NLMS, RLS, FrequencyNLMS
+from tests.conftest import reference_folder
 
 FILTERS = {
     "LMS": lambda taps, **more: LMS(taps, 0.05 / taps, **more),
@@ -269,7 +269,12 @@ def test_the_largest_step_for_white_input(unit, expected):
 
 @pytest.mark.parametrize(
     ("make", "slack"),
-    [(lambda: LMS(16, 0.005), 0.15), (lambda: LMS(16, 0.005, 0.2), 0.15), (lambda: NLMS(16, 0.1), 0.2), (lambda: RLS(16, 0.98), 0.15)],
+    [
+        (lambda: LMS(16, 0.005), 0.15),
+        (lambda: LMS(16, 0.005, 0.2), 0.15),
+        (lambda: NLMS(16, 0.1), 0.2),
+        (lambda: RLS(16, 0.98), 0.15),
+    ],
 )
 def test_theory_predicts_the_learning_curve(make, slack):
     rng, covariance = np.random.default_rng(0), toeplitz(0.5 ** np.arange(16))

@@ -83,7 +83,12 @@ def test_a_refusal_leaves_the_files_as_they_were(run, tmp_path, data, options, m
 
 @pytest.mark.parametrize(
     ("name", "channel", "message"),
-    [("nan.wav", 1, "sample 99 of channel 1"), ("nan.wav", 2, "no channel 2"), ("text.wav", 1, "Cannot read"), ("no.wav", 1, "No such file")],
+    [
+        ("nan.wav", 1, "sample 99 of channel 1"),
+        ("nan.wav", 2, "no channel 2"),
+        ("text.wav", 1, "Cannot read"),
+        ("no.wav", 1, "No such file"),
+    ],
 )
 def test_a_bad_wav_file(run, tmp_path, name, channel, message):
     soundfile.write(tmp_path / "nan.wav", np.r_[np.ones((99, 2)), [[0, np.nan]]], 8000, "FLOAT")

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.linalg import solve_toeplitz
 from scipy.signal import lfilter
-from tests.test_adaptive import rows_of, simulate
 
 import estimo as es
 from estimo.filters import fir_bayes, fir_ml, linear_prediction, wiener, wiener_from_correlation
+from tests.test_adaptive import rows_of, simulate
 
 FITS = [fir_ml, fir_bayes, wiener]
 
@@ -96,7 +96,9 @@ def test_channels(fit, complex_):
     inputs = np.c_[x, other + np.r_[0, x[:-1]]]
     result = fit(inputs, d + more + lfilter(np.r_[0, second], 1, x), 4, channels=2)
     assert_allclose(result.weights, np.c_[first, second], atol=5e-3)
-    assert_allclose(result.predict(inputs), sum(lfilter(w, 1, u) for w, u in zip(result.weights.T, inputs.T, strict=True)))
+    assert_allclose(
+        result.predict(inputs), sum(lfilter(w, 1, u) for w, u in zip(result.weights.T, inputs.T, strict=True))
+    )
 
 
 @pytest.mark.parametrize("fit", FITS)

@@ -39,8 +39,10 @@ def as_probability(value: Any, name: str) -> float:
     return float(array)
 
 
-def as_count(value: Any, name: str, least: int, most: int) -> int:
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
+def whole_number(value: Any, name: str, least: int, most: int) -> int:
+    """A float such as 1e4 also serves."""
+    is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most and value % 1 == 0):
         raise DataError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
 

@@ -13,8 +13,8 @@ from estimo.engines.problems.logpdf import LogpdfProblem
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.routes.choice import choose_route
 from estimo.engines.sampling import MOST_VALUES
-from estimo.errors import ModelError
-from estimo.inputs import Array, as_count
+from estimo.errors import DataError, ModelError
+from estimo.inputs import Array
 from estimo.models.language import read_model
 from estimo.models.roles import require_names
 from estimo.posterior import Posterior
@@ -108,8 +108,7 @@ class Model:
 
     def sample(self, n: int, seed: Any = 0, *, length: int | None = None) -> dict[str, Array]:
         """n independent draws of every random variable, by name. `length` is for records that state none."""
-        count = as_count(n, "n", 0, MOST_VALUES)
-        length = None if length is None else as_count(length, "length", 1, MOST_VALUES)
+        count, length = _count(n, "n", 0), None if length is None else _count(length, "length", 1)
         with np.errstate(all="ignore"):
             return self._problem.sample(count, np.random.default_rng(seed), length)
 
@@ -130,3 +129,9 @@ def _names(names: str | Sequence[str], role: str) -> list[str]:
     if not isinstance(listed, list | tuple) or not all(isinstance(name, str) for name in listed):
         raise ModelError(f"{role} must be a name or a list of names, not {names!r}.")
     return [name.strip().removesuffix("[k]") for name in listed]
+
+
+def _count(value: Any, name: str, least: int) -> int:
+    if not isinstance(value, int | np.integer) or not least <= value <= MOST_VALUES:
+        raise DataError(f"{name} must be a whole number from {least} to {MOST_VALUES:,}, not {value!r}.")
+    return int(value)

@@ -46,7 +46,9 @@ def _build(method: Method, taps: int, channels: int, settings: dict[str, Any]) -
 
     kind = getattr(filters, "FrequencyNLMS" if method is Method.FREQUENCY else method.name)
     if unused := settings.keys() - signature(kind).parameters:
-        raise DataError(f"--{min(unused)} does not apply to the method {method}. Leave it out, or choose with --method.")
+        raise DataError(
+            f"--{min(unused)} does not apply to the method {method}. Leave it out, or choose with --method."
+        )
     if method is Method.LMS and "step" not in settings:
         raise DataError("LMS needs --step. The method nlms needs no tuning.")
     return kind(taps, channels=channels if channels > 1 else None, **settings)
@@ -72,7 +74,10 @@ def _stream(adaptive: "AdaptiveFilter", source: "Stream", out: str) -> tuple[flo
     from estimo.filters.outputs import mean_square
     from estimo.io.streams import write_stream
 
-    powers, progress = np.zeros(2), Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    powers, progress = (
+        np.zeros(2),
+        Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()),
+    )
     with write_stream(out, ["output", "error"], source) as write, progress:
         task = progress.add_task("Filtering", total=1)
         for block, share in source.blocks:
@@ -90,7 +95,8 @@ def _stream(adaptive: "AdaptiveFilter", source: "Stream", out: str) -> tuple[flo
 def filter_file(
     file: Annotated[str, Argument(help="A WAV file, or a CSV file with the column names on its first line.")],
     inputs: Annotated[
-        list[str], Option("--input", metavar="NAME", help="The input's column, or channel from 0. Repeat it for several.")
+        list[str],
+        Option("--input", metavar="NAME", help="The input's column, or channel from 0. Repeat it for several."),
     ],
     desired: Annotated[str, Option(metavar="NAME", help="The column or channel that the output is to match.")],
     taps: Annotated[int, Option(metavar="N", help="The number of weights for each input.")],
@@ -98,7 +104,9 @@ def filter_file(
     method: Annotated[
         Method | None, Option(case_sensitive=False, help=f"Default: rls up to {_MOST_FOR_RLS} weights, then frequency.")
     ] = None,
-    step: Annotated[float | None, Option(help="For lms, and for nlms and frequency, where it is 0.5 by default.")] = None,
+    step: Annotated[
+        float | None, Option(help="For lms, and for nlms and frequency, where it is 0.5 by default.")
+    ] = None,
     leakage: Annotated[float | None, Option(help="For lms. Default: 0.")] = None,
     forgetting: Annotated[float | None, Option(help="For rls: 0.999, say, to follow changes. Default: 1.")] = None,
     p0: Annotated[float | None, Option("--p0", help="For rls: the first inverse correlation.")] = None,

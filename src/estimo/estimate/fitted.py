@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from estimo.costs import Cost
-from estimo.engines.expectation.experiment import MOST_ELEMENTS, whole_number
+from estimo.engines.expectation.experiment import MOST_ELEMENTS
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.gaussian.text import linear_text, needed_factors
 from estimo.engines.problems.base import Observations, Problem
@@ -15,6 +15,7 @@ from estimo.engines.problems.text import TextProblem
 from estimo.engines.routes.base import check_method
 from estimo.errors import DataError
 from estimo.estimate.estimator import Estimator
+from estimo.inputs import whole_number
 from estimo.model import Model, problem_of
 from estimo.models.expression import INDEX
 from estimo.results import Table

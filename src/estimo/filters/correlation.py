@@ -10,7 +10,7 @@ from estimo.engines.gaussian.algebra import cholesky, solve_triangle
 from estimo.errors import DataError
 from estimo.filters.fitted import Predictor, Wiener, correlation_matrix
 from estimo.filters.signals import MOST_DENSE, Layout, as_setting, transforms, whole_signal, working_type
-from estimo.inputs import Array, as_count, as_numbers
+from estimo.inputs import Array, as_numbers, whole_number
 from estimo.kernels.levinson import levinson
 from estimo.parallel import share
 
@@ -73,7 +73,9 @@ def input_correlation(x: Array, layout: Layout) -> Array:
 def _solve(lags: Array, cross: Array) -> tuple[Array, Array]:
     """The weights that solve the Wiener-Hopf equations, and for one channel the reflection coefficients."""
     if not (powers := lags[0].diagonal().real).all() or (powers < 0).any():
-        raise DataError(f"{'x' if len(powers) == 1 else f'Input {np.argmin(powers)}'} has no power, so no filter is best.")
+        raise DataError(
+            f"{'x' if len(powers) == 1 else f'Input {np.argmin(powers)}'} has no power, so no filter is best."
+        )
     problem = "The correlation matrix is not positive definite, to within rounding"
     advice = "Check the correlations, use fewer taps or channels, or use fir_bayes on the signals."
     if len(powers) == 1:
@@ -107,7 +109,9 @@ def wiener(x: Any, d: Any, taps: int, *, channels: int | None = None) -> Wiener:
         from estimo.filters.regression import fir_ml
 
         fit = fir_ml(x, d, taps)
-        return Wiener(title, layout, fit.weights, fit.noise_variance * (1 - taps / len(d)), input_correlation(x, layout))
+        return Wiener(
+            title, layout, fit.weights, fit.noise_variance * (1 - taps / len(d)), input_correlation(x, layout)
+        )
     (x, unit_x), (d, unit_d) = _moderate(x, "x", kind), _moderate(d, "d", kind)
     inputs = list(x.reshape(len(x), -1).T)
     measured, powers = correlations([*inputs, d], len(inputs), layout.taps)
@@ -115,7 +119,10 @@ def wiener(x: Any, d: Any, taps: int, *, channels: int | None = None) -> Wiener:
     weights = _solve(lags, cross)[0]
     # The correlations count the filter's ringing after the end of the record as error, which it is not.
     responses, taps = weights.reshape(layout.taps, -1).T, layout.taps
-    ringing = sum(np.convolve(signal[-taps:], response)[min(taps, len(d)) :] for signal, response in zip(inputs, responses, strict=True))
+    ringing = sum(
+        np.convolve(signal[-taps:], response)[min(taps, len(d)) :]
+        for signal, response in zip(inputs, responses, strict=True)
+    )
     mse = _least_error(powers[-1] - np.vdot(ringing, ringing).real / len(d), cross, weights) * unit_d * unit_d
     return Wiener(title, layout, weights * (unit_d / unit_x), mse, lags * unit_x * unit_x)
 
@@ -154,7 +161,7 @@ def linear_prediction(x: Any, order: int, steps: int = 1) -> Predictor:
 
     For one step ahead, its polynomial is always stable.
     """
-    order, steps = as_count(order, "order", 1, MOST_LAGS), as_count(steps, "steps", 1, MOST_LAGS)
+    order, steps = whole_number(order, "order", 1, MOST_LAGS), whole_number(steps, "steps", 1, MOST_LAGS)
     if (x := as_numbers(x, "x")).ndim != 1 or len(x) <= steps:
         raise DataError(f"x has shape {x.shape}, but must be one signal of more than {steps} samples.")
     x, unit = _moderate(x, "x", working_type(x))

@@ -68,7 +68,9 @@ class FittedFilter(Result):
         return plain(self._columns() | self._figures())
 
     def _table(self) -> Table:
-        notes = [f"{name.replace('_', ' ')} {show(value)}" for name, value in self._figures().items() if value is not None]
+        notes = [
+            f"{name.replace('_', ' ')} {show(value)}" for name, value in self._figures().items() if value is not None
+        ]
         return weight_table(self._title, self._columns(), notes)
 
     def plot(self, ax: Any = None) -> Any:

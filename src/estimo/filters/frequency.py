@@ -9,12 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from estimo.errors import DataError
 from estimo.filters.online import AdaptiveFilter
 from estimo.filters.signals import Layout, as_setting, transforms
-from estimo.inputs import Array, as_count
+from estimo.inputs import Array, whole_number
 from estimo.kernels.adaptive import (
     COMMON_ROWS,
+    DESIRED_ENERGY,
     ERROR_ENERGY,
     LINE,
-    DESIRED_ENERGY,
     PEAK,
     PERIOD,
     PHASE,
@@ -54,7 +54,7 @@ class FrequencyNLMS(AdaptiveFilter):
         layout = Layout.of(taps, channels)
         step = as_setting(step, "step", "above 0 and at most 1", np.nextafter(1, 2))
         default = 1 << max(layout.taps.bit_length() - 4, min(layout.taps.bit_length() - 2, 5), 0)
-        block = default if block is None else as_count(block, "block", 1, layout.taps)
+        block = default if block is None else whole_number(block, "block", 1, layout.taps)
         parts = -(-layout.taps // block)
         period = block * max(4 * parts, -(-128 // block))
         super().__init__(layout, (WEIGHTS + 1, _SPECTRUM + 1), period, (parts + 1) * block * (layout.channels or 1))

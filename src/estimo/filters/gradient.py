@@ -60,7 +60,7 @@ class LMS(_GradientFilter):
         stable = min(1 / float(energies.max() or 1) / float(unit) / float(unit), self.step_size / 2)
         return DataError(
             f"LMS diverges at {sample}: the step {self.step_size:g} is too large for this input. "
-            f"A step of {0.95 * stable:.2g} would be stable on this block, and NLMS needs no tuning to the signal's level."
+            f"A step of {0.95 * stable:.2g} would be stable on this block. NLMS needs no such tuning."
         )
 
 

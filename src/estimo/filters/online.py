@@ -11,7 +11,18 @@ from estimo.errors import DataError
 from estimo.filters.outputs import Filtered
 from estimo.filters.signals import Layout, checked_peak, output_type, refuse_faint, working_type
 from estimo.inputs import Array, as_numbers
-from estimo.kernels.adaptive import CHANNELS, LINE, PADDING, PERIOD, ROW, SAMPLES, WEIGHTS, WIDTH, largest_part, location_of
+from estimo.kernels.adaptive import (
+    CHANNELS,
+    LINE,
+    PADDING,
+    PERIOD,
+    ROW,
+    SAMPLES,
+    WEIGHTS,
+    WIDTH,
+    largest_part,
+    location_of,
+)
 from estimo.kernels.compiling import direct
 
 if TYPE_CHECKING:
@@ -139,7 +150,9 @@ class AdaptiveFilter(ABC):
             refuse_faint(peak, "x")
             if 0 < peak_d < peak * peak * _LEAST_GAIN:
                 raise DataError("d is so small beside x that the updates underflow. Rescale x or d.")
-        return Filtered(type(self).__name__, both[0], both[1], history.reshape(-1, *self._layout.shape) if recording else None)
+        return Filtered(
+            type(self).__name__, both[0], both[1], history.reshape(-1, *self._layout.shape) if recording else None
+        )
 
     def step(self, x: Any, d: Any) -> Sample:
         """Take one sample: a number for the delay line, a value for each channel, or a regressor row."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimo.errors import DataError
-from estimo.inputs import Array, as_count, as_numbers
+from estimo.inputs import Array, as_numbers, whole_number
 from estimo.kernels.adaptive import LARGEST, largest_part
 from estimo.results import show
 
@@ -25,8 +25,8 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, taps: Any, channels: Any, most: int = MOST_WEIGHTS) -> "Layout":
-        channels = None if channels is None else as_count(channels, "channels", 1, most)
-        return cls(as_count(taps, "taps", 1, most // (channels or 1)), channels)
+        channels = None if channels is None else whole_number(channels, "channels", 1, most)
+        return cls(whole_number(taps, "taps", 1, most // (channels or 1)), channels)
 
     @property
     def width(self) -> int:
@@ -95,7 +95,9 @@ def refuse_faint(peak: float, name: str) -> None:
         raise DataError(f"All of {name} is under {1 / LARGEST:g}, too small to be squared. Rescale the signal.")
 
 
-def as_setting(value: Any, name: str, meaning: str = "a positive number", below: float = inf, zero: bool = False) -> float:
+def as_setting(
+    value: Any, name: str, meaning: str = "a positive number", below: float = inf, zero: bool = False
+) -> float:
     """A real number between 0 and `below`."""
     array = as_numbers(value, name)
     if array.ndim or array.dtype.kind == "c" or not (0 < array < below or (zero and array == 0)):
@@ -105,7 +107,7 @@ def as_setting(value: Any, name: str, meaning: str = "a positive number", below:
 
 def whole_signal(values: Array, name: str, kind: np.dtype[Any]) -> tuple[Array, float]:
     """A record as checked, contiguous values of this type, and its largest part."""
-    values = np.require(values, kind, "CA")
+    values = np.ascontiguousarray(values, kind)
     refuse_faint(peak := checked_peak(values, name), name)
     return values, peak
 

@@ -12,7 +12,7 @@ from estimo.filters.fitted import Wiener, correlation_matrix
 from estimo.filters.outputs import decibels, mean_square
 from estimo.filters.regression import fir_ml
 from estimo.filters.signals import MOST_DENSE, Layout
-from estimo.inputs import Array, as_count
+from estimo.inputs import Array, whole_number
 from estimo.results import Result, Table, axes, plain
 
 _FIGURES = ("max_step", "misadjustment", "time_constant", "min_mse", "steady_mse")
@@ -56,7 +56,7 @@ class Theory(Result):
         """The expected squared error at each of the first samples, from weights of zero."""
         if self.min_mse is None:
             raise DataError("The learning curve depends on the desired signal. Pass d, or a Wiener filter with an mse.")
-        return self._curve(as_count(samples, "samples", 1, _LONGEST))
+        return self._curve(whole_number(samples, "samples", 1, _LONGEST))
 
     def to_dict(self) -> dict[str, Any]:
         return plain({name: getattr(self, name) for name in _FIGURES})
@@ -169,7 +169,9 @@ class _Gradient:
     def theory(self, step: float, max_step: float) -> Theory:
         feedback = self._feedback(step)
         misadjustment = feedback / (1 - feedback) if feedback < 1 else np.inf
-        return Theory((max_step, misadjustment, 1 / float(step * self._pull.min()), self._least), partial(self._curve, step))
+        return Theory(
+            (max_step, misadjustment, 1 / float(step * self._pull.min()), self._least), partial(self._curve, step)
+        )
 
     def _curve(self, step: float, samples: int) -> Array:
         """The learning curve, or for no samples its limit."""

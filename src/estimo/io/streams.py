@@ -70,7 +70,7 @@ def _csv_blocks(path: str, columns: Sequence[str]) -> Iterator[tuple[Array, floa
         header, size = file.readline(), os.fstat(file.fileno()).st_size
         lines = rows = read = last_line = 0
         while (part := file.read(_BYTES) + file.readline()) or not read:
-            quotes, rest = part.count(b'"'), []
+            quotes, rest = part.count(b'"'), list[bytes]()
             while quotes % 2 and len(rest) < _FRAMES and (line := file.readline()):  # a quoted cell goes on
                 rest.append(line)
                 quotes += line.count(b'"')
@@ -102,7 +102,7 @@ def _replacing(path: str) -> Iterator[Path]:
 
 @contextmanager
 def write_stream(path: str, names: Sequence[str], like: Stream) -> Iterator[Callable[[Array], object]]:
-    """A function that appends rows. The file appears only when it is complete. WAV is 32-bit float, so nothing clips."""
+    """A function that appends rows. The file appears once it is complete. WAV is 32-bit float, so nothing clips."""
     with _failing_as("write", path), _replacing(path) as draft:
         if not is_wav(path):
             with open(draft, "wb") as file:

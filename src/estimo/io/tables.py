@@ -32,7 +32,11 @@ class TextTable:
     """
 
     def __init__(
-        self, path: str | PathLike[str], keep_empty_rows: bool = False, part: bytes | None = None, skipped: tuple[int, int] = (0, 0)
+        self,
+        path: str | PathLike[str],
+        keep_empty_rows: bool = False,
+        part: bytes | None = None,
+        skipped: tuple[int, int] = (0, 0),
     ) -> None:
         self._path, self._first_row = path, skipped[1]
         try:

@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import overload
 
 from estimo.inputs import Array
-from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.compiling import helper, lean_kernel
 from estimo.kernels.machine import address, doubles, from_bits, magnitude_bits
 
 PADDING = 8
@@ -40,14 +40,14 @@ def scaled(value: Any, factor: float) -> Any:
     raise NotImplementedError
 
 
-@overload(square)  # type: ignore[untyped-decorator]
+@overload(square)
 def _square(value):  # type: ignore[no-untyped-def]
     if value == types.complex128:
         return lambda value: value.real * value.real + value.imag * value.imag
     return lambda value: value * value
 
 
-@overload(scaled)  # type: ignore[untyped-decorator]
+@overload(scaled)
 def _scaled(value, factor):  # type: ignore[no-untyped-def]
     if value == types.complex128:
         return lambda value, factor: complex(value.real * factor, value.imag * factor)
@@ -75,13 +75,13 @@ def _largest_bits(location: int, size: int) -> int:
     return largest
 
 
-@kernel
+@lean_kernel
 def location_of(values: Array) -> int:
     """As `values.ctypes.data`, which takes as long as filtering 200 samples."""
     return address(values)
 
 
-@kernel
+@lean_kernel
 def largest_part(values: Array) -> float:
     """The largest magnitude among the real and imaginary parts in a contiguous array, or NaN if there is one."""
     return from_bits(_largest_bits(address(values), values.size * values.itemsize))
@@ -171,7 +171,7 @@ def forget_weights(vectors: Array, reals: Array) -> None:
     reals[0, ERROR_ENERGY] = inf  # this period explains nothing
 
 
-@kernel
+@lean_kernel
 def follow_level(reals: Array) -> float:
     """End a period of a filter that has one level. Returns the level, or the last periods' power if that is higher."""
     lower_level(reals, 1)

@@ -104,7 +104,9 @@ class _Update:
         builder, do = self.builder, self.do
         with self.blocks() as first:
             indices = [builder.add(first, self.number(j)) for j in range(self.span)]
-            of_gain, of_column = ([do.factor(self.read(row, j, DOUBLE)) for j in indices] for row in (_OF_GAIN, _OF_COLUMN))
+            of_gain, of_column = (
+                [do.factor(self.read(row, j, DOUBLE)) for j in indices] for row in (_OF_GAIN, _OF_COLUMN)
+            )
             products = [do.sums() for _ in indices]
 
             def visit(i: Any, total: Any = None) -> None:
@@ -130,7 +132,9 @@ class _Update:
         output, factor = do.sums(), do.factor(step)
         with self.blocks() as first:
             offset = times(builder, do.parts, first)
-            weights, gain, squares, values = (load(builder, at, offset) for at in (self.weights, self.gain, self.squares, row))
+            weights, gain, squares, values = (
+                load(builder, at, offset) for at in (self.weights, self.gain, self.squares, row)
+            )
             weights = do.add_multiple(weights, factor, do.forms(gain))
             do.accumulate(output, weights, do.forms(load(builder, following, offset)))
             store(builder, weights, self.weights, offset)

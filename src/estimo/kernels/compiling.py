@@ -47,14 +47,19 @@ class _PackageCache(FunctionCache):  # type: ignore[misc]
         return None
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls, on first use, and keep it on disk where there is a place to write."""
-    dispatcher = njit(**_OPTIONS)(function)
+    dispatcher = njit(**_OPTIONS, **options)(function)
     try:
         dispatcher._cache = _PackageCache(function)
     except RuntimeError:  # Numba found no folder that it may write to
         dispatcher._cache = _NoCache()
     return dispatcher
+
+
+def lean_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that cannot allocate arrays, and so spends no time on counting references to them."""
+    return kernel(function, _nrt=False)
 
 
 def helper(function: Callable[..., Any]) -> Any:

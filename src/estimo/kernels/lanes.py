@@ -63,7 +63,9 @@ class Arithmetic:
         """As `add_multiple`, with only one operation waiting for `total`."""
         if self.parts == 1:
             return self.add_multiple(total, factor, forms)
-        return self.builder.fadd(total, self.add_multiple(self.builder.fmul(factor[0], forms[0]), factor[1:], forms[1:]))
+        return self.builder.fadd(
+            total, self.add_multiple(self.builder.fmul(factor[0], forms[0]), factor[1:], forms[1:])
+        )
 
     def sums(self, parts: int | None = None) -> list[Any]:
         """Where an inner product is accumulated."""
@@ -85,7 +87,9 @@ class Arithmetic:
 
 
 @intrinsic
-def update_and_look_ahead(_: Any, weights: Any, old: Any, new: Any, stride: Any, size: Any, gains: Any, keep: Any) -> Any:
+def update_and_look_ahead(
+    _: Any, weights: Any, old: Any, new: Any, stride: Any, size: Any, gains: Any, keep: Any
+) -> Any:
     """weights = keep * weights + sum(gains[i] * conj(row i from `old`)), and inner products of the rows from `new`.
 
     Rows hold `size` numbers and lie `stride` bytes apart. Returns the product of each new row with the new weights,
@@ -98,7 +102,9 @@ def update_and_look_ahead(_: Any, weights: Any, old: Any, new: Any, stride: Any,
         weights, old, new, stride, size, gains, keep = args
         do = Arithmetic(builder, kind)
         (weights,) = do.pointers(weights)
-        old, new = (do.pointers(*(builder.add(at, times(builder, i, stride)) for i in range(count))) for at in (old, new))
+        old, new = (
+            do.pointers(*(builder.add(at, times(builder, i, stride)) for i in range(count))) for at in (old, new)
+        )
         factors = [do.factor(do.split(gain), conjugating=True) for gain in cgutils.unpack_tuple(builder, gains)]
         outputs = [do.sums() for _ in range(count)]
         pairs = {(i, j): do.sums(1 if i == j else None) for i, j in combinations_with_replacement(range(count), 2)}

@@ -14,8 +14,8 @@ from numba.extending import overload
 from estimo.inputs import Array
 from estimo.kernels.adaptive import (
     COMMON_NUMBERS,
-    ERROR_ENERGY,
     DESIRED_ENERGY,
+    ERROR_ENERGY,
     PEAK,
     PERIOD,
     POWER,
@@ -36,7 +36,7 @@ from estimo.kernels.adaptive import (
     square,
     stage,
 )
-from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.compiling import helper, lean_kernel
 from estimo.kernels.lanes import update_and_look_ahead
 
 STEP, LEAKAGE, NORMALISED, REFERENCE = range(COMMON_NUMBERS, COMMON_NUMBERS + 4)
@@ -51,7 +51,7 @@ def _zeros(signal: Array) -> Any:
     raise NotImplementedError
 
 
-@overload(_zeros)  # type: ignore[untyped-decorator]
+@overload(_zeros)
 def _zeros_by_type(signal):  # type: ignore[no-untyped-def]
     if signal.dtype == types.complex128:
         return lambda signal: ((0j, 0j), (0j,))
@@ -97,8 +97,9 @@ def _passes(gains: Any, weights: int, reals: Array, row: int, stride: int, signa
     return n
 
 
-@helper
-def _run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
+@lean_kernel
+def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
+    """Adapt on the rows that start at address `row`. `error` holds d at first. Returns the number of samples done."""
     weights, (several, one), start = row_address(vectors, WEIGHTS), _zeros(error), 0
     while start < len(error):
         n, stop = start, segment_end(reals, start, len(error), history)
@@ -117,21 +118,10 @@ def _run(vectors: Array, reals: Array, row: int, stride: int, output: Array, err
     return start
 
 
-@helper
-def _step(vectors: Array, reals: Array, fresh: int, d: Any) -> Any:
-    sample = vectors[SAMPLE]
-    usable = stage(vectors, reals, fresh, d)
-    done = usable and _run(vectors, reals, row_address(vectors, ROW), 0, sample[1:2], sample[:1], vectors[:0]) == 1
-    return commit(vectors, fresh, done)
-
-
-@kernel
-def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
-    """Adapt on the rows that start at address `row`. `error` holds d at first. Returns the number of samples done."""
-    return _run(vectors, reals, row, stride, output, error, history)
-
-
-@kernel
+@lean_kernel
 def step(vectors: Array, reals: Array, fresh: int, d: Any) -> Any:
     """One sample, staged as `stage` describes. Returns the output, or NaN if `run` must say what is wrong."""
-    return _step(vectors, reals, fresh, d)
+    sample = vectors[SAMPLE]
+    usable = stage(vectors, reals, fresh, d)
+    done = usable and run(vectors, reals, row_address(vectors, ROW), 0, sample[1:2], sample[:1], vectors[:0]) == 1
+    return commit(vectors, fresh, done)

@@ -13,9 +13,10 @@ from estimo.kernels.adaptive import (
     CHANNELS,
     COMMON_NUMBERS,
     COMMON_ROWS,
-    ERROR_ENERGY,
-    LEVEL,
     DESIRED_ENERGY,
+    ERROR_ENERGY,
+    LAST_POWER,
+    LEVEL,
     PEAK,
     PERIOD,
     PHASE,
@@ -37,8 +38,8 @@ from estimo.kernels.adaptive import (
     square,
     stage,
 )
-from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.bierman import update_factors
+from estimo.kernels.compiling import helper, lean_kernel
 from estimo.kernels.machine import like
 
 SQUARES, _GAIN, FACTOR = range(WEIGHTS + 1, WEIGHTS + 4)
@@ -89,11 +90,14 @@ def _set_priors(vectors: Array, reals: Array, row: int, elapsed: float) -> None:
 @helper
 def _is_onset(vectors: Array, reals: Array, row: int, residual: float) -> bool:
     """Whether the past counts for nothing: it left most of d as its `residual`, and this row outweighs all of it."""
-    x, width, found = like(vectors, row), int(reals[0, WIDTH]), False
+    x, width, now, past = like(vectors, row), int(reals[0, WIDTH]), 0.0, 0.0
     for j in range(width):
-        found |= square(x[j]) > _ONSET * max(reals[INFORMATION, j], reals[LEVEL, j])
-    is_posterior = reals[0, P0] != 0 and reals[0, FORGETTING] == 1
-    return found and residual >= _UNEXPLAINED * reals[LEVEL, width] and not is_posterior
+        now += square(x[j])
+        past += vectors[SQUARES, j].real + vectors[SQUARES, j].imag + max(reals[LEVEL, j], reals[LAST_POWER, j])
+    # A prior that the user chose is kept to exactly, at the start and where there is no forgetting.
+    if reals[0, P0] and (reals[0, FORGETTING] == 1 or not reals[LEVEL, width]):
+        return False
+    return now > _ONSET * past / width and residual >= _UNEXPLAINED * reals[LEVEL, width]
 
 
 @helper
@@ -179,8 +183,9 @@ def _adapt(vectors: Array, reals: Array, row: int, stride: int, signals: Any, n:
     return n
 
 
-@helper
-def _run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
+@lean_kernel
+def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
+    """As `lms.run`."""
     start = 0
     while start < len(error):
         stop = segment_end(reals, start, len(error), history)
@@ -193,21 +198,10 @@ def _run(vectors: Array, reals: Array, row: int, stride: int, output: Array, err
     return start
 
 
-@helper
-def _step(vectors: Array, reals: Array, fresh: int, d: Any) -> Any:
-    sample = vectors[SAMPLE]
-    usable = stage(vectors, reals, fresh, d)
-    done = usable and _run(vectors, reals, row_address(vectors, ROW), 0, sample[1:2], sample[:1], vectors[:0]) == 1
-    return commit(vectors, fresh, done)
-
-
-@kernel
-def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, error: Array, history: Array) -> int:
-    """As `lms.run`."""
-    return _run(vectors, reals, row, stride, output, error, history)
-
-
-@kernel
+@lean_kernel
 def step(vectors: Array, reals: Array, fresh: int, d: Any) -> Any:
     """As `lms.step`."""
-    return _step(vectors, reals, fresh, d)
+    sample = vectors[SAMPLE]
+    usable = stage(vectors, reals, fresh, d)
+    done = usable and run(vectors, reals, row_address(vectors, ROW), 0, sample[1:2], sample[:1], vectors[:0]) == 1
+    return commit(vectors, fresh, done)

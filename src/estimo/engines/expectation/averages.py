@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimo.engines.expectation.charts import Chart
-from estimo.engines.expectation.experiment import Experiment, LogpdfExperiment, whole_number
+from estimo.engines.expectation.experiment import Experiment, LogpdfExperiment
 from estimo.engines.expectation.generator import Generator
 from estimo.engines.expectation.integrand import TOLERANCE, Function, Integrand, Statistic, TooHard, Undefined
 from estimo.engines.expectation.montecarlo import mean_and_bound
@@ -18,7 +18,7 @@ from estimo.engines.expectation.nested import Nested
 from estimo.engines.problems.base import Observations
 from estimo.engines.routes.base import check_method
 from estimo.errors import DataError, ModelError, NoEstimate, PrecisionError
-from estimo.inputs import Array
+from estimo.inputs import Array, whole_number
 from estimo.parallel import share
 
 TRIALS, FEWEST_TRIALS, MOST_TRIALS = 200_000, 100, 10**7

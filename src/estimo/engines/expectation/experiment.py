@@ -17,7 +17,7 @@ from estimo.engines.problems.logpdf import LogpdfProblem
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.sampling import draw_factors, record_lengths
 from estimo.errors import DataError, ModelError, listing, suggest
-from estimo.inputs import Array, as_double, as_numbers
+from estimo.inputs import Array, as_double, as_numbers, whole_number
 from estimo.models.expression import INDEX, Expr, number, substitute
 from estimo.models.language import read_model
 from estimo.models.specification import Factor, Specification, Written, shown
@@ -218,14 +218,6 @@ def with_constants(spec: Specification, values: Mapping[str, Any]) -> Specificat
     changed = read_model(spec.text, constants_of(spec) | dict(values))
     check(changed)
     return changed
-
-
-def whole_number(value: Any, name: str, least: int, most: int) -> int:
-    """A float such as 1e4 also serves."""
-    is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
-    if not (is_number and least <= value <= most and value % 1 == 0):
-        raise DataError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
-    return int(value)
 
 
 def checked_setting(problem: Problem, at: Any, n: Any) -> tuple[dict[str, Array], int | None]:
