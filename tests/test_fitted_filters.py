@@ -68,10 +68,11 @@ def test_wiener_solves_the_toeplitz_equations(taps, samples, complex_):
     assert fit.mse == pytest.approx(np.mean(np.abs(d - lfilter(fit.weights, 1, x)) ** 2), abs=1e-7)
 
 
-def test_wiener_on_a_record_long_enough_for_threads():
-    x, d, _ = simulate(3, 400_001)
-    auto, cross = ([np.vdot(x[: len(x) - k], s[k:]) for k in range(5)] for s in (x, d))
-    assert_allclose(wiener(x, d, 5).weights, solve_toeplitz(auto, cross), atol=1e-13)
+@pytest.mark.parametrize(("taps", "complex_"), [(5, False), (5, True), (20, False)])
+def test_wiener_on_a_record_long_enough_for_blocks_and_threads(taps, complex_):
+    x, d, _ = simulate(3, 2**18 + 1, complex_)
+    auto, cross = ([np.vdot(x[: len(x) - k], s[k:]) for k in range(taps)] for s in (x, d))
+    assert_allclose(wiener(x, d, taps).weights, solve_toeplitz(auto, cross), atol=1e-13)
 
 
 def test_wiener_from_known_correlations():

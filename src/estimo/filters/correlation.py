@@ -14,9 +14,9 @@ from estimo.inputs import Array, as_numbers, whole_number
 from estimo.kernels.levinson import levinson
 from estimo.parallel import share
 
-MOST_LAGS = 2**16
+MOST_LAGS, _FEW_LAGS = 2**16, 16
 _BATCH = 2**15
-"""The samples of each signal that are transformed at a time, so that they stay in the cache."""
+"""The samples of each signal that are taken at a time, so that they stay in the cache."""
 _LEAST_POWER = 1e-14
 """A regressor that the others predict this well, in relative power, is lost in the rounding of the correlations."""
 _SLACK = 1e-6
@@ -28,6 +28,22 @@ def correlations(signals: list[Array], sources: int, lags: int) -> tuple[Array, 
 
     The signals are checked, of one type, and zero outside the record.
     """
+    length = len(signals[0])
+    sums = (_by_products if lags <= _FEW_LAGS and length > _BATCH else _by_transforms)(signals, sources, lags)
+    return sums / length, np.array([np.vdot(signal, signal).real for signal in signals]) / length
+
+
+def _by_products(signals: list[Array], sources: int, lags: int) -> Array:
+    sums = np.zeros((lags, sources, len(signals)), signals[0].dtype)
+    for start in range(0, len(signals[0]), _BATCH):
+        pieces = [np.ascontiguousarray(signal[start : start + _BATCH + lags]) for signal in signals]
+        for lag, a, b in np.ndindex(sums.shape):
+            later = pieces[b][lag : lag + _BATCH]
+            sums[lag, a, b] += np.vdot(pieces[a][: len(later)], later)
+    return sums
+
+
+def _by_transforms(signals: list[Array], sources: int, lags: int) -> Array:
     length, kind = len(signals[0]), signals[0].dtype
     size = 1 << (min(max(1024, 4 * lags), length + lags) - 1).bit_length()
     hop, (forward, inverse) = size - lags + 1, transforms(kind)
@@ -48,8 +64,7 @@ def correlations(signals: list[Array], sources: int, lags: int) -> tuple[Array, 
         return np.asarray(total)
 
     spectra = np.sum(share(add_part, -(-length // hop), 4 * batch), axis=0)
-    powers = np.array([np.vdot(signal, signal).real for signal in signals])
-    return np.moveaxis(inverse(spectra, size)[..., :lags], 2, 0) / length, powers / length
+    return np.moveaxis(inverse(spectra, size)[..., :lags], 2, 0)
 
 
 def _moderate(signal: Array, name: str, kind: np.dtype[Any]) -> tuple[Array, float]:

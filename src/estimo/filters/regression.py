@@ -121,7 +121,7 @@ def fir_bayes(
         prior, noise = _most_evident(triangle, rows, prior, noise)
     # The prior is a further row for each weight. Householder's method is most accurate with the heavy rows first.
     stacked = np.vstack([triangle, sqrt(noise) / sqrt(prior) * np.eye(width, width + 1)])
-    joint = np.linalg.qr(stacked[np.argsort(-np.abs(stacked[:, :-1]).max(axis=1))], mode="r")
+    joint: Any = np.linalg.qr(stacked[np.argsort(-np.abs(stacked[:, :-1]).max(axis=1))], mode="r")
     root = np.linalg.inv(joint[:-1, :-1])
     weights, root = root @ joint[:-1, -1], root * sqrt(noise)
     parts = 2 if np.iscomplexobj(triangle) else 1
