@@ -1,6 +1,6 @@
 """`identify` beside SIPPY's searches on measured records: fitted to the first half, simulated on the second.
 
-    python -m benchmarks.real_plants
+    python -m benchmarks.real_plants [RECORD ...]
 
 Each model is scored by the same code, from the initial state that suits it best. SIPPY gets centred data, and its
 figure is the best in hindsight among its searches, by AIC and by BIC, for ARX, ARMAX and five subspace methods.
@@ -9,10 +9,10 @@ figure is the best in hindsight among its searches, by AIC and by BIC, for ARX, 
 import contextlib
 import io
 import os
+import sys
 import warnings
 from itertools import product
 from pathlib import Path
-from time import perf_counter
 
 import control
 import numpy as np
@@ -66,20 +66,16 @@ def our_fit(train, test):
     return simulation_fit(system.A, system.B, system.C, system.D, test[0] - level, test[1] - means), model
 
 
-def main():
-    print("| Record | estimo | Its choice | Time | SIPPY's best | Its search | SIPPY's median | Time of all |")
-    print("|---" * 8 + "|")
-    for path in sorted(FOLDER.glob("*.csv")):
+def main(names):
+    print("| Record | estimo | Its choice | SIPPY's best | Its search | SIPPY's median |\n" + "|---" * 6 + "|")
+    for path in [FOLDER / f"{name}.csv" for name in names] or sorted(FOLDER.glob("*.csv")):
         train, test = halves(path)
-        our_fit(train, test)
-        started = perf_counter()
-        (ours, model), middle = our_fit(train, test), perf_counter()
-        theirs = sorted(sippy_fits(train, test))
+        (ours, model), theirs = our_fit(train, test), sorted(sippy_fits(train, test))
         orders = ", ".join(f"{name}={value}" for name, value in model.orders.items() if np.any(value))
-        cells = path.stem, f"{ours:.1f}%", f"{model.structure} {orders}", f"{middle - started:.2f} s"
+        cells = path.stem, f"{ours:.1f}%", f"{model.structure} {orders}"
         cells += f"{theirs[-1][0]:.1f}%", theirs[-1][1], f"{theirs[len(theirs) // 2][0]:.1f}%"
-        print(f"| {' | '.join(cells)} | {perf_counter() - middle:.0f} s |", flush=True)
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

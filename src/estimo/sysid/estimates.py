@@ -45,6 +45,8 @@ class Estimate(ABC):
         self.layout: Layout = layout_of(orders, record.outputs, record.offset)
         self.watches_variance = not self.assumes_white_noise
         """Whether the covariance is to allow for changing variance, where a test finds it."""
+        self.choice_cov: Array | None = None
+        """What doubt about the structure adds to the covariance, in the record's frame."""
 
     @abstractmethod
     def again(self, record: Record) -> "Estimate":
@@ -113,6 +115,9 @@ class Estimate(ABC):
             cov[span] *= ratios[:, None]
             cov[:, span] *= ratios
             cov[span, span] = block
+        if self.choice_cov is not None:
+            change = uncentring(self.record, self.layout, self.params[0], 0)
+            cov += change @ self.choice_cov @ change.T
         return cov
 
     @cached_property

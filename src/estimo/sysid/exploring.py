@@ -17,6 +17,7 @@ from estimo.sysid.starts import Starts
 _HIGHEST_ORDER = 12
 # A neighbour whose BIC cannot come this near is not fitted to the end.
 _SLACK = 3.0
+_LEAST_WEIGHT = 0.02
 # Steps in (nc, nd); in the plant's (poles, nb, nk), where the poles are na or nf; and in both.
 _NOISE_MOVES = [(0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
 _PLANT_MOVES = [
@@ -144,6 +145,33 @@ class Explorer:
                 if (found := self.fit(orders)) and found.bic < best.bic + 2 * log(self._record.samples):
                     self._climb(found, not orders.na)
         return sorted(filter(None, self.fitted.values()), key=_bic)
+
+
+def choice_covariance(chosen: Candidate, candidates: list[Candidate], offset: bool) -> Array:
+    """The mean square distance from the chosen plant to the others that it can express, weighted by their evidence.
+
+    A term that got in by chance moves the other coefficients. The model without it is then close behind, and widens them.
+    """
+
+    def plant(candidate: Candidate) -> dict[tuple[str, int | None], float]:
+        assert candidate.params is not None
+        pairs = zip(layout_of(candidate.orders, 1, offset).keys, candidate.params.tolist(), strict=True)
+        # With one input, F and A are both the plant's denominator.
+        single = len(candidate.orders.nb) == 1
+        return {
+            (("a" + name[1:], 0) if single and name[0] == "f" else (name, signal)): value
+            for (name, signal), value in pairs
+        }
+
+    ours, total, spread = plant(chosen), 0.0, np.zeros((len(plant(chosen)),) * 2)
+    keys = {key for key in ours if key[1] is not None}
+    for other in candidates:
+        weight = exp(min(chosen.bic - other.bic, 0) / 2)
+        if weight > _LEAST_WEIGHT and {key for key in plant(other) if key[1] is not None} <= keys:
+            theirs = plant(other)
+            distance = np.array([theirs.get(key, 0.0) - value if key in keys else 0.0 for key, value in ours.items()])
+            total, spread = total + weight, spread + weight * np.outer(distance, distance)
+    return spread / total
 
 
 def _bic(candidate: Candidate) -> float:

@@ -75,7 +75,7 @@ class LeastSquares(LinearEstimate):
 
     @cached_property
     def stderr(self) -> Array:
-        return super().stderr if self._sandwiches else self.fit.stderr.T
+        return super().stderr if self.watches_variance else self.fit.stderr.T
 
     def _classical_cov(self) -> Array:
         signs, errors = self.layout.signs, self.fit.stderr.T.ravel()

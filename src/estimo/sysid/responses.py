@@ -34,12 +34,12 @@ class Curves(Result):
         ]
         return Table(title, ["", axis, "estimate", f"{self.level:.0%} low", f"{self.level:.0%} high"], rows)
 
-    def _draw(self, ax: Any, along: Array, *parts: Array) -> Any:
+    def _draw(self, ax: Any, along: Array, *parts: Array, names: Sequence[str] = ()) -> Any:
         lines = []
         for value, low, high in zip(*(part.reshape(len(along), -1).T for part in parts), strict=True):
             lines += ax.plot(along, value)
             ax.fill_between(along, low, high, color=lines[-1].get_color(), alpha=0.25, linewidth=0)
-        return legend(ax, lines, self.names)
+        return legend(ax, lines, names or self.names)
 
 
 def legend(ax: Any, lines: Sequence[Any], names: Sequence[str]) -> Any:
@@ -105,6 +105,11 @@ class Convergence(Curves):
         return self._summary("Estimates from a growing record", "N", self.samples, self.values, self.low, self.high)
 
     def plot(self, ax: Any = None) -> Any:
-        ax = self._draw(axes(ax, "samples used", "estimate"), self.samples, self.values, self.low, self.high)
+        """Draw the coefficients, without the offset, whose level would dwarf them. Returns the axes."""
+        shown = [k for k, name in enumerate(self.names) if not name.endswith("offset")] or [0]
+        parts = (part[:, shown] for part in (self.values, self.low, self.high))
+        ax = self._draw(
+            axes(ax, "samples used", "estimate"), self.samples, *parts, names=[self.names[k] for k in shown]
+        )
         ax.set_xscale("log")
         return ax

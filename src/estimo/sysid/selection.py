@@ -11,7 +11,7 @@ from estimo.errors import DataError, listing, suggest
 from estimo.sysid.delays import Survey, highest_order, survey
 from estimo.sysid.estimates import LEVEL, Estimate
 from estimo.sysid.excitation import refuse_pure_feedback
-from estimo.sysid.exploring import Candidate, Explorer
+from estimo.sysid.exploring import Candidate, Explorer, choice_covariance
 from estimo.sysid.model import IdentifiedModel
 from estimo.sysid.orders import Orders
 from estimo.sysid.prediction_error import PredictionError
@@ -183,6 +183,9 @@ def _settle(record: Record, candidates: list[Candidate], why: list[str]) -> Iden
         chosen = other
     else:
         why.append("Its residuals reject it, but no larger candidate passes either.")
+    entry = next(candidate for candidate in candidates if candidate.orders == chosen._estimate.orders)
+    if entry.params is not None:
+        chosen._estimate.choice_cov = choice_covariance(entry, candidates, record.offset)
     chosen._why = tuple(why)
     return chosen
 
