@@ -164,3 +164,12 @@ def test_identify_allows_for_noise_that_grows_with_the_input():
     u, e = rng_of(13).normal(size=(2, 4000))
     y = lfilter([0, 1], [1, -0.5], u * (1 + e))
     assert sysid.identify(y=y, u=u).stderr["B"][1] == pytest.approx((3 / 4000) ** 0.5, rel=0.15)
+
+
+def test_a_term_that_got_in_by_chance_widens_the_others():
+    plant = SECOND_ORDER["AR"]
+    y, u, _ = plant.record(2000, rng_of(20))
+    model = sysid.identify(y=y, u=u)
+    alone = sysid.armax(y=y, u=u, **{name: order for name, order in model.orders.items() if name != "nf"})
+    assert model.orders["na"] == 3
+    assert 2.5 * model.stderr["A"][1] > abs(model.A[1] - plant.A[1]) > 10 * alone.stderr["A"][1]

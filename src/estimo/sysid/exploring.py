@@ -147,35 +147,36 @@ class Explorer:
         return sorted(filter(None, self.fitted.values()), key=_bic)
 
 
+def _bic(candidate: Candidate) -> float:
+    return candidate.bic
+
+
 def choice_covariance(chosen: Candidate, candidates: list[Candidate], offset: bool) -> Array:
     """The mean square distance from the chosen plant to the others that it can express, weighted by their evidence.
 
-    A term that got in by chance moves the other coefficients. The model without it is then close behind, and widens them.
+    A term that got in by chance moves the others. The model without it is then close behind, and widens their errors.
     """
-
-    def plant(candidate: Candidate) -> dict[tuple[str, int | None], float]:
-        assert candidate.params is not None
-        pairs = zip(layout_of(candidate.orders, 1, offset).keys, candidate.params.tolist(), strict=True)
-        # With one input, F and A are both the plant's denominator.
-        single = len(candidate.orders.nb) == 1
-        return {
-            (("a" + name[1:], 0) if single and name[0] == "f" else (name, signal)): value
-            for (name, signal), value in pairs
-        }
-
-    ours, total, spread = plant(chosen), 0.0, np.zeros((len(plant(chosen)),) * 2)
-    keys = {key for key in ours if key[1] is not None}
+    ours, weights, distances = _plant(chosen, offset), [], []
     for other in candidates:
         weight = exp(min(chosen.bic - other.bic, 0) / 2)
-        if weight > _LEAST_WEIGHT and {key for key in plant(other) if key[1] is not None} <= keys:
-            theirs = plant(other)
-            distance = np.array([theirs.get(key, 0.0) - value if key in keys else 0.0 for key, value in ours.items()])
-            total, spread = total + weight, spread + weight * np.outer(distance, distance)
-    return spread / total
+        if weight > _LEAST_WEIGHT and (theirs := _plant(other, offset)).keys() <= ours.keys():
+            weights.append(weight)
+            distances.append([theirs.get(key, 0.0) - value for key, value in ours.items()])
+    # The plant's parameters lie between the offset and those of the noise.
+    rows = np.pad(distances, ((0, 0), (int(offset), chosen.orders.nc + chosen.orders.nd)))
+    return rows.T * weights @ rows / sum(weights)
 
 
-def _bic(candidate: Candidate) -> float:
-    return candidate.bic
+def _plant(candidate: Candidate, offset: bool) -> dict[tuple[str, int], float]:
+    """The coefficients of A, B and F by name. With one input, F goes by the name of A, which it stands for."""
+    assert candidate.params is not None
+    pairs = zip(layout_of(candidate.orders, 1, offset).keys, candidate.params.tolist(), strict=True)
+    is_single = len(candidate.orders.nb) == 1
+    return {
+        ("a" + name[1:], 0) if is_single and name[0] == "f" else (name, signal): value
+        for (name, signal), value in pairs
+        if signal is not None
+    }
 
 
 def _adds_one(smaller: Orders, larger: Orders) -> bool:
