@@ -1,0 +1,233 @@
+"""The Kalman filter that users hold."""
+
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from estimo.filters.kalman import passes
+from estimo.filters.kalman.fitting import Variances, fit_variances
+from estimo.filters.kalman.matrices import count_states, read, read_start, square
+from estimo.filters.kalman.passes import NONE, Job, new_work, prepare
+from estimo.filters.kalman.system import System, build, new_state, state_root
+from estimo.filters.kalman.track import Track, fits_single, forecast
+from estimo.inputs import Array, read_only
+from estimo.kernels.kalman import ARRIVE, COVARIANCE, LOGLIK, MEAN, NOTHING, OWNER, STAY, TIME, advancer
+from estimo.results import Result, Table, axes, plain, show
+
+_DOUBLE = np.dtype(float)
+_MODES = {"step": NOTHING, "update": NOTHING + STAY, "predict": NOTHING + STAY + ARRIVE}
+
+
+def _matrix(name: str) -> Any:
+    def get(self: "Kalman") -> Array | None:
+        return read_only(self._model.matrix(name)) if name in self._model.places else None
+
+    return property(get, doc=f"{name}, as a matrix or a stack of them. To change it for one call, pass {name}= there.")
+
+
+class Kalman:
+    """The Kalman filter and smoother of a linear Gaussian model, real or complex:
+
+        x[t+1] = F x[t] + B u[t] + w[t]     w has the covariance Q
+        z[t]   = H x[t] + D u[t] + v[t]     v has the covariance R
+
+    `mean` and `cov` describe x[0], before z[0] is seen. A variance of inf, or no `cov`, is an exact diffuse start.
+    A number stands for a multiple of the identity, and a vector for the diagonal of F, Q, R or cov. A matrix that
+    varies has time as a first axis. NaN in z marks a missing measurement.
+
+    `filter`, `smooth` and `fit` take a whole record, and change nothing. `run`, `step`, `update` and `predict` carry
+    the state from call to call, and take other matrices as keywords for that call alone.
+    """
+
+    __slots__ = ("_first", "_model", "_quick", "_state", "_stayed", "_system", "_work")
+
+    def __init__(
+        self, F: Any, H: Any, Q: Any, R: Any, mean: Any = None, cov: Any = None, *, B: Any = None, D: Any = None
+    ) -> None:
+        arrays = read({"F": F, "H": H, "Q": Q, "R": R, "mean": mean, "cov": cov, "B": B, "D": D})
+        n, is_complex = count_states(arrays), any(array.dtype.kind == "c" for array in arrays.values())
+        self._model, self._first = build(arrays, n, is_complex, {}, 0), new_state(*read_start(arrays, n, is_complex))
+        self.reset()
+
+    F, H, Q, R, B, D = (_matrix(name) for name in "FHQRBD")
+
+    def _record(self, z: Any, u: Any) -> Job:
+        return prepare(self._model, self._first, z, u, {}, "record")
+
+    def filter(self, z: Any, u: Any = None) -> Track:
+        """Each state given the measurements up to its own. z has a row for each sample."""
+        job = self._record(z, u)
+        return Track("filter", job, *passes.forward(job, COVARIANCE, new_work(job.system)))
+
+    def smooth(self, z: Any, u: Any = None) -> Track:
+        """Each state given all the measurements."""
+        job = self._record(z, u)
+        return Track("smoother", job, *passes.smooth(job))
+
+    def fit(self, z: Any, u: Any = None, *, vary: str | Iterable[str] = ("Q", "R")) -> "KalmanFit":
+        """The noise variances of greatest likelihood. `vary` names matrices, or single variances such as "Q[1,1]".
+
+        The variances in the model are only a start. Zeros stay, and correlated noises are scaled together.
+        """
+        job = self._record(z, u)
+        found, fitted = fit_variances(job, [vary] if isinstance(vary, str) else list(vary)), Kalman.__new__(Kalman)
+        fitted._model, fitted._first = found.system, job.state
+        fitted.reset()
+        return KalmanFit(fitted, found)
+
+    def reset(self) -> None:
+        """Go back to before the first sample."""
+        self._use(self._model)
+        self._state, self._stayed = self._first.copy(), False
+
+    def _use(self, system: System) -> None:
+        self._system, self._work = system, new_work(system)
+        # Room for one sample of z and of u, where a step needs no checks but those of their shapes.
+        is_plain = not (system.is_complex or system.stacks)
+        self._quick = (np.empty(system.m), np.empty(system.inputs), slice(MEAN, MEAN + system.n)) if is_plain else None
+
+    def _prepare(self, z: Any, u: Any, matrices: Mapping[str, Any], call: str) -> tuple[Job, Array]:
+        job = prepare(self._system, self._state, z, u, matrices, call)
+        return job, self._work if job.system is self._system else new_work(job.system)
+
+    def _commit(self, job: Job, state: Array) -> None:
+        if job.system is not self._system:
+            self._work[OWNER] = 0
+            if job.system.is_complex and not self._system.is_complex:
+                self._use(self._system.as_complex())
+        self._state, self._stayed = state, job.stays
+
+    def _take(self, z: Any, u: Any, matrices: Mapping[str, Any], call: str) -> Array:
+        job, work = self._prepare(z, u, matrices, call)
+        if (fault := advancer()(job.system.packed, job.state, work, job.z[0], job.u[0], NONE, NONE, _MODES[call])) < 0:
+            passes.refuse(fault, work, job.system, job.z, job.u)
+        self._commit(job, job.state)
+        mean = self.mean
+        return mean.astype(np.complex64 if job.system.is_complex else np.float32) if job.is_single and fits_single(mean) else mean
+
+    def run(self, z: Any, u: Any = None, **matrices: Any) -> Track:
+        """Filter a block of samples. Any split into blocks gives the same estimates."""
+        job, work = self._prepare(z, u, matrices, "block")
+        job.state[LOGLIK] = 0
+        track = Track("filter", job, *passes.forward(job, COVARIANCE, work), self._system if matrices else None)
+        if len(job.z):
+            state = job.state.copy()
+            state[LOGLIK] += self.loglik
+            self._commit(job, state)
+        return track
+
+    def step(self, z: Any, u: Any = None, **matrices: Any) -> Array:
+        """Filter one sample, and return the estimate of its state. It does the work of `update` and then `predict`."""
+        if not matrices and (quick := self._quick):
+            sample, inputs, place = quick
+            if _fill(sample, z) and (not self._system.inputs if u is None else _fill(inputs, u)):
+                state, work = self._state, self._work
+                if advancer()(self._system.packed, state, work, sample, inputs, NONE, NONE, NOTHING) >= 0:
+                    self._stayed = False
+                    return state[place].copy()
+        return self._take(z, u, matrices, "step")
+
+    def update(self, z: Any, u: Any = None, **matrices: Any) -> Array:
+        """Take in a measurement without moving on in time, and return the estimate. H may have any number of rows."""
+        return self._take(z, u, matrices, "update")
+
+    def predict(self, u: Any = None, **matrices: Any) -> Array:
+        """Move on by one sample, and return the estimate."""
+        return self._take(None, u, matrices, "predict")
+
+    def forecast(self, steps: int, u: Any = None, **matrices: Any) -> Track:
+        """The next `steps` samples, with nothing more measured. The filter is left as it is."""
+        return forecast(self._system, self._state, self._stayed, steps, u, matrices)
+
+    @property
+    def mean(self) -> Array:
+        """The latest estimate of the state."""
+        mean = self._state[MEAN : MEAN + self._system.n].copy()
+        return mean.view(complex) if self._system.is_complex else mean
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of `mean`."""
+        return square(state_root(self._state, self._system.n), self._system.is_complex)
+
+    @property
+    def loglik(self) -> float:
+        """The log density of all the measurements since the start or `reset`."""
+        return float(self._state[LOGLIK])
+
+    def __copy__(self) -> "Kalman":
+        return deepcopy(self)
+
+    def __repr__(self) -> str:
+        system = self._system
+        n, m, inputs = (count // system.pair for count in (system.n, system.m, system.inputs))
+        return f"Kalman(states={n}, sensors={m}, inputs={inputs}, sample={int(self._state[TIME])})"
+
+
+def _fill(room: Array, value: Any) -> bool:
+    """Copy in a sample, if it is plainly doubles of the right shape."""
+    if type(value) is np.ndarray:
+        if value.dtype is _DOUBLE and value.shape == room.shape:
+            room[...] = value
+            return True
+    elif isinstance(value, float) and len(room) == 1:
+        room[0] = value
+        return True
+    return False
+
+
+class KalmanFit(Result):
+    """Noise variances of greatest likelihood, and the filter that has them."""
+
+    __slots__ = ("_found", "_kalman")
+
+    def __init__(self, kalman: Kalman, found: Variances) -> None:
+        self._kalman, self._found = kalman, found
+
+    @property
+    def kalman(self) -> Kalman:
+        """A new filter with the fitted noise."""
+        return deepcopy(self._kalman)
+
+    @property
+    def Q(self) -> Array:
+        return self._kalman.Q
+
+    @property
+    def R(self) -> Array:
+        return self._kalman.R
+
+    @property
+    def names(self) -> list[str]:
+        """The variances fitted. Correlated ones go by the first of them."""
+        return list(self._found.names)
+
+    @property
+    def params(self) -> Array:
+        """Their values. For a matrix that varies, these are averages over time."""
+        return read_only(self._found.params)
+
+    @property
+    def stderr(self) -> Array:
+        """From the Fisher information. For a variance at or near 0, it shows only how large one might go unseen."""
+        return read_only(self._found.stderr)
+
+    @property
+    def loglik(self) -> float:
+        return self._found.loglik
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: plain(getattr(self, name)) for name in ("names", "params", "stderr", "Q", "R", "loglik")}
+
+    def _table(self) -> Table:
+        rows = list(zip(self.names, self.params, self.stderr, strict=True))
+        header, note = ("variance", "estimate", "stderr"), f"Log-likelihood {show(self.loglik)}"
+        return Table("Noise variances by maximum likelihood", header, rows, [note])
+
+    def plot(self, ax: Any = None) -> Any:
+        """The variances, with bars of two standard errors."""
+        ax, reach = axes(ax, "", "variance"), 2 * self.stderr
+        ax.errorbar(self.names, self.params, [np.minimum(reach, self.params), reach], fmt="o", capsize=3)
+        return ax

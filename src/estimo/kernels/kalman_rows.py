@@ -1,0 +1,153 @@
+"""Short rows of doubles, handled eight at a time.
+
+A row is read and written up to the next multiple of WIDE, so every buffer ends in that much slack, and packed rows
+are written in rising order. What lies in the spare lanes never reaches the others.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import models, register_model
+
+from estimo.kernels.compiling import helper
+from estimo.kernels.machine import DOUBLE, INT32, POINTER, call, intrinsic, shuffle
+
+WIDE = 8
+"""On every machine: LLVM splits a vector that is too wide."""
+_VECTOR = ir.VectorType(DOUBLE, WIDE)
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    pass
+
+
+_LANES = _Lanes("kalman_lanes")
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:
+    """The signature and code of an operation on vectors, for which a number stands for equal lanes."""
+
+    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> Any:
+        def spread(value: Any) -> Any:
+            seed = builder.insert_element(ir.Constant(_VECTOR, None), value, INT32(0))
+            return shuffle(builder, seed, seed, [0] * WIDE)
+
+        return operation(builder, *(value if value.type == _VECTOR else spread(value) for value in args))
+
+    return _LANES(*kinds), emit
+
+
+def _place(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [offset]), _VECTOR.as_pointer())
+
+
+@intrinsic
+def at(_: Any, pointer: Any, offset: Any) -> Any:
+    return POINTER(POINTER, types.intp), lambda _context, builder, _sig, args: builder.gep(args[0], [args[1]])
+
+
+@intrinsic
+def get(_: Any, pointer: Any, offset: Any) -> Any:
+    return _LANES(POINTER, types.intp), lambda _c, builder, _s, args: builder.load(_place(builder, *args), align=8)
+
+
+@intrinsic
+def put(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
+    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
+        builder.store(args[2], _place(builder, *args[:2]), align=8)
+
+    return types.void(POINTER, types.intp, _LANES), emit
+
+
+@intrinsic
+def zeros(_: Any) -> Any:
+    return _lanewise(lambda _builder: ir.Constant(_VECTOR, None))
+
+
+@intrinsic
+def plus(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(lambda builder, *args: builder.fadd(*args), a, b)
+
+
+@intrinsic
+def times(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(lambda builder, *args: builder.fmul(*args), a, b)
+
+
+@intrinsic
+def over(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(lambda builder, *args: builder.fdiv(*args), a, b)
+
+
+@intrinsic
+def times_plus(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return _lanewise(lambda builder, *args: call(builder, f"llvm.fmuladd.v{WIDE}f64", _VECTOR, *args), a, b, c)
+
+
+@intrinsic
+def from_lane(_: Any, value: Any, first: Any) -> Any:
+    """The vector with zeros before one lane."""
+
+    def keep(builder: Any, lanes: Any, start: Any) -> Any:
+        is_kept = builder.fcmp_ordered(">=", ir.Constant(_VECTOR, list(map(float, range(WIDE)))), start)
+        return builder.select(is_kept, lanes, ir.Constant(_VECTOR, None))
+
+    return _lanewise(keep, value, types.float64)
+
+
+@intrinsic
+def unless_rounding(_: Any, difference: Any, term: Any) -> Any:
+    """The difference, or 0 where it is the rounding of its terms. Times a vast weight, that would swamp the rest."""
+
+    def keep(builder: Any, left: Any, whole: Any) -> Any:
+        size, noise = (call(builder, f"llvm.fabs.v{WIDE}f64", _VECTOR, value) for value in (left, whole))
+        is_noise = builder.fcmp_ordered("<", size, builder.fmul(noise, ir.Constant(_VECTOR, [2.0**-49] * WIDE)))
+        return builder.select(is_noise, ir.Constant(_VECTOR, None), left)
+
+    return _lanewise(keep, difference, term)
+
+
+@helper
+def padded(length: int) -> int:
+    return (length + WIDE - 1) & -WIDE
+
+
+@helper
+def copy(out: Any, row: Any, length: int) -> None:
+    lane = 0
+    while lane < length:
+        put(out, lane, get(row, lane))
+        lane += WIDE
+
+
+@helper
+def weighted_sum(factors: Any, gap: int, rows: Any, stride: int, count: int) -> Any:
+    """One vector of the sum of `count` rows, each times its factor. The factors lie `gap` apart."""
+    even, odd, j = zeros(), zeros(), 1
+    while j < count:
+        even = times_plus(factors[(j - 1) * gap], get(rows, (j - 1) * stride), even)
+        odd = times_plus(factors[j * gap], get(rows, j * stride), odd)
+        j += 2
+    if j == count:
+        even = times_plus(factors[(j - 1) * gap], get(rows, (j - 1) * stride), even)
+    return plus(even, odd)
+
+
+@helper
+def mix(out: Any, factors: Any, gap: int, rows: Any, stride: int, count: int, length: int) -> None:
+    """The whole of that sum."""
+    lane = 0
+    while lane < length:
+        put(out, lane, weighted_sum(factors, gap, at(rows, lane), stride, count))
+        lane += WIDE
+
+
+@helper
+def add_multiple(out: Any, base: Any, factor: float, row: Any, length: int) -> None:
+    lane = 0
+    while lane < length:
+        put(out, lane, times_plus(factor, get(row, lane), get(base, lane)))
+        lane += WIDE

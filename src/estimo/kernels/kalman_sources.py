@@ -1,0 +1,266 @@
+"""Gaussian variables as sums of independent sources, which is a square root of their covariance.
+
+A source is a row of loadings, one for each variable, and a weight: its variance. A negative weight marks a diffuse
+source, whose variance is infinite, and its size is the scale that the likelihood counts. Conditioning on a variable is
+one Householder reflection of the sources about the heaviest, which keeps its digits however far the weights differ.
+For a diffuse source its limit is a step of Gaussian elimination.
+"""
+
+from math import inf, sqrt
+from typing import Any
+
+from estimo.inputs import Array
+from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.kalman_rows import WIDE, at, copy, from_lane, get, mix, over, put, times, times_plus, unless_rounding, weighted_sum, zeros
+from estimo.kernels.machine import address, doubles
+
+CANCELLED = 2.0**-42
+"""A diffuse loading below this share of the terms that made it is their rounding."""
+SETTLED = 16
+"""After so many steps within `_DRIFT` of one value, a covariance has converged as far as rounding lets it."""
+_DRIFT = 2.0**-44
+_SLACK = 1e-9
+"""How far the rounding of the user's own arithmetic may put a correlation out."""
+LEAST, MOST = 1e-305, 1e305
+"""The range of variances."""
+
+
+@helper
+def has_diffuse(weights: Any, count: int) -> bool:
+    least = 0.0
+    for j in range(count):
+        least = min(least, weights[j])
+    return least < 0
+
+
+@helper
+def mix_diffuse(out: Any, factors: Any, rows: Any, stride: int, count: int, length: int) -> None:
+    """As `mix`, with exact zeros where the terms cancel: any trace of a diffuse source is an infinite variance."""
+    for i in range(length):
+        total = size = 0.0
+        for j in range(count):
+            term = factors[j] * rows[j * stride + i]
+            total, size = total + term, size + abs(term)
+        out[i] = 0.0 if abs(total) < CANCELLED * size else total
+
+
+@helper
+def _retire(sources: Any, weights: Any, stride: int, used: int) -> None:
+    """Move the first source into the place of one that is used up. The caller then starts one later."""
+    copy(at(sources, used * stride), sources, stride)
+    weights[used] = weights[0]
+
+
+@helper
+def reflect(sources: Any, weights: Any, stride: int, count: int, i: int, slopes: Any, spare: Any) -> float:
+    """Take variable i out of the sources. Returns its variance, and leaves the regressions on it in `slopes`.
+
+    Unless that is 0, one source is retired. The variables before i must be out already, or of no more interest.
+    """
+    variance, top, heaviest, loadings = 0.0, 0.0, 0, at(spare, count)
+    for j in range(count):
+        loading = loadings[j] = sources[j * stride + i]
+        pull = spare[j] = weights[j] * loading
+        share = pull * loading
+        variance += share
+        if share > top:
+            top, heaviest = share, j
+    lane = 0
+    while lane < (stride if variance < LEAST else i & -WIDE):
+        put(slopes, lane, zeros())
+        lane += WIDE
+    if variance < LEAST:
+        return 0.0
+    blend = sqrt(top) / (sqrt(top) + sqrt(variance))
+    while lane < stride:
+        block = at(sources, lane)
+        slope = from_lane(over(weighted_sum(spare, 1, block, stride, count), variance), i - lane)
+        put(slopes, lane, slope)
+        ratio = over(get(block, heaviest * stride), loadings[heaviest])
+        step = times_plus(blend - 1, slope, times(-blend, from_lane(ratio, i - lane)))
+        for j in range(count):
+            old = get(block, j * stride)
+            put(block, j * stride, unless_rounding(times_plus(loadings[j], step, old), old))
+        lane += WIDE
+    _retire(sources, weights, stride, heaviest)
+    return variance
+
+
+@helper
+def eliminate(
+    sources: Any, weights: Any, stride: int, count: int, first: int, stop: int, slopes: Any, gap: int
+) -> tuple[int, float]:
+    """Take out the variable from `first` to `stop` with the largest diffuse loading, and retire that source.
+
+    Returns the variable, or -1, and its weight. The regressions on it go to its row of `slopes`, which lie `gap` apart.
+    """
+    top, used, i = 0.0, 0, -1
+    for j in range(count):
+        if weights[j] < 0:
+            for k in range(first, stop):
+                if abs(sources[j * stride + k]) > top:
+                    top, used, i = abs(sources[j * stride + k]), j, k
+    if i < 0:
+        return i, 0.0
+    row, weight = at(slopes, (i - first) * gap), -min(max(-weights[used] * top, LEAST), MOST)
+    for k in range(stride):
+        row[k] = sources[used * stride + k] / sources[used * stride + i]
+    for j in range(count):
+        source = at(sources, j * stride)
+        loading, noise = source[i], CANCELLED if weights[j] < 0 else 0.0
+        for k in range(stride):
+            left = source[k] - loading * row[k]
+            source[k] = 0.0 if abs(left) < noise * abs(source[k]) else left
+    _retire(sources, weights, stride, used)
+    return i, weight
+
+
+@helper
+def condense(
+    sources: Any, weights: Any, stride: int, count: int, first: int, n: int, root: Any, spread: Any, spare: Any
+) -> int:
+    """Replace the sources of n variables by one for each, in `root` and `spread`. Returns how many were retired.
+
+    Only a diffuse one loads on the variables before its own.
+    """
+    gone = 0
+    for i in range(n):
+        spread[i] = 0.0
+    while has_diffuse(at(weights, gone), count - gone):
+        rest = at(sources, gone * stride)
+        i, weight = eliminate(rest, at(weights, gone), stride, count - gone, first, first + n, root, stride)
+        if i < 0:
+            break
+        spread[i - first] = weight
+        gone += 1
+    for i in range(n):
+        if spread[i] == 0:
+            rest, row = at(sources, gone * stride), at(root, i * stride)
+            spread[i] = reflect(rest, at(weights, gone), stride, count - gone, first + i, row, spare)
+            gone += spread[i] != 0
+    return gone
+
+
+@helper
+def variances(out: Any, sources: Any, weights: Any, stride: int, count: int, length: int) -> None:
+    """Those that the sources give, the diffuse ones apart."""
+    for lane in range(0, length, WIDE):
+        total = zeros()
+        for j in range(count):
+            loadings = get(sources, j * stride + lane)
+            total = times_plus(times(max(weights[j], 0.0), loadings), loadings, total)
+        put(out, lane, total)
+
+
+@helper
+def mark_diffuse(out: Any, gap: int, sources: Any, weights: Any, stride: int, count: int, length: int) -> None:
+    for j in range(count):
+        if weights[j] < 0:
+            for i in range(length):
+                if sources[j * stride + i] != 0:
+                    out[i * gap] = inf
+
+
+@helper
+def covariance(out: Any, root: Any, spread: Any, stride: int, n: int, is_triangular: bool, spare: Any) -> None:
+    """The n by n matrix. A variable with a diffuse part has an infinite variance, and is given no covariances."""
+    is_diffuse = has_diffuse(spread, n)
+    for i in range(n):
+        count = i + 1 if is_triangular else n
+        for j in range(count):
+            spare[j] = max(spread[j], 0.0) * root[j * stride + i]
+        mix(at(out, i * n), spare, 1, root, stride, count, i + 1)
+    if is_diffuse:
+        mark_diffuse(out, n + 1, root, spread, stride, n, n)
+    for i in range(n):
+        for k in range(i):
+            if is_diffuse and max(out[i * n + i], out[k * n + k]) == inf:
+                out[i * n + k] = 0.0
+            out[k * n + i] = out[i * n + k]
+
+
+@helper
+def count_calm(calm: int, root: Any, spread: Any, stride: int, n: int, anchor: Any, spare: Any) -> int:
+    """One more than `calm` if the covariance is still that in `anchor`. Else 1, and it becomes the anchor."""
+    is_same = calm > 0
+    for j in range(n):
+        is_same &= abs(spread[j] - anchor[j]) <= _DRIFT * abs(spread[j])
+    if is_same:
+        variances(spare, root, spread, stride, n, n)
+        for j in range(n):
+            for i in range(n):
+                loading = root[j * stride + i]
+                change = abs(loading - anchor[(j + 1) * n + i])
+                if spread[j] < 0:
+                    is_same &= change <= _DRIFT * abs(loading)
+                else:
+                    is_same &= (change / _DRIFT) * spread[j] * (change / _DRIFT) <= spare[i]
+    if is_same:
+        return calm + 1
+    copy(anchor, spread, n)
+    for j in range(n):
+        copy(at(anchor, (j + 1) * n), at(root, j * stride), n)
+    return 1
+
+
+@helper
+def is_lost(value: float, terms: float, root: Any, spread: Any, stride: int, n: int) -> bool:
+    """Whether a mean is the small difference of terms whose rounding shows beside its standard deviation."""
+    if not terms > 1e7 * abs(value):
+        return False
+    variance = 0.0
+    for j in range(n):
+        if root[j * stride] != 0:
+            variance += spread[j] * root[j * stride] ** 2 if spread[j] >= 0 else inf
+    return 0 < sqrt(variance) < 1e-13 * terms
+
+
+@kernel
+def factorise(matrices: Array, n: int, rounding: float, roots: Array) -> int:
+    """Sources for each covariance: row i of a root has the loadings, then the weight, of the one led by variable i.
+
+    The arrays are flat, and `rounding` is that of the entries. Returns the first matrix that is not in range,
+    symmetric and positive semidefinite, or -1.
+    """
+    row, slack = n + 1, max(_SLACK, 4 * (n + 4) * rounding)
+    for t in range(len(matrices) // (n * n)):
+        given, root = doubles(address(matrices) + 8 * t * n * n), doubles(address(roots) + 8 * t * n * row)
+        # Until its turn, a row holds what is left of the matrix, and minus its standard deviation for a weight.
+        is_diagonal = True
+        for i in range(n):
+            if not (LEAST <= given[i * row] <= MOST or given[i * row] == 0):
+                return t
+            root[i * row + n] = -sqrt(given[i * row])
+            for k in range(i + 1):
+                below, above = given[i * n + k], given[k * n + i]
+                if not abs(below - above) <= 1e-6 * root[i * row + n] * root[k * row + n]:
+                    return t
+                root[i * row + k] = root[k * row + i] = below + 0.5 * (above - below)
+                is_diagonal &= k == i or below == 0
+        for i in range(n):
+            if is_diagonal:
+                root[i * row + i], root[i * row + n] = 1.0, given[i * row]
+                continue
+            top, lead = rounding * (n + 4), -1
+            for k in range(n):
+                if root[k * row + n] < 0 and root[k * row + k] > top * given[k * row]:
+                    top, lead = root[k * row + k] / given[k * row], k
+            if lead < 0:
+                break
+            source = at(root, lead * row)
+            weight = source[n] = source[lead]
+            for k in range(n):
+                source[k] /= weight
+            for j in range(n):
+                if root[j * row + n] < 0:
+                    shared = root[j * row + lead]
+                    for k in range(n):
+                        root[j * row + k] -= shared * source[k]
+        for i in range(n):
+            if root[i * row + n] <= 0 and not is_diagonal:
+                for k in range(n):
+                    if not abs(root[i * row + k]) <= slack * sqrt(given[i * row]) * sqrt(given[k * row]):
+                        return t
+                    root[i * row + k] = 0.0
+                root[i * row + n] = 0.0
+    return -1
