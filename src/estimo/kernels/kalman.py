@@ -182,7 +182,7 @@ def _advance(packed: Array, kept: Array, work: Array, z: Array, u: Array, out: A
                 weights[j] = root_spread[j] if is_renewed else last_root[j * last_stride + n]
             is_diffuse = has_diffuse(weights, n)
             for j in range(n):
-                source, row, start = at(sources, j * stride), at(last_root, j * last_stride), 0 if is_diffuse else j
+                source, row, start = at(sources, j * stride), at(last_root, j * last_stride), j if is_renewed and not is_diffuse else 0
                 mix(source, at(row, start), 1, at(moved, start * stride), stride, n - start, length)
                 if weights[j] < 0:
                     mix_diffuse(spare, row, at(moved, m), stride, n, n)
