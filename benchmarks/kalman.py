@@ -87,7 +87,7 @@ def _opencv(model):
 
     def step(z):
         peer.predict()
-        return peer.correct(z)
+        return peer.correct(z[:, None])
 
     return step
 

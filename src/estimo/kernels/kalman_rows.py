@@ -16,6 +16,8 @@ from estimo.kernels.machine import DOUBLE, INT32, POINTER, call, intrinsic, shuf
 
 WIDE = 8
 """On every machine: LLVM splits a vector that is too wide."""
+TALL = 4
+"""The rows of a tile. Matrices that are made in tiles end in so many rows of slack."""
 _VECTOR = ir.VectorType(DOUBLE, WIDE)
 
 
@@ -110,20 +112,38 @@ def unless_rounding(_: Any, difference: Any, term: Any) -> Any:
     return _lanewise(keep, difference, term)
 
 
+@intrinsic
+def one_by_one(_: Any) -> Any:
+    """Keeps LLVM from vectorising the loop that it is in. For short loops that costs time, to run and to compile."""
+
+    def emit(_context: Any, builder: Any, _sig: Any, _args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True)
+
+    return types.void(), emit
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper whose loops are often so short that a call would cost as much."""
+    dispatcher = helper(function)
+    dispatcher.targetoptions["forceinline"] = True
+    return dispatcher
+
+
 @helper
 def padded(length: int) -> int:
     return (length + WIDE - 1) & -WIDE
 
 
-@helper
+@inlined
 def copy(out: Any, row: Any, length: int) -> None:
     lane = 0
     while lane < length:
         put(out, lane, get(row, lane))
         lane += WIDE
+        one_by_one()
 
 
-@helper
+@inlined
 def weighted_sum(factors: Any, gap: int, rows: Any, stride: int, count: int) -> Any:
     """One vector of the sum of `count` rows, each times its factor. The factors lie `gap` apart."""
     even, odd, j = zeros(), zeros(), 1
@@ -131,23 +151,43 @@ def weighted_sum(factors: Any, gap: int, rows: Any, stride: int, count: int) -> 
         even = times_plus(factors[(j - 1) * gap], get(rows, (j - 1) * stride), even)
         odd = times_plus(factors[j * gap], get(rows, j * stride), odd)
         j += 2
+        one_by_one()
     if j == count:
         even = times_plus(factors[(j - 1) * gap], get(rows, (j - 1) * stride), even)
     return plus(even, odd)
 
 
-@helper
+@inlined
 def mix(out: Any, factors: Any, gap: int, rows: Any, stride: int, count: int, length: int) -> None:
     """The whole of that sum."""
     lane = 0
     while lane < length:
         put(out, lane, weighted_sum(factors, gap, at(rows, lane), stride, count))
         lane += WIDE
+        one_by_one()
 
 
-@helper
+@inlined
 def add_multiple(out: Any, base: Any, factor: float, row: Any, length: int) -> None:
     lane = 0
     while lane < length:
         put(out, lane, times_plus(factor, get(row, lane), get(base, lane)))
         lane += WIDE
+        one_by_one()
+
+
+@inlined
+def tile(out: Any, base: Any, keep: bool, factors: Any, down: int, gap: int, rows: Any, stride: int, count: int) -> None:
+    """One vector of each of TALL such sums, whose factors start `down` apart, plus `base` if `keep`."""
+    a = b = c = d = zeros()
+    if keep:
+        a, b, c, d = get(base, 0), get(base, stride), get(base, 2 * stride), get(base, 3 * stride)
+    for j in range(count):
+        row, factor = get(rows, j * stride), at(factors, j * gap)
+        a, b = times_plus(factor[0], row, a), times_plus(factor[down], row, b)
+        c, d = times_plus(factor[2 * down], row, c), times_plus(factor[3 * down], row, d)
+        one_by_one()
+    put(out, 0, a)
+    put(out, stride, b)
+    put(out, 2 * stride, c)
+    put(out, 3 * stride, d)

@@ -8,9 +8,10 @@ from typing import Any
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
-from estimo.kernels.kalman import FAULT_INDEX, FAULT_STEP, FULL, LOST
+from estimo.kernels.kalman_layout import FAULT_INDEX, FAULT_STEP, FULL, LOST, WAS_SINGULAR, scratch
+from estimo.kernels.kalman_products import covariance
 from estimo.kernels.kalman_rows import WIDE, add_multiple, at, copy, mix, padded
-from estimo.kernels.kalman_sources import SETTLED, condense, count_calm, covariance, is_lost, mix_diffuse
+from estimo.kernels.kalman_sources import SETTLED, condense, count_calm, is_lost, mix_diffuse
 from estimo.kernels.machine import address, doubles
 
 
@@ -28,7 +29,7 @@ def _carry(out: Any, root: Any, spread: Any, stride: int, rows: Any, n: int) -> 
 def retrace(n: int, m: int, rows: Array, factors: Array, work: Array, out: Array, slots: Array) -> int:
     """From the filter's rows and factors, fill `out` and `slots` as a filter would."""
     stride, square, width, size = padded(n), n * (n + 1), m + n + 1, m + n * n
-    sources = doubles((address(work) + 8 * (FAULT_INDEX + 1) + 63) & -64)
+    sources = scratch(work)
     root, smoothed = at(sources, 2 * n * stride), at(sources, 3 * n * stride)
     spread = at(smoothed, n * stride)
     smoothed_spread, shift, change = at(spread, stride), at(spread, 2 * stride), at(spread, 3 * stride)
@@ -55,7 +56,7 @@ def retrace(n: int, m: int, rows: Array, factors: Array, work: Array, out: Array
             is_triangular = True
             for j in range(n):
                 is_triangular &= spread[j] >= 0 and loadings[j * (n + 1) + n] >= 0
-            covariance(at(slot, m), smoothed, spread, stride, n, is_triangular, spare)
+            covariance(at(slot, m), smoothed, spread, stride, n, is_triangular, at(anchor, (n + 2) * stride))
             _carry(sources, root, spread, stride, slopes, n)
             for j in range(n):
                 copy(at(sources, (n + j) * stride), at(remainder, j * (n + 1)), n)
@@ -67,7 +68,8 @@ def retrace(n: int, m: int, rows: Array, factors: Array, work: Array, out: Array
             result[i] = row[i]
         for k in range(n):
             result[m + k] = row[m + k] + change[k]
-            if is_new and is_lost(result[m + k], abs(row[m + k]), at(smoothed, k), smoothed_spread, stride, n):
+            # What exact sensors fix only in hindsight is left with a variance of mere rounding.
+            if is_new and not work[WAS_SINGULAR] and is_lost(result[m + k], abs(row[m + k]), at(smoothed, k), smoothed_spread, stride, n):
                 work[FAULT_STEP], work[FAULT_INDEX] = t, m + k
                 return LOST
         result[m + n] = used - 1

@@ -11,7 +11,7 @@ from typing import Any
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
-from estimo.kernels.kalman_rows import WIDE, at, copy, from_lane, get, mix, over, put, times, times_plus, unless_rounding, weighted_sum, zeros
+from estimo.kernels.kalman_rows import WIDE, at, copy, from_lane, get, inlined, one_by_one, over, put, times, times_plus, unless_rounding, weighted_sum, zeros
 from estimo.kernels.machine import address, doubles
 
 CANCELLED = 2.0**-42
@@ -25,11 +25,12 @@ LEAST, MOST = 1e-305, 1e305
 """The range of variances."""
 
 
-@helper
+@inlined
 def has_diffuse(weights: Any, count: int) -> bool:
     least = 0.0
     for j in range(count):
         least = min(least, weights[j])
+        one_by_one()
     return least < 0
 
 
@@ -41,10 +42,11 @@ def mix_diffuse(out: Any, factors: Any, rows: Any, stride: int, count: int, leng
         for j in range(count):
             term = factors[j] * rows[j * stride + i]
             total, size = total + term, size + abs(term)
+            one_by_one()
         out[i] = 0.0 if abs(total) < CANCELLED * size else total
 
 
-@helper
+@inlined
 def _retire(sources: Any, weights: Any, stride: int, used: int) -> None:
     """Move the first source into the place of one that is used up. The caller then starts one later."""
     copy(at(sources, used * stride), sources, stride)
@@ -105,12 +107,14 @@ def eliminate(
     row, weight = at(slopes, (i - first) * gap), -min(max(-weights[used] * top, LEAST), MOST)
     for k in range(stride):
         row[k] = sources[used * stride + k] / sources[used * stride + i]
+        one_by_one()
     for j in range(count):
         source = at(sources, j * stride)
         loading, noise = source[i], CANCELLED if weights[j] < 0 else 0.0
         for k in range(stride):
             left = source[k] - loading * row[k]
             source[k] = 0.0 if abs(left) < noise * abs(source[k]) else left
+            one_by_one()
     _retire(sources, weights, stride, used)
     return i, weight
 
@@ -162,35 +166,19 @@ def mark_diffuse(out: Any, gap: int, sources: Any, weights: Any, stride: int, co
 
 
 @helper
-def covariance(out: Any, root: Any, spread: Any, stride: int, n: int, is_triangular: bool, spare: Any) -> None:
-    """The n by n matrix. A variable with a diffuse part has an infinite variance, and is given no covariances."""
-    is_diffuse = has_diffuse(spread, n)
-    for i in range(n):
-        count = i + 1 if is_triangular else n
-        for j in range(count):
-            spare[j] = max(spread[j], 0.0) * root[j * stride + i]
-        mix(at(out, i * n), spare, 1, root, stride, count, i + 1)
-    if is_diffuse:
-        mark_diffuse(out, n + 1, root, spread, stride, n, n)
-    for i in range(n):
-        for k in range(i):
-            if is_diffuse and max(out[i * n + i], out[k * n + k]) == inf:
-                out[i * n + k] = 0.0
-            out[k * n + i] = out[i * n + k]
-
-
-@helper
 def count_calm(calm: int, root: Any, spread: Any, stride: int, n: int, anchor: Any, spare: Any) -> int:
     """One more than `calm` if the covariance is still that in `anchor`. Else 1, and it becomes the anchor."""
     is_same = calm > 0
     for j in range(n):
         is_same &= abs(spread[j] - anchor[j]) <= _DRIFT * abs(spread[j])
+        one_by_one()
     if is_same:
         variances(spare, root, spread, stride, n, n)
         for j in range(n):
             for i in range(n):
                 loading = root[j * stride + i]
                 change = abs(loading - anchor[(j + 1) * n + i])
+                one_by_one()
                 if spread[j] < 0:
                     is_same &= change <= _DRIFT * abs(loading)
                 else:
@@ -203,7 +191,7 @@ def count_calm(calm: int, root: Any, spread: Any, stride: int, n: int, anchor: A
     return 1
 
 
-@helper
+@inlined
 def is_lost(value: float, terms: float, root: Any, spread: Any, stride: int, n: int) -> bool:
     """Whether a mean is the small difference of terms whose rounding shows beside its standard deviation."""
     if not terms > 1e7 * abs(value):
@@ -251,11 +239,13 @@ def factorise(matrices: Array, n: int, rounding: float, roots: Array) -> int:
             weight = source[n] = source[lead]
             for k in range(n):
                 source[k] /= weight
+                one_by_one()
             for j in range(n):
                 if root[j * row + n] < 0:
                     shared = root[j * row + lead]
                     for k in range(n):
                         root[j * row + k] -= shared * source[k]
+                        one_by_one()
         for i in range(n):
             if root[i * row + n] <= 0 and not is_diagonal:
                 for k in range(n):

@@ -13,7 +13,8 @@ from estimo.filters.kalman.passes import NONE, Job, new_work, prepare
 from estimo.filters.kalman.system import System, build, new_state, state_root
 from estimo.filters.kalman.track import Track, fits_single, forecast
 from estimo.inputs import Array, read_only
-from estimo.kernels.kalman import ARRIVE, COVARIANCE, LOGLIK, MEAN, NOTHING, OWNER, STAY, TIME, advancer
+from estimo.kernels.kalman import advancer
+from estimo.kernels.kalman_layout import ARRIVE, COVARIANCE, LOGLIK, MEAN, NOTHING, OWNER, STAY, TIME
 from estimo.results import Result, Table, axes, plain, show
 
 _DOUBLE = np.dtype(float)

@@ -10,7 +10,7 @@ from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, Precis
 from estimo.filters.kalman.passes import Job, forward, new_work
 from estimo.filters.kalman.system import System
 from estimo.inputs import Array
-from estimo.kernels.kalman import LOGLIK, OWNER, SURPRISES
+from estimo.kernels.kalman_layout import LOGLIK, OWNER, SURPRISES
 from estimo.kernels.kalman_rows import WIDE
 from estimo.lazy import LazyModule
 

@@ -8,7 +8,8 @@ import numpy as np
 from estimo.errors import DataError, PrecisionError
 from estimo.filters.kalman.system import NAMES, System, read_changes, state_as_complex
 from estimo.inputs import Array, as_numbers
-from estimo.kernels import kalman as kernels
+from estimo.kernels import kalman_layout as lay
+from estimo.kernels.kalman import advancer
 from estimo.kernels.kalman_rows import WIDE
 from estimo.kernels.kalman_smoother import retrace
 from estimo.kernels.kalman_sources import MOST
@@ -62,7 +63,7 @@ def _rows(array: Array, name: str, count: int, is_complex: bool, is_sample: bool
 
 def prepare(system: System, state: Array, z: Any, u: Any, changes: Mapping[str, Any], call: str) -> Job:
     """`call` is "record" for a whole one, "block", "step", "update", "predict", or "forecast", for which z counts the steps."""
-    arrays, time, is_sample = read_changes(changes), int(state[kernels.TIME]), call in ("step", "update", "predict")
+    arrays, time, is_sample = read_changes(changes), int(state[lay.TIME]), call in ("step", "update", "predict")
     steps, z = (z, None) if call == "forecast" else (1, z)
     if z is None and not (is_sample or call == "forecast"):
         raise DataError("z is needed, and None was given. NaN marks a missing measurement.")
@@ -96,11 +97,13 @@ def prepare(system: System, state: Array, z: Any, u: Any, changes: Mapping[str, 
 
 
 def new_work(system: System) -> Array:
-    return np.zeros(kernels.work_size(system.n, system.m))
+    work = np.empty(lay.work_size(system.n, system.m))
+    work[lay.OWNER] = 0
+    return work
 
 
 def refuse(fault: int, work: Array, system: System, z: Array, u: Array) -> NoReturn:
-    step, index = int(work[kernels.FAULT_STEP]), int(work[kernels.FAULT_INDEX])
+    step, index = int(work[lay.FAULT_STEP]), int(work[lay.FAULT_INDEX])
     z, u = z.reshape(-1, system.m), u.reshape(-1, system.inputs or 1)
     for name, values, is_wrong in (("z", z, np.isinf(z)), ("u", u, ~np.isfinite(u))):
         if is_wrong.any():
@@ -108,12 +111,12 @@ def refuse(fault: int, work: Array, system: System, z: Array, u: Array) -> NoRet
             advice = "NaN marks a missing measurement." if name == "z" else "Inputs must be known at every sample."
             raise DataError(f"{name}[{row}, {column // system.pair}] is {values[row, column]}. {advice}")
     which = f"sensor {index // system.pair}" if index < system.m else f"state {(index - system.m) // system.pair}"
-    if fault == kernels.CONTRADICTED:
+    if fault == lay.CONTRADICTED:
         raise DataError(
             f"At sample {step}, {which} contradicts the model, by which its value was already known exactly. "
             "Give it some noise in R, or the states some in Q."
         )
-    if fault == kernels.LOST:
+    if fault == lay.LOST:
         raise PrecisionError(
             f"At sample {step}, the estimate of {which} is the small difference of numbers so large that its digits "
             "are lost. The mean was far out, or the state went all but unmeasured. Start with a nearer mean and a "
@@ -126,7 +129,7 @@ def refuse(fault: int, work: Array, system: System, z: Array, u: Array) -> NoRet
 def _with_room(fill: Callable[[Array], int], steps: int, size: int) -> tuple[int, Array]:
     """Once the covariance settles, samples share a slot. So room for them all is made only if it is needed."""
     for count in (min(steps, _FIRST_ROOM // size + 1), steps):
-        if (used := fill(slots := np.empty(count * size + WIDE))) != kernels.FULL:
+        if (used := fill(slots := np.empty(count * size + WIDE))) != lay.FULL:
             break
     return used, slots if 2 * used > count else slots[: max(used, 0) * size + WIDE].copy()
 
@@ -134,10 +137,10 @@ def _with_room(fill: Callable[[Array], int], steps: int, size: int) -> tuple[int
 def forward(job: Job, keep: int, work: Array) -> tuple[Array, Array]:
     """The kernel's rows and slots, flat and with their slack. It brings the job's state up to date."""
     system, steps = job.system, len(job.z)
-    width, size = kernels.record_sizes.py_func(system.n, system.m, keep)
-    rows, mode = np.empty(steps * width + WIDE), keep + kernels.STAY * job.stays
+    width, size = lay.record_sizes.py_func(system.n, system.m, keep)
+    rows, mode = np.empty(steps * width + WIDE), keep + lay.STAY * job.stays
     given = system.packed, job.state, work, job.z.ravel(), job.u.ravel(), rows
-    used, slots = _with_room(lambda room: kernels.advancer()(*given, room, mode), steps, size)
+    used, slots = _with_room(lambda room: advancer()(*given, room, mode), steps, size)
     if used < 0:
         refuse(used, work, system, job.z, job.u)
     return rows, slots[: used * size + WIDE]
@@ -145,8 +148,8 @@ def forward(job: Job, keep: int, work: Array) -> tuple[Array, Array]:
 
 def smooth(job: Job) -> tuple[Array, Array]:
     n, m, steps = job.system.n, job.system.m, len(job.z)
-    rows, factors = forward(job, kernels.FACTORS, work := new_work(job.system))
-    width, size = kernels.record_sizes.py_func(n, m, kernels.COVARIANCE)
+    rows, factors = forward(job, lay.FACTORS, work := new_work(job.system))
+    width, size = lay.record_sizes.py_func(n, m, lay.COVARIANCE)
     out = np.empty(steps * width + WIDE)
     used, slots = _with_room(lambda room: retrace(n, m, rows, factors, work, out, room), steps, size)
     if used < 0:

@@ -18,7 +18,7 @@ from estimo.filters.kalman.matrices import (
     square,
 )
 from estimo.inputs import Array
-from estimo.kernels.kalman import HEADER, MEAN
+from estimo.kernels.kalman_layout import HEADER, MEAN
 from estimo.kernels.kalman_rows import WIDE
 
 NAMES = ("F", "Q", "B", "H", "R", "D")
@@ -137,7 +137,7 @@ def _pack(parts: Mapping[str, Array], starts: Mapping[str, int], is_complex: boo
 def new_state(mean: Array, root: Array) -> Array:
     """A state that is about to be measured: the move that leads to the next sample does nothing."""
     n = len(mean)
-    return np.concatenate([np.zeros(MEAN), mean, root.ravel(), np.zeros(n), np.eye(n).ravel(), np.zeros(root.size + WIDE)])
+    return np.concatenate([np.zeros(MEAN), mean, root.ravel(), np.zeros(n), np.eye(n).ravel(), np.zeros(root.size + 2 * WIDE)])
 
 
 def state_root(state: Array, n: int) -> Array:

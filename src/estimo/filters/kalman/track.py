@@ -10,7 +10,7 @@ from estimo.filters.kalman.matrices import complex_cov
 from estimo.filters.kalman.passes import Job, forward, new_work, prepare
 from estimo.filters.kalman.system import System
 from estimo.inputs import Array, read_only
-from estimo.kernels.kalman import COVARIANCE, LOGLIK
+from estimo.kernels.kalman_layout import COVARIANCE, LOGLIK
 from estimo.kernels.kalman_rows import WIDE
 from estimo.results import Result, Table, axes, plain, show
 
@@ -29,7 +29,7 @@ class Track(Result):
     __slots__ = ("_end", "_is_single", "_kept", "_kind", "_rows", "_slots", "_system")
 
     def __init__(self, kind: str, job: Job, rows: Array, slots: Array, system: System | None = None, skip: int = 0) -> None:
-        # Rows and slots are laid out in `estimo.kernels.kalman`. Arrays are made from them when first asked for.
+        # Rows and slots are laid out in `estimo.kernels.kalman_layout`. Arrays are made from them when first asked for.
         n, m = job.system.n, job.system.m
         self._kind, self._system, self._end = kind, job.system, (system or job.system, job.state, job.stays)
         self._rows, self._slots = rows[:-WIDE].reshape(-1, m + n + 1)[skip:], slots[:-WIDE].reshape(-1, m + n * n)

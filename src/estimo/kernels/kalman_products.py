@@ -1,0 +1,79 @@
+"""Covariances formed from their sources, and the short way through a step whose variables are far from dependent."""
+
+from math import inf
+from typing import Any
+
+from estimo.kernels.compiling import helper
+from estimo.kernels.kalman_rows import TALL, WIDE, add_multiple, at, from_lane, get, one_by_one, over, put, tile, times, zeros
+from estimo.kernels.kalman_sources import LEAST, MOST, has_diffuse, mark_diffuse
+
+
+@helper
+def multiply(out: Any, factors: Any, gap: int, rows: Any, stride: int, n: int, length: int, is_upper: bool) -> None:
+    """An n by n matrix, whose rows lie `gap` apart, times n rows."""
+    for lane in range(0, length, WIDE):
+        for top in range(0, n, TALL):
+            first = top * is_upper
+            terms = at(rows, first * stride + lane)
+            tile(at(out, top * stride + lane), out, False, at(factors, top * gap + first), gap, 1, terms, stride, n - first)
+
+
+@helper
+def add_products(
+    out: Any, base: Any, keep: bool, sources: Any, weights: Any, stride: int, count: int, length: int, is_upper: bool, spare: Any
+) -> None:
+    """The upper half of the covariance that the sources give, the diffuse ones apart, plus `base` if `keep`."""
+    for j in range(count):
+        for lane in range(0, length, WIDE):
+            put(spare, j * stride + lane, times(max(weights[j], 0.0), get(sources, j * stride + lane)))
+    for lane in range(0, length, WIDE):
+        for top in range(0, min(lane + WIDE, length), TALL):
+            place, terms = top * stride + lane, min(top + TALL, count) if is_upper else count
+            tile(at(out, place), at(base, place), keep, at(spare, top), 1, stride, at(sources, lane), stride, terms)
+
+
+@helper
+def covariance(out: Any, root: Any, spread: Any, stride: int, n: int, is_upper: bool, spare: Any) -> None:
+    """The n by n matrix. A variable with a diffuse part has an infinite variance, and is given no covariances."""
+    half = at(spare, n * stride)
+    add_products(half, half, False, root, spread, stride, n, n, is_upper, spare)
+    for i in range(n):
+        for k in range(i, n):
+            out[i * n + k] = out[k * n + i] = half[i * stride + k]
+            one_by_one()
+    if has_diffuse(spread, n):
+        mark_diffuse(out, n + 1, root, spread, stride, n, n)
+        for i in range(n):
+            for k in range(n * (out[i * n + i] == inf)):
+                out[i * n + k] = out[k * n + i] = inf if k == i else 0.0
+                one_by_one()
+
+
+@helper
+def decompose(
+    joint: Any, stride: int, length: int, m: int, seen: Any, least_share: float, slopes: Any, spread: Any, left: Any
+) -> bool:
+    """Cholesky's method, which gives what the reflections would, unless it returns False.
+
+    It loses the digits by which a variance shrinks, so it gives up where one falls below `least_share` of itself.
+    """
+    for top in range(0, length, TALL):
+        start, stop = top & -WIDE, min(top + TALL, length)
+        for lane in range(start, length, WIDE):
+            place = top * stride + lane
+            tile(at(left, place), at(joint, place), True, at(left, top), 1, stride, at(slopes, lane), stride, top)
+        for i in range(top, stop):
+            row, slope, whole = at(left, i * stride), at(slopes, i * stride), joint[i * stride + i]
+            is_taken = whole != 0 and (i >= m or seen[i] != 0)
+            variance = spread[i] = row[i] if is_taken else 0.0
+            if is_taken and not max(least_share * whole, LEAST) <= variance <= MOST:
+                return False
+            for lane in range(0, start if is_taken else length, WIDE):
+                put(slope, lane, zeros())
+            for lane in range(start, length * is_taken, WIDE):
+                put(slope, lane, from_lane(over(get(row, lane), variance), i - lane))
+                put(row, lane, times(-1.0, get(row, lane)))
+            for k in range(i + 1, stop * is_taken):
+                later = at(left, k * stride + start)
+                add_multiple(later, later, row[k], at(slope, start), length - start)
+    return True
