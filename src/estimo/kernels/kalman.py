@@ -148,6 +148,7 @@ def _advance(packed: Array, kept: Array, work: Array, z: Array, u: Array, out: A
         return lay.NOT_FINITE
     if steps:
         state[lay.LOGLIK], state[lay.TIME] = state[lay.LOGLIK] - deviance / 2, time + steps - stays
+        state[lay.STAYED] = stays and moves
         _set(at(state, MEAN), last_mean, n, True)
         _set(pending, drift, n, not stays)
         if used:

@@ -11,7 +11,7 @@ from estimo.kernels.machine import address, doubles
 # matrix. Q and R are roots: for each source, a row of loadings and then a weight.
 AT_F, AT_Q, AT_B, AT_H, AT_R, AT_D, HEADER = range(3, 17, 2)
 # A state goes on with its mean and root, and then with the drift B u, the F and the Q that lead to the next sample.
-LOGLIK, TIME, MEAN = range(3)
+LOGLIK, TIME, STAYED, MEAN = range(4)
 # What a slot keeps of each new covariance: nothing; the variances of the predictions and then the state's covariance,
 # or the smoother's factors; the variance of each surprise, given the sensors before it.
 NOTHING, COVARIANCE, FACTORS, SURPRISES = range(4)
@@ -22,10 +22,12 @@ FULL, NOT_FINITE, CONTRADICTED, LOST = range(-1, -5, -1)
 OWNER = 0
 """The work array starts with its own address while the rest of it is good for the next call."""
 FAULT_STEP, FAULT_INDEX = 1, 2
+SHRINKAGE = 3
+"""The most by which the smoother has divided a variance."""
 # Counts of steps: laid out, up to 2; with one covariance; with one model and set of sensors; to wait for Cholesky.
-AGE, CALM, QUIET, PAUSE = range(3, 7)
+AGE, CALM, QUIET, PAUSE = range(4, 8)
 # The deviance but for the surprises; the first process noise; whether `base` is made; whether R is, and was, singular.
-CONSTANT, FIRST_NOISE, HAS_BASE, IS_SINGULAR, WAS_SINGULAR, SCRATCH = range(7, 13)
+CONSTANT, FIRST_NOISE, HAS_BASE, IS_SINGULAR, WAS_SINGULAR, SCRATCH = range(8, 14)
 
 
 class Room(NamedTuple):

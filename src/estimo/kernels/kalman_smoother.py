@@ -8,7 +8,7 @@ from typing import Any
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
-from estimo.kernels.kalman_layout import FAULT_INDEX, FAULT_STEP, FULL, LOST, WAS_SINGULAR, scratch
+from estimo.kernels.kalman_layout import FAULT_INDEX, FAULT_STEP, FULL, LOST, SHRINKAGE, WAS_SINGULAR, scratch
 from estimo.kernels.kalman_products import covariance
 from estimo.kernels.kalman_rows import WIDE, add_multiple, at, copy, mix, padded
 from estimo.kernels.kalman_sources import SETTLED, condense, count_calm, is_lost, mix_diffuse
@@ -34,7 +34,7 @@ def retrace(n: int, m: int, rows: Array, factors: Array, work: Array, out: Array
     spread = at(smoothed, n * stride)
     smoothed_spread, shift, change = at(spread, stride), at(spread, 2 * stride), at(spread, 3 * stride)
     weights, spare, anchor = at(spread, 4 * stride), at(spread, 6 * stride), at(spread, 10 * stride)
-    steps, later, calm, used = (len(rows) - WIDE) // (width + n), -1, 0, 0
+    steps, later, calm, used = len(rows), -1, 0, 0
     for t in range(steps - 1, -1, -1):
         row, result = doubles(address(rows) + 8 * t * (width + n)), doubles(address(out) + 8 * t * width)
         index = int(row[m + 2 * n])
@@ -57,6 +57,9 @@ def retrace(n: int, m: int, rows: Array, factors: Array, work: Array, out: Array
             for j in range(n):
                 is_triangular &= spread[j] >= 0 and loadings[j * (n + 1) + n] >= 0
             covariance(at(slot, m), smoothed, spread, stride, n, is_triangular, at(anchor, (n + 2) * stride))
+            for j in range(n):
+                if slot[m + j * (n + 1)] > 0:
+                    work[SHRINKAGE] = max(work[SHRINKAGE], loadings[j * (n + 1) + n] / slot[m + j * (n + 1)])
             _carry(sources, root, spread, stride, slopes, n)
             for j in range(n):
                 copy(at(sources, (n + j) * stride), at(remainder, j * (n + 1)), n)

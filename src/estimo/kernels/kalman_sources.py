@@ -15,7 +15,7 @@ from estimo.kernels.kalman_rows import WIDE, at, copy, from_lane, get, inlined, 
 from estimo.kernels.machine import address, doubles
 
 CANCELLED = 2.0**-42
-"""A diffuse loading below this share of the terms that made it is their rounding."""
+"""A diffuse loading below this share of the terms that made it is their rounding. Many states gather more."""
 SETTLED = 16
 """After so many steps within `_DRIFT` of one value, a covariance has converged as far as rounding lets it."""
 _DRIFT = 2.0**-44
@@ -43,7 +43,7 @@ def mix_diffuse(out: Any, factors: Any, rows: Any, stride: int, count: int, leng
             term = factors[j] * rows[j * stride + i]
             total, size = total + term, size + abs(term)
             one_by_one()
-        out[i] = 0.0 if abs(total) < CANCELLED * size else total
+        out[i] = 0.0 if abs(total) < CANCELLED * max(1.0, (count / 4) ** 2) * size else total
 
 
 @inlined

@@ -1,23 +1,26 @@
 """The Kalman filter that users hold."""
 
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
+from copy import copy
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from estimo.filters.kalman import passes
 from estimo.filters.kalman.fitting import Variances, fit_variances
-from estimo.filters.kalman.matrices import count_states, read, read_start, square
+from estimo.filters.kalman.matrices import clear_roundings, count_states, read, read_start, square
 from estimo.filters.kalman.passes import NONE, Job, new_work, prepare
+from estimo.filters.kalman.single import Single
+from estimo.filters.kalman.smoothing import smooth
 from estimo.filters.kalman.system import System, build, new_state, state_root
-from estimo.filters.kalman.track import Track, fits_single, forecast
+from estimo.filters.kalman.track import Track, as_single, fits_single, forecast
 from estimo.inputs import Array, read_only
 from estimo.kernels.kalman import advancer
 from estimo.kernels.kalman_layout import ARRIVE, COVARIANCE, LOGLIK, MEAN, NOTHING, OWNER, STAY, TIME
 from estimo.results import Result, Table, axes, plain, show
 
-_DOUBLE = np.dtype(float)
+_DOUBLE, _FLOATS = np.dtype(float), (float, np.float64)
 _MODES = {"step": NOTHING, "update": NOTHING + STAY, "predict": NOTHING + STAY + ARRIVE}
 
 
@@ -42,7 +45,7 @@ class Kalman:
     the state from call to call, and take other matrices as keywords for that call alone.
     """
 
-    __slots__ = ("_first", "_model", "_quick", "_state", "_stayed", "_system", "_work")
+    __slots__ = ("_first", "_model", "_single", "_state", "_system", "_work")
 
     def __init__(
         self, F: Any, H: Any, Q: Any, R: Any, mean: Any = None, cov: Any = None, *, B: Any = None, D: Any = None
@@ -50,6 +53,8 @@ class Kalman:
         arrays = read({"F": F, "H": H, "Q": Q, "R": R, "mean": mean, "cov": cov, "B": B, "D": D})
         n, is_complex = count_states(arrays), any(array.dtype.kind == "c" for array in arrays.values())
         self._model, self._first = build(arrays, n, is_complex, {}, 0), new_state(*read_start(arrays, n, is_complex))
+        if state_root(self._first, self._model.n)[:, -1].min() < 0:
+            clear_roundings(self._model.part("F"), self._model.part("H"))
         self.reset()
 
     F, H, Q, R, B, D = (_matrix(name) for name in "FHQRBD")
@@ -65,7 +70,7 @@ class Kalman:
     def smooth(self, z: Any, u: Any = None) -> Track:
         """Each state given all the measurements."""
         job = self._record(z, u)
-        return Track("smoother", job, *passes.smooth(job))
+        return Track("smoother", job, *smooth(job))
 
     def fit(self, z: Any, u: Any = None, *, vary: str | Iterable[str] = ("Q", "R")) -> "KalmanFit":
         """The noise variances of greatest likelihood. `vary` names matrices, or single variances such as "Q[1,1]".
@@ -80,33 +85,33 @@ class Kalman:
 
     def reset(self) -> None:
         """Go back to before the first sample."""
-        self._use(self._model)
-        self._state, self._stayed = self._first.copy(), False
+        self._use(self._model, self._first.copy())
 
-    def _use(self, system: System) -> None:
-        self._system, self._work = system, new_work(system)
-        # Room for one sample of z and of u, where a step needs no checks but those of their shapes.
-        is_plain = not (system.is_complex or system.stacks)
-        self._quick = (np.empty(system.m), np.empty(system.inputs), slice(MEAN, MEAN + system.n)) if is_plain else None
+    def _use(self, system: System, state: Array) -> None:
+        self._system, self._state, self._work = system, state, new_work(system)
+        self._single: Single | None = None
 
     def _prepare(self, z: Any, u: Any, matrices: Mapping[str, Any], call: str) -> tuple[Job, Array]:
         job = prepare(self._system, self._state, z, u, matrices, call)
         return job, self._work if job.system is self._system else new_work(job.system)
 
-    def _commit(self, job: Job, state: Array) -> None:
-        if job.system is not self._system:
+    def _commit(self, job: Job) -> None:
+        if job.system.is_complex and not self._system.is_complex:
+            self._use(self._system.as_complex(), job.state.copy())
+        elif job.system is not self._system:
             self._work[OWNER] = 0
-            if job.system.is_complex and not self._system.is_complex:
-                self._use(self._system.as_complex())
-        self._state, self._stayed = state, job.stays
+        self._state[...] = job.state
 
     def _take(self, z: Any, u: Any, matrices: Mapping[str, Any], call: str) -> Array:
+        single = self._single = self._single or Single(self._system, self._state, self._work)
+        if single.take(z, u, matrices, mode := _MODES[call]):
+            return single.mean.copy()
         job, work = self._prepare(z, u, matrices, call)
-        if (fault := advancer()(job.system.packed, job.state, work, job.z[0], job.u[0], NONE, NONE, _MODES[call])) < 0:
+        if (fault := advancer()(job.system.packed, job.state, work, job.z[0], job.u[0], NONE, NONE, mode)) < 0:
             passes.refuse(fault, work, job.system, job.z, job.u)
-        self._commit(job, job.state)
+        self._commit(job)
         mean = self.mean
-        return mean.astype(np.complex64 if job.system.is_complex else np.float32) if job.is_single and fits_single(mean) else mean
+        return as_single(mean) if job.is_single and fits_single(mean) else mean
 
     def run(self, z: Any, u: Any = None, **matrices: Any) -> Track:
         """Filter a block of samples. Any split into blocks gives the same estimates."""
@@ -114,20 +119,23 @@ class Kalman:
         job.state[LOGLIK] = 0
         track = Track("filter", job, *passes.forward(job, COVARIANCE, work), self._system if matrices else None)
         if len(job.z):
-            state = job.state.copy()
-            state[LOGLIK] += self.loglik
-            self._commit(job, state)
+            before = self.loglik
+            self._commit(job)
+            self._state[LOGLIK] += before
         return track
 
     def step(self, z: Any, u: Any = None, **matrices: Any) -> Array:
         """Filter one sample, and return the estimate of its state. It does the work of `update` and then `predict`."""
-        if not matrices and (quick := self._quick):
-            sample, inputs, place = quick
-            if _fill(sample, z) and (not self._system.inputs if u is None else _fill(inputs, u)):
-                state, work = self._state, self._work
-                if advancer()(self._system.packed, state, work, sample, inputs, NONE, NONE, NOTHING) >= 0:
-                    self._stayed = False
-                    return state[place].copy()
+        if u is None and not matrices and (single := self._single) is not None:
+            # The commonest calls of all, in as few operations as can be.
+            packed, state, work = single.given
+            if type(z) is ndarray:
+                if z.shape == single.shape and z.dtype is _DOUBLE and single.advance(packed, state, work, z.ravel(), NONE, NONE, NONE, NOTHING) >= 0:
+                    return single.mean.copy()
+            elif type(z) in _FLOATS and single.shape == (1,):
+                single.z[0] = z
+                if single.advance(packed, state, work, single.z, NONE, NONE, NONE, NOTHING) >= 0:
+                    return single.mean.copy()
         return self._take(z, u, matrices, "step")
 
     def update(self, z: Any, u: Any = None, **matrices: Any) -> Array:
@@ -140,7 +148,7 @@ class Kalman:
 
     def forecast(self, steps: int, u: Any = None, **matrices: Any) -> Track:
         """The next `steps` samples, with nothing more measured. The filter is left as it is."""
-        return forecast(self._system, self._state, self._stayed, steps, u, matrices)
+        return forecast(self._system, self._state, steps, u, matrices)
 
     @property
     def mean(self) -> Array:
@@ -158,25 +166,17 @@ class Kalman:
         """The log density of all the measurements since the start or `reset`."""
         return float(self._state[LOGLIK])
 
-    def __copy__(self) -> "Kalman":
-        return deepcopy(self)
+    def __getstate__(self) -> tuple[System, Array, System, Array]:
+        return self._model, self._first, self._system, self._state
+
+    def __setstate__(self, saved: tuple[System, Array, System, Array]) -> None:
+        self._model, self._first, system, state = saved
+        self._use(system, state.copy())
 
     def __repr__(self) -> str:
         system = self._system
         n, m, inputs = (count // system.pair for count in (system.n, system.m, system.inputs))
         return f"Kalman(states={n}, sensors={m}, inputs={inputs}, sample={int(self._state[TIME])})"
-
-
-def _fill(room: Array, value: Any) -> bool:
-    """Copy in a sample, if it is plainly doubles of the right shape."""
-    if type(value) is np.ndarray:
-        if value.dtype is _DOUBLE and value.shape == room.shape:
-            room[...] = value
-            return True
-    elif isinstance(value, float) and len(room) == 1:
-        room[0] = value
-        return True
-    return False
 
 
 class KalmanFit(Result):
@@ -190,7 +190,7 @@ class KalmanFit(Result):
     @property
     def kalman(self) -> Kalman:
         """A new filter with the fitted noise."""
-        return deepcopy(self._kalman)
+        return copy(self._kalman)
 
     @property
     def Q(self) -> Array:

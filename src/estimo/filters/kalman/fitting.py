@@ -7,11 +7,10 @@ import numpy as np
 
 from estimo.engines.gaussian.algebra import lengths
 from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, PrecisionError, listing, suggest
-from estimo.filters.kalman.passes import Job, forward, new_work
+from estimo.filters.kalman.passes import Job, new_work, surprises
 from estimo.filters.kalman.system import System
 from estimo.inputs import Array
-from estimo.kernels.kalman_layout import LOGLIK, OWNER, SURPRISES
-from estimo.kernels.kalman_rows import WIDE
+from estimo.kernels.kalman_layout import LOGLIK, OWNER
 from estimo.lazy import LazyModule
 
 optimize = LazyModule("scipy.optimize")
@@ -76,17 +75,15 @@ class _Likelihood:
         return System(packed, *self._job.system[1:])
 
     def at(self, params: Array) -> _Point:
-        job, m = Job(self.system(params), self._job.state.copy(), *self._job[2:]), self._job.system.m
+        job = Job(self.system(params), self._job.state.copy(), *self._job[2:])
         self._work[OWNER] = 0
-        rows, slots = forward(job, SURPRISES, self._work)
-        rows = rows[:-WIDE].reshape(-1, m + job.system.n + 1)
-        spreads = slots[:-WIDE].reshape(-1, m).take(rows[:, -1].astype(np.intp), axis=0)
+        found, spreads = surprises(job, self._work)
         if self._counted is None:
             self._counted = spreads > 0
         spreads = spreads[self._counted]
         # Where a measurement has become certain, the density is of something else.
         loglik = job.state[LOGLIK] if spreads.all() else -np.inf
-        return _Point(params, float(loglik), rows[:, :m][self._counted], spreads)
+        return _Point(params, float(loglik), found[self._counted], spreads)
 
     def attempt(self, params: Array) -> _Point | None:
         try:
@@ -97,7 +94,7 @@ class _Likelihood:
 
     def is_exact(self, point: _Point) -> bool:
         """Whether the noise of some sensor has shrunk to the rounding of its readings."""
-        return bool((np.sqrt(point.spreads) < 1e-13 * np.abs(self._job.z[self._counted])).any())
+        return not point.surprises.any() or bool((np.sqrt(point.spreads) < 1e-13 * np.abs(self._job.z[self._counted])).any())
 
     def slopes(self, point: _Point, sizes: Array) -> tuple[Array, Array, Array]:
         """The score and the information, in units in which that has a unit diagonal, and those units.
@@ -186,8 +183,8 @@ def fit_variances(job: Job, vary: Sequence[str]) -> Variances:
     start = likelihood.at(likelihood.start)
     if len(start.spreads) < len(likelihood.names):
         raise DataError(
-            f"{len(start.spreads)} measurements, after any that a diffuse start takes up, are too few to fit "
-            f"{len(likelihood.names)} variances."
+            f"There are too few measurements to fit {listing(likelihood.names)}: only {len(start.spreads)}, after any "
+            "that a diffuse start takes up."
         )
     with np.errstate(all="ignore"):
         best, information, unit = _climb(likelihood, start)

@@ -15,6 +15,7 @@ from estimo.inputs import Array, as_double, as_numbers
 from estimo.kernels.kalman_sources import LEAST, MOST, factorise
 
 COVARIANCES = ("Q", "R", "cov")
+_ROUNDING = 1e-13
 
 
 def read(given: Mapping[str, Any]) -> dict[str, Array]:
@@ -30,7 +31,7 @@ def read(given: Mapping[str, Any]) -> dict[str, Array]:
 
 def count_states(arrays: Mapping[str, Array]) -> int:
     for name in ("F", "H", "mean", "cov", "Q"):
-        if (array := arrays.get(name)) is not None and array.ndim > (name == "H"):
+        if (array := arrays.get(name)) is not None and array.ndim > (name in "HQ"):
             return array.size if name == "mean" else array.shape[-1]
     return 1
 
@@ -114,6 +115,8 @@ def _refuse(cov: Array, name: str) -> NoReturn:
     if (wrong := (variances != 0) & ~((variances >= 2 * LEAST) & (variances <= MOST))).any():
         rule = "must not be negative" if variances[wrong][0] < 0 else f"must be 0 or from {LEAST:g} to {MOST:g}"
         raise ModelError(f"{name} gives the variance {variances[wrong][0]:.6g} to component {wrong.argmax()}. It {rule}.")
+    if (wrong := np.abs(cov.diagonal().imag) > 5e-7 * variances).any():
+        raise ModelError(f"{name} gives the variance {cov.diagonal()[wrong][0]:.6g}, but a variance must be real.")
     if (wrong := np.abs(cov - cov.conj().T) > 1e-6 * np.outer(np.sqrt(variances), np.sqrt(variances))).any():
         i, j = np.argwhere(wrong)[0]
         kind = "Hermitian" if cov.dtype.kind == "c" else "symmetric"
@@ -124,13 +127,28 @@ def _refuse(cov: Array, name: str) -> NoReturn:
     )
 
 
+def clear_roundings(F: Array, H: Array) -> None:
+    """Zero entries such as cos(pi/2) and sin(pi), which a diffuse start would take for a faint sight of a state.
+
+    Each is judged only beside entries that have the same units.
+    """
+    with np.errstate(all="ignore"):
+        size = np.abs(F)
+        loops, own = np.sqrt(size) * np.sqrt(size.mT), size.diagonal(axis1=-2, axis2=-1)[..., None]
+        is_own = np.eye(F.shape[-1], dtype=bool) & (own < _ROUNDING * loops.max(axis=-1, keepdims=True))
+        F[is_own | ((size == size.mT) & (size < _ROUNDING * np.minimum(own, own.mT)))] = 0
+    if H.ndim == 3:
+        size = np.abs(H)
+        H[1:][size[1:] < _ROUNDING * size[:-1]] = H[:-1][size[:-1] < _ROUNDING * size[1:]] = 0
+
+
 def read_start(arrays: Mapping[str, Array], n: int, is_complex: bool) -> tuple[Array, Array]:
     """The mean and the root of the first state."""
     mean, cov = as_double(arrays.get("mean", np.zeros(()))), arrays.get("cov", np.array(np.inf))
     if mean.ndim and not mean.size == n == max(mean.shape):
-        raise ModelError(f"mean has shape {mean.shape}, but the model has {n} states. Give one number for each.")
+        raise ModelError(f"mean has shape {mean.shape}, but the state has length {n}. Give one number for each.")
     require_finite(mean := mean.ravel() + np.zeros(n, complex if is_complex else float), "mean")
-    cov = shaped(cov, "cov", n, n, f"the model has {n} states")
+    cov = shaped(cov, "cov", n, n, f"the state has length {n}")
     if not (is_diffuse := cov.diagonal() == np.inf).any():
         return mean.view(float), convert(cov, "cov", is_complex)
     root = convert(np.where(np.outer(~is_diffuse, ~is_diffuse) | np.isnan(cov), cov, 0), "cov", is_complex)

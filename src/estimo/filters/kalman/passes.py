@@ -11,7 +11,6 @@ from estimo.inputs import Array, as_numbers
 from estimo.kernels import kalman_layout as lay
 from estimo.kernels.kalman import advancer
 from estimo.kernels.kalman_rows import WIDE
-from estimo.kernels.kalman_smoother import retrace
 from estimo.kernels.kalman_sources import MOST
 
 NONE = np.empty(0)
@@ -119,14 +118,14 @@ def refuse(fault: int, work: Array, system: System, z: Array, u: Array) -> NoRet
     if fault == lay.LOST:
         raise PrecisionError(
             f"At sample {step}, the estimate of {which} is the small difference of numbers so large that its digits "
-            "are lost. The mean was far out, or the state went all but unmeasured. Start with a nearer mean and a "
-            "finite cov, or after the gap."
+            "are lost. That comes of a start that is far out, of a diffuse state that the first samples barely see, or "
+            "of a long gap under an unstable F. Give a rough mean and a finite cov, or start after the gap."
         )
     what = f"At sample {step}, the variance of {which} passes {MOST:g}" if index >= 0 else "The estimates overflow"
     raise PrecisionError(f"{what}. Remove or measure any state that F lets grow without limit, or change the units.")
 
 
-def _with_room(fill: Callable[[Array], int], steps: int, size: int) -> tuple[int, Array]:
+def with_room(fill: Callable[[Array], int], steps: int, size: int) -> tuple[int, Array]:
     """Once the covariance settles, samples share a slot. So room for them all is made only if it is needed."""
     for count in (min(steps, _FIRST_ROOM // size + 1), steps):
         if (used := fill(slots := np.empty(count * size + WIDE))) != lay.FULL:
@@ -134,24 +133,25 @@ def _with_room(fill: Callable[[Array], int], steps: int, size: int) -> tuple[int
     return used, slots if 2 * used > count else slots[: max(used, 0) * size + WIDE].copy()
 
 
+def tables(rows: Array, width: int, slots: Array, size: int, used: int) -> tuple[Array, Array]:
+    """Views that leave out the slack, which kernels may still read."""
+    return rows[:-WIDE].reshape(-1, width), slots[: max(used, 0) * size].reshape(-1, size)
+
+
 def forward(job: Job, keep: int, work: Array) -> tuple[Array, Array]:
-    """The kernel's rows and slots, flat and with their slack. It brings the job's state up to date."""
+    """The kernel's rows and slots. It brings the job's state up to date."""
     system, steps = job.system, len(job.z)
     width, size = lay.record_sizes.py_func(system.n, system.m, keep)
     rows, mode = np.empty(steps * width + WIDE), keep + lay.STAY * job.stays
     given = system.packed, job.state, work, job.z.ravel(), job.u.ravel(), rows
-    used, slots = _with_room(lambda room: advancer()(*given, room, mode), steps, size)
+    used, slots = with_room(lambda room: advancer()(*given, room, mode), steps, size)
     if used < 0:
         refuse(used, work, system, job.z, job.u)
-    return rows, slots[: used * size + WIDE]
+    return tables(rows, width, slots, size, used)
 
 
-def smooth(job: Job) -> tuple[Array, Array]:
-    n, m, steps = job.system.n, job.system.m, len(job.z)
-    rows, factors = forward(job, lay.FACTORS, work := new_work(job.system))
-    width, size = lay.record_sizes.py_func(n, m, lay.COVARIANCE)
-    out = np.empty(steps * width + WIDE)
-    used, slots = _with_room(lambda room: retrace(n, m, rows, factors, work, out, room), steps, size)
-    if used < 0:
-        refuse(used, work, job.system, job.z, job.u)
-    return out, slots[: used * size + WIDE]
+def surprises(job: Job, work: Array) -> tuple[Array, Array]:
+    """What is new in each measurement, given all before it, and the variance of that. It is negative if diffuse."""
+    rows, slots = forward(job, lay.SURPRISES, work)
+    m = job.system.m
+    return rows[:, :m], slots.take(rows[:, -1].astype(np.intp), axis=0)

@@ -18,7 +18,7 @@ from estimo.filters.kalman.matrices import (
     square,
 )
 from estimo.inputs import Array
-from estimo.kernels.kalman_layout import HEADER, MEAN
+from estimo.kernels.kalman_layout import HEADER, MEAN, TIME
 from estimo.kernels.kalman_rows import WIDE
 
 NAMES = ("F", "Q", "B", "H", "R", "D")
@@ -58,21 +58,14 @@ class System(NamedTuple):
 
     def replaced(self, arrays: Mapping[str, Array], time: int, steps: int) -> "System":
         """With other matrices for so many steps from `time`."""
-        if not self.stacks and all(self._is_like(name, array) for name, array in arrays.items()):
-            system = System(self.packed.copy(), *self[1:])
-            for name, array in arrays.items():
-                system.part(name)[...] = convert(array, name, False)
-            return system
         kept = {name: self.part(name) for name in self.places if name not in arrays}
         for name in kept.keys() & self.stacks.keys():
             kept[name] = kept[name][time - self.stacks[name].start :][:steps]
         return build(arrays, self.n // self.pair, self.is_complex, kept, time)
 
-    def _is_like(self, name: str, array: Array) -> bool:
-        if self.is_complex or name not in self.places:
-            return False
-        rows, columns = self.places[name][1]
-        return array.shape == (rows, columns - (name in COVARIANCES))
+    def covers(self, state: Array) -> bool:
+        """Whether the matrices go on to the state's next sample."""
+        return not self.stacks or all(state[TIME] < times.stop for times in self.stacks.values())
 
     def lacks_last_move(self, time: int, steps: int, whole: Any, may_lack: bool) -> bool:
         """Whether the matrices stop at the last sample. Those named in `whole` must not go on beyond it."""
@@ -104,7 +97,7 @@ def build(arrays: Mapping[str, Array], n: int, is_complex: bool, kept: Mapping[s
         m = parts["H"].shape[-2] // pair if name in "RD" else 0
         inputs = parts["B"].shape[-1] // pair if name == "D" and "B" in parts else None
         sides = {"F": (n, n), "Q": (n, n), "B": (n, None), "H": (None, n), "R": (m, m), "D": (m, inputs)}[name]
-        reason = f"H has {m} rows" + f" and B has {inputs} columns" * bool(inputs) if m else f"the model has {n} states"
+        reason = f"H is {m} by {n}" + f" and B is {n} by {inputs}" * bool(inputs) if m else f"the state has length {n}"
         if name in arrays:
             parts[name] = convert(shaped(arrays[name], name, *sides, reason), name, is_complex)
         elif name not in parts and name not in "BD":

@@ -10,17 +10,20 @@ from estimo.filters.kalman.matrices import complex_cov
 from estimo.filters.kalman.passes import Job, forward, new_work, prepare
 from estimo.filters.kalman.system import System
 from estimo.inputs import Array, read_only
-from estimo.kernels.kalman_layout import COVARIANCE, LOGLIK
-from estimo.kernels.kalman_rows import WIDE
+from estimo.kernels.kalman_layout import COVARIANCE, LOGLIK, STAYED
 from estimo.results import Result, Table, axes, plain, show
 
 _MOST_PLOTTED = 8
 
 
-def fits_single(values: Array, least: float = 1e-30) -> bool:
+def as_single(values: Array) -> Array:
+    return values.astype(np.complex64 if values.dtype.kind == "c" else np.float32)
+
+
+def fits_single(values: Array) -> bool:
     """Whether each column keeps its size in float32."""
     sizes = np.abs(values, where=np.isfinite(values), out=np.zeros(values.shape)).max(axis=0, initial=0)
-    return bool(((sizes == 0) | ((sizes > least) & (sizes < 1e38))).all())
+    return bool(((sizes == 0) | ((sizes > 1e-30) & (sizes < 1e38))).all())
 
 
 class Track(Result):
@@ -30,9 +33,8 @@ class Track(Result):
 
     def __init__(self, kind: str, job: Job, rows: Array, slots: Array, system: System | None = None, skip: int = 0) -> None:
         # Rows and slots are laid out in `estimo.kernels.kalman_layout`. Arrays are made from them when first asked for.
-        n, m = job.system.n, job.system.m
-        self._kind, self._system, self._end = kind, job.system, (system or job.system, job.state, job.stays)
-        self._rows, self._slots = rows[:-WIDE].reshape(-1, m + n + 1)[skip:], slots[:-WIDE].reshape(-1, m + n * n)
+        self._kind, self._system, self._end = kind, job.system, (system or job.system, job.state)
+        self._rows, self._slots = rows[skip:], slots
         self._kept: dict[str, Array] = {}
         self._is_single = job.is_single and self._is_safe_in_single()
 
@@ -46,8 +48,8 @@ class Track(Result):
 
     def _keep(self, name: str, values: Array, is_by_slot: bool = False) -> Array:
         if self._is_single:
-            values = values.astype(np.complex64 if values.dtype.kind == "c" else np.float32)
-        if is_by_slot and len(values) == len(self._rows):
+            values = as_single(values)
+        if is_by_slot and len(values) == len(self._rows) and self._kind != "forecast":
             values = values[::-1] if self._kind == "smoother" else values
         elif is_by_slot:
             values = np.ascontiguousarray(values).take(self._rows[:, -1].astype(np.intp), axis=0)
@@ -127,10 +129,11 @@ class Track(Result):
         return ax
 
 
-def forecast(system: System, state: Array, stayed: bool, steps: Any, u: Any, matrices: Mapping[str, Any]) -> Track:
-    """If the state `stayed` at its last sample, the forecast passes through that sample first."""
+def forecast(system: System, state: Array, steps: Any, u: Any, matrices: Mapping[str, Any]) -> Track:
+    """If the state stayed at its last sample, the forecast passes through that sample first."""
     if isinstance(steps, bool) or not isinstance(steps, int | np.integer) or steps < 1:
         raise DataError(f"steps must be a whole number from 1 up, not {steps!r}.")
+    stayed = int(state[STAYED])
     job = prepare(system, state, int(steps) + stayed, u, matrices, "forecast")
     job.state[LOGLIK] = 0
     return Track("forecast", job, *forward(job, COVARIANCE, new_work(job.system)), system, stayed)
