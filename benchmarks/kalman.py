@@ -84,7 +84,9 @@ def _opencv(model):
     import cv2
 
     peer = cv2.KalmanFilter(*model["H"].shape[::-1], 0, cv2.CV_64F)
-    peer.transitionMatrix, peer.measurementMatrix, peer.processNoiseCov, peer.measurementNoiseCov = map(model.get, "FHQR")
+    peer.transitionMatrix, peer.measurementMatrix, peer.processNoiseCov, peer.measurementNoiseCov = map(
+        model.get, "FHQR"
+    )
     peer.errorCovPost = model["cov"].copy()
 
     def step(z):

@@ -15,6 +15,7 @@ from estimo.kernels.kalman_layout import (
     FACTORS,
     FIRST_NOISE,
     HAS_BASE,
+    INFLATION,
     IS_SINGULAR,
     NOTHING,
     PAUSE,
@@ -130,6 +131,11 @@ def _by_reflections(room: Room, root: Any, gap: int, is_diffuse: bool, predicted
     for i in range(m, length, n):
         rest, rows, spread = at(sources, gone * stride), at(room.slopes, i * stride), at(room.spread, i)
         gone += condense(rest, at(weights, gone), stride, count - gone, i, n, rows, spread, room.spare)
+    variances(room.spare, at(room.slopes, m * stride + m), at(room.spread, m), stride, n, n)
+    for k in range(n):
+        if room.spread[m + k] > 0:
+            head[INFLATION] = max(head[INFLATION], room.spare[k] / room.spread[m + k])
+        one_by_one()
 
 
 @inlined

@@ -22,12 +22,12 @@ FULL, NOT_FINITE, CONTRADICTED, LOST = range(-1, -5, -1)
 OWNER = 0
 """The work array starts with its own address while the rest of it is good for the next call."""
 FAULT_STEP, FAULT_INDEX = 1, 2
-SHRINKAGE = 3
-"""The most by which the smoother has divided a variance."""
+INFLATION, SHRINKAGE = 3, 4
+"""The most by which collinearity has multiplied a variance, and by which the smoother has divided one."""
 # Counts of steps: laid out, up to 2; with one covariance; with one model and set of sensors; to wait for Cholesky.
-AGE, CALM, QUIET, PAUSE = range(4, 8)
+AGE, CALM, QUIET, PAUSE = range(5, 9)
 # The deviance but for the surprises; the first process noise; whether `base` is made; whether R is, and was, singular.
-CONSTANT, FIRST_NOISE, HAS_BASE, IS_SINGULAR, WAS_SINGULAR, SCRATCH = range(8, 14)
+CONSTANT, FIRST_NOISE, HAS_BASE, IS_SINGULAR, WAS_SINGULAR, SCRATCH = range(9, 15)
 
 
 class Room(NamedTuple):

@@ -4,7 +4,20 @@ from math import inf
 from typing import Any
 
 from estimo.kernels.compiling import helper
-from estimo.kernels.kalman_rows import TALL, WIDE, add_multiple, at, from_lane, get, one_by_one, over, put, tile, times, zeros
+from estimo.kernels.kalman_rows import (
+    TALL,
+    WIDE,
+    add_multiple,
+    at,
+    from_lane,
+    get,
+    one_by_one,
+    over,
+    put,
+    tile,
+    times,
+    zeros,
+)
 from estimo.kernels.kalman_sources import LEAST, MOST, has_diffuse, mark_diffuse
 
 
@@ -15,12 +28,31 @@ def multiply(out: Any, factors: Any, gap: int, rows: Any, stride: int, n: int, l
         for top in range(0, n, TALL):
             first = top * is_upper
             terms = at(rows, first * stride + lane)
-            tile(at(out, top * stride + lane), out, False, at(factors, top * gap + first), gap, 1, terms, stride, n - first)
+            tile(
+                at(out, top * stride + lane),
+                out,
+                False,
+                at(factors, top * gap + first),
+                gap,
+                1,
+                terms,
+                stride,
+                n - first,
+            )
 
 
 @helper
 def add_products(
-    out: Any, base: Any, keep: bool, sources: Any, weights: Any, stride: int, count: int, length: int, is_upper: bool, spare: Any
+    out: Any,
+    base: Any,
+    keep: bool,
+    sources: Any,
+    weights: Any,
+    stride: int,
+    count: int,
+    length: int,
+    is_upper: bool,
+    spare: Any,
 ) -> None:
     """The upper half of the covariance that the sources give, the diffuse ones apart, plus `base` if `keep`."""
     for j in range(count):

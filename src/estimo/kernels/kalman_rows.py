@@ -177,7 +177,9 @@ def add_multiple(out: Any, base: Any, factor: float, row: Any, length: int) -> N
 
 
 @inlined
-def tile(out: Any, base: Any, keep: bool, factors: Any, down: int, gap: int, rows: Any, stride: int, count: int) -> None:
+def tile(
+    out: Any, base: Any, keep: bool, factors: Any, down: int, gap: int, rows: Any, stride: int, count: int
+) -> None:
     """One vector of each of TALL such sums, whose factors start `down` apart, plus `base` if `keep`."""
     a = b = c = d = zeros()
     if keep:

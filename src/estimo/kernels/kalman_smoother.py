@@ -72,7 +72,11 @@ def retrace(n: int, m: int, rows: Array, factors: Array, work: Array, out: Array
         for k in range(n):
             result[m + k] = row[m + k] + change[k]
             # What exact sensors fix only in hindsight is left with a variance of mere rounding.
-            if is_new and not work[WAS_SINGULAR] and is_lost(result[m + k], abs(row[m + k]), at(smoothed, k), smoothed_spread, stride, n):
+            if (
+                is_new
+                and not work[WAS_SINGULAR]
+                and is_lost(result[m + k], abs(row[m + k]), at(smoothed, k), smoothed_spread, stride, n)
+            ):
                 work[FAULT_STEP], work[FAULT_INDEX] = t, m + k
                 return LOST
         result[m + n] = used - 1

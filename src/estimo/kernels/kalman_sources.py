@@ -9,18 +9,29 @@ For a diffuse source its limit is a step of Gaussian elimination.
 from math import inf, sqrt
 from typing import Any
 
-from estimo.inputs import Array
-from estimo.kernels.compiling import helper, kernel
-from estimo.kernels.kalman_rows import WIDE, at, copy, from_lane, get, inlined, one_by_one, over, put, times, times_plus, unless_rounding, weighted_sum, zeros
-from estimo.kernels.machine import address, doubles
+from estimo.kernels.compiling import helper
+from estimo.kernels.kalman_rows import (
+    WIDE,
+    at,
+    copy,
+    from_lane,
+    get,
+    inlined,
+    one_by_one,
+    over,
+    put,
+    times,
+    times_plus,
+    unless_rounding,
+    weighted_sum,
+    zeros,
+)
 
 CANCELLED = 2.0**-42
 """A diffuse loading below this share of the terms that made it is their rounding. Many states gather more."""
 SETTLED = 16
 """After so many steps within `_DRIFT` of one value, a covariance has converged as far as rounding lets it."""
 _DRIFT = 2.0**-44
-_SLACK = 1e-9
-"""How far the rounding of the user's own arithmetic may put a correlation out."""
 LEAST, MOST = 1e-305, 1e305
 """The range of variances."""
 
@@ -201,56 +212,3 @@ def is_lost(value: float, terms: float, root: Any, spread: Any, stride: int, n: 
         if root[j * stride] != 0:
             variance += spread[j] * root[j * stride] ** 2 if spread[j] >= 0 else inf
     return 0 < sqrt(variance) < 1e-13 * terms
-
-
-@kernel
-def factorise(matrices: Array, n: int, rounding: float, roots: Array) -> int:
-    """Sources for each covariance: row i of a root has the loadings, then the weight, of the one led by variable i.
-
-    The arrays are flat, and `rounding` is that of the entries. Returns the first matrix that is not in range,
-    symmetric and positive semidefinite, or -1.
-    """
-    row, slack = n + 1, max(_SLACK, 4 * (n + 4) * rounding)
-    for t in range(len(matrices) // (n * n)):
-        given, root = doubles(address(matrices) + 8 * t * n * n), doubles(address(roots) + 8 * t * n * row)
-        # Until its turn, a row holds what is left of the matrix, and minus its standard deviation for a weight.
-        is_diagonal = True
-        for i in range(n):
-            if not (LEAST <= given[i * row] <= MOST or given[i * row] == 0):
-                return t
-            root[i * row + n] = -sqrt(given[i * row])
-            for k in range(i + 1):
-                below, above = given[i * n + k], given[k * n + i]
-                if not abs(below - above) <= 1e-6 * root[i * row + n] * root[k * row + n]:
-                    return t
-                root[i * row + k] = root[k * row + i] = below + 0.5 * (above - below)
-                is_diagonal &= k == i or below == 0
-        for i in range(n):
-            if is_diagonal:
-                root[i * row + i], root[i * row + n] = 1.0, given[i * row]
-                continue
-            top, lead = rounding * (n + 4), -1
-            for k in range(n):
-                if root[k * row + n] < 0 and root[k * row + k] > top * given[k * row]:
-                    top, lead = root[k * row + k] / given[k * row], k
-            if lead < 0:
-                break
-            source = at(root, lead * row)
-            weight = source[n] = source[lead]
-            for k in range(n):
-                source[k] /= weight
-                one_by_one()
-            for j in range(n):
-                if root[j * row + n] < 0:
-                    shared = root[j * row + lead]
-                    for k in range(n):
-                        root[j * row + k] -= shared * source[k]
-                        one_by_one()
-        for i in range(n):
-            if root[i * row + n] <= 0 and not is_diagonal:
-                for k in range(n):
-                    if not abs(root[i * row + k]) <= slack * sqrt(given[i * row]) * sqrt(given[k * row]):
-                        return t
-                    root[i * row + k] = 0.0
-                root[i * row + n] = 0.0
-    return -1

@@ -1,26 +1,27 @@
 """The Kalman filter that users hold."""
 
 from collections.abc import Iterable, Mapping
-from copy import copy
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
+from estimo.errors import ModelError, listing
 from estimo.filters.kalman import passes
-from estimo.filters.kalman.fitting import Variances, fit_variances
+from estimo.filters.kalman.fitted import KalmanFit
+from estimo.filters.kalman.fitting import fit_variances
 from estimo.filters.kalman.matrices import clear_roundings, count_states, read, read_start, square
 from estimo.filters.kalman.passes import NONE, Job, new_work, prepare
+from estimo.filters.kalman.records import filter_record, smooth_record
 from estimo.filters.kalman.single import Single
-from estimo.filters.kalman.smoothing import smooth
 from estimo.filters.kalman.system import System, build, new_state, state_root
 from estimo.filters.kalman.track import Track, as_single, fits_single, forecast
 from estimo.inputs import Array, read_only
 from estimo.kernels.kalman import advancer
 from estimo.kernels.kalman_layout import ARRIVE, COVARIANCE, LOGLIK, MEAN, NOTHING, OWNER, STAY, TIME
-from estimo.results import Result, Table, axes, plain, show
 
 _DOUBLE, _FLOATS = np.dtype(float), (float, np.float64)
+_UNUSED = {"step": (), "update": ("F", "Q", "B"), "predict": ("H", "R", "D")}
 _MODES = {"step": NOTHING, "update": NOTHING + STAY, "predict": NOTHING + STAY + ARRIVE}
 
 
@@ -65,14 +66,14 @@ class Kalman:
     def filter(self, z: Any, u: Any = None) -> Track:
         """Each state given the measurements up to its own. z has a row for each sample."""
         job = self._record(z, u)
-        return Track("filter", job, *passes.forward(job, COVARIANCE, new_work(job.system)))
+        return Track("filter", job, *filter_record(job))
 
     def smooth(self, z: Any, u: Any = None) -> Track:
         """Each state given all the measurements."""
         job = self._record(z, u)
-        return Track("smoother", job, *smooth(job))
+        return Track("smoother", job, *smooth_record(job))
 
-    def fit(self, z: Any, u: Any = None, *, vary: str | Iterable[str] = ("Q", "R")) -> "KalmanFit":
+    def fit(self, z: Any, u: Any = None, *, vary: str | Iterable[str] = ("Q", "R")) -> KalmanFit:
         """The noise variances of greatest likelihood. `vary` names matrices, or single variances such as "Q[1,1]".
 
         The variances in the model are only a start. Zeros stay, and correlated noises are scaled together.
@@ -103,6 +104,10 @@ class Kalman:
         self._state[...] = job.state
 
     def _take(self, z: Any, u: Any, matrices: Mapping[str, Any], call: str) -> Array:
+        if matrices and (idle := matrices.keys() & _UNUSED[call]):
+            raise ModelError(
+                f"{call} makes no use of {listing(sorted(idle))}. F, Q and B go to predict, and H, R and D to update."
+            )
         single = self._single = self._single or Single(self._system, self._state, self._work)
         if single.take(z, u, matrices, mode := _MODES[call]):
             return single.mean.copy()
@@ -130,7 +135,11 @@ class Kalman:
             # The commonest calls of all, in as few operations as can be.
             packed, state, work = single.given
             if type(z) is ndarray:
-                if z.shape == single.shape and z.dtype is _DOUBLE and single.advance(packed, state, work, z.ravel(), NONE, NONE, NONE, NOTHING) >= 0:
+                if (
+                    z.shape == single.shape
+                    and z.dtype is _DOUBLE
+                    and single.advance(packed, state, work, z.ravel(), NONE, NONE, NONE, NOTHING) >= 0
+                ):
                     return single.mean.copy()
             elif type(z) in _FLOATS and single.shape == (1,):
                 single.z[0] = z
@@ -177,58 +186,3 @@ class Kalman:
         system = self._system
         n, m, inputs = (count // system.pair for count in (system.n, system.m, system.inputs))
         return f"Kalman(states={n}, sensors={m}, inputs={inputs}, sample={int(self._state[TIME])})"
-
-
-class KalmanFit(Result):
-    """Noise variances of greatest likelihood, and the filter that has them."""
-
-    __slots__ = ("_found", "_kalman")
-
-    def __init__(self, kalman: Kalman, found: Variances) -> None:
-        self._kalman, self._found = kalman, found
-
-    @property
-    def kalman(self) -> Kalman:
-        """A new filter with the fitted noise."""
-        return copy(self._kalman)
-
-    @property
-    def Q(self) -> Array:
-        return self._kalman.Q
-
-    @property
-    def R(self) -> Array:
-        return self._kalman.R
-
-    @property
-    def names(self) -> list[str]:
-        """The variances fitted. Correlated ones go by the first of them."""
-        return list(self._found.names)
-
-    @property
-    def params(self) -> Array:
-        """Their values. For a matrix that varies, these are averages over time."""
-        return read_only(self._found.params)
-
-    @property
-    def stderr(self) -> Array:
-        """From the Fisher information. For a variance at or near 0, it shows only how large one might go unseen."""
-        return read_only(self._found.stderr)
-
-    @property
-    def loglik(self) -> float:
-        return self._found.loglik
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: plain(getattr(self, name)) for name in ("names", "params", "stderr", "Q", "R", "loglik")}
-
-    def _table(self) -> Table:
-        rows = list(zip(self.names, self.params, self.stderr, strict=True))
-        header, note = ("variance", "estimate", "stderr"), f"Log-likelihood {show(self.loglik)}"
-        return Table("Noise variances by maximum likelihood", header, rows, [note])
-
-    def plot(self, ax: Any = None) -> Any:
-        """The variances, with bars of two standard errors."""
-        ax, reach = axes(ax, "", "variance"), 2 * self.stderr
-        ax.errorbar(self.names, self.params, [np.minimum(reach, self.params), reach], fmt="o", capsize=3)
-        return ax

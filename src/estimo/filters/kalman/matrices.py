@@ -12,10 +12,13 @@ import numpy as np
 from estimo.engines.gaussian.algebra import EPSILON, is_finite
 from estimo.errors import ModelError
 from estimo.inputs import Array, as_double, as_numbers
-from estimo.kernels.kalman_sources import LEAST, MOST, factorise
+from estimo.kernels.kalman_roots import factorise
+from estimo.kernels.kalman_sources import LEAST, MOST
 
 COVARIANCES = ("Q", "R", "cov")
 _ROUNDING = 1e-13
+_OPENING = 4096
+"""The samples within which a diffuse start is all but sure to end."""
 
 
 def read(given: Mapping[str, Any]) -> dict[str, Array]:
@@ -50,7 +53,9 @@ def shaped(array: Array, name: str, rows: int | None, columns: int | None, reaso
     if matrix.ndim < 2 or matrix.shape[-2:] != (rows or matrix.shape[-2], columns or matrix.shape[-1]):
         sides = f"{rows or 'any number'} by {columns or 'any number'}"
         hint = f" To vary in time, it takes the shape (samples, {rows or 'sensors'}, {columns or 'inputs'})."
-        raise ModelError(f"{name} has shape {array.shape}, but must be {sides}, since {reason}.{hint * (name != 'cov')}")
+        raise ModelError(
+            f"{name} has shape {array.shape}, but must be {sides}, since {reason}.{hint * (name != 'cov')}"
+        )
     return matrix
 
 
@@ -114,7 +119,9 @@ def _refuse(cov: Array, name: str) -> NoReturn:
     variances = cov.diagonal().real.astype(float)
     if (wrong := (variances != 0) & ~((variances >= 2 * LEAST) & (variances <= MOST))).any():
         rule = "must not be negative" if variances[wrong][0] < 0 else f"must be 0 or from {LEAST:g} to {MOST:g}"
-        raise ModelError(f"{name} gives the variance {variances[wrong][0]:.6g} to component {wrong.argmax()}. It {rule}.")
+        raise ModelError(
+            f"{name} gives the variance {variances[wrong][0]:.6g} to component {wrong.argmax()}. It {rule}."
+        )
     if (wrong := np.abs(cov.diagonal().imag) > 5e-7 * variances).any():
         raise ModelError(f"{name} gives the variance {cov.diagonal()[wrong][0]:.6g}, but a variance must be real.")
     if (wrong := np.abs(cov - cov.conj().T) > 1e-6 * np.outer(np.sqrt(variances), np.sqrt(variances))).any():
@@ -132,6 +139,7 @@ def clear_roundings(F: Array, H: Array) -> None:
 
     Each is judged only beside entries that have the same units.
     """
+    F, H = (part[:_OPENING] if part.ndim == 3 else part for part in (F, H))
     with np.errstate(all="ignore"):
         size = np.abs(F)
         loops, own = np.sqrt(size) * np.sqrt(size.mT), size.diagonal(axis1=-2, axis2=-1)[..., None]
@@ -139,7 +147,8 @@ def clear_roundings(F: Array, H: Array) -> None:
         F[is_own | ((size == size.mT) & (size < _ROUNDING * np.minimum(own, own.mT)))] = 0
     if H.ndim == 3:
         size = np.abs(H)
-        H[1:][size[1:] < _ROUNDING * size[:-1]] = H[:-1][size[:-1] < _ROUNDING * size[1:]] = 0
+        is_faint = size < _ROUNDING * np.maximum(np.r_[size[:1], size[:-1]], np.r_[size[1:], size[-1:]])
+        H[is_faint & np.any(size * ~is_faint, axis=-1, keepdims=True)] = 0  # a whole row may be in other units
 
 
 def read_start(arrays: Mapping[str, Array], n: int, is_complex: bool) -> tuple[Array, Array]:

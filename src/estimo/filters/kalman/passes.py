@@ -29,6 +29,13 @@ class Job(NamedTuple):
     """No move follows the last sample."""
     is_single: bool
 
+    def copy(self) -> "Job":
+        return Job(self.system, self.state.copy(), *self[2:])
+
+    def part(self, first: int, stop: int, state: Array) -> "Job":
+        stays = self.stays and stop == len(self.z)
+        return self._replace(state=state, z=self.z[first:stop], u=self.u[first:stop], stays=stays)
+
 
 def _read(values: Any, name: str) -> tuple[Array, Any]:
     """An array, and the pandas index if there is one."""
@@ -47,21 +54,21 @@ def _rows(array: Array, name: str, count: int, is_complex: bool, is_sample: bool
     """A row of real numbers for each sample."""
     if is_sample and not array.size == count == max(array.shape, default=1):
         raise DataError(f"{name} has shape {array.shape}, but one sample has {count} values. For several, call run.")
-    if not is_sample and array.shape[1:] not in ((count,), (count, 1)):
-        if array.ndim > 1 or (count > 1 and array.size not in (0, count)):
-            hint = " Transpose it." * (array.ndim == 2 and len(array) == count)
-            raise DataError(
-                f"{name} has shape {array.shape}, but needs a row for each sample and {count} columns, one for each "
-                f"{'row of H' if name == 'z' else 'input'}.{hint}"
-            )
-    rows = np.require(array, complex if is_complex else float, "CA").reshape(-1, count)
+    is_flat = array.ndim < 2 and (count == 1 or array.size in (0, count))
+    if not (is_sample or is_flat or array.shape[1:] in ((count,), (count, 1))):
+        hint = " Transpose it." * (array.ndim == 2 and len(array) == count)
+        raise DataError(
+            f"{name} has shape {array.shape}, but must be (samples, {count}), with a column for each "
+            f"{'row of H' if name == 'z' else 'input'}.{hint}"
+        )
+    rows = np.require(array, complex if is_complex else float, ["C", "A"]).reshape(-1, count)
     if is_complex and (is_missing := np.isnan(rows)).any():
         rows = np.where(is_missing, complex(np.nan, np.nan), rows)
     return rows.view(float)
 
 
 def prepare(system: System, state: Array, z: Any, u: Any, changes: Mapping[str, Any], call: str) -> Job:
-    """`call` is "record" for a whole one, "block", "step", "update", "predict", or "forecast", for which z counts the steps."""
+    """`call` is "record", "block", "step", "update", "predict", or "forecast", for which z counts the steps."""
     arrays, time, is_sample = read_changes(changes), int(state[lay.TIME]), call in ("step", "update", "predict")
     steps, z = (z, None) if call == "forecast" else (1, z)
     if z is None and not (is_sample or call == "forecast"):

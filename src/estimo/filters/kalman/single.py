@@ -12,7 +12,7 @@ from estimo.filters.kalman.system import System
 from estimo.inputs import Array
 from estimo.kernels.kalman import advancer
 from estimo.kernels.kalman_layout import AGE, MEAN, NOTHING, STAY
-from estimo.kernels.kalman_sources import factorise
+from estimo.kernels.kalman_roots import factorise
 
 _PLAIN = (np.ndarray, list, tuple, float, int, np.float64)
 
@@ -77,6 +77,8 @@ class Single:
         if not matrices:
             return bool(self.advance(packed, state, work, self.z, self._u, NONE, NONE, mode) >= 0)
         work[AGE] = 0
-        is_done = self._change(matrices) and self.advance(self._changed, state, work, self.z, self._u, NONE, NONE, mode) >= 0
+        is_done = (
+            self._change(matrices) and self.advance(self._changed, state, work, self.z, self._u, NONE, NONE, mode) >= 0
+        )
         work[AGE] = 0
         return bool(is_done)

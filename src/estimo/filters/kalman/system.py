@@ -77,7 +77,8 @@ class System(NamedTuple):
                 raise DataError(
                     f"{name} has {count} matrices{since}, but {steps} samples need one each"
                     f"{', or one for each move between them' * is_move}."
-                    + f" Pass {name}= to this call." * (count == 0)
+                    + f" Pass {name}= to this call."
+                    * (count == 0)
                 )
             lacks |= count < steps
         return lacks
@@ -102,7 +103,11 @@ def build(arrays: Mapping[str, Array], n: int, is_complex: bool, kept: Mapping[s
             parts[name] = convert(shaped(arrays[name], name, *sides, reason), name, is_complex)
         elif name not in parts and name not in "BD":
             raise ModelError(f"{name} is needed, and None was given.")
-        elif m and name in parts and (parts[name].shape[-2] != m * pair or inputs not in (None, parts[name].shape[-1] // pair)):
+        elif (
+            m
+            and name in parts
+            and (parts[name].shape[-2] != m * pair or inputs not in (None, parts[name].shape[-1] // pair))
+        ):
             raise ModelError(f"Give a new {name} too, since now {reason}.")
     return _pack(parts, {name: time for name, part in parts.items() if part.ndim == 3}, is_complex)
 
@@ -130,7 +135,9 @@ def _pack(parts: Mapping[str, Array], starts: Mapping[str, int], is_complex: boo
 def new_state(mean: Array, root: Array) -> Array:
     """A state that is about to be measured: the move that leads to the next sample does nothing."""
     n = len(mean)
-    return np.concatenate([np.zeros(MEAN), mean, root.ravel(), np.zeros(n), np.eye(n).ravel(), np.zeros(root.size + 2 * WIDE)])
+    return np.concatenate(
+        [np.zeros(MEAN), mean, root.ravel(), np.zeros(n), np.eye(n).ravel(), np.zeros(root.size + 2 * WIDE)]
+    )
 
 
 def state_root(state: Array, n: int) -> Array:

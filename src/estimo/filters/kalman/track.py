@@ -31,8 +31,13 @@ class Track(Result):
 
     __slots__ = ("_end", "_is_single", "_kept", "_kind", "_rows", "_slots", "_system")
 
-    def __init__(self, kind: str, job: Job, rows: Array, slots: Array, system: System | None = None, skip: int = 0) -> None:
+    def __init__(
+        self, kind: str, job: Job, rows: Array, slots: Array, system: System | None = None, skip: int = 0
+    ) -> None:
+        # `system` is the model that goes on afterwards, if the job changed it.
         # Rows and slots are laid out in `estimo.kernels.kalman_layout`. Arrays are made from them when first asked for.
+        if system and job.system.is_complex and not system.is_complex:
+            system = system.as_complex()
         self._kind, self._system, self._end = kind, job.system, (system or job.system, job.state)
         self._rows, self._slots = rows[skip:], slots
         self._kept: dict[str, Array] = {}
@@ -49,10 +54,12 @@ class Track(Result):
     def _keep(self, name: str, values: Array, is_by_slot: bool = False) -> Array:
         if self._is_single:
             values = as_single(values)
-        if is_by_slot and len(values) == len(self._rows) and self._kind != "forecast":
-            values = values[::-1] if self._kind == "smoother" else values
-        elif is_by_slot:
-            values = np.ascontiguousarray(values).take(self._rows[:, -1].astype(np.intp), axis=0)
+        if is_by_slot:
+            index = self._rows[:, -1].astype(np.intp)
+            if len(values) != len(index) or self._kind == "forecast":
+                values = np.ascontiguousarray(values).take(index, axis=0)
+            elif len(index) and index[0]:
+                values = values[::-1]  # the smoother fills its slots backwards
         return self._kept.setdefault(name, read_only(values))
 
     def _means(self, name: str, columns: slice) -> Array:
@@ -118,7 +125,7 @@ class Track(Result):
         return Table(f"Kalman {self._kind}, {count:,} samples", header, rows, notes)
 
     def plot(self, ax: Any = None, states: Any = None) -> Any:
-        """The states, by default the first 8, with bands of two standard deviations. Complex ones show their real part."""
+        """The real parts of some states, by default the first 8, with bands of two standard deviations."""
         ax = axes(ax, "sample", "state")
         for i in range(min(self.mean.shape[1], _MOST_PLOTTED)) if states is None else np.ravel(states):
             reach = 2 * np.sqrt(self.var[:, i] / self._system.pair)
