@@ -317,6 +317,8 @@ def test_the_fit_with_slow_harmonics_and_a_diffuse_start():
     F = linalg.block_diag(1, *(rotation(2 * np.pi * k / 365.25) for k in range(1, 5)))
     model = {"F": F, "H": [1, *[1, 0] * 4], "Q": np.eye(9)[0], "R": 1}
     close(Kalman(**model).fit(level(800)).params, Kalman(**model, cov=1e10).fit(level(800)).params, 1e-4)
+    with pytest.raises(PrecisionError, match="finite cov"):
+        Kalman(**model).run(level(800))
 
 
 ONE = Kalman(1, 1, 1, 1)

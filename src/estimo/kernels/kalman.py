@@ -8,12 +8,12 @@ from numba import types
 
 from estimo.inputs import Array
 from estimo.kernels import kalman_layout as lay
-from estimo.kernels.compiling import kernel
+from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.kalman_exact import contradicts
 from estimo.kernels.kalman_gains import lay_move, lay_sensor_noise, lay_sensors, pack, renew
 from estimo.kernels.kalman_layout import MEAN, NOTHING, Room, divide, record_sizes
 from estimo.kernels.kalman_rows import WIDE, add_multiple, at, copy, inlined, mix, one_by_one
-from estimo.kernels.kalman_sources import MOST, SETTLED, count_calm, has_diffuse, is_lost
+from estimo.kernels.kalman_sources import MOST, SETTLED, cancelled, count_calm, has_diffuse, is_lost
 from estimo.kernels.machine import address, doubles
 
 
@@ -72,10 +72,28 @@ def _check(room: Room, was_diffuse: bool) -> tuple[int, int]:
     return 0, 0
 
 
+@helper
+def _faint_sensor(room: Room, root: Any, gap: int) -> int:
+    """One that sees the diffuse sources, but only just above their rounding. Else -1."""
+    n, stride = room.n, room.stride
+    for i in range(room.m):
+        clearest = 0.0
+        for j in range(n):
+            total = size = 0.0
+            for k in range(n * (room.weights[j] < 0) * int(room.seen[i])):
+                term = root[j * gap + k] * room.moved[k * stride + i]
+                total, size = total + term, size + abs(term)
+                one_by_one()
+            clearest = max(clearest, abs(total) / size if size else 0.0)
+        if cancelled(n) < clearest < 100 * cancelled(n):
+            return i
+    return -1
+
+
 def _advance(packed: Array, kept: Array, work: Array, z: Array, u: Array, out: Array, slots: Array, mode: int) -> int:
     model, state = doubles(address(packed)), doubles(address(kept))
     n, m, inputs, time = int(model[0]), int(model[1]), int(model[2]), int(state[lay.TIME])
-    keep, stays, moves = mode % lay.STAY, mode >= lay.STAY, mode < lay.ARRIVE
+    keep, stays, moves = mode % lay.STAY, mode & lay.STAY > 0, mode & lay.ARRIVE == 0
     steps, square = len(z) // m if moves else 2, n * (n + 1)
     width, slot_size = record_sizes(n, m, keep)
     room = divide(work, n, m, width - 1)
@@ -113,7 +131,12 @@ def _advance(packed: Array, kept: Array, work: Array, z: Array, u: Array, out: A
                 room.weights[j] = spread[j] if used else last_root[j * (n + 1) + n]
                 one_by_one()
             is_diffuse, slot = has_diffuse(room.weights, n), doubles(address(slots) + 8 * used * slot_size)
-            renew(room, last_root, stride if used else n + 1, used > 0 and not is_diffuse, is_diffuse, keep, slot)
+            gap = stride if used else n + 1
+            sensor = _faint_sensor(room, last_root, gap) if is_diffuse and mode >= lay.ONLINE else -1
+            if sensor >= 0:
+                head[lay.FAULT_STEP], head[lay.FAULT_INDEX] = t, sensor
+                return lay.FAINT
+            renew(room, last_root, gap, used > 0 and not is_diffuse, is_diffuse, keep, slot)
             calm = 0 if varies else count_calm(calm, root, spread, stride, n, room.anchor, room.spare)
             last_root, used = root, used + 1
 

@@ -24,12 +24,9 @@ from estimo.kernels.kalman_layout import (
     WAS_SINGULAR,
     Room,
 )
-from estimo.kernels.kalman_products import add_products, covariance, decompose, multiply
+from estimo.kernels.kalman_products import add_products, covariance, decompose, least_share, multiply
 from estimo.kernels.kalman_rows import at, copy, inlined, mix, one_by_one
 from estimo.kernels.kalman_sources import SETTLED, condense, eliminate, mark_diffuse, mix_diffuse, reflect, variances
-
-# Cholesky's method may lose three digits of a step, but hardly one where the covariance has a chance to settle.
-_LEAST_SHARE, _LEAST_SHARE_TO_SETTLE = 1e-3, 0.05
 
 
 @inlined
@@ -75,8 +72,8 @@ def _by_cholesky(room: Room) -> bool:
         noises, weights = at(room.noises, first * stride), at(room.noise_weights, first)
         add_products(room.base, room.base, False, noises, weights, stride, n + m - first, length, False, room.spare)
     add_products(room.joint, room.base, True, room.sources, room.weights, stride, n, length, False, room.spare)
-    least_share = _LEAST_SHARE if head[QUIET] < 2 * SETTLED else _LEAST_SHARE_TO_SETTLE
-    is_done = decompose(room.joint, stride, length, m, room.seen, least_share, room.slopes, room.spread, room.spare)
+    share = least_share(head[QUIET])
+    is_done = decompose(room.joint, stride, length, m, room.seen, share, room.slopes, room.spread, room.spare)
     head[PAUSE] = 0 if is_done else SETTLED
     return is_done
 
@@ -150,7 +147,7 @@ def renew(room: Room, last_root: Any, gap: int, is_upper: bool, is_diffuse: bool
     """From the last state's loadings, whose rows lie `gap` apart, and its weights, which are in place."""
     n, m, length, stride, head = room[:5]
     predicted, spread = room.prior if keep == NOTHING else slot, room.spread
-    multiply(room.sources, last_root, gap, room.moved, stride, n, length, is_upper)
+    multiply(room.sources, last_root, gap, room.moved, stride, stride, n, length, is_upper)
     for j in range(n * (keep == FACTORS)):
         room.sources[j * stride + m + n + j] = 1.0
         one_by_one()

@@ -15,9 +15,11 @@ LOGLIK, TIME, STAYED, MEAN = range(4)
 # What a slot keeps of each new covariance: nothing; the variances of the predictions and then the state's covariance,
 # or the smoother's factors; the variance of each surprise, given the sensors before it.
 NOTHING, COVARIANCE, FACTORS, SURPRISES = range(4)
-# Added to one of those: no move follows the last sample; a lone sample is taken twice, so as to arrive at the next.
-STAY, ARRIVE = 4, 8
-FULL, NOT_FINITE, CONTRADICTED, LOST = range(-1, -5, -1)
+# Added to one of those: no move follows the last sample; a lone sample is taken twice, so as to arrive at the next;
+# the samples will not come again, so a faint sight of a diffuse state, whose rounding would stay, is a fault.
+STAY, ARRIVE, ONLINE = 4, 8, 16
+STEP, UPDATE, PREDICT = ONLINE, ONLINE + STAY, ONLINE + STAY + ARRIVE
+FULL, NOT_FINITE, CONTRADICTED, LOST, FAINT = range(-1, -6, -1)
 
 OWNER = 0
 """The work array starts with its own address while the rest of it is good for the next call."""

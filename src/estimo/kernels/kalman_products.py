@@ -18,27 +18,19 @@ from estimo.kernels.kalman_rows import (
     times,
     zeros,
 )
-from estimo.kernels.kalman_sources import LEAST, MOST, has_diffuse, mark_diffuse
+from estimo.kernels.kalman_sources import LEAST, MOST, SETTLED, has_diffuse, mark_diffuse
 
 
 @helper
-def multiply(out: Any, factors: Any, gap: int, rows: Any, stride: int, n: int, length: int, is_upper: bool) -> None:
-    """An n by n matrix, whose rows lie `gap` apart, times n rows."""
+def multiply(
+    out: Any, factors: Any, gap: int, rows: Any, apart: int, stride: int, n: int, length: int, is_upper: bool
+) -> None:
+    """An n by n matrix, whose rows are `gap` long, times n rows that lie `apart`."""
     for lane in range(0, length, WIDE):
         for top in range(0, n, TALL):
-            first = top * is_upper
-            terms = at(rows, first * stride + lane)
-            tile(
-                at(out, top * stride + lane),
-                out,
-                False,
-                at(factors, top * gap + first),
-                gap,
-                1,
-                terms,
-                stride,
-                n - first,
-            )
+            first, place = top * is_upper, at(out, top * stride + lane)
+            terms = at(rows, first * apart + lane)
+            tile(place, place, False, stride, at(factors, top * gap + first), gap, 1, terms, apart, n - first)
 
 
 @helper
@@ -61,7 +53,8 @@ def add_products(
     for lane in range(0, length, WIDE):
         for top in range(0, min(lane + WIDE, length), TALL):
             place, terms = top * stride + lane, min(top + TALL, count) if is_upper else count
-            tile(at(out, place), at(base, place), keep, at(spare, top), 1, stride, at(sources, lane), stride, terms)
+            factors, rows = at(spare, top), at(sources, lane)
+            tile(at(out, place), at(base, place), keep, stride, factors, 1, stride, rows, stride, terms)
 
 
 @helper
@@ -82,23 +75,29 @@ def covariance(out: Any, root: Any, spread: Any, stride: int, n: int, is_upper: 
 
 
 @helper
+def least_share(quiet: float) -> float:
+    """Cholesky's method may lose three digits, but hardly one after so many like steps that the result may settle."""
+    return 1e-3 if quiet < 2 * SETTLED else 0.05
+
+
+@helper
 def decompose(
-    joint: Any, stride: int, length: int, m: int, seen: Any, least_share: float, slopes: Any, spread: Any, left: Any
+    joint: Any, stride: int, length: int, m: int, seen: Any, share: float, slopes: Any, spread: Any, left: Any
 ) -> bool:
     """Cholesky's method, which gives what the reflections would, unless it returns False.
 
-    It loses the digits by which a variance shrinks, so it gives up where one falls below `least_share` of itself.
+    It loses the digits by which a variance shrinks, so it gives up where one falls below `share` of itself.
     """
     for top in range(0, length, TALL):
         start, stop = top & -WIDE, min(top + TALL, length)
         for lane in range(start, length, WIDE):
-            place = top * stride + lane
-            tile(at(left, place), at(joint, place), True, at(left, top), 1, stride, at(slopes, lane), stride, top)
+            place, rows = top * stride + lane, at(slopes, lane)
+            tile(at(left, place), at(joint, place), True, stride, at(left, top), 1, stride, rows, stride, top)
         for i in range(top, stop):
             row, slope, whole = at(left, i * stride), at(slopes, i * stride), joint[i * stride + i]
             is_taken = whole != 0 and (i >= m or seen[i] != 0)
             variance = spread[i] = row[i] if is_taken else 0.0
-            if is_taken and not max(least_share * whole, LEAST) <= variance <= MOST:
+            if is_taken and not max(share * whole, LEAST) <= variance <= MOST:
                 return False
             for lane in range(0, start if is_taken else length, WIDE):
                 put(slope, lane, zeros())

@@ -178,14 +178,14 @@ def add_multiple(out: Any, base: Any, factor: float, row: Any, length: int) -> N
 
 @inlined
 def tile(
-    out: Any, base: Any, keep: bool, factors: Any, down: int, gap: int, rows: Any, stride: int, count: int
+    out: Any, base: Any, keep: bool, stride: int, factors: Any, down: int, gap: int, rows: Any, apart: int, count: int
 ) -> None:
     """One vector of each of TALL such sums, whose factors start `down` apart, plus `base` if `keep`."""
     a = b = c = d = zeros()
     if keep:
         a, b, c, d = get(base, 0), get(base, stride), get(base, 2 * stride), get(base, 3 * stride)
     for j in range(count):
-        row, factor = get(rows, j * stride), at(factors, j * gap)
+        row, factor = get(rows, j * apart), at(factors, j * gap)
         a, b = times_plus(factor[0], row, a), times_plus(factor[down], row, b)
         c, d = times_plus(factor[2 * down], row, c), times_plus(factor[3 * down], row, d)
         one_by_one()

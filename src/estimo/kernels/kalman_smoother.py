@@ -9,20 +9,19 @@ from typing import Any
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.kalman_layout import FAULT_INDEX, FAULT_STEP, FULL, LOST, SHRINKAGE, WAS_SINGULAR, scratch
-from estimo.kernels.kalman_products import covariance
-from estimo.kernels.kalman_rows import WIDE, add_multiple, at, copy, mix, padded
-from estimo.kernels.kalman_sources import SETTLED, condense, count_calm, is_lost, mix_diffuse
+from estimo.kernels.kalman_products import add_products, covariance, decompose, least_share, multiply
+from estimo.kernels.kalman_rows import TALL, WIDE, add_multiple, at, copy, mix, padded
+from estimo.kernels.kalman_sources import SETTLED, condense, count_calm, has_diffuse, is_lost, mix_diffuse
 from estimo.kernels.machine import address, doubles
 
 
 @helper
 def _carry(out: Any, root: Any, spread: Any, stride: int, rows: Any, n: int) -> None:
     """The loadings of the sources in `root`, through packed rows."""
+    multiply(out, root, stride, rows, n + 1, stride, n, n, False)
     for j in range(n):
         if spread[j] < 0:
             mix_diffuse(at(out, j * stride), at(root, j * stride), rows, n + 1, n, n)
-        else:
-            mix(at(out, j * stride), at(root, j * stride), 1, rows, n + 1, n, n)
 
 
 @kernel
@@ -30,11 +29,12 @@ def retrace(n: int, m: int, rows: Array, factors: Array, work: Array, out: Array
     """From the filter's rows and factors, fill `out` and `slots` as a filter would."""
     stride, square, width, size = padded(n), n * (n + 1), m + n + 1, m + n * n
     sources = scratch(work)
-    root, smoothed = at(sources, 2 * n * stride), at(sources, 3 * n * stride)
-    spread = at(smoothed, n * stride)
+    root = at(sources, (2 * n + TALL) * stride)
+    smoothed, joint = at(root, (n + TALL) * stride), at(root, 2 * (n + TALL) * stride)
+    spread = at(joint, (n + TALL) * stride)
     smoothed_spread, shift, change = at(spread, stride), at(spread, 2 * stride), at(spread, 3 * stride)
-    weights, spare, anchor = at(spread, 4 * stride), at(spread, 6 * stride), at(spread, 10 * stride)
-    steps, later, calm, used = len(rows), -1, 0, 0
+    weights, anchor, spare = at(spread, 4 * stride), at(spread, 6 * stride), at(spread, (n + 8) * stride)
+    steps, later, calm, quiet, pause, used = len(rows), -1, 0, 0, 0, 0
     for t in range(steps - 1, -1, -1):
         row, result = doubles(address(rows) + 8 * t * (width + n)), doubles(address(out) + 8 * t * width)
         index = int(row[m + 2 * n])
@@ -44,7 +44,8 @@ def retrace(n: int, m: int, rows: Array, factors: Array, work: Array, out: Array
             shift[j], spread[j] = 0.0, loadings[j * (n + 1) + n]
             for i in range(n):
                 root[j * stride + i] = i == j
-        calm, later = calm if index == later else 0, index
+        calm, quiet = (calm, quiet + 1) if index == later else (0, 0)
+        later = index
         is_new = calm < SETTLED
         if is_new:
             if (used + 1) * size + WIDE > len(slots):
@@ -56,7 +57,7 @@ def retrace(n: int, m: int, rows: Array, factors: Array, work: Array, out: Array
             is_triangular = True
             for j in range(n):
                 is_triangular &= spread[j] >= 0 and loadings[j * (n + 1) + n] >= 0
-            covariance(at(slot, m), smoothed, spread, stride, n, is_triangular, at(anchor, (n + 2) * stride))
+            covariance(at(slot, m), smoothed, spread, stride, n, is_triangular, spare)
             for j in range(n):
                 if slot[m + j * (n + 1)] > 0:
                     work[SHRINKAGE] = max(work[SHRINKAGE], loadings[j * (n + 1) + n] / slot[m + j * (n + 1)])
@@ -64,7 +65,13 @@ def retrace(n: int, m: int, rows: Array, factors: Array, work: Array, out: Array
             for j in range(n):
                 copy(at(sources, (n + j) * stride), at(remainder, j * (n + 1)), n)
                 weights[j], weights[n + j] = spread[j], remainder[j * (n + 1) + n]
-            condense(sources, weights, stride, 2 * n, 0, n, root, spread, spare)
+            is_done, pause = False, pause - 1
+            if pause <= 0 and not has_diffuse(weights, 2 * n):
+                add_products(joint, joint, False, sources, weights, stride, 2 * n, n, False, spare)
+                is_done = decompose(joint, stride, n, 0, spare, least_share(quiet), root, spread, spare)
+                pause = 0 if is_done else SETTLED
+            if not is_done:
+                condense(sources, weights, stride, 2 * n, 0, n, root, spread, spare)
             calm = count_calm(calm, root, spread, stride, n, anchor, spare)
         mix(change, shift, 1, loadings, n + 1, n, n)
         for i in range(m):

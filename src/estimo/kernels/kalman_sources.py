@@ -28,7 +28,7 @@ from estimo.kernels.kalman_rows import (
 )
 
 CANCELLED = 2.0**-42
-"""A diffuse loading below this share of the terms that made it is their rounding. Many states gather more."""
+"""A diffuse loading below this share of the terms that made it is their rounding."""
 SETTLED = 16
 """After so many steps within `_DRIFT` of one value, a covariance has converged as far as rounding lets it."""
 _DRIFT = 2.0**-44
@@ -45,6 +45,12 @@ def has_diffuse(weights: Any, count: int) -> bool:
     return least < 0
 
 
+@inlined
+def cancelled(n: int) -> float:
+    """`CANCELLED` for a sum over n states, which have each gathered rounding from the others."""
+    return CANCELLED * max(1.0, (n / 4) ** 2)
+
+
 @helper
 def mix_diffuse(out: Any, factors: Any, rows: Any, stride: int, count: int, length: int) -> None:
     """As `mix`, with exact zeros where the terms cancel: any trace of a diffuse source is an infinite variance."""
@@ -54,7 +60,7 @@ def mix_diffuse(out: Any, factors: Any, rows: Any, stride: int, count: int, leng
             term = factors[j] * rows[j * stride + i]
             total, size = total + term, size + abs(term)
             one_by_one()
-        out[i] = 0.0 if abs(total) < CANCELLED * max(1.0, (count / 4) ** 2) * size else total
+        out[i] = 0.0 if abs(total) < cancelled(count) * size else total
 
 
 @inlined

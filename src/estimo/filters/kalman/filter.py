@@ -18,11 +18,11 @@ from estimo.filters.kalman.system import System, build, new_state, state_root
 from estimo.filters.kalman.track import Track, as_single, fits_single, forecast
 from estimo.inputs import Array, read_only
 from estimo.kernels.kalman import advancer
-from estimo.kernels.kalman_layout import ARRIVE, COVARIANCE, LOGLIK, MEAN, NOTHING, OWNER, STAY, TIME
+from estimo.kernels.kalman_layout import COVARIANCE, LOGLIK, MEAN, ONLINE, OWNER, PREDICT, STEP, TIME, UPDATE
 
 _DOUBLE, _FLOATS = np.dtype(float), (float, np.float64)
 _UNUSED = {"step": (), "update": ("F", "Q", "B"), "predict": ("H", "R", "D")}
-_MODES = {"step": NOTHING, "update": NOTHING + STAY, "predict": NOTHING + STAY + ARRIVE}
+_MODES = {"step": STEP, "update": UPDATE, "predict": PREDICT}
 
 
 def _matrix(name: str) -> Any:
@@ -122,7 +122,7 @@ class Kalman:
         """Filter a block of samples. Any split into blocks gives the same estimates."""
         job, work = self._prepare(z, u, matrices, "block")
         job.state[LOGLIK] = 0
-        track = Track("filter", job, *passes.forward(job, COVARIANCE, work), self._system if matrices else None)
+        track = Track("filter", job, *passes.forward(job, COVARIANCE, work, ONLINE), self._system if matrices else None)
         if len(job.z):
             before = self.loglik
             self._commit(job)
@@ -138,12 +138,12 @@ class Kalman:
                 if (
                     z.shape == single.shape
                     and z.dtype is _DOUBLE
-                    and single.advance(packed, state, work, z.ravel(), NONE, NONE, NONE, NOTHING) >= 0
+                    and single.advance(packed, state, work, z.ravel(), NONE, NONE, NONE, STEP) >= 0
                 ):
                     return single.mean.copy()
             elif type(z) in _FLOATS and single.shape == (1,):
                 single.z[0] = z
-                if single.advance(packed, state, work, single.z, NONE, NONE, NONE, NOTHING) >= 0:
+                if single.advance(packed, state, work, single.z, NONE, NONE, NONE, STEP) >= 0:
                     return single.mean.copy()
         return self._take(z, u, matrices, "step")
 

@@ -122,6 +122,11 @@ def refuse(fault: int, work: Array, system: System, z: Array, u: Array) -> NoRet
             f"At sample {step}, {which} contradicts the model, by which its value was already known exactly. "
             "Give it some noise in R, or the states some in Q."
         )
+    if fault == lay.FAINT:
+        raise PrecisionError(
+            f"At sample {step}, {which} can hardly tell some diffuse states apart, and their rounding would stay in "
+            "all later estimates. Give a large finite cov, or pass the whole record to filter."
+        )
     if fault == lay.LOST:
         raise PrecisionError(
             f"At sample {step}, the estimate of {which} is the small difference of numbers so large that its digits "
@@ -145,11 +150,11 @@ def tables(rows: Array, width: int, slots: Array, size: int, used: int) -> tuple
     return rows[:-WIDE].reshape(-1, width), slots[: max(used, 0) * size].reshape(-1, size)
 
 
-def forward(job: Job, keep: int, work: Array) -> tuple[Array, Array]:
+def forward(job: Job, keep: int, work: Array, flags: int = 0) -> tuple[Array, Array]:
     """The kernel's rows and slots. It brings the job's state up to date."""
     system, steps = job.system, len(job.z)
     width, size = lay.record_sizes.py_func(system.n, system.m, keep)
-    rows, mode = np.empty(steps * width + WIDE), keep + lay.STAY * job.stays
+    rows, mode = np.empty(steps * width + WIDE), keep + flags + lay.STAY * job.stays
     given = system.packed, job.state, work, job.z.ravel(), job.u.ravel(), rows
     used, slots = with_room(lambda room: advancer()(*given, room, mode), steps, size)
     if used < 0:

@@ -11,7 +11,7 @@ from estimo.filters.kalman.passes import NONE
 from estimo.filters.kalman.system import System
 from estimo.inputs import Array
 from estimo.kernels.kalman import advancer
-from estimo.kernels.kalman_layout import AGE, MEAN, NOTHING, STAY
+from estimo.kernels.kalman_layout import AGE, MEAN, UPDATE
 from estimo.kernels.kalman_roots import factorise
 
 _PLAIN = (np.ndarray, list, tuple, float, int, np.float64)
@@ -69,7 +69,7 @@ class Single:
         elif not _fill(self.z, z):
             return False
         if u is None:
-            if system.inputs and (mode != NOTHING + STAY or "D" in system.places):
+            if system.inputs and (mode != UPDATE or "D" in system.places):
                 return False
             self._u.fill(0)
         elif not (system.inputs and _fill(self._u, u)):
