@@ -14,12 +14,12 @@ def duration(seconds):
 def main(words):
     print("| Workload | Peer | Peer's time | estimo | Ratio | Target |\n|---|---|---|---|---|---|")
     all_agree = True
-    names = [
-        module.name
+    modules = (
+        import_module(f"benchmarks.{module.name}")
         for module in iter_modules(benchmarks.__path__)
-        if module.name not in ("__main__", "harness", "closed_forms")
-    ]
-    for workload in (workload for name in names for workload in import_module(f"benchmarks.{name}").WORKLOADS):
+        if module.name != "__main__"
+    )
+    for workload in (workload for module in modules for workload in getattr(module, "WORKLOADS", ())):
         if all(word in workload.name for word in words):
             ours, theirs, agree = measure(workload)
             ratio = f"{float(f'{theirs / ours:.3g}'):,g}x" if agree else "RESULTS DIFFER"
