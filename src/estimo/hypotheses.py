@@ -12,12 +12,12 @@ from estimo.engines.decision import normals
 from estimo.engines.decision.frozen import ScipySource
 from estimo.engines.decision.rivals import Rivals
 from estimo.engines.decision.sources import Source, TextSource
-from estimo.engines.expectation.experiment import MOST_ELEMENTS, whole_number
+from estimo.engines.expectation.experiment import MOST_ELEMENTS
 from estimo.engines.gaussian.inputs import numbers
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.sampling import MOST_VALUES, record_lengths
 from estimo.errors import DataError, EstimoError, ModelError, listing
-from estimo.inputs import Array, as_numbers, as_priors
+from estimo.inputs import Array, as_numbers, as_priors, whole_number
 from estimo.model import as_names
 from estimo.models.language import mentioned, read_model
 from estimo.models.specification import Specification

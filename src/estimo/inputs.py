@@ -52,6 +52,14 @@ def as_priors(priors: Any, count: int) -> Array:
     return read_only(array.astype(float))
 
 
+def whole_number(value: Any, name: str, least: int, most: int) -> int:
+    """A float such as 1e4 also serves."""
+    is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most and value % 1 == 0):
+        raise DataError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)
+
+
 def read_only(array: Array) -> Array:
     array.setflags(write=False)
     return array

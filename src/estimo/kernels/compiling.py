@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+from numba import njit, typeof
 from numba.core.caching import FunctionCache, NullCache
 
 # Serial kernels that release the GIL are safe across threads and forks. Fast-math would undo double-double sums.
@@ -47,9 +47,9 @@ class _PackageCache(FunctionCache):  # type: ignore[misc]
         return None
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls, on first use, and keep it on disk where there is a place to write."""
-    dispatcher = njit(**_OPTIONS)(function)
+    dispatcher = njit(**_OPTIONS, **options)(function)
     try:
         dispatcher._cache = _PackageCache(function)
     except RuntimeError:  # Numba found no folder that it may write to
@@ -57,6 +57,16 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+def lean_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that cannot allocate arrays, and so spends no time on counting references to them."""
+    return kernel(function, _nrt=False)
+
+
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It cannot allocate arrays."""
     return njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)
+
+
+def direct(dispatcher: Any, *arguments: Any) -> Callable[..., Any]:
+    """A kernel for exactly the types of these arguments. It is quicker to call, because it does not check them."""
+    return dispatcher.compile(tuple(map(typeof, arguments)))

@@ -1,5 +1,6 @@
 """The sums of products from which every least-squares answer follows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,13 @@ class Gram:
     def copy(self) -> "Gram":
         return Gram(self.sums.copy(), self.frame.copy())
 
+    def select(self, columns: Sequence[int]) -> "Gram":
+        """The Gram matrix of the constant and these columns, in this order. The constant is column 0."""
+        chosen = np.array([0, *columns], np.intp)
+        sums = np.zeros((2, len(chosen), len(chosen)))
+        kernels.gather(self.sums, chosen, sums)
+        return Gram(sums, self.frame.take(chosen, axis=1))
+
     def add_rows(self, parts: list[Array]) -> int:
         """Add the rows of these arrays, set side by side, up to the first block that holds an unusable value."""
         columns = []
@@ -55,10 +63,8 @@ class Gram:
         if scale < self.frame[SCALE, column]:
             self.reframe(column, self.frame[SHIFT, column], 0.5 / scale)
 
-    def merged(self, other: "Gram") -> "Gram":
-        """The Gram matrix of the rows of both. Neither is changed."""
-        if not (self.rows and other.rows):
-            return (self if self.rows else other).copy()
+    def aligned(self, other: "Gram") -> tuple["Gram", "Gram"]:
+        """Copies of both, in one frame."""
         total, rest = self.copy(), other.copy()
         for j in np.flatnonzero((total.frame != rest.frame).any(axis=0)).tolist():
             ours, theirs = total.frame[SHIFT, j], rest.frame[SHIFT, j]
@@ -68,6 +74,13 @@ class Gram:
             total._share_scale(j, rest.frame[SCALE, j])
             rest._share_scale(j, total.frame[SCALE, j])
         np.maximum(total.frame[ROUNDING], rest.frame[ROUNDING], out=total.frame[ROUNDING])
+        return total, rest
+
+    def merged(self, other: "Gram") -> "Gram":
+        """The Gram matrix of the rows of both. Neither is changed."""
+        if not (self.rows and other.rows):
+            return (self if self.rows else other).copy()
+        total, rest = self.aligned(other)
         kernels.add_gram(total.sums, rest.sums)
         return total
 

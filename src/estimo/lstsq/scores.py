@@ -1,0 +1,174 @@
+"""Score tests and sandwich covariances for an estimate that makes its residuals orthogonal to some columns.
+
+The tests hold their level under changing variance. Coloured noise is allowed for through an autoregression: filtering
+the columns backwards by it turns their sums with the residuals into sums with white innovations.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import chain, pairwise
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from estimo.inputs import Array
+from estimo.kernels.gram import DOUBLE_ROUNDING
+from estimo.kernels.recursions import memory, recur_rows
+from estimo.lazy import special
+from estimo.lstsq.columns import spans
+from estimo.lstsq.gram import Gram
+from estimo.lstsq.subsets import orthonormaliser
+
+Block: TypeAlias = Callable[[int, int], Array]
+"""Gives a new array of some columns between two times, with each column as a row."""
+_LONGEST_LEAD, _MOST_KEPT = 2**14, 2**21
+
+
+class Colour(NamedTuple):
+    """Noise as innovations / polynomial(q). The innovations are NaN where they are not known."""
+
+    polynomial: Array
+    innovations: Array
+    variance: float
+
+
+class Outcome(NamedTuple):
+    """A chi-square test. With no degrees of freedom there was nothing to test."""
+
+    statistic: float = 0.0
+    freedom: int = 0
+
+    @property
+    def p_value(self) -> float:
+        return float(special.chdtrc(self.freedom, self.statistic)) if self.freedom else 1.0
+
+
+class Scores:
+    """The sums of `columns` times the residuals, in `parts` parts of the rows. A NaN residual marks a row not in use.
+
+    The estimate sets the total to zero for the first `own` columns. They are the regressors, unless those are given.
+    """
+
+    def __init__(
+        self,
+        residuals: Array,
+        bounds: Array,
+        columns: Block,
+        own: int,
+        colour: Colour,
+        regressors: Block | None = None,
+        parts: int = 1,
+    ) -> None:
+        self._used, self._colour = ~np.isnan(residuals), colour
+        times = np.flatnonzero(self._used) if parts > 1 else np.zeros(0, int)
+        edges = times[len(times) * np.arange(1, parts) // parts]
+        pieces = [list(_pieces(begin, end, edges, own)) for begin, end in bounds.tolist()]
+        # A short record's columns are built once for both passes.
+        keep = cache if len(residuals) * (own + 32) < _MOST_KEPT else lambda build: build
+        columns, regressors = (
+            keep(partial(self._masked, columns)),
+            regressors and keep(partial(self._masked, regressors)),
+        )
+        basis, kept = _basis(columns, pieces)
+        self._own = int(np.searchsorted(kept, own))
+        self._to_parameters = _basis(regressors, pieces)[0] if regressors else basis[: self._own, :own]
+        self.has_full_rank = self._own == len(self._to_parameters) == own
+        size, order = len(basis), len(colour.polynomial) - 1
+        self._sums, self._slopes = np.zeros((parts, size)), np.zeros((parts, size, len(self._to_parameters)))
+        self._spread, self._even_spread = np.zeros((parts, size, size)), np.zeros((self._own, self._own))
+        self._leverage = np.zeros(len(residuals))
+        for (begin, end), experiment in zip(bounds.tolist(), pieces, strict=True):
+            history = np.zeros((size, order))
+            for part, start, stop in reversed(experiment):
+                unit = basis @ columns(start, stop)
+                moved = self._to_parameters @ regressors(start, stop) if regressors else unit[: self._own]
+                self._sums[part] += unit @ np.where(self._used[start:stop], residuals[start:stop], 0.0)
+                self._slopes[part] += unit @ moved.T
+                unit, history = self._backwards(unit, history)
+                self._leverage[start:stop] = np.einsum("ij,ij->j", unit[: self._own], unit[: self._own])
+                self._add_spread(part, unit, colour.innovations[start:stop])
+            if order:  # innovations from before the experiment reach into it
+                lead = memory(colour.polynomial, min(_LONGEST_LEAD, end - begin))
+                before = self._backwards(np.zeros((size, lead)), history)[0]
+                self._add_spread(experiment[0][0], before, np.full(lead, np.nan))
+        rows = int(np.count_nonzero(self._used))
+        self._spread *= rows / max(rows - own, 1)  # residuals are smaller than the noise
+
+    def _masked(self, columns: Block, start: int, stop: int) -> Array:
+        block = columns(start, stop)
+        block[:, np.flatnonzero(~self._used[start:stop])] = 0.0
+        return block
+
+    def _backwards(self, block: Array, history: Array) -> tuple[Array, Array]:
+        order = history.shape[1]
+        if not order:
+            return block, history
+        rows = np.hstack([history, block[:, ::-1]])
+        recur_rows(rows, self._colour.polynomial)
+        return np.ascontiguousarray(rows[:, : order - 1 : -1]), rows[:, -order:]
+
+    def _add_spread(self, part: int, block: Array, innovations: Array) -> None:
+        self._even_spread += self._colour.variance * (block[: self._own] @ block[: self._own].T)
+        weighted = block * np.where(np.isnan(innovations), self._colour.variance**0.5, innovations)
+        self._spread[part] += weighted @ weighted.T
+
+    def _influence(self) -> Array:
+        """How the orthonormal parameters move with the sums of their own columns."""
+        return np.linalg.pinv(self._slopes.sum(axis=0)[: self._own], rtol=1e-13)
+
+    def covariance(self, robust: bool) -> Array:
+        """That of the parameters, under changing variance too if `robust`."""
+        spread = self._spread.sum(axis=0)[: self._own, : self._own] if robust else self._even_spread
+        influence = self._to_parameters.T @ self._influence()
+        return influence @ spread @ influence.T
+
+    def other_columns(self) -> Outcome:
+        """Whether the residuals are uncorrelated with the columns after the estimate's own."""
+        slopes = self._slopes.sum(axis=0)[self._own :]
+        contrast = np.hstack([-slopes @ self._influence(), np.eye(len(slopes))])
+        return _chi_square(contrast, self._sums.sum(axis=0), self._spread.sum(axis=0))
+
+    def drift(self) -> Outcome:
+        """Whether one estimate serves every part."""
+        own, parts = self._own, len(self._sums)
+        shares = self._slopes[:, :own].reshape(parts * own, self._slopes.shape[2]) @ self._influence()
+        contrast = (np.eye(parts * own) - np.tile(shares, parts))[own:]
+        spread = np.zeros((parts, own, parts, own))
+        spread[range(parts), :, range(parts)] = self._spread[:, :own, :own]
+        return _chi_square(contrast, self._sums[:, :own].ravel(), spread.reshape(parts * own, parts * own))
+
+    def changing_variance(self) -> Outcome:
+        """Koenker's test of whether the variance moves with a row's leverage, which is when it misleads the errors."""
+        known = self._used & ~np.isnan(self._colour.innovations)
+        squares, leverage = self._colour.innovations[known] ** 2, self._leverage[known]
+        pair = [values - values.sum() / max(len(values), 1) for values in (squares, leverage)]
+        if not all(
+            change @ change > 1e-12 * (values @ values)
+            for change, values in zip(pair, (squares, leverage), strict=True)
+        ):
+            return Outcome()
+        return Outcome(float(len(squares) * (pair[0] @ pair[1]) ** 2 / (pair[0] @ pair[0]) / (pair[1] @ pair[1])), 1)
+
+
+def _pieces(start: int, stop: int, edges: Array, width: int) -> Iterator[tuple[int, int, int]]:
+    """The part, start and stop of each block of an experiment."""
+    cuts = [start, *edges.clip(start, stop).tolist(), stop]
+    return ((part, *span) for part, cut in enumerate(pairwise(cuts)) for span in spans(*cut, width + 4))
+
+
+def _basis(columns: Block, pieces: list[list[tuple[int, int, int]]]) -> tuple[Array, Array]:
+    gram = None
+    for _, start, stop in chain(*pieces):
+        block = columns(start, stop)
+        gram = gram or Gram.empty(np.full(len(block), DOUBLE_ROUNDING))
+        gram.add_rows([block.T])
+    assert gram
+    return orthonormaliser(gram)
+
+
+def _chi_square(contrast: Array, sums: Array, spread: Array) -> Outcome:
+    if not contrast.size:
+        return Outcome()
+    variances, directions = np.linalg.eigh(contrast @ spread @ contrast.T)
+    kept = variances > 1e-9 * max(variances[-1], spread.diagonal().max())
+    return Outcome(float(np.sum((contrast @ sums @ directions[:, kept]) ** 2 / variances[kept])), int(kept.sum()))
