@@ -6,7 +6,7 @@ from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEs
 from estimo.lazy import exports
 
 if TYPE_CHECKING:
-    from estimo import costs, detect, estimate, learn, lstsq, sysid
+    from estimo import costs, detect, estimate, filters, learn, lstsq, sysid
     from estimo.assessment import assess, bayesian_bound, crb, fisher_information, sweep
     from estimo.gaussian import Gaussian, Moments
     from estimo.hypotheses import Hypotheses
@@ -34,6 +34,7 @@ __all__ = [
     "crb",
     "detect",
     "estimate",
+    "filters",
     "fisher_information",
     "learn",
     "lstsq",
@@ -45,7 +46,7 @@ __all__ = [
 # Everything loads on first use, which keeps `import estimo` and `--help` quick.
 __getattr__ = exports(
     __name__,
-    {name: name for name in ("costs", "detect", "estimate", "learn", "lstsq", "sysid")}
+    {name: name for name in ("costs", "detect", "estimate", "filters", "learn", "lstsq", "sysid")}
     | dict.fromkeys(["Gaussian", "Moments"], "gaussian")
     | dict.fromkeys(["assess", "bayesian_bound", "crb", "fisher_information", "sweep"], "assessment")
     | {"Hypotheses": "hypotheses", "Model": "model", "Posterior": "posterior", "read": "io"},

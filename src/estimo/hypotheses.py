@@ -9,16 +9,18 @@ import numpy as np
 
 from estimo.engines.checking import check
 from estimo.engines.decision import normals
+from estimo.engines.decision.frozen import ScipySource
 from estimo.engines.decision.rivals import Rivals
-from estimo.engines.decision.sources import ScipySource, Source, TextSource
-from estimo.engines.expectation.experiment import MOST_ELEMENTS, whole_number
+from estimo.engines.decision.sources import Source, TextSource
+from estimo.engines.expectation.experiment import MOST_ELEMENTS
 from estimo.engines.gaussian.inputs import numbers
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.sampling import MOST_VALUES, record_lengths
 from estimo.errors import DataError, EstimoError, ModelError, listing
-from estimo.inputs import Array, as_numbers, as_priors
+from estimo.inputs import Array, as_numbers, as_priors, whole_number
 from estimo.model import as_names
 from estimo.models.language import mentioned, read_model
+from estimo.models.specification import Specification
 from estimo.results import Result, Table, plain
 
 MOST_HYPOTHESES = 1024
@@ -54,6 +56,7 @@ class Hypotheses(Result):
                 gaussian = None if place in texts else normals.from_scipy(given)
                 stated.append(gaussian or (TextSource(spaces[place]) if place in texts else ScipySource(given)))
                 sources.append((normals.from_text(spaces[place]) if place in texts else None) or stated[-1])
+                _ = sources[-1].depth  # which refuses a hypothesis that has no density
         self._rivals = Rivals(sources, stated, next(iter(spaces.values()), None))
         self._descriptions = [_described(given) for given in hypotheses]
 
@@ -152,12 +155,20 @@ def _read(
     texts: Mapping[int, str], constants: Mapping[str, Any], observed: Sequence[str] | None, n: int | None
 ) -> dict[int, TextProblem]:
     """Each text as a model, with the same observed names in the same order."""
-    spaces, unused = dict[int, TextProblem](), set(constants)
+    specs, spaces, unused = dict[int, Specification](), dict[int, TextProblem](), set(constants)
     for place, text in texts.items():
         with _naming(place):
             used = mentioned(text) & constants.keys()
-            check(spec := read_model(text, {name: constants[name] for name in used}))
-            unused -= used
+            specs[place] = read_model(text, {name: constants[name] for name in used})
+            check(specs[place])
+        unused -= used
+    # A record that states no length takes that of another hypothesis.
+    stated = {size for spec in specs.values() for size in (spec.longest | spec.lengths).values()}
+    if n and all(n != (spec.lengths.get(group) or n) for spec in specs.values() for group in spec.groups.values()):
+        raise ModelError(f"n is {n:,}, but no hypothesis has a record that is free to take that length.")
+    n = n or (stated.pop() if len(stated) == 1 else None)
+    for place, spec in specs.items():
+        with _naming(place):
             lengths = record_lengths(spec, [name for name in spec.groups if spec.is_random(name)], n, "n")
             space = TextProblem(spec := replace(spec, lengths=spec.lengths | lengths), (), observed)
         first, known = next(iter(spaces.items()), (place, space))
@@ -194,6 +205,8 @@ def _each_cov(covs: Any, count: int, size: int | None) -> list[Any]:
         return listed
     if not (matrix.real > 0).all() or matrix.imag.any():
         return [matrix]
+    if np.linalg.eigvalsh(matrix)[0] < -1e-9 * matrix.real.max():
+        return listed
     raise DataError(
         f"covs could be one shared {size} by {size} matrix, or a diagonal for each hypothesis. "
         f"Give a list of {count} matrices."

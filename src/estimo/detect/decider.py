@@ -1,6 +1,8 @@
 """One policy put to work: its labels for observations, and how often each occurs."""
 
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from estimo.engines.decision.cutting import IMPOSSIBLE
 from estimo.engines.decision.judges import Cells, Design, Judge, Tally
 from estimo.engines.decision.line import LineJudge, merged
 from estimo.engines.decision.plane import PlaneJudge
-from estimo.engines.decision.policies import Policy, Steps, Written
+from estimo.engines.decision.policies import Likeliest, Policy, Steps, Written
 from estimo.engines.decision.rivals import Rivals, rounding
 from estimo.engines.decision.written import quadratic_tally
 from estimo.engines.problems.base import Observations
@@ -21,13 +23,14 @@ _MANY = 1024
 
 
 class Decider:
-    """The levels of steps leave out `origin`. A policy that is `by_ratio` has costs that are plain numbers too."""
+    """The levels of steps leave out `origin`. `formula` is that of a user's rule."""
 
     def __init__(
         self, rivals: Rivals, policy: Policy, means: Means, judge: Judge | None = None, formula: Expr | None = None
     ) -> None:
         self.rivals, self.policy, self.means, self.written = rivals, policy, means, formula
-        self._judge, self._defining = judge, None
+        self._judge = judge
+        self._defining: Cells | None = None
         self.origin = judge.origin if judge else 0.0
 
     @classmethod
@@ -52,9 +55,9 @@ class Decider:
     def method(self) -> str:
         if self._known_law:
             return "gaussian"
-        return "quadrature" if isinstance(self.judge, PlaneJudge) and not self.tally.unseen else self.judge.method
+        return "quadrature" if isinstance(self.judge, PlaneJudge) and not self.tally.is_drawn else self.judge.method
 
-    def _for(self, judge: Judge) -> Policy:
+    def scaled_for(self, judge: Judge) -> Policy:
         """The policy on the scale of a judge's statistic."""
         if not isinstance(self.policy, Steps):
             return self.policy
@@ -64,7 +67,7 @@ class Decider:
     @cached_property
     def tally(self) -> Tally:
         with np.errstate(all="ignore"):
-            return self._known_law or self.judge.tally(self._for(self.judge))
+            return self._known_law or self.judge.tally(self.scaled_for(self.judge))
 
     @cached_property
     def line(self) -> LineJudge:
@@ -75,8 +78,8 @@ class Decider:
     def cells(self) -> Cells:
         """For one real observation."""
         with np.errstate(all="ignore"):
-            found = self._defining or (self.gaussian and self.gaussian.cells(self._for(self.gaussian)))
-            return merged(found or self.line.cells(self._for(self.line)))
+            found = self._defining or (self.gaussian and self.gaussian.cells(self.scaled_for(self.gaussian)))
+            return merged(found or self.line.cells(self.scaled_for(self.line)))
 
     @cached_property
     def spread(self) -> float:
@@ -91,7 +94,7 @@ class Decider:
         if all(source.is_continuous for source in self.rivals.sources):
             return np.empty(0), np.empty(0, np.intp)
         with np.errstate(all="ignore"):
-            return self.line.points, self.line.point_labels(self._for(self.line))
+            return self.line.points, self.line.point_labels(self.scaled_for(self.line))
 
     @cached_property
     def gaussian(self) -> Judge | None:
@@ -115,12 +118,13 @@ class Decider:
                 return self.policy.decide(data.rows)
         rivals = self.rivals
         if self._defining or (rivals.is_line and len(data.rows) >= _MANY and rivals.depth):
-            return rivals.over(data, lambda run, cells=self.cells: self._by_cells(cells, data, run))  # type: ignore[misc]
-        return rivals.over(data, lambda run: self._directly(data, run))
+            return rivals.over(data, partial(self._by_cells, self.cells, data))
+        # A user's cost function may not be safe on several threads.
+        return rivals.over(data, partial(self._directly, data), isinstance(self.policy, Steps | Likeliest))
 
     def _directly(self, data: Observations, run: slice) -> Array:
         if isinstance(self.policy, Steps) and self.gaussian:
-            steps = self._for(self.gaussian)
+            steps = self.scaled_for(self.gaussian)
             assert isinstance(steps, Steps)
             return steps.place(*self.gaussian.statistic(data, run))
         logs = self.rivals.checked_logs(data, run)
@@ -137,8 +141,11 @@ class Decider:
         labels = cells.label[place]
         is_sure = (x > cells.low[place]) & (x < cells.high[place]) & (labels != IMPOSSIBLE) & line.covers(x)
         if (left := np.flatnonzero(~is_sure)).size:
-            logs = self.rivals.logs(data.rows[run][left])
-            if not (logs.max(axis=0).min() > -np.inf and np.isfinite(x[left]).all()):
-                self.rivals.checked_logs(data, run)  # which names it by its place in the whole batch
+            logs = self.rivals.checked_logs(data, run, left)
             labels[left] = self.policy.label(data.rows[run][left], logs)
         return labels
+
+
+def blended(deciders: Sequence[tuple[float, Decider]], part: Callable[[Decider], Any]) -> Any:
+    """The mean of something over deciders that are drawn with some chances."""
+    return sum(chance * part(decider) for chance, decider in deciders)

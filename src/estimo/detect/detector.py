@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimo.detect import wording
-from estimo.detect.decider import Decider
+from estimo.detect.decider import Decider, blended
+from estimo.detect.discriminant import Discriminant, discriminant_of
 from estimo.detect.functions import Costs
 from estimo.detect.regions import Interval, Zone, zones
-from estimo.engines.decision.choice import choose_judge
+from estimo.engines.decision.judges import Goal
 from estimo.engines.decision.pictures import densities
 from estimo.engines.decision.policies import Steps
 from estimo.engines.decision.quadratic import GaussianJudge
+from estimo.engines.problems.base import Observations
 from estimo.errors import ModelError, NoClosedForm, PrecisionError
 from estimo.hypotheses import Hypotheses, rivals_of
 from estimo.inputs import Array, read_only
@@ -33,17 +35,6 @@ class Errors(NamedTuple):
     confusion: Array
 
 
-class Discriminant(NamedTuple):
-    """log p(x | 1) - log p(x | 0) = x* quadratic x + Re(linear* x) + constant, where * is the adjoint.
-
-    With equal covariances, `quadratic` is 0 and `linear` is the matched filter. A diagonal matrix is given as a vector.
-    """
-
-    quadratic: Array
-    linear: Array
-    constant: float
-
-
 class Detector(Result):
     """Call it on observations to get decisions. It follows one of its `deciders`, drawn with their chances."""
 
@@ -54,7 +45,7 @@ class Detector(Result):
         deciders: Sequence[tuple[float, Decider]],
         costs: Costs,
         priors: Array | None = None,
-        goal: Any = None,
+        goal: Goal | None = None,
     ) -> None:
         self._hypotheses, self._rule, self._deciders, self._costs, self._goal = hypotheses, rule, deciders, costs, goal
         self._priors = hypotheses.priors if priors is None else read_only(priors)
@@ -76,8 +67,8 @@ class Detector(Result):
             decisions[drawn] = (odds[labels[drawn], :-1].cumsum(axis=1) <= rng.random((len(drawn), 1))).sum(axis=1)
         return decisions.reshape(data.shape)[()]
 
-    def _odds(self, data: Any) -> Array:
-        return sum(chance * decider.policy.table[decider.labels(data)] for chance, decider in self._deciders)
+    def _odds(self, data: Observations) -> Array:
+        return blended(self._deciders, lambda one: one.policy.table[one.labels(data)])
 
     def probability(self, x: Any) -> Any:
         """With two decisions, the chance of deciding 1. With more, that of each, on a last axis."""
@@ -133,12 +124,7 @@ class Detector(Result):
     def discriminant(self) -> Discriminant | None:
         """For two Gaussian hypotheses, the coefficients of the statistic."""
         judge = self._first.gaussian
-        if not isinstance(judge, GaussianJudge):
-            return None
-        quadratic, linear, constant = judge.coefficients()
-        if self._rivals.is_complex.any():
-            return _complex_form(quadratic, linear, constant) if self._rivals.is_complex.all() else None
-        return Discriminant(read_only(quadratic), read_only(linear), constant)
+        return discriminant_of(judge) if isinstance(judge, GaussianJudge) else None
 
     @cached_property
     def _zones(self) -> list[Zone] | None:
@@ -160,18 +146,10 @@ class Detector(Result):
     @cached_property
     def _table_of_errors(self) -> tuple[Array, Array, Array]:
         """The confusion matrix, bounds on its errors, and which entries the method resolves."""
-        mass, error, is_taken = (
-            sum(chance * part(decider) for chance, decider in self._deciders)
-            for part in (
-                lambda decider: decider.policy.table.T @ decider.tally.mass,
-                lambda decider: decider.policy.table.T @ decider.tally.error,
-                lambda decider: decider.policy.table.any(axis=0)[:, None],
-            )
-        )
-        unseen = self._first.tally.unseen * ((is_taken > 0) & (np.count_nonzero(is_taken) > 1))
-        is_resolved = (error <= mass / 2 + _UNDERFLOW) & ((mass > 0) | (unseen == 0))
-        mass = np.where(mass < _UNDERFLOW * bool(self._first.tally.unseen), 0, np.minimum(mass, 1))
-        return read_only(mass), read_only(np.where(is_resolved, error, np.maximum(error, unseen))), is_resolved
+        mass = blended(self._deciders, lambda one: one.policy.table.T @ one.tally.mass)
+        error = blended(self._deciders, lambda one: one.policy.table.T @ one.tally.error)
+        is_resolved = error <= mass / 2 + _UNDERFLOW
+        return read_only(np.minimum(mass, 1)), read_only(error), is_resolved
 
     @property
     def confusion(self) -> Array:
@@ -210,28 +188,27 @@ class Detector(Result):
 
     @cached_property
     def _risk(self) -> tuple[float, float, bool]:
-        matrix, first = self._costs.matrix, self._first
-        if matrix is not None:
+        """With a bound on its error, and whether the method resolves it."""
+        costs, first, size = self._costs, self._first, np.inf
+        if costs.matrix is not None:
             mass, error, is_resolved = self._table_of_errors
-            weights = matrix * self._priors
-            value, bound, size = (weights * mass).sum(), (np.abs(weights) * error).sum(), (np.abs(weights) * mass).sum()
-            if self._steps or self.method != "montecarlo" or is_resolved.all():
-                return value, bound, bound <= size / 2 + _UNDERFLOW
+            weights = costs.matrix * self._priors
+            bound, size = (np.abs(weights) * error).sum(), (np.abs(weights) * mass).sum()
+            # Among many sampled entries, one that is too rare to resolve need not spoil their sum.
+            if self._steps or self.method != "montecarlo" or (is_resolved | (weights == 0)).all() or not size:
+                return (weights * mass).sum(), bound, bound <= size / 2 + _UNDERFLOW
+
+        def mean_cost(one: Decider) -> Array:
+            return np.array(first.judge.mean_cost(one.policy, costs, self._priors, costs.formulas))
+
         with np.errstate(all="ignore"):
-            judge = first.judge if not self._steps else choose_judge(self._rivals, first.means, False)
-            value, bound = sum(
-                chance * np.array(judge.mean_cost(decider._for(judge), self._costs, self._priors, self._costs.formulas))
-                for chance, decider in self._deciders
-            )
-        return value, bound, bound < np.inf and (matrix is None or 0 < bound <= size / 2 or not weights.any())
+            value, bound = blended(self._deciders, mean_cost)
+        return value, bound, bound < size / 2
 
     @property
     def risk(self) -> float:
         """The mean cost under `priors`. Unless costs were given, it is the probability of an error."""
-        value, bound, is_resolved = self._risk
-        return self._resolved(
-            "The risk", value, bound if is_resolved else max(bound, self._first.tally.unseen), is_resolved
-        )
+        return self._resolved("The risk", *self._risk)
 
     @property
     def error(self) -> Errors:
@@ -262,7 +239,7 @@ class Detector(Result):
         return found
 
     def plot(self, ax: Any = None) -> Any:
-        """The densities, over the regions of the decisions. For a vector, those of the statistic, with the threshold."""
+        """The densities over the decision regions. For a vector, those of the statistic, and the threshold."""
         if not (self._rivals.is_line or self._steps):
             raise ModelError("Only a rule for one real observation, or one in the likelihood ratio, can be plotted.")
         ax = densities(self._rivals, ax)
@@ -290,17 +267,3 @@ class Detector(Result):
 
     def _table(self) -> Table:
         return wording.table(self)
-
-
-def _complex_form(quadratic: Array, linear: Array, constant: float) -> Discriminant | None:
-    """From the form in real and imaginary parts. None if it needs the conjugate of x as well."""
-    if quadratic.ndim == 1:
-        found, other = quadratic[::2], quadratic[1::2]
-    else:
-        found, other = (
-            quadratic[::2, ::2] + 1j * quadratic[1::2, ::2],
-            quadratic[1::2, 1::2] - 1j * quadratic[::2, 1::2],
-        )
-    if np.abs(found - other).max() > 1e-9 * np.abs(found).max():
-        return None
-    return Discriminant(read_only(found), read_only(linear[::2] + 1j * linear[1::2]), constant)

@@ -3,7 +3,9 @@
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from estimo.errors import DataError, suggest
 from estimo.results import show
 
 _MISSING = ["NA", "N/A", "#N/A", "null"]
+_FILL_OR_DROP = "Fill it in, or pass --missing drop."
 _FORMAT = "The file must be comma-separated UTF-8 text, with the column names on its first line."
 
 
@@ -25,16 +28,24 @@ class TextTable:
     """The cells of a file, each of which can be traced to its line.
 
     Empty rows are passed over. In a signal they are lost samples, so `keep_empty_rows` keeps those among others.
+    A `part` is the header line and some later lines, with `skipped` lines and data rows left out between them.
     """
 
-    def __init__(self, path: str | PathLike[str], keep_empty_rows: bool = False) -> None:
-        self._path = path
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        keep_empty_rows: bool = False,
+        part: bytes | None = None,
+        skipped: tuple[int, int] = (0, 0),
+    ) -> None:
+        self._path, self._first_row = path, skipped[1]
         try:
-            with open(path, "rb") as file:
+            with open(path, "rb") if part is None else nullcontext(BytesIO(part)) as file:
                 head = file.read(2)
                 # Polars takes a first name such as x^2 for the start of a zlib stream, unless a mark comes before it.
                 mark = BOM_UTF8 * (head == b"x^")
-                self._data = Path(path).resolve() if file.seekable() and not mark else mark + head + file.read()
+                in_place = part is None and file.seekable() and not mark
+                self._data = Path(path).resolve() if in_place else mark + head + file.read()
         except OSError as error:
             raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
         header = self._parse(n_rows=1).row(0, named=True)
@@ -55,7 +66,8 @@ class TextTable:
         filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
         if keep_empty_rows and filled.any():
             filled = filled.cum_max() & filled.cum_max(reverse=True)
-        self._lines, cells, numbers = filled.arg_true() + 2, cells.filter(filled), numbers.filter(filled)
+        self.lines = filled.arg_true().cast(pl.Int64) + 2 + skipped[0]
+        self.length, cells, numbers = len(filled), cells.filter(filled), numbers.filter(filled)
         # The series get their names last, because Polars reads some of them as patterns.
         self._columns = {name: (cells[key], numbers[key]) for key, name in names.items()}
 
@@ -90,7 +102,7 @@ class TextTable:
             raise DataError(f"{problem} Name it, or choose the columns with --input.")
         return rest
 
-    def numbers(self, names: Sequence[str], missing_allowed: bool) -> pl.DataFrame:
+    def numbers(self, names: Sequence[str], missing_allowed: bool, remedy: str = _FILL_OR_DROP) -> pl.DataFrame:
         """Some columns. A cell that is not a finite number is refused by its line."""
         for name in names:
             if name not in self._columns:
@@ -103,8 +115,9 @@ class TextTable:
             if len(rows := values.is_infinite().arg_true()):
                 raise DataError(f"{self._cell(rows[0], name)} is infinite. Correct or remove that row.")
             if not missing_allowed and len(rows := values.is_nan().fill_null(True).arg_true()):
-                raise DataError(f"{self._cell(rows[0], name)} is missing. Fill it in, or pass --missing drop.")
+                raise DataError(f"{self._cell(rows[0], name)} is missing. {remedy}")
         return pl.DataFrame({name: self._columns[name][1] for name in names})
 
     def _cell(self, row: int, name: str) -> str:
-        return f"In {self._path}, line {self._lines[row]} (data row {row}, counting from 0), column {show(name)},"
+        line, row = self.lines[row], self._first_row + row
+        return f"In {self._path}, line {line} (data row {row}, counting from 0), column {show(name)},"

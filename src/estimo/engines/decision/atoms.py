@@ -39,7 +39,7 @@ class Atoms:
         return cls(levels[order[starts]], np.add.reduceat(mass[:, order], starts, axis=1), slack, floor, lost)
 
     def __add__(self, other: "Atoms") -> "Atoms":
-        """The law of the sum of two independent ones. Only positive terms are added, so small masses keep their digits."""
+        """The law of an independent sum. Only positive terms are added, so small masses keep their digits."""
         slack, (mine, theirs) = self.slack + other.slack, (np.isfinite(one.levels) for one in (self, other))
         found = self._on_lattice(other, mine, theirs, slack) if min(mine.sum(), theirs.sum()) > 8 else None
         if found is None:

@@ -13,9 +13,9 @@ from estimo.engines.decision.quadratic import GaussianJudge, share_support
 from estimo.engines.decision.rivals import Rivals
 from estimo.engines.decision.sampling import SampleJudge
 from estimo.engines.decision.sums import exact_judge
-from estimo.engines.expectation.experiment import whole_number
 from estimo.engines.routes.base import check_method
 from estimo.errors import ModelError
+from estimo.inputs import whole_number
 
 
 class Means(NamedTuple):

@@ -6,15 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from estimo.engines.decision.bulk import FEWEST_ROWS, MOST_COLUMNS, Forms, log_densities
+from estimo.engines.decision.frozen import ScipySource
 from estimo.engines.decision.normals import GaussianSource, complex_columns
-from estimo.engines.decision.sources import ScipySource, Source
+from estimo.engines.decision.sources import Source
 from estimo.engines.problems.base import Observations
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError, ModelError, PrecisionError, listing
 from estimo.inputs import Array
 from estimo.parallel import share
 
-_ROUNDING = 2.0**-46
+_ROUNDING, _FAR_OUT = 2.0**-46, -1e11
 _VALUES_AT_ONCE = 2**16
 
 
@@ -58,7 +59,7 @@ class Rivals:
             logs[exact < np.where(logs > -np.inf, exact, 0).max(axis=0)] = -np.inf
         return np.minimum(logs, 1e300, out=logs)
 
-    def over(self, data: Observations, compute: Callable[[slice], Array]) -> Array:
+    def over(self, data: Observations, compute: Callable[[slice], Array], is_shared: bool = True) -> Array:
         """The results for runs of observations that fit the cache, joined. SciPy's laws stay on one thread."""
         is_bulk = self.is_gaussian and self.width <= MOST_COLUMNS
         size, count = _VALUES_AT_ONCE * 2 // self.count if is_bulk else self.rows_at_once, len(data.rows)
@@ -66,7 +67,7 @@ class Rivals:
         def work(first: int, last: int) -> list[Array]:
             return [compute(slice(start, min(start + size, last))) for start in range(first, max(last, 1), size)]
 
-        is_shared = not any(isinstance(source, ScipySource) for source in self.sources)
+        is_shared &= not any(isinstance(source, ScipySource) for source in self.sources)
         with np.errstate(all="ignore"):
             runs = share(work, count, 2 * size if is_shared else count + 1)
         return np.concatenate([result for run in runs for result in run])
@@ -82,23 +83,32 @@ class Rivals:
 
         return data.shaped(self.over(data, compute), True)
 
-    def checked_logs(self, data: Observations, run: slice) -> Array:
-        """Those of a run of observations. It is refused if one has no densities to compare."""
-        rows, first = data.rows[run], run.start
-        if len(data.rows) >= FEWEST_ROWS and self._bulk and np.isfinite(logs := self._bulk(rows)).all():
+    def checked_logs(self, data: Observations, run: slice, which: Array | None = None) -> Array:
+        """Those of a run of observations, or of some in it. One whose densities cannot be compared is refused."""
+        rows = data.rows[run] if which is None else data.rows[run][which]
+        if len(data.rows) >= FEWEST_ROWS and self._bulk and _are_plain(logs := self._bulk(rows)):
             return logs
         if not np.isfinite(rows).all():
             data.require_finite()
-        logs = self.logs(rows)
-        if (top := logs.max(axis=0)).min(initial=0) > -np.inf:
+        if _are_plain(logs := self.logs(rows)):
             return logs
-        row = int((~(top > -np.inf)).argmax())
-        if np.isnan(top[row]):
-            raise PrecisionError(f"The density of the {data.describe(first + row)} could not be computed.")
-        raise DataError(
-            f"The {data.describe(first + row)} is impossible under all the hypotheses: it lies outside their "
-            "supports, or so far out that its log density overflows. Check it, or widen a hypothesis."
-        )
+        second, top = np.sort(logs, axis=0)[-2:]
+        is_blurred = (top < _FAR_OUT) & ~(top - second > 1e3 * rounding(top[None]))
+        for row in np.flatnonzero(np.isnan(top) | is_blurred)[:1]:
+            named = data.describe(run.start + int(row if which is None else which[row]))
+            if np.isnan(top[row]):
+                raise PrecisionError(f"The density of the {named} could not be computed.")
+            if top[row] > -np.inf:
+                raise PrecisionError(f"The {named} lies so far out that rounding hides which hypothesis is likelier.")
+            raise DataError(
+                f"The {named} is impossible under all the hypotheses: it lies outside their supports, or so far out "
+                "that its log density overflows. Check it, or widen a hypothesis."
+            )
+        return logs
+
+
+def _are_plain(logs: Array) -> bool:
+    return bool(logs.max(axis=0).min(initial=0) >= _FAR_OUT)
 
 
 def rounding(logs: Array) -> Array:

@@ -1,7 +1,6 @@
-"""The law of the observation under one hypothesis, from text or from SciPy."""
+"""The law of the observation under one hypothesis, and those that are given as text."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -9,23 +8,21 @@ import numpy as np
 
 from estimo.engines.expectation.charts import circular, is_discrete
 from estimo.engines.expectation.generator import Generator
-from estimo.engines.problems.frozen import Outline
 from estimo.engines.problems.text import TextProblem
-from estimo.engines.quadrature.density import Density, Landmarks, Points
+from estimo.engines.quadrature.density import Density
+from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.masses import Masses
 from estimo.engines.sampling import draw_factors
-from estimo.engines.symbolic import SymbolicDensity, plan_for, program, reads_records
+from estimo.engines.symbolic import SymbolicDensity, is_guard, plan_for, program, reads_records
 from estimo.engines.vector.rewriting import close_gaussian_integrals
 from estimo.engines.vector.unknowns import nesting
-from estimo.errors import ModelError
 from estimo.inputs import Array, as_double
-from estimo.models.distributions import Named
+from estimo.models.distributions import Law, Named
 from estimo.models.expression import INDEX, Expr, apply, guard, nodes, substitute, symbol, terms_of, total
 from estimo.models.joint import joint, require_values
 from estimo.models.language import read_model
 from estimo.models.operations import OPERATIONS
 from estimo.models.programs import Program, Scope
-from estimo.models.scipy_laws import ScipyLaw
 
 NO_VALUES = Scope({}, np.zeros(1, np.intp))
 
@@ -51,6 +48,7 @@ class Source(ABC):
     space: TextProblem
     depth = 0
     """How many integrals, one inside the other, each value of its density takes."""
+    is_slow_to_draw = False
     is_continuous = True
     """Whether no value of any component has a probability of its own."""
 
@@ -88,7 +86,7 @@ class _Formula:
     def __init__(self, log: Expr) -> None:
         terms = terms_of(log)
         terms = [part for t in terms for part in (_split_sum(t) if t.op == "sum" else [t])]
-        guards = [term for term in terms if (term.args[0] if term.op == "sum" else term).op == "guard"]
+        guards = [term for term in terms if is_guard(term)]
         self._program = program(total(term for term in terms if term not in guards), total(guards))
         self.depth = max(nesting(term) * bool(term.symbols or reads_records(term)) for term in terms)
 
@@ -98,10 +96,10 @@ class _Formula:
 
 
 def _split_sum(node: Expr) -> list[Expr]:
+    """A sum for each guard of an element, and one for the rest."""
     terms = terms_of(node.args[0])
-    kinds = ([term for term in terms if (term.op == "guard") == wanted] for wanted in (True, False))
-    guards, others = kinds
-    return [Expr("sum", (part,), node.value) for part in (*guards, total(others))]
+    parts = [*(term for term in terms if term.op == "guard"), total(term for term in terms if term.op != "guard")]
+    return [Expr("sum", (part,), node.value) for part in parts]
 
 
 class ElementSource(Source):
@@ -115,7 +113,7 @@ class ElementSource(Source):
         return self._formula(self.space.scope(rows))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        raise NotImplementedError("An element is only ever integrated.")
+        return Distribution(self.density()).quantile(np.zeros(count, np.intp), rng.random(count))[:, None]
 
     def density(self) -> Density:
         return SymbolicDensity(plan_for(self._log, "x", not self.is_continuous), NO_VALUES)
@@ -131,6 +129,9 @@ class TextSource(Source):
             self._spec, frozenset().union(*needed, *(self._spec.expression(v).symbols for v in space.variables))
         )
         self._discrete = {name: is_discrete(self._spec, name) for name in space.variables}
+        # Each draw from a written density that depends on another variable takes an integral.
+        written = (factor for factor in self._spec.factors if not isinstance(factor.source, Law))
+        self.is_slow_to_draw = any(factor.parents or factor.variables[1:] for factor in written)
 
     @cached_property
     def expression(self) -> Expr:
@@ -239,61 +240,3 @@ def distinct(values: Array) -> Array:
     """In order, without those that differ from another by rounding alone."""
     values = np.unique(values)
     return values[np.r_[True, OPERATIONS["close"](values[1:], values[:-1]) == 0][: len(values)]]
-
-
-class ScipySource(Source):
-    """A distribution of one variable, one with an array of parameters for independent elements, or a multivariate."""
-
-    def __init__(self, frozen: Any) -> None:
-        self._frozen, self._outline, self._law = frozen, None, None
-        try:
-            if hasattr(frozen, "support"):
-                self._law = ScipyLaw(frozen)
-                middle, self.is_continuous = self._law.quantile(0.5), not self._law.discrete
-            else:
-                middle, self.is_continuous = np.ravel(frozen.rvs(random_state=0)), hasattr(frozen, "logpdf")
-        except (AttributeError, TypeError, ValueError) as error:
-            raise ModelError(
-                "A hypothesis is model text or a SciPy distribution with its parameters, such as "
-                f'"x ~ Normal(0, 1)" or scipy.stats.norm(0, 1), not {type(frozen).__name__}.'
-            ) from error
-        if np.ndim(middle) > 1 or np.isnan(middle).any():
-            raise ModelError("The parameters of a SciPy distribution must be valid, and numbers or vectors.")
-        self._shape = np.shape(middle)
-        self._outline = None if self._shape else Outline(frozen, "hypothesis")
-        self.space = plain_space(self._shape[0] if self._shape else None)
-
-    def log(self, rows: Array) -> Array:
-        if self._law is None:
-            return np.reshape((self._frozen.logpdf if self.is_continuous else self._frozen.logpmf)(rows), len(rows))
-        return np.fmax(self._law.log(rows, not self.is_continuous), -np.inf).sum(axis=1)
-
-    def exact_parts(self, rows: Array) -> Any:
-        return 0 if self.is_continuous else rows.shape[1]
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        if self._law is None:
-            return as_double(self._frozen.rvs(size=count, random_state=rng)).reshape(count, -1)
-        return as_double(self._law.draw(rng, (count, *self._shape))).reshape(count, -1)
-
-    def density(self) -> Density | None:
-        if self._outline is None:
-            raise ModelError("A SciPy distribution of one variable must have numbers, not arrays, for parameters.")
-        return _ScipyDensity(self._outline) if self._outline.values is None else None
-
-    def atoms(self) -> Array:
-        return np.empty(0) if self._outline is None or self._outline.values is None else self._outline.values
-
-
-@dataclass
-class _ScipyDensity(Density):
-    outline: Outline
-
-    def __post_init__(self) -> None:
-        self.count, self.discrete = 1, self.outline.law.discrete
-
-    def log(self, points: Points) -> Array:
-        return self.outline.law.log(points.values, self.discrete)
-
-    def landmarks(self) -> Landmarks:
-        return self.outline.landmarks(1)
