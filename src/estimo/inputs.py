@@ -39,6 +39,12 @@ def as_probability(value: Any, name: str) -> float:
     return float(array)
 
 
+def as_count(value: Any, name: str, least: int, most: int) -> int:
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise DataError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)
+
+
 def read_only(array: Array) -> Array:
     array.setflags(write=False)
     return array

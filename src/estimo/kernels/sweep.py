@@ -20,7 +20,10 @@ from estimo.kernels.machine import address, doubles
 
 # The rows of a summary. Each target has a row of estimates and one of errors from ESTIMATES on. Then come the
 # correlations of the unknowns. The last row for each constant has the shifts, and the fitted targets at that point.
+# A fit made in one call has the means of its shifted regressors before the noise variance.
 NOISE_VARIANCE, UNIT_ERROR, ESTIMATES = range(3)
+# Up to this inflation of a variance by collinearity, a summary gives the errors of predictions to 10 digits.
+MOST_INFLATION = 1e6
 # A column nearer than this to the span of the others, relative to its spread, would leave under 4 correct digits.
 _LEAST_INDEPENDENCE = 1e-13
 # Residuals smaller than this share of the terms that cancel in them are the rounding of the sums: the fit is exact.
@@ -143,31 +146,51 @@ def summarise(gram: Array, frame: Array, first: int, stop: int, freedom: float, 
             out[correlations + stop + c, j] = work[_ORIGIN + c, j]
 
 
-def _fit_matrix(x: Array, y: Array, first: int, out: Array) -> bool:
-    rows, size = len(y), x.shape[1] + 2
-    gram, frame, work = np.empty((2, size, size)), np.empty((3, size)), np.empty((WORK_ROWS, size))
-    columns = np.empty((size - 1, 2), np.intp)
+@helper
+def fit_columns(gram: Array, frame: Array, first: int, work: Array, out: Array) -> float:
+    """Summarise the sums of a real problem. Returns the largest inflation of a variance, or NaN if it has no fit."""
+    last, rows = gram.shape[1] - 1, gram[0, 0, 0]
+    for j in range(1, last):
+        out[NOISE_VARIANCE, j] = gram[0, 0, j] / (rows * frame[SCALE, j])
+    if eliminate(gram, frame, first, last, work) >= 0:
+        return np.nan
+    summarise(gram, frame, first, last, rows - (last - first), work, out)
+    total, inflation = 0.0, 0.0
+    for i in range(first, last):
+        total += out[ESTIMATES, i] + out[ESTIMATES + 1, i]
+        each = -gram[0, i, i] * work[NORM, i] * work[NORM, i] if i else 0.0
+        inflation = each if each > inflation else inflation
+    return inflation + (total - total)
+
+
+@helper
+def start_sums(gram: Array, frame: Array, columns: Array, x: int, down: int, across: int, y: int, step: int) -> None:
+    """Empty the sums, and point the columns at the matrix at address `x` and the vector at `y`."""
+    size = gram.shape[1]
     for i in range(gram.size):
         doubles(address(gram))[i] = 0.0
     for j in range(size):
         frame[SCALE, j], frame[ROUNDING, j], frame[SHIFT, j] = 1.0, DOUBLE_ROUNDING, 0.0
     for j in range(size - 2):
-        columns[j, 0], columns[j, 1] = address(x) + j * x.strides[1], x.strides[0]
-    columns[size - 2, 0], columns[size - 2, 1] = address(y), y.strides[0]
-    if accumulate(gram, frame, columns, rows) < rows or eliminate(gram, frame, first, size - 1, work) >= 0:
-        return False
-    summarise(gram, frame, first, size - 1, float(rows - (size - 1 - first)), work, out)
-    total = 0.0
-    for i in range(first, size - 1):
-        total += out[ESTIMATES, i] + out[ESTIMATES + 1, i]
-    return total - total == 0
+        columns[j, 0], columns[j, 1] = x + j * across, down
+    columns[size - 2, 0], columns[size - 2, 1] = y, step
+
+
+def _fit_matrix(x: Array, y: Array, first: int, out: Array) -> bool:
+    rows, size = len(y), x.shape[1] + 2
+    gram, frame, work = np.empty((2, size, size)), np.empty((3, size)), np.empty((WORK_ROWS, size))
+    columns = np.empty((size - 1, 2), np.intp)
+    start_sums(gram, frame, columns, address(x), x.strides[0], x.strides[1], address(y), y.strides[0])
+    return (
+        accumulate(gram, frame, columns, rows) == rows and fit_columns(gram, frame, first, work, out) <= MOST_INFLATION
+    )
 
 
 @cache
 def matrix_fitter() -> Any:
     """The whole of a real fit in one call, for problems so small that the calls would be most of the time.
 
-    It takes X, y, `first` and the summary to fill. False means that the general route must say what is wrong.
+    It takes X, y, `first` and the summary to fill. False leaves the problem to the general route.
     """
     matrix, vector = (types.Array(types.float64, ndim, "A", readonly=True, aligned=False) for ndim in (2, 1))
     fitter = kernel(_fit_matrix)

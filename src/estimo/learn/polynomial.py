@@ -11,13 +11,12 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.kernels.monomials import monomials
+from estimo.learn.basis import MOST_TERMS, Basis, Sample
 from estimo.lstsq.columns import Columns
-
-MOST_TERMS = 1000
 
 
 @dataclass(frozen=True)
-class Polynomial:
+class Polynomial(Basis):
     """The powers x, x^2, ... up to `degree`. For several columns, all their products up to that total degree."""
 
     degree: int
@@ -26,15 +25,17 @@ class Polynomial:
         if not isinstance(self.degree, int | np.integer) or self.degree < 0:
             raise DataError(f"The degree must be a whole number, zero or more, not {self.degree!r}.")
 
-    def expand(self, inputs: Columns, targets: Columns, centred: bool) -> "Monomials":
-        """Set the basis up for some data. Centring keeps the span only beside an intercept that is not penalised."""
+    def expand(self, sample: Sample) -> "Monomials":
+        inputs = sample.inputs
         if self.degree > MOST_TERMS or comb(inputs.count + self.degree, self.degree) - 1 > MOST_TERMS:
             raise DataError(f"Degree {self.degree} in {inputs.count} columns exceeds the limit of {MOST_TERMS} terms.")
         centre, scale = np.zeros(inputs.count, complex if inputs.is_complex else float), np.ones(inputs.count)
-        x = _sample(inputs)
-        x = x[np.isfinite(x).all(axis=1) & np.isfinite(_sample(targets)).all(axis=1)]
-        if centred and len(x):
-            centre = np.sort(x, axis=0)[len(x) // 2]
+        x, roots = sample.glimpse()
+        if sample.may_centre and len(x):
+            order = np.argsort(x, axis=0)
+            shares = np.cumsum((roots / roots.max())[order] ** 2, axis=0)
+            columns = np.arange(inputs.count)
+            centre = x[order[np.argmax(shares > shares[-1] / 2, axis=0), columns], columns]  # the weighted median
             scale = np.ldexp(1.0, -np.clip(np.frexp(np.abs(x - centre).max(axis=0))[1], -1000, 1000))
         return Monomials(self.degree, inputs, centre, scale)
 
@@ -54,6 +55,7 @@ class Monomials:
             "*".join(variables[j] + (f"^{power}" if power > 1 else "") for j, power in Counter(term).items())
             for term in terms
         )
+        self.lows, self.is_complex = len(terms), False
         with np.errstate(all="ignore"):
             # The powers are exact in their inputs, but two inputs can still be the same up to their own rounding.
             self.rounding = np.r_[inputs.rounding * (1 + np.abs(centre) * scale), np.zeros(len(terms))][: len(terms)]
@@ -89,11 +91,3 @@ class Monomials:
                     if term.count(j) >= done:
                         higher = tuple(sorted((*term, int(j))))
                         yield self._places[term], self._places[higher], -self._centre[j] * self._scale[j]
-
-
-def _sample(inputs: Columns, runs: int = 9, length: int = 128) -> Array:
-    """Rows from all along the data. They only steer the conditioning, so a few are enough."""
-    if inputs.rows <= runs * length:
-        return inputs.block(0, inputs.rows)
-    starts = np.linspace(0, inputs.rows - length, runs).astype(int).tolist()
-    return np.vstack([inputs.block(start, start + length) for start in starts])

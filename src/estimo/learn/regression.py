@@ -6,11 +6,14 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.kernels.sweep import ESTIMATES, matrix_fitter
-from estimo.learn.polynomial import Polynomial
+from estimo.learn.terms import set_up_terms
+from estimo.lstsq.columns import Columns
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
+from estimo.lstsq.noise import Noise, from_deviations, from_weights
+from estimo.lstsq.rows import Rows
 from estimo.lstsq.solving import check_ridge, require_rows, solve
-from estimo.lstsq.summing import Missing, describe, sum_rows
+from estimo.lstsq.summing import Missing, describe, require_paired
 
 _DOUBLE = np.dtype(np.float64)
 _NO_RIDGE = 0.0
@@ -20,38 +23,108 @@ def least_squares(
     X: Any,
     y: Any,
     intercept: bool = True,
-    basis: Polynomial | None = None,
+    basis: Any = None,
     missing: Missing = "raise",
     *,
     ridge: float = _NO_RIDGE,
+    weights: Any = None,
+    noise_sd: Any = None,
+    noise_cov: Any = None,
+    prior_mean: Any = None,
+    prior_cov: Any = None,
+    instruments: Any = None,
 ) -> Fit:
     """Fit y to the columns of X, or to a basis of functions of them, by least squares.
 
     X is an array, a list or a data frame with one row for each sample. y is 1-D, or has a column for each target.
-    Either may be complex. `missing="drop"` leaves out the rows that hold NaN, and counts them.
+    Either may be complex, and a frame's text columns are categories. X of shape (batch, N, p) with y of shape
+    (batch, N) gives the `Fits` of independent problems.
+
+    `basis` is a Polynomial, Fourier, Radial or Spline, formulas as text, or a list of those.
+    `missing="drop"` leaves out the rows that hold NaN, and counts them.
+    `weights` are relative inverse variances. `noise_sd` or `noise_cov` state the noise, which is then tested and not
+    estimated.
     `ridge` adds that multiple of the squared coefficients, the intercept apart, to the sum of squares.
+    `prior_mean` and `prior_cov` give a Gaussian prior; with `prior_cov="auto"` the evidence chooses its variance.
+    `instruments` are columns free of the noise, those of X that are so included, for two-stage least squares.
 
     Raises DataError, naming the row or the columns, for values that are not finite, dependent columns,
     unequal lengths and too few rows.
     """
-    plain_arrays = type(X) is type(y) is np.ndarray and X.dtype is y.dtype is _DOUBLE
     if (
-        plain_arrays
-        and basis is None
+        type(X) is type(y) is np.ndarray
+        and X.dtype is y.dtype is _DOUBLE
+        and basis is weights is noise_sd is noise_cov is prior_mean is prior_cov is instruments is None
         and missing == "raise"
         and ridge is _NO_RIDGE
         and (fit := _fit_small(X, y, intercept))
     ):
         return fit
-    ridge = check_ridge(ridge)
-    inputs, targets, design = describe(X, y, intercept)
-    if basis is not None:
-        if not isinstance(basis, Polynomial):
-            raise DataError(f"basis must be a basis such as es.learn.Polynomial(3), not {basis!r}.")
-        design.expansion = basis.expand(inputs, targets, centred=design.intercept and not ridge)
-    require_rows(inputs.rows, design, ridge)
-    gram = sum_rows(inputs, targets, design, missing)
-    return solve(gram, design, ridge, inputs.rows - gram.rows)
+    ridge, has_prior = check_ridge(ridge), prior_mean is not None or prior_cov is not None
+    _require_one(ridge=ridge or None, prior_cov=has_prior or None, instruments=instruments)
+    rows = read_rows(
+        X,
+        y,
+        intercept,
+        basis,
+        missing,
+        bool(ridge) or has_prior,
+        weights=weights,
+        noise_sd=noise_sd,
+        noise_cov=noise_cov,
+        instruments=instruments,
+    )
+    if has_prior:
+        from estimo.learn.knowledge import read_prior
+        from estimo.lstsq.priors import solve_with_prior
+
+        return solve_with_prior(rows, read_prior(prior_mean, prior_cov, rows.design))
+    require_rows(rows.inputs.rows, rows.design, ridge, 0, bool(rows.noise and rows.noise.sd))
+    if rows.instruments:
+        from estimo.lstsq.instruments import solve_with_instruments
+
+        return solve_with_instruments(rows)
+    gram = rows.gram()
+    return solve(gram, rows.design, ridge, rows.dropped(gram), rows.noise)
+
+
+def read_rows(
+    X: Any,
+    y: Any,
+    intercept: bool,
+    basis: Any,
+    missing: Missing,
+    penalised: bool,
+    *,
+    instruments: Any = None,
+    **noise: Any,
+) -> Rows:
+    """The arguments of `least_squares` as a problem whose terms are set up."""
+    inputs, targets, design = describe(X, y, intercept, text_allowed=True)
+    rows = Rows(inputs, targets, design, missing, _read_noise(inputs, missing, **noise))
+    if instruments is not None:
+        rows.instruments = Columns(instruments, "instruments", text_allowed=True)
+        require_paired(inputs, rows.instruments)
+    set_up_terms(rows, basis, penalised)
+    return rows
+
+
+def _read_noise(
+    inputs: Columns, missing: Missing, weights: Any = None, noise_sd: Any = None, noise_cov: Any = None
+) -> Noise | None:
+    _require_one(weights=weights, noise_sd=noise_sd, noise_cov=noise_cov)
+    if noise_cov is not None:
+        from estimo.learn.knowledge import from_covariance
+
+        return from_covariance(noise_cov, inputs)
+    if noise_sd is not None:
+        return from_deviations(noise_sd, inputs, missing)
+    return None if weights is None else from_weights(weights, inputs, missing)
+
+
+def _require_one(**options: Any) -> None:
+    if len(given := [name for name, value in options.items() if value is not None]) > 1:
+        raise DataError(f"{given[0]} and {given[1]} cannot be used together. Give one of them.")
 
 
 def _fit_small(X: Any, y: Any, intercept: bool) -> Fit | None:

@@ -7,8 +7,10 @@ from estimo.errors import DataError, listing
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.gram import Gram
+from estimo.lstsq.noise import from_weights
+from estimo.lstsq.rows import Rows
 from estimo.lstsq.solving import check_ridge, solve
-from estimo.lstsq.summing import Missing, describe, sum_rows
+from estimo.lstsq.summing import Missing, describe
 
 
 class Accumulator:
@@ -28,14 +30,22 @@ class Accumulator:
         """The number of rows taken in."""
         return self._state[1].rows if self._state else 0
 
-    def update(self, X: Any, y: Any) -> Self:
+    def update(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Add rows. y has one column for each target, or is 1-D. Data frames are matched by column name."""
         inputs, targets, design = describe(X, y, self._intercept)
         if self._state:
             held = self._state[0]
             inputs.match(held.labels, held.inputs, others_allowed=False)
             targets.match(held.target_labels, held.targets, others_allowed=False)
-        self._absorb(design, sum_rows(inputs, targets, design, self._missing), inputs.rows)
+        rows = Rows(
+            inputs,
+            targets,
+            design,
+            self._missing,
+            None if weights is None else from_weights(weights, inputs, self._missing),
+        )
+        gram = rows.gram()
+        self._absorb(design, gram, gram.rows + rows.dropped(gram))
         return self
 
     def merge(self, other: "Accumulator") -> Self:

@@ -1,7 +1,8 @@
 """Named numeric columns from an array or a data frame, read in blocks so that the whole is never copied."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,11 +11,17 @@ from estimo.inputs import Array, as_double, as_numbers
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
 from estimo.lazy import narwhals
 
+Levels: TypeAlias = Mapping[int, tuple[str, ...]]
+"""The categories of some columns, by position."""
+
 
 class Columns:
-    """A view of the user's X or y. `name` is what messages and unnamed columns call it."""
+    """A view of the user's X or y. `name` is what messages and unnamed columns call it.
 
-    def __init__(self, data: Any, name: str) -> None:
+    With `text_allowed`, columns that are not numbers are refused only by `encode`, which must come before reading.
+    """
+
+    def __init__(self, data: Any, name: str, text_allowed: bool = False) -> None:
         self.name = name
         self.labels: tuple[str, ...] | None = None
         self.index: Any = None
@@ -36,7 +43,15 @@ class Columns:
                 self.labels = tuple(str(column.name) for column in series)
                 if len(set(self.labels)) < self.count:
                     raise DataError(f"The columns of {name} need names that differ as text.")
-        dtypes = [part.dtype if isinstance(part, np.ndarray) else _read(part, 0, 0).dtype for part in self._parts]
+        self._survey()
+        if not text_allowed:
+            self.encode({})
+
+    def _survey(self) -> None:
+        # The series that do not hold numbers, by position.
+        self.text = {j: part for j, part in enumerate(self._parts) if not _holds_numbers(part)}
+        parts = [np.empty(0) if j in self.text else part for j, part in enumerate(self._parts)]
+        dtypes = [part.dtype if isinstance(part, np.ndarray) else _read(part, 0, 0).dtype for part in parts]
         self.is_complex = any(dtype.kind == "c" for dtype in dtypes)
         self.is_double = all(isinstance(part, np.ndarray) and part.dtype == np.float64 for part in self._parts)
         roundings = [np.finfo(dtype).eps / 2 if dtype.kind in "fc" else 0.0 for dtype in dtypes]
@@ -51,12 +66,39 @@ class Columns:
         if labels and self.labels and (others_allowed or self.count == count) and not self.flat:
             if absent := [label for label in labels if label not in self.labels]:
                 raise DataError(f"{self.name} has no column {absent[0]}. {suggest(absent[0], self.labels)}")
-            order = [self.labels.index(label) for label in labels]
-            self._parts, self.rounding = [self._parts[i] for i in order], self.rounding[order]
-            self.labels, self.count = tuple(labels), count
+            self._keep([self.labels.index(label) for label in labels])
         if self.count != count:
             hint = " Give one sample as a row, [[a, b, ...]]." if self.flat and self.rows == count else ""
             raise DataError(f"{self.name} has {self.count} columns where the fit has {count}.{hint}")
+
+    def _keep(self, positions: Sequence[int]) -> None:
+        self.labels, self.count = tuple(self.names[j] for j in positions), len(positions)
+        self._parts = [self._parts[j] for j in positions]
+        self._survey()
+
+    def taken(self, positions: Sequence[int]) -> "Columns":
+        """Some of the columns of a frame."""
+        part = copy(self)
+        part._keep(positions)
+        return part
+
+    def encode(self, levels: Levels, used: Any = True) -> None:
+        """Replace each category by its place among the levels of its column, and refuse any other text."""
+        for j, known in levels.items():
+            if j not in self.text:
+                raise DataError(f"Column {self.names[j]} of {self.name} must hold categories, as it did for the fit.")
+            words, absent = as_words(self.text[j]), self.text[j].is_null().to_numpy()
+            codes = words.replace_strict(known, range(len(known)), default=-1, return_dtype=narwhals.Int32).to_numpy()
+            if len(unknown := np.flatnonzero((codes < 0) & ~absent & used)):
+                word, place = words[int(unknown[0])], f"Row {unknown[0]} (counting from 0) of {self.name}"
+                raise DataError(
+                    f"{place}, column {self.names[j]}, holds {word!r}, which the fit has not seen. {suggest(word, known)}"
+                )
+            self._parts[j] = np.where(absent, np.nan, codes)[:, None]
+        if levels:
+            self._survey()
+        for j, series in self.text.items():
+            raise DataError(f"Column {self.names[j]} has type {series.dtype}, not numbers. Convert it or leave it out.")
 
     def parts(self, start: int, stop: int, dtype: Any) -> list[Array]:
         """Some rows, as 2-D arrays to set side by side. They are views where `dtype` is already theirs."""
@@ -66,6 +108,17 @@ class Columns:
         """Some rows as one array."""
         parts = [as_double(_read(part, start, stop)) for part in self._parts]
         return parts[0] if len(parts) == 1 else np.hstack([np.empty((stop - start, 0)), *parts])
+
+    def gaps(self) -> Array:
+        """Which rows lack a value. It can be asked before `encode`."""
+        found = np.zeros(self.rows, bool)
+        for j, part in enumerate(self._parts):
+            if j in self.text:
+                found |= part.is_null().to_numpy()
+            else:
+                for start, stop in spans(0, self.rows, self.count):
+                    found[start:stop] |= np.isnan(_read(part, start, stop)).any(axis=1)
+        return found
 
     def check(self, block: Array, start: int, advice: str = "", skip: Any = False) -> None:
         """Refuse the first value of a block that cannot be used, outside the rows to skip."""
@@ -107,11 +160,17 @@ def _view(series: Any) -> Any:
     if isinstance(getattr(native, "dtype", None), np.dtype) and native.dtype.kind in "biufc":
         return native.to_numpy()[:, None]
     dtype = series.dtype
-    if not (dtype.is_numeric() or dtype == narwhals.Boolean):
-        raise DataError(f"Column {series.name} has type {dtype}, not numbers. Convert it or leave it out.")
     if series.implementation.is_polars() and dtype.is_float() and native.n_chunks() == 1 and not native.null_count():
         return native.to_numpy()[:, None]
     return series
+
+
+def _holds_numbers(part: Any) -> bool:
+    return isinstance(part, np.ndarray) or part.dtype.is_numeric() or part.dtype == narwhals.Boolean
+
+
+def as_words(series: Any) -> Any:
+    return series.cast(narwhals.String).fill_null("")
 
 
 def _read(part: Any, start: int, stop: int) -> Array:

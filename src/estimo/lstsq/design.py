@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from estimo.inputs import Array
-from estimo.lstsq.columns import default_names
+from estimo.lstsq.columns import Columns, Levels, default_names
 
 
 class Expansion(Protocol):
@@ -19,9 +21,13 @@ class Expansion(Protocol):
     """What the coefficient of each term is multiplied by, after the conversion."""
     rounding: Array
     """The relative precision of each working term."""
+    lows: int
+    """How many of the first terms are formed in double-double."""
+    is_complex: bool
+    """Whether the terms are complex even for real X."""
 
     def terms(self, block: Array) -> tuple[Array, Array]:
-        """The high and low parts of the working terms for some rows of X."""
+        """The working terms for some rows of X, and the low parts of the first `lows`."""
 
     def conversion(self) -> Iterable[tuple[int, int, complex]]:
         """Steps `b[i] += factor * b[j]` that lead to the users' coefficients. The intercept is b[0]."""
@@ -39,6 +45,7 @@ class Design:
     labels: tuple[str, ...] | None = None
     target_labels: tuple[str, ...] | None = None
     expansion: Expansion | None = None
+    levels: Levels | None = None
 
     @property
     def stop(self) -> int:
@@ -57,3 +64,29 @@ class Design:
     @property
     def target_names(self) -> tuple[str, ...]:
         return self.target_labels or default_names("y", self.targets, self.flat_y)
+
+    @property
+    def coefficient_labels(self) -> list[str]:
+        if self.flat_y:
+            return self.names
+        return [f"{target}: {name}" for target in self.target_names for name in self.names]
+
+    def read(self, X: Any, used: Any = True) -> Columns:
+        """Further rows of X, with its columns as they were for the fit. Rows not `used` may hold new categories."""
+        inputs = Columns([X] if np.isscalar(X) else X, "X", text_allowed=True)
+        inputs.match(self.labels, self.inputs, others_allowed=True)
+        inputs.encode(self.levels or {}, used)
+        return inputs
+
+    def terms(self, block: Array) -> Array:
+        return self.expansion.terms(block)[0] if self.expansion else block
+
+    def published(self, working: Array, origin: Array) -> Array:
+        """Coefficients of the constant and of the working terms less `origin`, as rows, in the terms that users see."""
+        rows = working.astype(np.result_type(working, origin))
+        rows[0] -= origin @ rows[1:]
+        if self.expansion:
+            for term, other, factor in self.expansion.conversion():
+                rows[term] += factor * rows[other]
+            rows[1:] *= self.expansion.units[:, None]
+        return rows[not self.intercept :]

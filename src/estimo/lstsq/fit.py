@@ -1,16 +1,26 @@
 """The result of a least-squares fit."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from estimo.inputs import Array, as_probability
+from estimo.errors import DataError
+from estimo.inputs import Array
 from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR
-from estimo.lazy import special
+from estimo.lstsq.background import PLAIN, Background, noise_deviations
 from estimo.lstsq.columns import Columns, spans
 from estimo.lstsq.design import Design
+from estimo.lstsq.intervals import coefficient_table, draw_intervals, limits
+from estimo.lstsq.noise import per_row
+from estimo.lstsq.scatter import Scatter, scatter_in
+from estimo.lstsq.summing import refuse_terms
 from estimo.parallel import share
-from estimo.results import Result, Table, axes, plain, show
+from estimo.results import Result, Table, plain, show
+
+if TYPE_CHECKING:
+    from estimo.lstsq.diagnosis import Diagnosis
 
 
 class Fit(Result):
@@ -19,9 +29,18 @@ class Fit(Result):
     With several targets, `params` and `stderr` have a column for each, and `cov` a leading axis.
     """
 
-    __slots__ = ("_design", "_dropped", "_freedom", "_rows", "_summary", "_working")
+    __slots__ = ("_background", "_design", "_dropped", "_freedom", "_rows", "_summary", "_working")
 
-    def __init__(self, summary: Array, working: Array, design: Design, rows: int, freedom: float, dropped: int) -> None:
+    def __init__(
+        self,
+        summary: Array,
+        working: Array,
+        design: Design,
+        rows: int,
+        freedom: float,
+        dropped: int,
+        background: Background | None = None,
+    ) -> None:
         # Summaries are laid out in `estimo.kernels.sweep`. Predictions use the one in a basis's working terms.
         summary.setflags(write=False)
         self._summary = summary
@@ -30,6 +49,7 @@ class Fit(Result):
         self._rows = rows
         self._freedom = freedom
         self._dropped = dropped
+        self._background = background
 
     def _by_target(self, row: int) -> Array:
         design = self._design
@@ -50,7 +70,7 @@ class Fit(Result):
 
     @property
     def noise_variance(self) -> Any:
-        """The unbiased estimate RSS / (N - p)."""
+        """The unbiased estimate RSS / (N - p), for a row of weight 1. Noise that was stated is not estimated."""
         variances = self._summary[NOISE_VARIANCE, self._design.stop :].real
         return float(variances[0]) if self._design.flat_y else variances
 
@@ -90,73 +110,167 @@ class Fit(Result):
         """The number of rows left out for a missing value."""
         return self._dropped
 
+    @property
+    def _about(self) -> Background:
+        if self._background is None:
+            self._background = Background(partial(scatter_in, self._summary, self._design, self._rows))
+        return self._background
+
+    @property
+    def method(self) -> str:
+        """ "least squares", "ridge", "bayes" or "instruments"."""
+        return self._about.method
+
+    @property
+    def chi_square(self) -> Any:
+        """The sum of squared residuals in units of the stated noise, or None if none was stated."""
+        return self._about.figures.get("chi_square")
+
+    @property
+    def p_value(self) -> Any:
+        """The chance of a `chi_square` so large. A small one means that the model or the stated noise is wrong."""
+        return self._about.figures.get("p_value")
+
+    @property
+    def log_evidence(self) -> float | None:
+        """log p(y | X) under a prior."""
+        return self._about.figures.get("log_evidence")
+
+    @property
+    def prior_variance(self) -> float | None:
+        """The one that the evidence chose."""
+        return self._about.figures.get("prior_variance")
+
+    @property
+    def first_stage_f(self) -> float | None:
+        """Cragg and Donald's measure of the strength of instruments. Below about 10 they are weak."""
+        return self._about.figures.get("first_stage_f")
+
+    @property
+    def sargan_p_value(self) -> Any:
+        """That of the test that instruments agree with each other, where there are more than needed."""
+        return self._about.figures.get("sargan_p_value")
+
+    @property
+    def _error_freedom(self) -> float:
+        return np.inf if self._about.level else self._freedom
+
+    @property
+    def _noise_sd(self) -> Array:
+        return noise_deviations(self._summary, self._design)
+
     def conf_int(self, level: float = 0.95) -> Array:
-        """Student's t intervals, with the lower and upper limits on a last axis.
+        """Student's t intervals (normal ones under stated noise), with the lower and upper limits on a last axis.
 
         For a complex fit, the real and the imaginary parts of the limits bound those of the coefficient.
         """
-        tail = (1 - as_probability(level, "level")) / 2
-        if self._summary.dtype.kind == "c":
-            reach = -special.stdtrit(2 * self._freedom, tail) * self.stderr * (1 + 1j) / np.sqrt(2)
-        else:
-            reach = -special.stdtrit(self._freedom, tail) * self.stderr
-        return np.stack([self.params - reach, self.params + reach], axis=-1)
+        return limits(self.params, self.stderr, self._error_freedom, level)
+
+    def _offsets(self, terms: Array) -> Array:
+        """Measured from a point among the data, the terms do not cancel against the intercept."""
+        origin = self._working[-1, 1 : self._design.stop]
+        return terms - origin if origin.any() else terms
+
+    @property
+    def _line(self) -> tuple[Array, Array]:
+        """The fitted targets at that point, and their slopes in the working terms."""
+        stop, top = self._design.stop, ESTIMATES + 2 * self._design.targets
+        return self._working[-1, stop:], self._working[ESTIMATES:top:2, 1:stop].T
+
+    def _each_row(self, X: Any, function: Callable[[Array], Array], is_real: bool = False) -> Array:
+        """A function of the working terms that has a column for each target."""
+        design, inputs = self._design, self._design.read(X)
+        dtype = float if is_real else complex if inputs.is_complex else self._working.dtype
+        out = np.empty((inputs.rows, design.targets), dtype)
+
+        def fill(first: int, last: int) -> None:
+            for start, end in spans(first, last, design.stop):
+                block = inputs.block(start, end)
+                with np.errstate(all="ignore"):
+                    out[start:end] = function(terms := design.terms(block))
+                if not np.isfinite(out[start:end]).all() or (design.expansion and not np.isfinite(block).all()):
+                    inputs.check(block, start)
+                    if not np.isfinite(terms).all():
+                        refuse_terms(design, terms, np.arange(start, end))
+                    Columns(out, "the prediction").check(np.nan_to_num(out[start:end], nan=np.inf), start)
+
+        share(fill, inputs.rows, 2**20 // design.stop)
+        return out[:, 0] if design.flat_y else out
 
     def predict(self, X: Any) -> Array:
         """The fitted function at each row of X. The columns of a data frame are matched by name."""
-        design, stop = self._design, self._design.stop
-        inputs = Columns([X] if np.isscalar(X) else X, "X")
-        inputs.match(design.labels, design.inputs, others_allowed=True)
-        # Measured from a point among the data, the terms do not cancel against the intercept.
-        origin, level = self._working[-1, 1:stop], self._working[-1, stop:]
-        slopes = self._working[ESTIMATES : ESTIMATES + 2 * design.targets : 2, 1:stop].T
-        shifted = origin.any()
-        out = np.empty((inputs.rows, design.targets), complex if inputs.is_complex else slopes.dtype)
+        level, slopes = self._line
+        return self._each_row(X, lambda terms: self._offsets(terms) @ slopes + level)
 
-        def fill(first: int, last: int) -> None:
-            for start, end in spans(first, last, stop):
-                block = inputs.block(start, end)
-                with np.errstate(all="ignore"):
-                    terms = design.expansion.terms(block)[0] if design.expansion else block
-                    out[start:end] = (terms - origin if shifted else terms) @ slopes + level
-                if not np.isfinite(out[start:end]).all():
-                    inputs.check(block, start)
-                    Columns(out, "the prediction").check(np.nan_to_num(out[start:end], nan=np.inf), start)
+    def predict_stderr(self, X: Any) -> Array:
+        """The standard error of the fitted function at each row of X."""
+        scatter: Scatter = self._about.scatter
+        return self._each_row(X, lambda terms: scatter.errors(terms)[:, None] * self._noise_sd, is_real=True)
 
-        share(fill, inputs.rows, 2**20 // stop)
-        return out[:, 0] if design.flat_y else out
+    def predict_interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        of: Literal["observation", "mean"] = "observation",
+        *,
+        weights: Any = None,
+        noise_sd: Any = None,
+    ) -> Array:
+        """Limits, on a last axis, for a new observation at each row of X, or for the mean there.
+
+        If the rows of the fit differed in their noise, give the `weights` or the `noise_sd` of the new ones.
+        """
+        if of not in ("observation", "mean"):
+            raise DataError(f'of must be "observation" or "mean", not {of!r}.')
+        centres, errors = self.predict(X), self.predict_stderr(X)
+        if of == "observation":
+            if weights is not None and noise_sd is not None:
+                raise DataError("Give weights or noise_sd, not both.")
+            if noise_sd is not None:
+                noise = per_row(noise_sd, "noise_sd", len(centres))[:, None]
+            elif weights is not None:
+                noise = self._noise_sd / np.sqrt(per_row(weights, "weights", len(centres)))[:, None]
+            elif self._about.is_weighted:
+                option = "noise_sd" if self._about.level else "weights"
+                raise DataError(
+                    f'The rows differ in their noise. Give {option}= for the new ones, or ask for of="mean".'
+                )
+            else:
+                noise = self._noise_sd[None]
+            errors = np.hypot(errors, noise[:, 0] if self._design.flat_y else noise)
+        return limits(centres, errors, self._error_freedom, level)
+
+    def diagnose(
+        self, X: Any, y: Any, lags: int | None = None, *, instruments: Any = None, weights: Any = None
+    ) -> "Diagnosis":
+        """Test the residuals of the data that were fitted, and give the errors that they support.
+
+        The rows are taken to be in order of time. `lags` is that of the Newey-West errors. Give `instruments` again,
+        and `weights` if the fit came from an Accumulator.
+        """
+        from estimo.lstsq.examining import examine
+
+        return examine(self, X, y, lags, instruments, weights)
 
     def to_dict(self) -> dict[str, Any]:
-        keys = ("names", "params", "stderr", "cov", "noise_variance", "n", "dof", "dropped")
-        return plain({key: getattr(self, key) for key in keys} | {"conf_int": self.conf_int()})
-
-    def _labels(self) -> list[str]:
-        if self._design.flat_y:
-            return self.names
-        return [f"{target}: {name}" for target in self._design.target_names for name in self.names]
+        keys = ("names", "params", "stderr", "cov", "noise_variance", "n", "dof", "dropped", "method")
+        return plain({key: getattr(self, key) for key in keys} | {"conf_int": self.conf_int()} | self._about.figures)
 
     def _table(self) -> Table:
-        columns = [part.T.ravel() for part in (self.params, self.stderr, *np.moveaxis(self.conf_int(), -1, 0))]
-        deviations = ", ".join(show(sd) for sd in np.sqrt(np.atleast_1d(self.noise_variance)))
-        notes = [f"noise sd {deviations} on {self._freedom:.10g} degrees of freedom"]
+        return self._table_with(self.stderr, self.conf_int())
+
+    def _table_with(self, errors: Array, bounds: Array) -> Table:
+        about, notes = self._about, []
+        if not about.level:
+            deviations = ", ".join(map(show, self._noise_sd)) + " at weight 1" * about.is_weighted
+            notes.append(f"noise sd {deviations} on {self._freedom:.10g} degrees of freedom")
+        notes += about.notes
         if self._dropped:
             notes.append(f"rows dropped for a missing value: {self._dropped}")
-        return Table(
-            f"Least squares for {show(', '.join(self._design.target_names))}, {self._rows} rows",
-            ["term", "estimate", "stderr", "95% low", "95% high"],
-            [
-                [label, *(show(cell, row[1]) for cell in row)]
-                for label, *row in zip(self._labels(), *columns, strict=True)
-            ],
-            notes,
-        )
+        kind = {"bayes": "Posterior", "instruments": "Two-stage least squares"}.get(about.method, PLAIN.capitalize())
+        title = f"{kind} for {show(', '.join(self._design.target_names))}, {self._rows} rows"
+        return coefficient_table(title, self._design.coefficient_labels, self.params, errors, bounds, notes)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each coefficient with its 95% interval (real parts, if complex). Returns the axes."""
-        ax = axes(ax, "estimate and 95% interval", "")
-        centres, highs = self.params.T.real.ravel(), self.conf_int()[..., 1].T.real.ravel()
-        ax.errorbar(centres, range(len(centres)), xerr=highs - centres, fmt="o", capsize=3)
-        ax.set_yticks(range(len(centres)), self._labels(), parse_math=False)
-        ax.axvline(0, color="grey", linewidth=0.5)
-        ax.invert_yaxis()
-        return ax
+        return draw_intervals(ax, self._design.coefficient_labels, self.params, self.conf_int())

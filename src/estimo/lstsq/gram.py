@@ -7,7 +7,7 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.kernels import gram as kernels
-from estimo.kernels.gram import ROUNDING, SCALE, SHIFT
+from estimo.kernels.gram import DOUBLE_ROUNDING, ROUNDING, SCALE, SHIFT
 
 
 @dataclass
@@ -19,6 +19,10 @@ class Gram:
 
     sums: Array
     frame: Array
+    count: int | None = None
+    """The number of rows, if they are weighted. The constant is then the root of each row's weight."""
+    gain: float = 1.0
+    """A power of two by which those roots were multiplied."""
 
     @classmethod
     def empty(cls, rounding: Array) -> "Gram":
@@ -34,17 +38,25 @@ class Gram:
 
     @property
     def rows(self) -> int:
-        return int(self.sums[0, 0, 0])
+        return int(self.sums[0, 0, 0]) if self.count is None else self.count
+
+    @property
+    def halves(self) -> int:
+        """The number of constants: 2 for an embedded complex problem."""
+        return len(self.frame) - SHIFT
+
+    def _of_same_rows(self, sums: Array, frame: Array) -> "Gram":
+        return Gram(sums, frame, self.count, self.gain)
 
     def copy(self) -> "Gram":
-        return Gram(self.sums.copy(), self.frame.copy())
+        return Gram(self.sums.copy(), self.frame.copy(), self.count, self.gain)
 
     def select(self, columns: Sequence[int]) -> "Gram":
         """The Gram matrix of the constant and these columns, in this order. The constant is column 0."""
         chosen = np.array([0, *columns], np.intp)
         sums = np.zeros((2, len(chosen), len(chosen)))
         kernels.gather(self.sums, chosen, sums)
-        return Gram(sums, self.frame.take(chosen, axis=1))
+        return Gram(sums, self.frame.take(chosen, axis=1), self.count, self.gain)
 
     def add_rows(self, parts: list[Array]) -> int:
         """Add the rows of these arrays, set side by side, up to the first block that holds an unusable value."""
@@ -66,6 +78,10 @@ class Gram:
     def aligned(self, other: "Gram") -> tuple["Gram", "Gram"]:
         """Copies of both, in one frame."""
         total, rest = self.copy(), other.copy()
+        if self.gain != other.gain:
+            lighter, gain = total if self.gain > other.gain else rest, min(self.gain, other.gain)
+            lighter.sums *= (gain / lighter.gain) ** 2
+            lighter.count, lighter.gain = lighter.rows, gain
         for j in np.flatnonzero((total.frame != rest.frame).any(axis=0)).tolist():
             ours, theirs = total.frame[SHIFT, j], rest.frame[SHIFT, j]
             shift = ours if abs(ours - theirs) <= abs(ours) / 2 else 0.0
@@ -81,6 +97,8 @@ class Gram:
         if not (self.rows and other.rows):
             return (self if self.rows else other).copy()
         total, rest = self.aligned(other)
+        if total.count or rest.count:
+            total.count = self.rows + other.rows
         kernels.add_gram(total.sums, rest.sums)
         return total
 
@@ -92,6 +110,27 @@ class Gram:
             kernels.add_column(self.sums, high, low, self.frame[SCALE, high] / self.frame[SCALE, low])
         return Gram(self.sums[:, :size, :size].copy(), self.frame[:, :size].copy())
 
+    def unshifted(self) -> "Gram":
+        """A copy with the sums of the columns as given, but for their scales."""
+        plain = self.copy()
+        for constant, column in np.argwhere(self.frame[SHIFT:]).tolist():
+            kernels.add_column(
+                plain.sums, column, constant, self.frame[SHIFT + constant, column] * self.frame[SCALE, column]
+            )
+        plain.frame[SHIFT:] = 0.0
+        return plain
+
+    def as_weighted(self, origin: Array, gain: float) -> "Gram":
+        """For columns that hold r and then r * (value - origin): the Gram matrix of the values, with weights r^2."""
+        plain = self.unshifted()
+        weighted = Gram(plain.sums[:, 1:, 1:].copy(), plain.frame[:, 1:].copy(), self.rows, gain)
+        weighted.sums[:, 0] /= weighted.frame[SCALE, 0]
+        weighted.sums[:, 0, 0] /= weighted.frame[SCALE, 0]
+        weighted.frame[SCALE, 0], weighted.frame[SHIFT, 1:] = 1.0, origin
+        for j in np.flatnonzero(np.abs(origin) * DOUBLE_ROUNDING > 1 / weighted.frame[SCALE, 1:]).tolist():
+            weighted.reframe(j + 1, origin[j])
+        return weighted
+
     def as_complex(self) -> "Gram":
         """The same real columns, each followed by an imaginary part of zero."""
         wide = Gram.empty(np.repeat(self.frame[ROUNDING, 1:], 2))
@@ -99,7 +138,7 @@ class Gram:
         wide.sums[:, real[:, None], real] = self.sums
         wide.frame[:, real] = self.frame
         wide.frame[SCALE, 2::2] = self.frame[SCALE, 1:]
-        return wide
+        return self._of_same_rows(wide.sums, wide.frame)
 
     def embedded(self, targets: int) -> "Gram":
         """The real problem of twice the rows that a complex one amounts to, as `estimo.kernels.sweep` expects it.
@@ -125,12 +164,12 @@ class Gram:
         kernels.add_gram(sums, lower_sums)
         shifts = source.frame[SHIFT]
         frame = np.array([*source.frame[:SHIFT, upper], shifts[upper] * upper_sign, shifts[lower] * lower_sign])
-        return Gram(sums, frame)
+        return self._of_same_rows(sums, frame)
 
     def penalise(self, columns: range, penalty: float) -> None:
         """Add `penalty` to the diagonal of these columns."""
-        extra = np.zeros_like(self.sums)
+        extra, gain = np.zeros_like(self.sums), self.gain
         for j in columns:
-            self.reframe(j, self.frame[SHIFT, j], penalty**0.5)
-            extra[0, j, j] = penalty * self.frame[SCALE, j] * self.frame[SCALE, j]
+            self.reframe(j, self.frame[SHIFT, j], penalty**0.5 * gain)
+            extra[0, j, j] = penalty * (gain * self.frame[SCALE, j]) * (gain * self.frame[SCALE, j])
         kernels.add_gram(self.sums, extra)

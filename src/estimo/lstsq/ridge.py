@@ -8,7 +8,7 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
-from estimo.kernels.gram import SCALE, SHIFT
+from estimo.kernels.gram import SCALE
 from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR, orthogonalise
 from estimo.lstsq.gram import Gram
 
@@ -17,7 +17,7 @@ class Ridge:
     """A penalised `system` to be swept in place of the plain one, whose regressors end at column `stop`."""
 
     def __init__(self, plain: Gram, stop: int, penalty: float) -> None:
-        self._halves, self._stop, self._size = len(plain.frame) - SHIFT, stop, plain.size
+        self._halves, self._stop, self._size = plain.halves, stop, plain.size
         factor = plain.sums.copy()
         orthogonalise(factor, stop, self._halves * plain.rows, np.empty((3, plain.size)))
         diagonal = factor[0].diagonal()
@@ -25,7 +25,9 @@ class Ridge:
         self._lengths, self._unspanned = np.sqrt(-diagonal[kept]), self._halves * plain.rows - len(kept)
         self._unexplained = np.maximum(diagonal[stop:], 0) * (self._unspanned > 0)
         self.system = Gram(
-            np.pad(plain.sums, ((0, 0), (0, len(kept)), (0, len(kept)))), np.pad(plain.frame, ((0, 0), (0, len(kept))))
+            np.pad(plain.sums, ((0, 0), (0, len(kept)), (0, len(kept)))),
+            np.pad(plain.frame, ((0, 0), (0, len(kept)))),
+            gain=plain.gain,
         )
         basis = plain.size + np.arange(len(kept))
         self.system.frame[SCALE, basis] = 1.0
@@ -51,7 +53,7 @@ class Ridge:
         unit = np.hypot.reduce(swept[first:stop], axis=1)
         directions = np.nan_to_num(swept[first:stop] / unit[:, None])
         top = ESTIMATES + 2 * (size - stop)
-        summary[NOISE_VARIANCE, stop:], summary[UNIT_ERROR, first:stop] = noise**2, 1.0
+        summary[NOISE_VARIANCE, stop:], summary[UNIT_ERROR, first:stop] = noise**2, unit * scale[first:stop]
         summary[ESTIMATES + 1 : top : 2, first:stop] = np.outer(noise, unit * scale[first:stop])
         summary[top + first : top + stop, first:stop] = directions @ directions.T
         return float(freedom)

@@ -1,5 +1,6 @@
 """From a Gram matrix to a fit."""
 
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -8,22 +9,25 @@ from estimo.errors import DataError, listing
 from estimo.inputs import Array
 from estimo.kernels.gram import SCALE, SHIFT, add_column
 from estimo.kernels.sweep import ESTIMATES, NORM, UNIT_ERROR, WORK_ROWS, eliminate, summarise
+from estimo.lstsq.background import PLAIN, Background, noise_deviations
 from estimo.lstsq.design import Design, Expansion
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.gram import Gram
+from estimo.lstsq.noise import Noise
 from estimo.lstsq.ridge import Ridge
+from estimo.lstsq.scatter import scatter_of
 
 
-def require_rows(rows: int, design: Design, ridge: float, dropped: int = 0) -> None:
+def require_rows(rows: int, design: Design, ridge: float, dropped: int = 0, noise_known: bool = False) -> None:
     """Refuse a problem that leaves nothing to estimate, or nothing to measure the noise with."""
     if not design.unknowns:
         raise DataError("There is nothing to fit: X has no columns and there is no intercept.")
-    needed = 2 if ridge else design.unknowns + 1
+    needed = (1 if ridge else design.unknowns) + (not noise_known)
     if rows < needed:
         after = f" after dropping {dropped} with missing values" if dropped else ""
         raise DataError(
-            f"Too few rows: {rows}{after}. Estimating {design.unknowns} parameters and the noise takes at least "
-            f"{needed}. Add rows or use fewer terms."
+            f"Too few rows: {rows}{after}. Estimating {design.unknowns} parameters{' and the noise' * (not noise_known)} "
+            f"takes at least {needed}. Add rows or use fewer terms."
         )
 
 
@@ -33,15 +37,32 @@ def check_ridge(ridge: float) -> float:
     return float(ridge)
 
 
-def solve(gram: Gram, design: Design, ridge: float, dropped: int) -> Fit:
+def real_system(gram: Gram, design: Design, others: int = 0) -> Gram:
+    """A copy to sweep, embedded if it is complex. It has `others` columns beside the terms and the targets."""
+    return gram.copy() if gram.size == design.stop + design.targets + others else gram.embedded(design.targets)
+
+
+def solve(gram: Gram, design: Design, ridge: float, dropped: int, noise: Noise | None = None) -> Fit:
     """The fit that `gram` determines. `gram` is left as it was."""
-    rows = gram.rows
-    require_rows(rows, design, ridge, dropped)
-    halves = (gram.size - 1) // (design.stop - 1 + design.targets)
-    system = gram.copy() if halves == 1 else gram.embedded(design.targets)
+    rows, level = gram.rows, noise.sd if noise else None
+    require_rows(rows, design, ridge, dropped, level is not None)
+    system = real_system(gram, design)
+    final, working, freedom = summaries(system, design, ridge)
+    background = Background(
+        partial(scatter_of, system, design, ridge), noise, "ridge" if ridge else PLAIN, bool(gram.count)
+    )
+    if noise or gram.count:
+        final[UNIT_ERROR] *= gram.gain
+        background.settle_noise(final, design, freedom, noise_deviations(final, design), system.halves)
+    return Fit(final, working, design, rows, freedom, dropped, background)
+
+
+def summaries(plain: Gram, design: Design, ridge: float) -> tuple[Array, Array, float]:
+    """Those of a real system in the users' terms and in the working ones, and the degrees of freedom left."""
+    rows, halves = plain.rows, plain.halves
     first, stop = 0 if design.intercept else halves, halves * design.stop
-    shrinkage = Ridge(system, stop, ridge) if ridge else None
-    system = shrinkage.system if shrinkage else system
+    shrinkage = Ridge(plain, stop, ridge) if ridge else None
+    system = shrinkage.system if shrinkage else plain.copy()
     work = np.zeros((WORK_ROWS, system.size))
     if (dependent := eliminate(system.sums, system.frame, first, stop, work)) >= 0:
         _refuse_dependent(system, work[NORM], dependent, rows, design, ridge)
@@ -51,7 +72,7 @@ def solve(gram: Gram, design: Design, ridge: float, dropped: int) -> Fit:
     def summary() -> Array:
         nonlocal freedom
         out = np.zeros((ESTIMATES + 2 * design.targets + stop + halves, system.size))
-        summarise(system.sums, system.frame, first, stop, 1.0 if ridge else freedom, work, out)
+        summarise(system.sums, system.frame, first, stop, max(freedom, 1.0), work, out)
         freedom = shrinkage.correct(out, first) if shrinkage else freedom
         return out if halves == 1 else _join_halves(out, stop)
 
@@ -61,9 +82,9 @@ def solve(gram: Gram, design: Design, ridge: float, dropped: int) -> Fit:
             _convert(system, design.expansion, halves)
             final = summary()
     results = final[UNIT_ERROR : ESTIMATES + 2 * design.targets, first // halves : design.stop]
-    if not (np.isfinite(results).all() and results[0].all()):
+    if not (np.isfinite(results).all() and (ridge or results[0].all())):
         raise DataError("The coefficients lie outside the range of float64. Rescale X or y.")
-    return Fit(final, working, design, rows, freedom, dropped)
+    return final, working, freedom
 
 
 def _convert(system: Gram, expansion: Expansion, halves: int) -> None:
@@ -91,7 +112,7 @@ def _join_halves(summary: Array, stop: int) -> Array:
 
 def _refuse_dependent(system: Gram, norms: Array, column: int, rows: int, design: Design, ridge: float) -> NoReturn:
     """Name the columns in the relation that the sweep has just found."""
-    halves = len(system.frame) - SHIFT
+    halves = system.halves
     names = ["", *design.names[design.intercept :]]
     weights = system.sums[0, halves:column, column]
     involved = np.abs(weights) * norms[halves:column] > 1e-5 * norms[column]
@@ -101,14 +122,15 @@ def _refuse_dependent(system: Gram, norms: Array, column: int, rows: int, design
         problem = (
             "constant, to within its rounding, so it depends on the intercept" if design.intercept else "all zeros"
         )
-        raise DataError(f"Column {name} is {problem}. Drop it{', or fit with intercept=False' * design.intercept}.")
+        advice = "Use fewer terms" if design.expansion else "Drop it"
+        raise DataError(f"Column {name} is {problem}. {advice}{', or fit with intercept=False' * design.intercept}.")
     if design.intercept:
         shifts = system.frame[SHIFT:] * system.frame[SCALE]
         offsets = shifts[:, halves:column] * weights
         constant = system.sums[0, :halves, column] + shifts[:, column] - offsets.sum(axis=1)
         if np.abs(constant).max() > 1e-6 * (norms[column] / rows**0.5 + np.abs(offsets).sum()):
             others.append("the intercept")
-    advice = "Use a lower degree, drop a column" if design.expansion else "Drop one of these columns"
+    advice = "Use a lower degree or fewer terms, drop a column" if design.expansion else "Drop one of these columns"
     raise DataError(
         f"The columns are linearly dependent: {name} is a combination of {listing(others)}, to within the rounding "
         f"of the data. {advice}, or pass {'a larger ' * bool(ridge)}ridge= to shrink the coefficients "

@@ -73,12 +73,29 @@ def orthonormaliser(gram: Gram) -> tuple[Array, Array]:
 
 def projected(gram: Gram, instruments: int, intercept: bool) -> Gram:
     """The Gram matrix of what the first columns, with the constant if `intercept`, explain of the later ones."""
-    whole = gram.copy()
-    if not intercept:
-        kernels.unshift(whole.sums, whole.frame)
+    whole, stop = gram.copy() if intercept else gram.unshifted(), gram.halves * (1 + instruments)
     left = whole.sums.copy()
-    left[:, 0] *= intercept
-    orthogonalise(left, 1 + instruments, 1 + instruments, np.empty((3, gram.size)))
-    left[:, : 1 + instruments] = 0.0
+    left[:, : gram.halves] *= intercept
+    orthogonalise(left, stop, stop, np.empty((3, gram.size)))
+    left[:, :stop] = 0.0
     add_gram(whole.sums, -left)
-    return whole.select(range(1 + instruments, gram.size))
+    return whole.select([*range(1, gram.halves), *range(stop, gram.size)])
+
+
+def triangle(system: Gram, stop: int, intercept: bool, rank: int) -> Array:
+    """The R of a QR factorisation of the constant, the regressors before `stop`, and each later column by itself.
+
+    With `intercept` the columns are the shifted ones. Without, the constant takes no part. A regressor that depends
+    on earlier ones, or lies beyond the `rank`, has a row of zeros. An embedded system gives a complex factor.
+    """
+    halves, factor = system.halves, system.copy() if intercept else system.unshifted()
+    factor.sums[:, :halves] *= intercept
+    orthogonalise(factor.sums, end := halves * stop, halves * rank, np.empty((3, system.size)))
+    swept, diagonal = np.triu(factor.sums[0], 1), factor.sums[0].diagonal()
+    swept[end:] = 0.0
+    norms = np.r_[np.where(diagonal[:end] < 0, -diagonal[:end], np.inf) ** -0.5, np.maximum(diagonal[end:], 0) ** 0.5]
+    real = (swept + np.eye(system.size)) * norms[:, None] / factor.frame[SCALE] / system.gain
+    if halves == 1:
+        return real
+    kept = np.r_[0:end:2, end : system.size]
+    return real[np.ix_(kept, kept)] + 1j * np.pad(real[1:end:2, kept], ((0, system.size - end), (0, 0)))

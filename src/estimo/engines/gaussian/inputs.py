@@ -36,13 +36,13 @@ def numbers(value: Any, name: str, most_axes: int, is_square: bool = False) -> A
     return array
 
 
-def _mean(array: Array, name: str, size: int, dtype: Any) -> Array:
+def read_mean(array: Array, name: str, size: int, dtype: Any) -> Array:
     if array.shape not in ((), (size,)):
         raise ModelError(f"{name} has {len(array)} entries, but must have {size}, or be one number.")
     return array + np.zeros(size, dtype)
 
 
-def _covariance(array: Array, name: str, size: int, reason: str) -> Array:
+def read_covariance(array: Array, name: str, size: int, reason: str) -> Array:
     """A checked copy: a matrix, or the diagonal if it has nothing else."""
     if array.shape == (1, 1):
         array = array[0, 0]
@@ -105,9 +105,9 @@ def read_joint(mean_s: Any, mean_x: Any, ss: Any, xx: Any, sx: Any, raw: bool = 
             f"for each of x.{hint}"
         )
     dtype = np.result_type(mean_s, mean_x, ss, xx, sx)
-    means = _mean(mean_s, "mean_s", p, dtype), _mean(mean_x, "mean_x", n, dtype)
-    ss = _covariance(ss, name_s, p, f"s has {p} components").copy()
-    xx = _covariance(xx, name_x, n, f"x has {n} components").copy()
+    means = read_mean(mean_s, "mean_s", p, dtype), read_mean(mean_x, "mean_x", n, dtype)
+    ss = read_covariance(ss, name_s, p, f"s has {p} components").copy()
+    xx = read_covariance(xx, name_x, n, f"x has {n} components").copy()
     sx = sx.reshape(p, n).astype(dtype)
     if not raw:
         return Joint(means, ss, xx, sx), Shapes(s, x)
@@ -147,9 +147,9 @@ def read_linear(matrix: Any, cov_s: Any, cov_noise: Any, mean_s: Any) -> tuple[L
         shapes, matrix = Shapes(s, s), matrix * np.eye((*s, 1)[0])
     p, n = (*shapes.s, 1)[0], (*shapes.x, 1)[0]
     dtype = np.result_type(matrix, mean_s, cov_s, cov_noise)
-    matrix, mean_s = matrix.reshape(n, p).astype(dtype, copy=False), _mean(mean_s, "mean_s", p, dtype)
-    prior = factor(_covariance(cov_s, "cov_s", p, f"H is {n} by {p}"), "cov_s")
-    cov_noise = _covariance(cov_noise, "cov_noise", n, f"H is {n} by {p}")
+    matrix, mean_s = matrix.reshape(n, p).astype(dtype, copy=False), read_mean(mean_s, "mean_s", p, dtype)
+    prior = factor(read_covariance(cov_s, "cov_s", p, f"H is {n} by {p}"), "cov_s")
+    cov_noise = read_covariance(cov_noise, "cov_noise", n, f"H is {n} by {p}")
     noise = factor(cov_noise, "cov_noise", signal=lambda: lengths(matrix * prior.sd))
     zeros = np.zeros(n, dtype)
     return Linear(mean_s, prior, zeros, noise.split(matrix), noise, matrix @ mean_s if mean_s.any() else zeros), shapes

@@ -1,0 +1,200 @@
+"""The Fourier, radial and spline bases."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from estimo.errors import DataError
+from estimo.inputs import Array, as_count, as_double, as_numbers
+from estimo.kernels.gram import DOUBLE_ROUNDING
+from estimo.lazy import LazyModule
+from estimo.learn.basis import MOST_TERMS, Basis, Sample, Terms, require_few
+from estimo.lstsq.scatter import norms
+
+_interpolate = LazyModule("scipy.interpolate")
+
+
+def _frozen(given: Any, name: str, most_axes: int, positive: bool = False) -> Any:
+    """Finite real numbers as nested tuples, which compare and cannot change."""
+    array = as_double(as_numbers(given, name))
+    if (
+        array.ndim > most_axes
+        or array.dtype.kind == "c"
+        or not np.isfinite(array).all()
+        or (positive and (array <= 0).any())
+    ):
+        raise DataError(f"{name} must hold finite{', positive' * positive} real numbers, not {given!r}.")
+    return array.item() if not array.ndim else tuple(map(tuple, array.tolist()) if array.ndim > 1 else array.tolist())
+
+
+def _count_or_places(given: Any, name: str, least: int, most_axes: int) -> Any:
+    return as_count(given, name, least, MOST_TERMS) if np.isscalar(given) else _frozen(given, name, most_axes)
+
+
+def _by_column(values: Any, name: str, count: int) -> Array:
+    if np.shape(values) not in ((), (count,)):
+        raise DataError(
+            f"{name} has {len(values)} values, but X has {count} numeric columns. Give one, or one for each."
+        )
+    return np.zeros(count) + values
+
+
+@dataclass(frozen=True)
+class Fourier(Basis):
+    """The cosines and sines of 2 pi k x / `period`, for k up to `harmonics`, in each column."""
+
+    harmonics: int
+    period: Any
+    """One number, or one for each column."""
+
+    def __post_init__(self) -> None:
+        as_count(self.harmonics, "harmonics", 0, MOST_TERMS // 2)
+        object.__setattr__(self, "period", _frozen(self.period, "period", 1, positive=True))
+
+    def expand(self, sample: Sample) -> Terms:
+        inputs = sample.inputs
+        sample.require_real(self)
+        require_few(self, 2 * self.harmonics * inputs.count)
+        periods, orders = _by_column(self.period, "period", inputs.count), range(1, self.harmonics + 1)
+        names = [
+            f"{wave}({2 * k}*pi*{name}/{period:.10g})"
+            for name, period in zip(inputs.names, periods, strict=True)
+            for k in orders
+            for wave in ("cos", "sin")
+        ]
+        # The rounding of x is one of phase, which leaves a trace of a wave that the samples in truth miss.
+        turns = np.abs(sample.glimpse()[0]).max(axis=0, initial=0) / periods
+        blur = np.outer(2 * np.pi * (inputs.rounding * turns + DOUBLE_ROUNDING), orders)
+        return Terms(names, partial(_waves, periods, 4 * blur), blur.repeat(2))
+
+
+def _waves(periods: Array, blur: Array, block: Array) -> Array:
+    out = np.empty((*blur.shape, 2, len(block)))
+    for column, period, waves, traces in zip(block.T, periods, out, blur, strict=True):
+        power = first = np.exp(2j * np.pi / period * np.fmod(column, period))
+        for pair, trace in zip(waves, traces, strict=True):
+            pair[0], pair[1] = power.real, power.imag
+            power = power * first
+            if trace < 1e-6:
+                pair[np.abs(pair) < trace] = 0.0
+    return out.reshape(2 * blur.size, len(block))
+
+
+@dataclass(frozen=True)
+class Radial(Basis):
+    """Gaussian bumps exp(-|(x - centre) / width|^2 / 2).
+
+    `centres` has a row for each, or is a number of them to spread over the data. `width` is one number, or one for
+    each column. By default it is the distance between neighbouring centres, with each column in units of its spread.
+    """
+
+    centres: Any
+    width: Any = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "centres", _count_or_places(self.centres, "centres", 1, 2))
+        if self.width is not None:
+            object.__setattr__(self, "width", _frozen(self.width, "width", 1, positive=True))
+
+    @property
+    def adapts(self) -> bool:
+        return isinstance(self.centres, int) or self.width is None
+
+    def expand(self, sample: Sample) -> Terms:
+        x, count = sample.values(self), sample.inputs.count
+        low = x.min(axis=0)
+        spread = norms((x - low - (x - low).mean(axis=0)).T) / len(x) ** 0.5
+        spread[spread == 0] = 1.0
+        if not isinstance(self.centres, int):
+            centres = np.array(self.centres)[:, None] if np.ndim(self.centres) == 1 else np.array(self.centres)
+            require_few(self, len(centres))
+            if centres.shape[1] != count or not len(centres):
+                raise DataError(
+                    f"centres must have a row for each centre and {count} columns, not shape {centres.shape}."
+                )
+        elif count == 1 < self.centres:
+            centres = np.linspace(low, x.max(axis=0), self.centres)
+        else:
+            centres = low + spread * _cell_means((x - low) / spread, self.centres)
+        if self.width is None:
+            gaps = [np.linalg.norm((centres - centre) / spread, axis=1) for centre in centres]
+            widths = spread * np.mean([gap[gap > 0].min() if gap.any() else 1.0 for gap in gaps])
+        else:
+            widths = _by_column(self.width, "width", count)
+        names = [f"bump({', '.join(f'{value:.10g}' for value in centre)})" for centre in centres]
+        return Terms(names, partial(_bumps, centres, widths), DOUBLE_ROUNDING)
+
+
+def _cell_means(x: Array, count: int) -> Array:
+    """Split the most scattered cell across its widest column, until there are so many."""
+    cells, scatters = [x], [x.var(axis=0) * len(x)]
+    while len(cells) < count:
+        widest = int(np.argmax(np.sum(scatters, axis=1)))
+        cell, scatter = cells.pop(widest), scatters.pop(widest)
+        values = cell[:, np.argmax(scatter >= (1 - 1e-9) * scatter.max())]  # standardised columns tie but for rounding
+        if (below := values < values.mean()).all() or not below.any():
+            raise DataError(f"X has too few distinct rows for {count} centres. Use at most {len(cells) + 1}.")
+        cells += [cell[below], cell[~below]]
+        scatters += [part.var(axis=0) * len(part) for part in cells[-2:]]
+    return np.array([cell.mean(axis=0) for cell in cells])
+
+
+def _bumps(centres: Array, widths: Array, block: Array) -> Array:
+    out = np.zeros((len(centres), len(block)))
+    for column, places, width in zip(block.T, centres.T, widths, strict=True):
+        distances = np.ascontiguousarray(column) - places[:, None]
+        distances *= 0.5**0.5 / width
+        out -= np.square(distances, out=distances)
+    return np.exp(out, out=out)
+
+
+@dataclass(frozen=True)
+class Spline(Basis):
+    """B-splines in each column: polynomials of some `degree` that join smoothly at the knots.
+
+    `knots` are the inner ones, or a number of them to set at equally spaced quantiles of the distinct values.
+    Beyond the data, the outermost polynomials carry on.
+    """
+
+    knots: Any
+    degree: int = 3
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "knots", _count_or_places(self.knots, "knots", 0, 1))
+        as_count(self.degree, "The degree", 0, 20)
+
+    @property
+    def adapts(self) -> bool:
+        return True
+
+    def expand(self, sample: Sample) -> Terms:
+        x, degree, names, pieces = sample.values(self), self.degree, list[str](), []
+        size = (self.knots if isinstance(self.knots, int) else len(self.knots)) + degree + 1
+        require_few(self, size * x.shape[1])
+        for j, name in enumerate(sample.inputs.names):
+            values = np.unique(x[:, j])
+            if len(values) < max(size if isinstance(self.knots, int) else 0, 2):
+                raise DataError(
+                    f"Column {name} has {len(values)} distinct values: too few for {size} B-splines. Use fewer knots or a lower degree."
+                )
+            low, high = values[0], values[-1]
+            if isinstance(self.knots, int):
+                inner = np.interp(np.linspace(0, len(values) - 1, self.knots + 2)[1:-1], np.arange(len(values)), values)
+            elif len(outside := (inner := np.sort(self.knots))[(inner <= low) | (inner >= high)]):
+                raise DataError(
+                    f"The knot {outside[0]:g} is not inside column {name}, which runs from {low:g} to {high:g}."
+                )
+            # The B-splines of a column sum to 1, so the first is left out where something else is the constant.
+            first = int(sample.has_constant or j > 0)
+            pieces.append((np.r_[[low] * (degree + 1), inner, [high] * (degree + 1)], first))
+            names += [f"B{k}({name})" for k in range(first, size)]
+        return Terms(names, partial(_b_splines, pieces, degree), sample.inputs.rounding.max())
+
+
+def _b_splines(pieces: list[tuple[Array, int]], degree: int, block: Array) -> Array:
+    parts = []
+    for column, (knots, first) in zip(block.T, pieces, strict=True):
+        parts.append(_interpolate.BSpline(knots, np.eye(len(knots) - degree - 1), degree)(column)[:, first:])
+    return (parts[0] if len(parts) == 1 else np.hstack(parts)).T

@@ -1,0 +1,115 @@
+"""The rows of a problem that may be weighted, have correlated noise, or come with instruments."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from estimo.errors import DataError
+from estimo.inputs import Array
+from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
+from estimo.lstsq.columns import Columns, spans
+from estimo.lstsq.design import Design
+from estimo.lstsq.gram import Gram
+from estimo.lstsq.noise import Noise
+from estimo.lstsq.summing import DROP_ADVICE, Missing, check_missing, check_width, least_rows, refuse_terms, sum_rows
+from estimo.parallel import share
+
+
+@dataclass
+class Rows:
+    """The columns run: instruments, working terms, targets."""
+
+    inputs: Columns
+    targets: Columns
+    design: Design
+    missing: Missing
+    noise: Noise | None = None
+    instruments: Columns | None = None
+
+    def __post_init__(self) -> None:
+        check_missing(self.missing)
+        self.roots = self.noise.roots if self.noise else None
+
+    @property
+    def sources(self) -> list[Columns]:
+        return [*([self.instruments] if self.instruments else []), self.inputs, self.targets]
+
+    @cached_property
+    def used(self) -> Array:
+        """Which rows take part."""
+        used = np.ones(self.inputs.rows, bool) if self.roots is None else self.roots > 0
+        for source in self.sources if self.missing == "drop" else ():
+            used &= ~source.gaps()
+        return used
+
+    def dropped(self, gram: Gram) -> int:
+        """How many rows were left out for a missing value."""
+        return self.inputs.rows - gram.rows - (0 if self.roots is None else int(np.count_nonzero(self.roots == 0)))
+
+    def _kept(self, start: int, stop: int) -> Array | slice:
+        used = self.used[start:stop]
+        return slice(None) if used.all() else used
+
+    def checked(self, source: Columns, start: int, stop: int) -> Array:
+        """The rows in use between two others."""
+        whole = source.block(start, stop)
+        block = whole[self._kept(start, stop)]
+        if not _is_usable(block):
+            source.check(whole, start, DROP_ADVICE, ~self.used[start:stop])
+        return block
+
+    def parts(self, start: int, stop: int) -> list[Array]:
+        """The same rows of the instruments, if any, the working terms and the targets."""
+        parts = [self.checked(source, start, stop) for source in self.sources]
+        if self.design.expansion:
+            parts[-2] = self.design.terms(parts[-2])
+            if not _is_usable(parts[-2]):
+                refuse_terms(self.design, parts[-2], start + np.flatnonzero(self.used[start:stop]))
+        return parts
+
+    def weighted(self, parts: list[Array], origin: Array, start: int, stop: int, gain: float = 1.0) -> Array:
+        """The constant and the parts less `origin`, with the same independent noise on every row."""
+        out = np.empty((1 + len(origin), len(parts[0])), np.result_type(origin, *parts))
+        out[0] = gain if self.roots is None else self.roots[start:stop][self._kept(start, stop)] * gain
+        np.concatenate([part.T for part in parts], out=out[1:])
+        with np.errstate(over="ignore", invalid="ignore"):
+            out[1:] -= origin[:, None]
+            out[1:] *= out[0].real
+        return self.noise.decorrelated(out.T) if self.noise else out.T
+
+    def gram(self) -> Gram:
+        """The Gram matrix of the columns, complex if any is."""
+        design, noise, rows = self.design, self.noise, self.inputs.rows
+        if self.roots is None and not self.instruments:
+            return sum_rows(self.inputs, self.targets, design, self.missing)
+        roundings = [source.rounding for source in self.sources]
+        roundings[-2] = np.maximum(design.expansion.rounding, DOUBLE_ROUNDING) if design.expansion else roundings[-2]
+        check_width(1 + (width := sum(map(len, roundings))))
+        if not self.used.any():
+            return Gram.empty(np.concatenate(roundings))
+        # Measured from the heaviest row, no column loses digits to its offset when it is multiplied.
+        heaviest = int(np.argmax(self.used if self.roots is None else np.where(self.used, self.roots, 0)))
+        gain = 1.0 if self.roots is None else float(np.ldexp(1.0, -np.frexp(self.roots[heaviest])[1]))
+        origin = np.hstack(self.parts(heaviest, heaviest + 1))[0]
+        if noise:
+            noise.factorise(self.used)
+        lower = noise.lower if noise else None
+        origin = origin if lower is None else origin.astype(np.result_type(origin, lower))
+        rounding = np.r_[0.0, np.repeat(np.concatenate(roundings), origin.itemsize // 8)]
+
+        def add_part(first: int, last: int) -> Gram:
+            gram = Gram.empty(rounding)
+            for span in spans(first, last, width, 2**16) if lower is None else [(first, last)]:
+                block = self.weighted(self.parts(*span), origin, *span, gain)
+                if gram.add_rows([block[:, :1].real, block[:, 1:]]) < len(block):
+                    raise DataError(f"The data span more than {LARGEST:g} once they are weighted. Rescale X or y.")
+            return gram
+
+        parts = share(add_part, rows, least_rows(width) if lower is None else rows)
+        return reduce(Gram.merged, parts).as_weighted(origin.view(float), gain)
+
+
+def _is_usable(block: Array) -> bool:
+    values = np.abs(block) if block.dtype.kind == "c" else block
+    return bool(values.max(initial=0) <= LARGEST and values.min(initial=0) >= -LARGEST)
