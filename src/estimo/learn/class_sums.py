@@ -10,7 +10,7 @@ from estimo.kernels.classes import add_by_class
 from estimo.learn.labelled import Features, check_rows
 from estimo.lstsq.columns import Columns, spans
 from estimo.lstsq.gram import Gram
-from estimo.lstsq.summing import MOST_COLUMNS
+from estimo.lstsq.summing import MOST_COLUMNS, least_rows
 from estimo.parallel import share
 
 _MOST_SUMS, _TRAY_ROWS = 2**27, 512
@@ -38,7 +38,7 @@ def class_grams(inputs: Columns, features: Features, codes: Array, count: int) -
                     check_rows(inputs, features.rows(inputs, top, bottom), top)
         return list(map(Gram, sums, frames))
 
-    parts = share(add_part, inputs.rows, 2**24 // (size + 8) ** 2 + _TRAY_ROWS * count)
+    parts = share(add_part, inputs.rows, least_rows(size) + _TRAY_ROWS * count)
     return [reduce(Gram.merged, own) for own in zip(*parts, strict=True)]
 
 

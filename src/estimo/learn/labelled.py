@@ -10,6 +10,7 @@ from estimo.inputs import Array, as_priors, read_only
 from estimo.kernels.gram import LARGEST
 from estimo.lazy import narwhals
 from estimo.lstsq.columns import Columns
+from estimo.lstsq.summing import require_paired
 from estimo.results import plain
 
 _ADVICE = "Fill it in, or leave that row out."
@@ -55,18 +56,12 @@ def check_rows(inputs: Columns, rows: Array, start: int) -> None:
         inputs.check(rows, start, _ADVICE)
 
 
-def require_paired(inputs: Columns, rows: int, index: Any, name: str) -> None:
-    if rows != inputs.rows:
-        hint = " X needs one row for each sample: transpose it." * (inputs.count == rows > 1)
-        raise DataError(f"X has {inputs.rows} rows and {name} has {rows}; the lengths must be equal.{hint}")
-    if inputs.index is not None and index is not None and not inputs.index.equals(index):
-        raise DataError(f"X and {name} have different indexes. Align them, or pass arrays to pair rows by position.")
-
-
 def read_labels(labels: Any, inputs: Columns, name: str = "labels") -> tuple[Array, Array]:
     """The distinct labels in ascending order, and the place of each row's among them. That may be `labels` itself."""
     values, index = _as_array(labels, name)
-    require_paired(inputs, len(values), index, name)
+    rows = Columns(np.empty((len(values), 0)), name)
+    rows.index = index
+    require_paired(inputs, rows)
     if values.dtype.kind in "biu" and values.min() == 0 and (most := int(values.max())) < 2**10:
         codes = values.astype(np.intp, copy=False)
         if most < 2 or np.bincount(codes[:: len(codes) // 2**14 + 1], minlength=most + 1).all():

@@ -9,11 +9,12 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array, read_only
 from estimo.kernels.nearest import UNDECIDED, elect
-from estimo.learn.labelled import Features, checked_copy, plain_labels, read_labels, require_paired
+from estimo.learn.labelled import Features, checked_copy, plain_labels, read_labels
 from estimo.learn.pictures import plot_classes, plot_predictions
 from estimo.learn.searches import Points, plain_weights, standard_weights
 from estimo.learn.voting import Ballot, Voters
 from estimo.lstsq.columns import Columns
+from estimo.lstsq.summing import require_paired
 from estimo.results import Result, Table
 
 Weights: TypeAlias = Literal["uniform", "distance"]
@@ -178,7 +179,7 @@ def nearest_neighbors(
         targets = Columns(y, "y")
     except DataError as error:
         raise DataError(f"{error} If y holds the labels of classes, pass classify=True.") from None
-    require_paired(inputs, targets.rows, targets.index, "y")
+    require_paired(inputs, targets)
     if not targets.count:
         raise DataError("y has no columns.")
     values = checked_copy(targets, targets.is_complex)
