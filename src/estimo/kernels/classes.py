@@ -5,7 +5,7 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.kernels.compiling import kernel
 from estimo.kernels.gram import accumulate
-from estimo.kernels.machine import LANES, address, copy_vector, doubles
+from estimo.kernels.machine import LANES, address, copy_vector, doubles, prefetch
 
 
 @kernel
@@ -25,9 +25,10 @@ def add_by_class(
                 for j in range(size):
                     doubles(target)[j] = doubles(source)[j]
             else:
-                for j in range(0, size - LANES, LANES):
-                    copy_vector(source + 8 * j, target + 8 * j)
-                copy_vector(source + 8 * (size - LANES), target + 8 * (size - LANES))
+                for j in range(0, size, LANES):
+                    first = 8 * (j if j + LANES < size else size - LANES)
+                    prefetch(source + first + 4096)
+                    copy_vector(source + first, target + first)
             filled[code] += 1
         if filled[code] == height or not len(x):
             if accumulate(sums[code], frames[code], columns[code], filled[code]) < filled[code]:

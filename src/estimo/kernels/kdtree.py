@@ -206,8 +206,8 @@ def search(
             node = waiting[top]
             if _square_to_box(doubles(address(boxes) + 16 * size * node), query, weight, size) >= heap[0]:
                 continue
-            while child := links[4 * node + CHILD]:
-                axis = links[4 * node + AXIS]
+            while links[4 * node + CHILD] > 0:
+                child, axis = links[4 * node + CHILD], links[4 * node + AXIS]
                 is_above, gap = query[axis] >= cut[node], (query[axis] - cut[node]) * weight[axis]
                 gaps[top], waiting[top] = gap * gap, child + 1 - is_above
                 node, top = child + is_above, top + 2

@@ -87,15 +87,24 @@ def integers(_: Any, location: Any) -> Any:
 
 @intrinsic
 def copy_vector(_: Any, source: Any, target: Any) -> Any:
-    """Copy LANES values from one address to another, and fetch early those that lie a page beyond the first."""
+    """Copy LANES values from one address to another."""
 
     def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
         source, target = (builder.inttoptr(location, DOUBLE.as_pointer()) for location in args)
-        ahead = builder.gep(source, [INT32(512)])
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, INT32(0), INT32(2), INT32(1))
         store(builder, load(builder, source, INT32(0)), target, INT32(0))
 
     return types.void(types.intp, types.intp), emit
+
+
+@intrinsic
+def prefetch(_: Any, location: Any) -> Any:
+    """Ask for the cache line at an address, which need not be valid."""
+
+    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
+        line = builder.inttoptr(args[0], DOUBLE.as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(2), INT32(1))
+
+    return types.void(types.intp), emit
 
 
 @intrinsic

@@ -18,10 +18,12 @@ from estimo.kernels.machine import (
     doubles,
     intrinsic,
     load,
+    prefetch,
     splat,
     store,
     times,
 )
+from estimo.kernels.tiles import transpose
 
 GROUP = 4
 """Terms that are computed together."""
@@ -74,10 +76,20 @@ def forms(x: Array, mean: Array, groups: Array, columns: Array, constants: Array
     tile, sums = doubles(address(space)), doubles(address(space) + 8 * size * _ROWS)
     for first in range(0, count, _ROWS):
         rows, source = min(_ROWS, count - first), doubles(address(x) + 8 * first * size)
+        turned = rows - rows % LANES if size >= LANES else 0
+        for row in range(0, turned, LANES):
+            start = address(x) + 8 * (first + row) * size
+            for line in range(0, 8 * size * LANES, 64):
+                prefetch(start + 8 * size * _ROWS + line)
+            for step in range(0, size, LANES):
+                i = step if step + LANES < size else size - LANES
+                transpose(start + 8 * i, 8 * size, address(space) + 8 * (i * _ROWS + row), _ROWS)
         for i in range(size):
             centre = mean[i]
-            for row in range(rows):
-                tile[i * _ROWS + row] = source[row * size + i] - centre
+            for row in range(turned, rows):
+                tile[i * _ROWS + row] = source[row * size + i]
+            for row in range(_ROWS):
+                tile[i * _ROWS + row] -= centre
         for f in range(len(constants)):
             for row in range(_ROWS):
                 sums[row] = constants[f]
