@@ -23,12 +23,13 @@ from estimo.kernels.machine import (
     intrinsic,
     lanes_where,
     load,
+    prefetch,
     splat,
     store,
 )
 from estimo.kernels.nearest import heap_of, replace_farthest, sort_heap
 
-START, STOP, CHILD, AXIS = range(4)
+START, STOP, CHILD, AXIS, PARENT, LINKS = range(6)
 LEAF = 4 * LANES if LANES > 4 else 16
 SAMPLE = 15
 _ABREAST = 64
@@ -81,6 +82,7 @@ def split(x: Array, weights: Array, order: Array, nodes: Array, cuts: Array, sam
             nodes[node, CHILD], nodes[node, AXIS], cuts[node] = count, axis, cut
             nodes[count, START], nodes[count, STOP] = start, middle
             nodes[count + 1, START], nodes[count + 1, STOP] = middle, stop
+            nodes[count, PARENT] = nodes[count + 1, PARENT] = node
             count += 2
         node += 1
     return count
@@ -103,10 +105,10 @@ def enclose(x: Array, order: Array, nodes: Array, columns: Array, boxes: Array) 
 
 
 @kernel
-def by_leaf(nodes: Array, cuts: Array, queries: Array, buckets: Array, starts: Array, turns: Array) -> None:
-    """Write an order of the queries in which each finds in the cache what the last one used."""
+def by_leaf(nodes: Array, cuts: Array, queries: Array, homes: Array, starts: Array, turns: Array) -> None:
+    """Write the leaf of each query, and an order of the queries in which each finds in the cache what the last one used."""
     links, ratio = integers(address(nodes)), len(queries) / nodes[0, STOP]
-    cut, reached, size = doubles(address(cuts)), integers(address(buckets)), queries.shape[1]
+    cut, reached, size = doubles(address(cuts)), integers(address(homes)), queries.shape[1]
     # Several descend abreast, since each step of one has to wait for the last.
     for first in range(0, len(queries), _ABREAST):
         last, moving = first + _ABREAST if first + _ABREAST < len(queries) else len(queries), links[CHILD]
@@ -114,17 +116,17 @@ def by_leaf(nodes: Array, cuts: Array, queries: Array, buckets: Array, starts: A
             moving = 0
             for row in range(first, last):
                 node = reached[row]
-                child, value = links[4 * node + CHILD], doubles(address(queries))[row * size + links[4 * node + AXIS]]
+                child, value = links[LINKS * node + CHILD], doubles(address(queries))[row * size + links[LINKS * node + AXIS]]
                 reached[row] = node + (child > 0) * (child - node + (value >= cut[node]))
                 moving |= child
         for row in range(first, last):
-            reached[row] = int(links[4 * reached[row] + START] * ratio)
-            starts[reached[row] + 1] += 1
+            starts[int(links[LINKS * reached[row] + START] * ratio) + 1] += 1
     for bucket in range(len(queries)):
         starts[bucket + 1] += starts[bucket]
     for row in range(len(queries)):
-        turns[starts[buckets[row]]] = row
-        starts[buckets[row]] += 1
+        bucket = int(links[LINKS * reached[row] + START] * ratio)
+        turns[starts[bucket]] = row
+        starts[bucket] += 1
 
 
 def _places(first: int) -> Any:
@@ -132,11 +134,11 @@ def _places(first: int) -> Any:
 
 
 @intrinsic
-def _measure(_: Any, columns: Any, pitch: Any, count: Any, query: Any, weights: Any, size: Any, out: Any) -> Any:
-    """Write LEAF squared distances, which are infinite from `count` on."""
+def _measure(_: Any, columns: Any, pitch: Any, count: Any, query: Any, weights: Any, size: Any, bound: Any, out: Any) -> Any:
+    """Write LEAF squared distances, which are infinite from `count` on. Returns how many are below the bound."""
 
-    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
-        columns, pitch, count, query, weights, size, out = args
+    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> Any:
+        columns, pitch, count, query, weights, size, bound, out = args
         end, totals = splat(builder, builder.sitofp(count, VECTOR.element)), {}
         for first in range(0, LEAF, LANES):
             is_there = builder.fcmp_ordered("<", _places(first), end)
@@ -148,10 +150,14 @@ def _measure(_: Any, columns: Any, pitch: Any, count: Any, query: Any, weights: 
             for first, total in totals.items():
                 gap = builder.fmul(builder.fsub(load(builder, column, size.type(first)), at), weight)
                 builder.store(builder.fadd(builder.load(total), builder.fmul(gap, gap)), total)
+        below = size.type(0)
         for first, total in totals.items():
             store(builder, builder.load(total), out, size.type(first))
+            is_below = builder.fcmp_ordered("<", builder.load(total), splat(builder, bound))
+            below = builder.add(below, builder.ctpop(lanes_where(builder, is_below)))
+        return below
 
-    return types.void(columns, types.intp, types.intp, query, weights, types.intp, out), emit
+    return types.intp(columns, types.intp, types.intp, query, weights, types.intp, types.float64, out), emit
 
 
 @intrinsic
@@ -174,54 +180,56 @@ def _take_least(_: Any, values: Any) -> Any:
     return types.Tuple([types.float64, types.int64])(values), emit
 
 
-@helper
-def _square_to_box(box: Any, query: Any, weights: Any, size: int) -> float:
-    square = 0.0
-    for j in range(size):
-        low, high = box[2 * j], box[2 * j + 1]
-        nearest = query[j] if query[j] > low else low
-        gap = ((nearest if nearest < high else high) - query[j]) * weights[j]
-        square += gap * gap
-    return square
-
-
 @kernel
 def search(
-    tree: tuple[Array, ...], weights: Array, queries: Array, turns: Array, squares: Array, points: Array, work: Array
+    tree: tuple[Array, ...], weights: Array, asked: tuple[Array, ...], squares: Array, points: Array, work: Array
 ) -> int:
-    """Fill the heaps and sort them. Returns how many points were measured.
+    """Fill the heaps and sort them, starting from each query's own leaf. Returns how many points were measured.
 
-    `work` holds the distances of a leaf, and then two values for each level: a node that waits, and how far its cut is.
+    `work` holds the distances of a leaf, and then the nodes that wait for a visit.
     """
-    nodes, cuts, boxes, columns, order = tree
-    size, room, measured = queries.shape[1], squares.shape[1], 0
+    (nodes, cuts, boxes, columns, order), (queries, homes, turns) = tree, asked
+    size, room, pitch, measured = queries.shape[1], squares.shape[1], columns.shape[1], 0
     links, cut, weight = integers(address(nodes)), doubles(address(cuts)), doubles(address(weights))
-    leaf, gaps, waiting = doubles(address(work)), doubles(address(work) + 8 * LEAF), integers(address(work) + 8 * LEAF + 8)
+    leaf, waiting = doubles(address(work)), integers(address(work) + 8 * LEAF)
     for turn in range(len(turns)):
-        query, top = doubles(address(queries) + 8 * size * turns[turn]), 2
-        heap, members = heap_of(squares, points, turns[turn])
-        gaps[0], waiting[0] = 0.0, 0
-        while top:
-            top -= 2
-            node = waiting[top]
-            if _square_to_box(doubles(address(boxes) + 16 * size * node), query, weight, size) >= heap[0]:
-                continue
-            while links[4 * node + CHILD] > 0:
-                child, axis = links[4 * node + CHILD], links[4 * node + AXIS]
-                is_above, gap = query[axis] >= cut[node], (query[axis] - cut[node]) * weight[axis]
-                gaps[top], waiting[top] = gap * gap, child + 1 - is_above
-                node, top = child + is_above, top + 2
-            first, stop = links[4 * node + START], links[4 * node + STOP]
-            _measure(doubles(address(columns) + 8 * first), columns.shape[1], stop - first, query, weight, size, leaf)
-            measured += LEAF
-            square, place = _take_least(leaf)
-            while square < heap[0]:
-                replace_farthest(heap, members, room, square, integers(address(order))[first + place])
+        row, later = turns[turn], turns[turn + 4 if turn + 4 < len(turns) else turn]
+        prefetch(address(queries) + 8 * size * later)
+        prefetch(address(homes) + 8 * later)
+        prefetch(address(squares) + 8 * room * later)
+        prefetch(address(points) + 8 * room * later)
+        query, (heap, members) = doubles(address(queries) + 8 * size * row), heap_of(squares, points, row)
+        node, top, climbed = homes[row], 0, homes[row]
+        while node >= 0:
+            first, count = links[LINKS * node + START], links[LINKS * node + STOP] - links[LINKS * node + START]
+            below = _measure(doubles(address(columns) + 8 * first), pitch, count, query, weight, size, heap[0], leaf)
+            for _ in range(below if below < room else room):
                 square, place = _take_least(leaf)
-            kept = 0
-            for level in range(0, top, 2):  # without a branch to mispredict
-                gaps[kept], waiting[kept] = gaps[level], waiting[level]
-                kept += 2 * (gaps[level] < heap[0])
-            top = kept
+                if square >= heap[0]:
+                    break
+                replace_farthest(heap, members, room, square, integers(address(order))[first + place])
+            node, bound, measured = -1, heap[0], measured + LEAF
+            while node < 0 and (top > 0 or climbed > 0):
+                if top > 0:
+                    top -= 1
+                    node = waiting[top]
+                else:  # up one level, and to the other child if its cut is near enough
+                    other, climbed = ((climbed - 1) ^ 1) + 1, links[LINKS * climbed + PARENT]
+                    axis = links[LINKS * climbed + AXIS]
+                    gap = (query[axis] - cut[climbed]) * weight[axis]
+                    if gap * gap >= bound:
+                        continue
+                    node = other
+                box, square = doubles(address(boxes) + 16 * size * node), 0.0
+                for j in range(size):
+                    nearest = query[j] if query[j] > box[2 * j] else box[2 * j]
+                    gap = ((nearest if nearest < box[2 * j + 1] else box[2 * j + 1]) - query[j]) * weight[j]
+                    square += gap * gap
+                node = node if square < bound else -1
+            while node >= 0 and links[LINKS * node + CHILD] > 0:
+                child, axis = links[LINKS * node + CHILD], links[LINKS * node + AXIS]
+                is_above, gap = query[axis] >= cut[node], (query[axis] - cut[node]) * weight[axis]
+                node, waiting[top] = child + is_above, child + 1 - is_above
+                top += gap * gap < bound
         sort_heap(heap, members, room)
     return measured

@@ -59,7 +59,7 @@ class Points:
 class _Tree:
     def __init__(self, x: Array, weights: Array) -> None:
         rows, size = x.shape
-        order, nodes, cuts = np.arange(rows), np.empty((2 * rows, 4), np.intp), np.empty(2 * rows)
+        order, nodes, cuts = np.arange(rows), np.empty((2 * rows, kdtree.LINKS), np.intp), np.empty(2 * rows)
         count = kdtree.split(x, weights, order, nodes, cuts, np.empty(kdtree.SAMPLE))
         nodes, boxes, columns = nodes[:count].copy(), np.empty((count, size, 2)), np.zeros((size, rows + kdtree.LEAF))
         kdtree.enclose(x, order, nodes, columns, boxes)
@@ -67,10 +67,10 @@ class _Tree:
 
     def __call__(self, queries: Array, squares: Array, points: Array) -> int:
         nodes, cuts = self._parts[:2]
-        buckets, starts, turns = np.zeros((3, len(queries) + 1), np.intp)
-        kdtree.by_leaf(nodes, cuts, queries, buckets, starts, turns)
+        homes, starts, turns = np.zeros((3, len(queries) + 1), np.intp)
+        kdtree.by_leaf(nodes, cuts, queries, homes, starts, turns)
         work = np.empty(kdtree.LEAF + len(nodes) + 3)
-        return kdtree.search(self._parts, self._weights, queries, turns[:-1], squares, points, work)
+        return kdtree.search(self._parts, self._weights, (queries, homes, turns[:-1]), squares, points, work)
 
 
 class _Sieve:
