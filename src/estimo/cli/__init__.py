@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from estimo import __version__
-from estimo.cli import fit, identify, solve
+from estimo.cli import filter, fit, identify, solve
 from estimo.errors import EstimoError, NotUniqueWarning
 
 _EXAMPLES = """\b
@@ -21,6 +21,7 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 app.command(epilog=solve.EXAMPLES)(solve.solve)
 app.command(epilog=fit.EXAMPLES)(fit.fit)
 app.command("identify", epilog=identify.EXAMPLES)(identify.identify)
+app.command("filter", epilog=filter.EXAMPLES)(filter.filter_file)
 
 
 def _show_version(wanted: bool) -> None:
