@@ -68,6 +68,7 @@ class TextTable:
             filled = filled.cum_max() & filled.cum_max(reverse=True)
         self.lines = filled.arg_true().cast(pl.Int64) + 2 + skipped[0]
         self.length, cells, numbers = len(filled), cells.filter(filled), numbers.filter(filled)
+        self._rows, self._keys = filled.arg_true(), {name: key for key, name in names.items()}
         # The series get their names last, because Polars reads some of them as patterns.
         self._columns = {name: (cells[key], numbers[key]) for key, name in names.items()}
 
@@ -117,6 +118,30 @@ class TextTable:
             if not missing_allowed and len(rows := values.is_nan().fill_null(True).arg_true()):
                 raise DataError(f"{self._cell(rows[0], name)} is missing. {remedy}")
         return pl.DataFrame({name: self._columns[name][1] for name in names})
+
+    def regressors(self, names: Sequence[str], categories: Sequence[str], missing_allowed: bool) -> pl.DataFrame:
+        """Some columns. Those named as `categories`, or that hold text and no number, are kept as words."""
+        columns = {}
+        for name in names:
+            if name in self._columns and (name in categories or self._is_text(name)):
+                text, values = self._columns[name]
+                text = self._text[self._keys[name]].gather(self._rows) if text.dtype != pl.String else text
+                words = text.replace([*_MISSING, "NaN", "nan"], None)
+                if not missing_allowed and len(rows := words.is_null().arg_true()):
+                    raise DataError(f"{self._cell(rows[0], name)} is missing. {_FILL_OR_DROP}")
+                # Codes that are numbers keep their order as numbers.
+                order = words.gather(values.arg_sort()).drop_nulls().unique(maintain_order=True)
+                columns[name] = (
+                    words.cast(pl.Enum(order if not values.null_count() else order.sort()))
+                    if name in categories
+                    else words
+                )
+            else:
+                columns[name] = self.numbers([name], missing_allowed).to_series()
+        return pl.DataFrame(columns)
+
+    def _is_text(self, name: str) -> bool:
+        return self._first_text(name) is not None and not self._columns[name][1].is_finite().any()
 
     def _cell(self, row: int, name: str) -> str:
         line, row = self.lines[row], self._first_row + row

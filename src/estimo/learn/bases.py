@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from estimo.errors import DataError
-from estimo.inputs import Array, as_count, as_double, as_numbers
+from estimo.inputs import Array, as_double, as_numbers, whole_number
 from estimo.kernels.gram import DOUBLE_ROUNDING
 from estimo.lazy import LazyModule
-from estimo.learn.basis import MOST_TERMS, Basis, Sample, Terms, require_few
+from estimo.learn.basis import Basis, Sample, require_few
+from estimo.lstsq.expansions import MOST_TERMS, Terms
 from estimo.lstsq.scatter import norms
 
 _interpolate = LazyModule("scipy.interpolate")
@@ -30,7 +31,7 @@ def _frozen(given: Any, name: str, most_axes: int, positive: bool = False) -> An
 
 
 def _count_or_places(given: Any, name: str, least: int, most_axes: int) -> Any:
-    return as_count(given, name, least, MOST_TERMS) if np.isscalar(given) else _frozen(given, name, most_axes)
+    return whole_number(given, name, least, MOST_TERMS) if np.isscalar(given) else _frozen(given, name, most_axes)
 
 
 def _by_column(values: Any, name: str, count: int) -> Array:
@@ -50,7 +51,7 @@ class Fourier(Basis):
     """One number, or one for each column."""
 
     def __post_init__(self) -> None:
-        as_count(self.harmonics, "harmonics", 0, MOST_TERMS // 2)
+        object.__setattr__(self, "harmonics", whole_number(self.harmonics, "harmonics", 0, MOST_TERMS // 2))
         object.__setattr__(self, "period", _frozen(self.period, "period", 1, positive=True))
 
     def expand(self, sample: Sample) -> Terms:
@@ -163,7 +164,7 @@ class Spline(Basis):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "knots", _count_or_places(self.knots, "knots", 0, 1))
-        as_count(self.degree, "The degree", 0, 20)
+        object.__setattr__(self, "degree", whole_number(self.degree, "The degree", 0, 20))
 
     @property
     def adapts(self) -> bool:

@@ -8,7 +8,8 @@ import numpy as np
 
 from estimo.errors import DataError, ModelError, suggest
 from estimo.inputs import Array
-from estimo.learn.basis import Basis, Sample, Terms, require_few
+from estimo.learn.basis import Basis, Sample, require_few
+from estimo.lstsq.expansions import Terms
 from estimo.models.expression import Expr, is_complex, number, symbol
 from estimo.models.formulas import BUILT_IN, Formula, Value, pick
 from estimo.models.programs import Scope, plain_program

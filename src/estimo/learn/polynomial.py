@@ -11,8 +11,9 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.kernels.monomials import monomials
-from estimo.learn.basis import MOST_TERMS, Basis, Sample
+from estimo.learn.basis import Basis, Sample
 from estimo.lstsq.columns import Columns
+from estimo.lstsq.expansions import MOST_TERMS
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Linear regression."""
 
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from estimo.errors import DataError
 from estimo.kernels.sweep import ESTIMATES, matrix_fitter
+from estimo.learn.batches import fit_batch, is_batch
 from estimo.learn.terms import set_up_terms
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.design import Design
@@ -13,7 +15,7 @@ from estimo.lstsq.fit import Fit
 from estimo.lstsq.noise import Noise, from_deviations, from_weights
 from estimo.lstsq.rows import Rows
 from estimo.lstsq.solving import check_ridge, require_rows, solve
-from estimo.lstsq.summing import Missing, describe, require_paired
+from estimo.lstsq.summing import Missing, check_missing, describe
 
 _DOUBLE = np.dtype(np.float64)
 _NO_RIDGE = 0.0
@@ -60,8 +62,14 @@ def least_squares(
         and (fit := _fit_small(X, y, intercept))
     ):
         return fit
+    check_missing(missing)
     ridge, has_prior = check_ridge(ridge), prior_mean is not None or prior_cov is not None
     _require_one(ridge=ridge or None, prior_cov=has_prior or None, instruments=instruments)
+    if is_batch(X):
+        options = {"weights": weights, "noise_sd": noise_sd, "noise_cov": noise_cov, "instruments": instruments}
+        settings = {"basis": basis, "ridge": ridge or None, "prior_mean": prior_mean, "prior_cov": prior_cov}
+        alone = partial(least_squares, intercept=intercept, missing=missing)
+        return cast(Fit, fit_batch(X, y, bool(intercept), alone, settings, options))
     rows = read_rows(
         X,
         y,
@@ -103,8 +111,7 @@ def read_rows(
     inputs, targets, design = describe(X, y, intercept, text_allowed=True)
     rows = Rows(inputs, targets, design, missing, _read_noise(inputs, missing, **noise))
     if instruments is not None:
-        rows.instruments = Columns(instruments, "instruments", text_allowed=True)
-        require_paired(inputs, rows.instruments)
+        rows.add_instruments(instruments)
     set_up_terms(rows, basis, penalised)
     return rows
 

@@ -1,17 +1,11 @@
 """From the columns of X to the terms of a fit: a basis for the numbers, and indicators for the categories."""
 
-from functools import partial
 from typing import Any
 
-import numpy as np
-
 from estimo.errors import DataError
-from estimo.inputs import Array
-from estimo.kernels.gram import DOUBLE_ROUNDING
-from estimo.lazy import narwhals
-from estimo.learn.basis import MOST_TERMS, Basis, Joined, Sample, Terms
-from estimo.lstsq.columns import Columns, as_words
-from estimo.lstsq.design import Expansion
+from estimo.learn.basis import Basis, Sample
+from estimo.lstsq.categories import encode, indicators
+from estimo.lstsq.expansions import Joined, as_given
 from estimo.lstsq.rows import Rows
 
 
@@ -32,89 +26,14 @@ def as_bases(basis: Any) -> list[Basis]:
 
 
 def set_up_terms(rows: Rows, basis: Any, penalised: bool) -> None:
-    """Give the design its levels and its expansion, and code the categories of X and of the instruments."""
+    """Give the design its levels and its expansion, and code the categories of X."""
     design, inputs, bases = rows.design, rows.inputs, as_bases(basis)
-    if rows.instruments and rows.instruments.text:
-        rows.instruments = _with_indicators(rows.instruments, rows.used, design.intercept)
     if not (bases or inputs.text):
         return
-    levels = design.levels = _encode(inputs, rows.used) if inputs.text else {}
+    levels = design.levels = encode(inputs, rows.used) if inputs.text else {}
     numeric = [j for j in range(inputs.count) if j not in levels]
     columns = inputs.taken(numeric) if levels else inputs
     sample = Sample(rows, columns, design.intercept or bool(levels), design.intercept and not penalised)
-    parts = [(numeric, each.expand(sample)) for each in bases] or [(numeric, _as_given(columns))]
-    parts += _indicators(inputs, levels, design.intercept, penalised)
+    parts = [(numeric, each.expand(sample)) for each in bases] or [(numeric, as_given(columns))]
+    parts += indicators(inputs, levels, design.intercept, penalised)
     design.expansion = parts[0][1] if len(parts) == 1 else Joined(parts)
-
-
-def _as_given(columns: Columns) -> Expansion:
-    return Terms(columns.names, np.transpose, columns.rounding)
-
-
-def _encode(columns: Columns, used: Array) -> dict[int, tuple[str, ...]]:
-    kinds = narwhals.String, narwhals.Categorical, narwhals.Enum
-    levels = {j: _levels(series, columns.names[j], used) for j, series in columns.text.items() if series.dtype in kinds}
-    columns.encode(levels, used)
-    return levels
-
-
-def _levels(series: Any, name: str, used: Array) -> tuple[str, ...]:
-    """The categories in the rows in use: in their declared order if they have one, and else sorted."""
-    words = as_words(series.filter(used.tolist() if not used.all() else ~series.is_null()).drop_nulls())
-    counts = dict(words.alias("word").value_counts(name="count").iter_rows())
-    if len(counts) > MOST_TERMS:
-        raise DataError(
-            f"Column {name} is text with {len(counts)} distinct values; the limit for categories is {MOST_TERMS}. Convert it to numbers or leave it out."
-        )
-    if series.dtype == narwhals.String:
-        advice = "Convert it to numbers, leave it out, or give it a categorical type."
-        if 2 * sum(count for word, count in counts.items() if _is_number(word)) > len(words):
-            others = "".join([f", unlike {word!r}" for word in sorted(counts) if not _is_number(word)][:1])
-            raise DataError(f"Column {name} is text, but most of its values are numbers{others}. {advice}")
-        if len(counts) > max(0.5 * len(words), 5):
-            raise DataError(
-                f"Column {name} is text with {len(counts)} distinct values in {len(words)} rows, too many for categories. {advice}"
-            )
-    if len(counts) < 2:
-        raise DataError(
-            f"Column {name} has {'only one category' if counts else 'no values'}, so it explains nothing. Leave it out."
-        )
-    native = series.to_native().dtype
-    declared = series.dtype.categories if series.dtype == narwhals.Enum else getattr(native, "categories", ())
-    order = (
-        {str(word): place for place, word in enumerate(declared)}
-        if series.dtype == narwhals.Enum or series.implementation.is_pandas_like()
-        else {}
-    )
-    return tuple(sorted(counts, key=lambda word: (order.get(word, 0), word)))
-
-
-def _is_number(word: str) -> bool:
-    try:
-        float(word)
-    except ValueError:
-        return False
-    return True
-
-
-def _indicators(
-    columns: Columns, levels: dict[int, tuple[str, ...]], intercept: bool, penalised: bool = False
-) -> list[tuple[list[int], Expansion]]:
-    """The first level is the reference, unless nothing else is the constant, or a penalty would favour it."""
-    parts: list[tuple[list[int], Expansion]] = []
-    for j, known in levels.items():
-        first = int((intercept or bool(parts)) and not penalised)
-        names = [f"{columns.names[j]}[{word}]" for word in known[first:]]
-        parts.append(([j], Terms(names, partial(_marks, np.arange(first, len(known))), DOUBLE_ROUNDING)))
-    return parts
-
-
-def _marks(codes: Array, block: Array) -> Array:
-    return np.where(np.isnan(block.T), np.nan, codes[:, None] == block.T)
-
-
-def _with_indicators(columns: Columns, used: Array, intercept: bool) -> Columns:
-    levels = _encode(columns, used)
-    numeric = [j for j in range(columns.count) if j not in levels]
-    whole = Joined([(numeric, _as_given(columns.taken(numeric))), *_indicators(columns, levels, intercept)])
-    return Columns(whole.terms(columns.block(0, columns.rows))[0], columns.name)

@@ -80,6 +80,7 @@ class Columns:
         """Some of the columns of a frame."""
         part = copy(self)
         part._keep(positions)
+        part.flat = False
         return part
 
     def encode(self, levels: Levels, used: Any = True) -> None:

@@ -71,11 +71,11 @@ class Design:
             return self.names
         return [f"{target}: {name}" for target in self.target_names for name in self.names]
 
-    def read(self, X: Any, used: Any = True) -> Columns:
-        """Further rows of X, with its columns as they were for the fit. Rows not `used` may hold new categories."""
+    def read(self, X: Any) -> Columns:
+        """Further rows of X, with its columns as they were for the fit."""
         inputs = Columns([X] if np.isscalar(X) else X, "X", text_allowed=True)
         inputs.match(self.labels, self.inputs, others_allowed=True)
-        inputs.encode(self.levels or {}, used)
+        inputs.encode(self.levels or {})
         return inputs
 
     def terms(self, block: Array) -> Array:

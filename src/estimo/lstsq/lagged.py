@@ -50,6 +50,17 @@ def lagged_gram(
     return reduce(Gram.merged, share(add_part, last - first, 2**23 // (len(spans) * (size + 8)) + 8 * size))
 
 
+def runs_of(marked: Array, bounds: Array) -> Array:
+    """The start and stop of each run of marked rows within an experiment."""
+    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False))
+    seams = bounds[1:, 0]
+    return np.sort(np.concatenate([edges, seams[marked[seams] & marked[seams - 1]].repeat(2)])).reshape(-1, 2)
+
+
+def count_rows(runs: Array) -> int:
+    return int((runs[:, 1] - runs[:, 0]).sum())
+
+
 @lru_cache(256)
 def _layout(terms: tuple[Term, ...], halves: int) -> tuple[list[tuple[int, ...]], list[int], int]:
     """The unbroken ranges of lags, as (signal, half, least lag, count, first column); each term's column; the size."""

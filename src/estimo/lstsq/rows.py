@@ -2,17 +2,28 @@
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
+from estimo.lstsq.categories import with_indicators
 from estimo.lstsq.columns import Columns, spans
 from estimo.lstsq.design import Design
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.noise import Noise
-from estimo.lstsq.summing import DROP_ADVICE, Missing, check_missing, check_width, least_rows, refuse_terms, sum_rows
+from estimo.lstsq.summing import (
+    DROP_ADVICE,
+    Missing,
+    check_missing,
+    check_width,
+    least_rows,
+    refuse_terms,
+    require_paired,
+    sum_rows,
+)
 from estimo.parallel import share
 
 
@@ -34,6 +45,12 @@ class Rows:
     @property
     def sources(self) -> list[Columns]:
         return [*([self.instruments] if self.instruments else []), self.inputs, self.targets]
+
+    def add_instruments(self, given: Any) -> None:
+        self.instruments = Columns(given, "instruments", text_allowed=True)
+        require_paired(self.inputs, self.instruments)
+        if self.instruments.text:
+            self.instruments = with_indicators(self.instruments, self.used, self.design.intercept)
 
     @cached_property
     def used(self) -> Array:

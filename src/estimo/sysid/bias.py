@@ -8,8 +8,9 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.lstsq.lagged import lagged_gram
+from estimo.lstsq.residuals import delayed
 from estimo.lstsq.subsets import orthonormaliser, regress
-from estimo.sysid.estimates import Estimate, delayed, uncentring
+from estimo.sysid.estimates import Estimate, uncentring
 from estimo.sysid.orders import Orders, layout_of
 from estimo.sysid.records import covered
 from estimo.sysid.system import System

@@ -10,21 +10,21 @@ import numpy as np
 
 from estimo.errors import listing
 from estimo.inputs import Array
-from estimo.lstsq.lagged import lagged_gram
+from estimo.lstsq.background import LEVEL, quoted
+from estimo.lstsq.lagged import count_rows, lagged_gram
+from estimo.lstsq.polynomials import ONE, monic, moving_sum
+from estimo.lstsq.residuals import delayed, joint_p_values, lag_count, part_count
 from estimo.lstsq.scores import Colour, Outcome, Scores
 from estimo.lstsq.subsets import regress
 from estimo.results import Result, Table, axes, plain
-from estimo.sysid.estimates import LEVEL, Estimate, delayed
+from estimo.sysid.estimates import Estimate
 from estimo.sysid.excitation import excitation_order
 from estimo.sysid.instruments import InstrumentalVariables
-from estimo.sysid.polynomials import ONE, monic, moving_sum
-from estimo.sysid.records import count_rows, covered
+from estimo.sysid.records import covered
 
 SOUND, INCONSISTENT, UNDETERMINED = "no evidence against", "inconsistent", "undetermined"
 _LEAST_FREEDOM = 30
-_MOST_LAGS = 12
 _EXCITATION_SHOWN = 50
-_MOST_DRIFTING = 400
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +62,7 @@ class Consistency(Result):
 
 
 def _lag_count(estimate: Estimate, signals: int = 1) -> int:
-    return max(min(_MOST_LAGS, (estimate.rows - estimate.layout.size) // (25 * signals)), 2)
+    return lag_count(estimate.rows - estimate.layout.size, signals)
 
 
 def _whiteness(estimate: Estimate, output: int) -> Outcome:
@@ -113,7 +113,7 @@ def _p_values(estimate: Estimate) -> dict[str, float]:
     """For each test, the least p-value among the signals, times their number."""
     noisy = np.flatnonzero(~estimate.is_exact).tolist()
     signals, size = estimate.external[0], estimate.layout.size
-    parts = min(4, max(estimate.rows // (12 * max(size, 1)), 2), max(_MOST_DRIFTING // max(size, 1), 2))
+    parts = part_count(estimate.rows, size)
     others = partial(delayed, signals, _input_terms(estimate)) if len(signals) else None
     scores = [estimate.scores(output, others, parts=parts) for output in noisy]
     innovations = [np.nan_to_num(estimate.colours[output].innovations) for output in noisy] if len(signals) else []
@@ -124,16 +124,12 @@ def _p_values(estimate: Estimate) -> dict[str, float]:
         "drift": [each.drift() for each in scores],
         "variance": [each.changing_variance() for each in scores],
     }
-    return {
-        name: min(len(found) * min(outcome.p_value for outcome in found), 1.0)
-        for name, found in outcomes.items()
-        if any(outcome.freedom for outcome in found)
-    }
+    return joint_p_values(outcomes)
 
 
 def _findings(estimate: Estimate, p_values: dict[str, float]) -> Iterator[tuple[str, str]]:
     """The verdict and the reason that each failed test gives for this structure."""
-    failed = {name: f"(p = {p:.2g})" if p > 1e-99 else "(p < 1e-99)" for name, p in p_values.items() if p < LEVEL}
+    failed = {name: quoted(p) for name, p in p_values.items() if p < LEVEL}
     names, coloured = listing(estimate.external[1]), failed.get("whiteness")
     if coloured and estimate.assumes_white_noise:
         harm = "past outputs are correlated with the noise and the estimate is biased"

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimo.errors import DataError
-from estimo.lstsq.lagged import Term
+from estimo.lstsq.lagged import Term, count_rows
 from estimo.sysid.orders import Orders
 from estimo.sysid.ranking import Lags
-from estimo.sysid.records import Record, count_rows
+from estimo.sysid.records import Record
 
 LONGEST_DELAY, HIGHEST_ORDER = 256, 24
 _WINDOW = 8

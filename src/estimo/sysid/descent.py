@@ -8,9 +8,9 @@ from estimo.inputs import Array
 from estimo.kernels.gram import SCALE
 from estimo.kernels.recursions import is_stable
 from estimo.lstsq.gram import Gram
+from estimo.lstsq.polynomials import monic, stabilised
 from estimo.lstsq.subsets import Regression, regress
 from estimo.sysid.criterion import Criterion
-from estimo.sysid.polynomials import monic, stabilised
 
 
 class Effort(NamedTuple):

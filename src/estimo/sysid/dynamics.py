@@ -9,10 +9,10 @@ import numpy as np
 from estimo.errors import DataError, EstimoError, ModelError
 from estimo.inputs import Array, as_numbers, as_probability
 from estimo.lazy import special
+from estimo.lstsq.polynomials import ONE
 from estimo.sysid import running
 from estimo.sysid.estimates import Estimate
 from estimo.sysid.orders import whole
-from estimo.sysid.polynomials import ONE
 from estimo.sysid.records import Record, read_channels, require_unbroken, usable_runs
 from estimo.sysid.responses import FrequencyResponse, TimeResponse
 from estimo.sysid.system import System

@@ -9,16 +9,12 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
-from estimo.lstsq.lagged import Term, lagged_gram
+from estimo.lstsq.background import LEVEL
+from estimo.lstsq.polynomials import ONE
+from estimo.lstsq.residuals import fit_colour, stacked
 from estimo.lstsq.scores import Block, Colour, Scores
-from estimo.lstsq.subsets import nested_losses, regress
 from estimo.sysid.orders import Layout, Orders, layout_of
-from estimo.sysid.polynomials import ONE, monic, moving_sum, stabilised
-from estimo.sysid.records import Record, count_rows, runs_of
-
-LEVEL = 0.01
-"""That of each test. Up to four bear on a verdict, so a sound model is called inconsistent in under 5% of records."""
-_LONGEST_COLOUR = 32
+from estimo.sysid.records import Record
 
 
 class Equation(NamedTuple):
@@ -144,23 +140,6 @@ def require_rows(rows: int, record: Record, orders: Orders, unknowns: int) -> No
         )
 
 
-def delayed(signals: Sequence[Array] | Array, terms: Sequence[Term], start: int, stop: int) -> Array:
-    """The terms between two times, as rows. A signal is zero before its start, and the index -1 is the constant 1."""
-    block = np.empty((len(terms), stop - start))
-    for row, (index, lag) in zip(block, terms, strict=True):
-        if index < 0:
-            row[:] = 1.0
-        elif start >= lag:
-            row[:] = signals[index][start - lag : stop - lag]
-        else:
-            row[: lag - start], row[lag - start :] = 0.0, signals[index][: max(stop - lag, 0)]
-    return block
-
-
-def stacked(first: Block, second: Block, start: int, stop: int) -> Array:
-    return np.vstack([first(start, stop), second(start, stop)])
-
-
 def units(record: Record, layout: Layout, output: int) -> Array:
     """What turns each parameter from the record's frame to the user's, the offset's levels apart."""
     scales, factors = record.frame[1], np.ones(layout.size)
@@ -189,26 +168,3 @@ def uncentring(record: Record, layout: Layout, params: Array, output: int) -> Ar
     change = np.eye(layout.size)
     change[: layout.offset] += level_terms(record, layout, params, output)[1]
     return change * units(record, layout, output)
-
-
-def fit_colour(residuals: Array, bounds: Array, spent: int = 0) -> Colour:
-    """The autoregression that AIC picks for residuals, which are NaN where unknown. The fit `spent` freedoms."""
-    unbroken = runs_of(~np.isnan(residuals), bounds)
-    known = count_rows(unbroken)
-    polynomial, longest = ONE, min(_LONGEST_COLOUR, known // 10)
-
-    def fit(order: int) -> tuple[list[Term], Array]:
-        terms = [(0, lag) for lag in (*range(1, order + 1), 0)]
-        return terms, unbroken[unbroken[:, 1] - unbroken[:, 0] > order] + np.array([order, 0])
-
-    while longest and count_rows((search := fit(longest))[1]) < known / 2:
-        longest //= 2
-    if longest:
-        losses = nested_losses(lagged_gram([residuals], *search), 0, 1, False)[0]
-        if order := int(np.argmin(losses + 2 * np.arange(longest + 1) / count_rows(search[1]))):
-            polynomial = stabilised(monic(-regress(lagged_gram([residuals], *fit(order)), False).slopes))
-    innovations = moving_sum(polynomial, residuals)
-    for start in bounds[:, 0].tolist():
-        innovations[start : start + len(polynomial) - 1] = np.nan
-    squares = innovations[~np.isnan(innovations)] ** 2
-    return Colour(polynomial, innovations, float(squares.sum()) / max(len(squares) - spent - len(polynomial) + 1, 1))

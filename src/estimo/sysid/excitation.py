@@ -8,10 +8,10 @@ import numpy as np
 
 from estimo.errors import DataError, listing
 from estimo.inputs import Array
-from estimo.lstsq.lagged import Term, lagged_gram
+from estimo.lstsq.lagged import Term, count_rows, lagged_gram
 from estimo.lstsq.subsets import nested_losses, orthonormaliser
 from estimo.sysid.orders import Layout, Orders
-from estimo.sysid.records import Record, count_rows
+from estimo.sysid.records import Record
 
 _CONTROLLER_LAGS = 5
 _SCREENED_ROWS = 256

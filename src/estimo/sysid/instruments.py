@@ -8,12 +8,13 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.lstsq.fit import Fit
-from estimo.lstsq.lagged import Term, lagged_gram
+from estimo.lstsq.lagged import Term, count_rows, lagged_gram
+from estimo.lstsq.polynomials import filtered, monic, moving_sum, stabilised
+from estimo.lstsq.residuals import fit_colour
 from estimo.lstsq.subsets import projected, regress
-from estimo.sysid.estimates import Equation, Estimate, fit_colour, level_terms, uncentring, units
+from estimo.sysid.estimates import Equation, Estimate, level_terms, uncentring, units
 from estimo.sysid.orders import Orders
-from estimo.sysid.polynomials import filtered, monic, moving_sum, stabilised
-from estimo.sysid.records import Channels, Record, count_rows
+from estimo.sysid.records import Channels, Record
 from estimo.sysid.regression import LeastSquares, LinearEstimate
 
 # Instruments are weak when what they explain of some regressor is worth fewer rows than this, besides chance.

@@ -8,12 +8,13 @@ import numpy as np
 
 from estimo.errors import DataError, ModelError
 from estimo.inputs import Array, read_only
+from estimo.lstsq.background import LEVEL
 from estimo.results import Result, Table, plain, show
 from estimo.sysid import presenting
 from estimo.sysid.bias import finite_sample_bias
 from estimo.sysid.consistency import Consistency, examine
 from estimo.sysid.dynamics import Dynamics
-from estimo.sysid.estimates import LEVEL, Estimate
+from estimo.sysid.estimates import Estimate
 from estimo.sysid.instruments import InstrumentalVariables
 from estimo.sysid.orders import whole
 from estimo.sysid.records import Record

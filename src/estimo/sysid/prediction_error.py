@@ -8,12 +8,12 @@ import numpy as np
 from estimo.errors import DataError, PrecisionError
 from estimo.inputs import Array
 from estimo.kernels.recursions import is_stable
+from estimo.lstsq.polynomials import monic
 from estimo.sysid.criterion import Criterion
 from estimo.sysid.descent import FINAL, ROUGH, Minimum, descend
 from estimo.sysid.estimates import Equation, Estimate, level_terms, require_rows, uncentring, units
 from estimo.sysid.excitation import refuse_dependent, refuse_dependent_inputs
 from estimo.sysid.orders import Orders
-from estimo.sysid.polynomials import monic
 from estimo.sysid.records import Record
 from estimo.sysid.starts import Starts
 

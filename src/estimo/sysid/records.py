@@ -13,7 +13,7 @@ from estimo.inputs import Array, as_numbers
 from estimo.kernels.gram import LARGEST
 from estimo.lstsq.columns import Columns, default_names, spans
 from estimo.lstsq.gram import Gram
-from estimo.lstsq.lagged import Term, lagged_gram
+from estimo.lstsq.lagged import Term, lagged_gram, runs_of
 
 MOST_CHANNELS = 64
 
@@ -120,13 +120,6 @@ def usable_runs(bounds: Array, first: int, missing: Sequence[Array] = (), terms:
     for index, lag in terms:
         usable[missing[index] + lag] = False
     return runs_of(usable, bounds)
-
-
-def runs_of(marked: Array, bounds: Array) -> Array:
-    """The start and stop of each run of marked rows within an experiment."""
-    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False))
-    seams = bounds[1:, 0]
-    return np.sort(np.concatenate([edges, seams[marked[seams] & marked[seams - 1]].repeat(2)])).reshape(-1, 2)
 
 
 def covered(runs: Array, length: int) -> Array:
@@ -253,7 +246,3 @@ class Record:
             np.subtract(signal, level, out=row)
             row *= 1 / scale
         return np.nan_to_num(rows, copy=False) if any(side.gapped for side in self._sides()) else rows
-
-
-def count_rows(runs: Array) -> int:
-    return int((runs[:, 1] - runs[:, 0]).sum())

@@ -10,13 +10,14 @@ from estimo.inputs import Array
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.gram import Gram
-from estimo.lstsq.lagged import Term
+from estimo.lstsq.lagged import Term, count_rows
+from estimo.lstsq.polynomials import moving_sum
+from estimo.lstsq.residuals import delayed
 from estimo.lstsq.solving import solve
-from estimo.sysid.estimates import Equation, Estimate, delayed, require_rows, units
+from estimo.sysid.estimates import Equation, Estimate, require_rows, units
 from estimo.sysid.excitation import refuse_dependent
 from estimo.sysid.orders import Orders
-from estimo.sysid.polynomials import moving_sum
-from estimo.sysid.records import Record, count_rows, covered
+from estimo.sysid.records import Record, covered
 
 
 class LinearEstimate(Estimate):

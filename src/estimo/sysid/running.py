@@ -4,7 +4,7 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.kernels.recursions import innovate, memory
-from estimo.sysid.polynomials import ONE, filtered, moving_sum
+from estimo.lstsq.polynomials import ONE, filtered, moving_sum
 from estimo.sysid.system import System
 
 _LONGEST_HEAD = 2**17

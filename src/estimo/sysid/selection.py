@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from estimo.errors import DataError, listing, suggest
+from estimo.lstsq.background import LEVEL
+from estimo.lstsq.lagged import count_rows
 from estimo.sysid.delays import Survey, highest_order, survey
-from estimo.sysid.estimates import LEVEL, Estimate
+from estimo.sysid.estimates import Estimate
 from estimo.sysid.excitation import refuse_pure_feedback
 from estimo.sysid.exploring import Candidate, Explorer, choice_covariance
 from estimo.sysid.model import IdentifiedModel
 from estimo.sysid.orders import Orders
 from estimo.sysid.prediction_error import PredictionError
-from estimo.sysid.records import Record, count_rows
+from estimo.sysid.records import Record
 from estimo.sysid.regression import LeastSquares
 from estimo.sysid.structures import PerInput, estimate, require_plain
 

@@ -11,11 +11,11 @@ from math import log, sqrt
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.lstsq.lagged import lagged_gram
+from estimo.lstsq.lagged import count_rows, lagged_gram
+from estimo.lstsq.polynomials import ONE, filtered, monic, moving_sum, stabilised
 from estimo.lstsq.subsets import regress
 from estimo.sysid.orders import Layout, Orders, layout_of
-from estimo.sysid.polynomials import ONE, filtered, monic, moving_sum, stabilised
-from estimo.sysid.records import Record, count_rows, usable_runs
+from estimo.sysid.records import Record, usable_runs
 
 _LONG_ORDER = 17
 _POLE_GUESSES = (0.9, 0.0, 0.99, -0.7)

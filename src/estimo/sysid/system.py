@@ -8,8 +8,8 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.kernels.recursions import innovate, is_stable
+from estimo.lstsq.polynomials import ONE, filtered
 from estimo.sysid.orders import Layout
-from estimo.sysid.polynomials import ONE, filtered
 
 
 @dataclass(frozen=True)

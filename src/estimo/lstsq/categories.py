@@ -1,0 +1,83 @@
+"""Text columns as categories, each with a term that is 1 in its rows."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from estimo.errors import DataError
+from estimo.inputs import Array
+from estimo.kernels.gram import DOUBLE_ROUNDING
+from estimo.lazy import narwhals
+from estimo.lstsq.columns import Columns, as_words
+from estimo.lstsq.design import Expansion
+from estimo.lstsq.expansions import MOST_TERMS, Joined, Terms, as_given
+
+
+def encode(columns: Columns, used: Array) -> dict[int, tuple[str, ...]]:
+    kinds = narwhals.String, narwhals.Categorical, narwhals.Enum
+    levels = {j: _levels(series, columns.names[j], used) for j, series in columns.text.items() if series.dtype in kinds}
+    columns.encode(levels, used)
+    return levels
+
+
+def _levels(series: Any, name: str, used: Array) -> tuple[str, ...]:
+    """The categories in the rows in use: in their declared order if they have one, and else sorted."""
+    words = as_words((series if used.all() else series[np.flatnonzero(used)]).drop_nulls())
+    counts = dict(words.alias("word").value_counts(name="count").iter_rows())
+    if len(counts) > MOST_TERMS:
+        raise DataError(
+            f"Column {name} is text with {len(counts)} distinct values; the limit for categories is {MOST_TERMS}. Convert it to numbers or leave it out."
+        )
+    if series.dtype == narwhals.String:
+        advice = "Convert it to numbers, leave it out, or give it a categorical type."
+        if 2 * sum(count for word, count in counts.items() if _is_number(word)) > len(words):
+            others = "".join([f", unlike {word!r}" for word in sorted(counts) if not _is_number(word)][:1])
+            raise DataError(f"Column {name} is text, but most of its values are numbers{others}. {advice}")
+        if len(counts) > max(0.5 * len(words), 5):
+            raise DataError(
+                f"Column {name} is text with {len(counts)} distinct values in {len(words)} rows, too many for categories. {advice}"
+            )
+    if len(counts) < 2:
+        raise DataError(
+            f"Column {name} has {'only one category' if counts else 'no values'}, so it explains nothing. Leave it out."
+        )
+    native = series.to_native().dtype
+    declared = series.dtype.categories if series.dtype == narwhals.Enum else getattr(native, "categories", ())
+    order = (
+        {str(word): place for place, word in enumerate(declared)}
+        if series.dtype == narwhals.Enum or series.implementation.is_pandas_like()
+        else {}
+    )
+    return tuple(sorted(counts, key=lambda word: (order.get(word, 0), word)))
+
+
+def _is_number(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True
+
+
+def indicators(
+    columns: Columns, levels: dict[int, tuple[str, ...]], intercept: bool, penalised: bool = False
+) -> list[tuple[list[int], Expansion]]:
+    """The first level is the reference, unless nothing else is the constant, or a penalty would favour it."""
+    parts: list[tuple[list[int], Expansion]] = []
+    for j, known in levels.items():
+        first = int((intercept or bool(parts)) and not penalised)
+        names = [f"{columns.names[j]}[{word}]" for word in known[first:]]
+        parts.append(([j], Terms(names, partial(_marks, np.arange(first, len(known))), DOUBLE_ROUNDING)))
+    return parts
+
+
+def _marks(codes: Array, block: Array) -> Array:
+    return np.where(np.isnan(block.T), np.nan, codes[:, None] == block.T)
+
+
+def with_indicators(columns: Columns, used: Array, intercept: bool) -> Columns:
+    levels = encode(columns, used)
+    numeric = [j for j in range(columns.count) if j not in levels]
+    whole = Joined([(numeric, as_given(columns.taken(numeric))), *indicators(columns, levels, intercept)])
+    return Columns(whole.terms(columns.block(0, columns.rows))[0], columns.name)

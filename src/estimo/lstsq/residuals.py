@@ -1,0 +1,74 @@
+"""What regression and system identification share in testing their residuals."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from estimo.inputs import Array
+from estimo.lstsq.lagged import Term, count_rows, lagged_gram, runs_of
+from estimo.lstsq.polynomials import ONE, monic, moving_sum, stabilised
+from estimo.lstsq.scores import Block, Colour, Outcome
+from estimo.lstsq.subsets import nested_losses, regress
+
+_LONGEST_COLOUR = 32
+_MOST_LAGS = 12
+_MOST_DRIFTING = 400
+
+
+def lag_count(freedom: int, signals: int = 1) -> int:
+    """How many past values of each signal a test looks at."""
+    return max(min(_MOST_LAGS, freedom // (25 * signals)), 2)
+
+
+def part_count(rows: int, size: int) -> int:
+    """How many parts of the rows the test of drift compares."""
+    return min(4, max(rows // (12 * max(size, 1)), 2), max(_MOST_DRIFTING // max(size, 1), 2))
+
+
+def joint_p_values(outcomes: dict[str, list[Outcome]]) -> dict[str, float]:
+    """For each test that applies, the least p-value among its outcomes, times their number."""
+    return {
+        name: min(len(found) * min(outcome.p_value for outcome in found), 1.0)
+        for name, found in outcomes.items()
+        if any(outcome.freedom for outcome in found)
+    }
+
+
+def delayed(signals: Sequence[Array] | Array, terms: Sequence[Term], start: int, stop: int) -> Array:
+    """The terms between two times, as rows. A signal is zero before its start, and the index -1 is the constant 1."""
+    block = np.empty((len(terms), stop - start))
+    for row, (index, lag) in zip(block, terms, strict=True):
+        if index < 0:
+            row[:] = 1.0
+        elif start >= lag:
+            row[:] = signals[index][start - lag : stop - lag]
+        else:
+            row[: lag - start], row[lag - start :] = 0.0, signals[index][: max(stop - lag, 0)]
+    return block
+
+
+def stacked(first: Block, second: Block, start: int, stop: int) -> Array:
+    return np.vstack([first(start, stop), second(start, stop)])
+
+
+def fit_colour(residuals: Array, bounds: Array, spent: int = 0) -> Colour:
+    """The autoregression that AIC picks for residuals, which are NaN where unknown. The fit `spent` freedoms."""
+    unbroken = runs_of(~np.isnan(residuals), bounds)
+    known = count_rows(unbroken)
+    polynomial, longest = ONE, min(_LONGEST_COLOUR, known // 10)
+
+    def fit(order: int) -> tuple[list[Term], Array]:
+        terms = [(0, lag) for lag in (*range(1, order + 1), 0)]
+        return terms, unbroken[unbroken[:, 1] - unbroken[:, 0] > order] + np.array([order, 0])
+
+    while longest and count_rows((search := fit(longest))[1]) < known / 2:
+        longest //= 2
+    if longest:
+        losses = nested_losses(lagged_gram([residuals], *search), 0, 1, False)[0]
+        if order := int(np.argmin(losses + 2 * np.arange(longest + 1) / count_rows(search[1]))):
+            polynomial = stabilised(monic(-regress(lagged_gram([residuals], *fit(order)), False).slopes))
+    innovations = moving_sum(polynomial, residuals)
+    for start in bounds[:, 0].tolist():
+        innovations[start : start + len(polynomial) - 1] = np.nan
+    squares = innovations[~np.isnan(innovations)] ** 2
+    return Colour(polynomial, innovations, float(squares.sum()) / max(len(squares) - spent - len(polynomial) + 1, 1))
