@@ -1,0 +1,109 @@
+"""The rows that are being validated, and parts of them."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimo.errors import DataError, EstimoError
+from estimo.inputs import Array, as_numbers
+from estimo.lazy import narwhals
+from estimo.learn.labelled import read_labels
+from estimo.learn.regression import _read_noise as read_noise
+from estimo.lstsq.columns import Columns
+from estimo.lstsq.summing import DROP_ADVICE, Missing, check_missing, require_paired
+
+NOISE_OPTIONS = ("weights", "noise_sd", "noise_cov")
+_ROW = re.compile(r"(?<=[Rr]ow )\d+(?= \(counting from 0\))")
+
+
+def take(table: Any, rows: Array) -> Any:
+    """Some rows of an array, a frame or a series, as the same kind of thing."""
+    if isinstance(table, np.ndarray):
+        is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all()
+        return table[rows[0] : rows[-1] + 1] if is_run else table.take(rows, axis=0)
+    return narwhals.from_native(table, allow_series=True)[rows].to_native()
+
+
+def _as_rows(given: Any, name: str) -> Any:
+    if not isinstance(given, np.ndarray | list | tuple):
+        table = narwhals.from_native(given, allow_series=True, pass_through=True)
+        if isinstance(table, narwhals.DataFrame | narwhals.Series):
+            return given
+    return as_numbers(given, name)
+
+
+def _lacks_label(labels: Any) -> Array:
+    if isinstance(labels, np.ndarray):
+        absent = np.ma.getmaskarray(labels).ravel()
+    else:
+        table = narwhals.from_native(labels, allow_series=True)
+        absent = (table if isinstance(table, narwhals.Series) else table[:, 0]).is_null().to_numpy()
+    values = np.where(absent, 0, np.asarray(labels, object).ravel())
+    return absent | np.not_equal(values, values) | np.equal(values, np.array(None))
+
+
+def split_off_rows(options: dict[str, Any]) -> dict[str, Any]:
+    """Remove and return the options that have an entry for each row."""
+    names = [name for name in (*NOISE_OPTIONS, "instruments") if np.ndim(options.get(name))]
+    return {name: options.pop(name) for name in names}
+
+
+class Data:
+    """X, y and the options that go by row, without the rows that take no part. `kept` has their numbers as given."""
+
+    def __init__(self, X: Any, y: Any, by_row: dict[str, Any], classify: bool, missing: Missing) -> None:
+        check_missing(missing)
+        inputs, drop = Columns(X, "X", text_allowed=True), missing == "drop"
+        self.given, self.offered = (X, y), inputs.rows
+        self.classes: Array | None = None
+        noise = read_noise(inputs, missing, **{name: by_row.get(name) for name in NOISE_OPTIONS})
+        roots = noise.roots if noise else None
+        others = [Columns(by_row["instruments"], "instruments", text_allowed=True)] if "instruments" in by_row else []
+        sources = others if classify else [Columns(y, "y"), *others]
+        for source in sources:
+            require_paired(inputs, source)
+        used = np.ones(inputs.rows, bool) if roots is None else roots > 0
+        for source in [inputs, *sources] if drop else ():
+            used &= ~source.gaps()
+        if classify:
+            y = np.array(y, object) if isinstance(y, list | tuple) else y
+            if drop and len(y) == inputs.rows:
+                used &= ~_lacks_label(y)
+            else:
+                self.classes, self.truth = read_labels(y, inputs, "y")
+        self.kept, self.rows = np.flatnonzero(used), int(used.sum())
+        if self.rows < 2:
+            raise DataError(f"Too few rows: {self.rows}. Validation needs some to fit and some to hold out.")
+        self.X, self.y = _as_rows(X, "X"), y if classify else _as_rows(y, "y")
+        self.by_row = {name: _as_rows(values, name) for name, values in by_row.items()}
+        if self.rows < self.offered:
+            self.X, self.y, self.by_row = self.part(self.kept)
+        self.weights = None if roots is None else (roots[used] / roots[used].max()) ** 2
+        if classify:
+            if drop or self.rows < self.offered:
+                self.classes, self.truth = read_labels(self.y, Columns(self.X, "X", text_allowed=True), "y")
+            assert self.classes is not None
+            self.y = self.classes[self.truth]
+        else:
+            sources[0].check(values := sources[0].block(0, inputs.rows), 0, DROP_ADVICE, ~used)
+            self.truth = take(values[:, 0] if sources[0].flat else values, self.kept)
+
+    @cached_property
+    def strata(self) -> Array | None:
+        """The classes, numbered by their first rows so that their names do not matter."""
+        if self.classes is None:
+            return None
+        return np.argsort(np.argsort(np.unique(self.truth, return_index=True)[1]))[self.truth]
+
+    def part(self, rows: Array) -> tuple[Any, Any, dict[str, Any]]:
+        by_row = {name: take(values, rows) for name, values in self.by_row.items()}
+        if np.ndim(by_row.get("noise_cov")) == 2:
+            by_row["noise_cov"] = np.asarray(by_row["noise_cov"])[:, rows]
+        return take(self.X, rows), take(self.y, rows), by_row
+
+    def renumbered(self, error: EstimoError, rows: Array, context: str) -> EstimoError:
+        """A refusal of some of the rows, with those that it names counted as the user would."""
+        message = _ROW.sub(lambda found: str(self.kept[rows[min(int(found[0]), len(rows) - 1)]]), str(error))
+        return type(error)(f"{message} {context}".strip())

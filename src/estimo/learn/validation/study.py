@@ -1,0 +1,117 @@
+"""A learner, its data and its candidates, and the choice of a route for them."""
+
+from collections.abc import Sequence
+from inspect import signature
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from estimo.errors import DataError, EstimoError, ModelError, suggest
+from estimo.inputs import whole_number
+from estimo.learn.polynomial import Polynomial
+from estimo.learn.regression import least_squares
+from estimo.learn.terms import as_bases
+from estimo.learn.validation import linear
+from estimo.learn.validation.data import Data, split_off_rows
+from estimo.learn.validation.refitting import Options, Refits, as_learner, classes_of
+from estimo.learn.validation.scoring import Tally, judge_for
+from estimo.learn.validation.splits import Folds
+from estimo.lstsq.solving import check_ridge
+
+MOST_CANDIDATES = 100_000
+
+
+class Study:
+    """`grid` has the values to try for some options. `settings` are all their combinations."""
+
+    def __init__(self, learner: Any, X: Any, y: Any, cost: Any, options: Options, grid: dict[str, list[Any]]) -> None:
+        self._learner, options = as_learner(learner, options)
+        # By name, so that using one learner does not import the others.
+        self._name = getattr(self._learner, "__name__", "The learner")
+        self._own = self._name if getattr(self._learner, "__module__", "").startswith("estimo.learn.") else ""
+        self._missing, classify = options.pop("missing", "raise"), options.pop("classify", None)
+        if self._own == "nearest_neighbors":
+            options["classify"] = classify = bool(classify)
+        self._check_names([*options, *grid])
+        self._by_row = split_off_rows(options)
+        if np.prod([float(len(values)) for values in grid.values()]) > MOST_CANDIDATES:
+            raise DataError(f"There are more than {MOST_CANDIDATES:,} combinations to try. Give fewer values.")
+        self._picks = [dict(zip(grid, picks, strict=True)) for picks in product(*map(range, map(len, grid.values())))]
+        self.settings = [{name: grid[name][pick] for name, pick in picks.items()} for picks in self._picks]
+        self._candidates = [self._spelt_out(options | setting) for setting in self.settings]
+        self.data = Data(X, y, self._by_row, self._classifies(X, y) if classify is None else classify, self._missing)
+        self._judge, self._routes = judge_for(self.data, cost), self._plan()
+        self.rounding = self._judge.rounding
+
+    def _check_names(self, names: Sequence[str]) -> None:
+        try:
+            parameters = list(signature(self._learner).parameters.values())[2:]
+        except ValueError:  # some compiled functions have no signature
+            return
+        known = [parameter.name for parameter in parameters] + ["degree"] * (self._learner is least_squares)
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+            for name in (name for name in names if name not in known):
+                others = [*known, "cost", "folds", "groups", "seed"]
+                raise ModelError(f"{self._name} has no option {name}. {suggest(name, others)}")
+
+    def _spelt_out(self, options: Options) -> Options:
+        """The options as the learner takes them. A value that no data could suit is refused at once."""
+        if self._learner is least_squares:
+            check_ridge(options.get("ridge", 0.0))
+            if (degree := options.pop("degree", None)) is not None:
+                options["basis"] = [Polynomial(degree), *as_bases(options.get("basis"))]
+        if self._own == "nearest_neighbors":
+            options["k"] = whole_number(options.get("k", 1), "k", 1, 2**62)
+        return options
+
+    def _classifies(self, X: Any, y: Any) -> bool:
+        if self._learner is least_squares or self._own.endswith("_classifier"):
+            return self._learner is not least_squares
+        for options in self._candidates:
+            try:
+                return classes_of(self._learner(X, y, **options, **self._by_row)) is not None
+            except EstimoError:
+                continue
+        return np.asarray(y).dtype.kind in "OSUT"
+
+    def _plan(self) -> list[Refits]:
+        """Candidates that differ only in what a route can vary cheaply share it."""
+        route, varies = Refits, ""
+        if self._learner is least_squares and all(
+            {*self._by_row, *each} <= linear.OPTIONS for each in self._candidates
+        ):
+            route, varies = linear.Downdates, "ridge"
+        elif self._own == "nearest_neighbors":
+            from estimo.learn.validation.neighbors import Searches
+
+            route, varies = Searches, "k"
+        groups: dict[Any, dict[int, Options]] = {}
+        for place, (picks, options) in enumerate(zip(self._picks, self._candidates, strict=True)):
+            key = bool(options.get(varies)), *(pick for name, pick in picks.items() if name != varies)
+            groups.setdefault(key, {})[place] = options
+        return [route(self._learner, group) for group in groups.values()]
+
+    def run(self, folds: Folds, keep: bool = False) -> Tally:
+        tally = Tally(self._judge, folds, len(self._candidates), keep)
+        for route in self._routes:
+            route.run(tally)
+        return tally
+
+    def require_some(self, tally: Tally) -> Tally:
+        """Refuse if every candidate was. A fault that all the rows show is told without a word of folds."""
+        if len(tally.refusals) == len(self._candidates):
+            self.fitted(0)
+            raise tally.refusals[0]
+        return tally
+
+    def fitted(self, place: int) -> Any:
+        """A candidate's fit to all the rows."""
+        data, options = self.data, self._candidates[place]
+        if self._learner is least_squares and data.rows < data.offered:
+            return least_squares(*data.given, missing=self._missing, **options, **self._by_row)
+        try:
+            at_hand = next(route for route in self._routes if place in route.candidates).fitted(place)
+            return at_hand or self._learner(data.X, data.y, **options, **data.by_row)
+        except EstimoError as error:
+            raise data.renumbered(error, np.arange(data.rows), "") from None
