@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from estimo import learn
+from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.learn.validation.data import take
 
