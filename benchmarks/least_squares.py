@@ -64,14 +64,16 @@ def batch(count, rows, columns):
 
 
 def weighted(rows, columns):
+    import polars_ols  # noqa: F401
+
     X, y = simulate(rows, columns)
     weights = np.random.default_rng(1).uniform(0.5, 2, rows)
     frame = pl.DataFrame(X, orient="row")
-    report = polars_ds.lin_reg_report(*frame.columns, target="y", weights="w", add_bias=True)
+    report = pl.col("y").least_squares.wls(*frame.columns, sample_weights="w", add_intercept=True, mode="coefficients")
     frame = frame.with_columns(y=y, w=weights)
     return Contest(
         lambda: es.learn.least_squares(X, y, weights=weights).params,
-        lambda: np.roll(frame.select(report).unnest(pl.all())["beta"], 1),
+        lambda: np.roll(frame.select(report).unnest(pl.all()).row(0), 1),
     )
 
 
@@ -124,8 +126,8 @@ WORKLOADS = [
     Workload("Least squares, 20,000 problems of 100 x 5", "NumPy", 4, partial(batch, 20_000, 100, 5)),
     Workload("Least squares, 100,000 problems of 12 x 2", "NumPy", None, partial(batch, 100_000, 12, 2)),
     Workload("Least squares, 300 problems of 1,500 x 17", "NumPy", None, partial(batch, 300, 1500, 17)),
-    Workload("Weighted least squares, 1,000,000 x 20", "polars-ds", None, partial(weighted, 1_000_000, 20)),
-    Workload("Weighted least squares, 300 x 4", "polars-ds", None, partial(weighted, 300, 4)),
+    Workload("Weighted least squares, 1,000,000 x 20", "polars-ols", None, partial(weighted, 1_000_000, 20)),
+    Workload("Weighted least squares, 300 x 4", "polars-ols", None, partial(weighted, 300, 4)),
     Workload("Fit and diagnosis, 200,000 x 10", "statsmodels", None, partial(diagnosed, 200_000, 10)),
     Workload("Fit and diagnosis, 300 x 4", "statsmodels", None, partial(diagnosed, 300, 4)),
     Workload("Spline of 12 knots on 500,000 points", "`make_lsq_spline`", None, partial(spline, 500_000, 12)),

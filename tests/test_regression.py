@@ -224,7 +224,10 @@ FRAMES = {
 @either_way
 def test_text_columns_are_categories(form, intercept):
     frame, formula = FRAMES[form], "y ~ city + lot + x + I(x**2)" + " - 1" * (not intercept)
-    fit, peer = least_squares(frame, Y, intercept, Polynomial(2)), smf.ols(formula, pd.DataFrame(CITIES | {"y": Y})).fit()
+    fit, peer = (
+        least_squares(frame, Y, intercept, Polynomial(2)),
+        smf.ols(formula, pd.DataFrame(CITIES | {"y": Y})).fit(),
+    )
     assert fit.names == ["intercept"] * intercept + ["x", "x^2"] + ["city[Lima]"] * (not intercept) + [
         "city[Oslo]",
         "city[Rome]",

@@ -7,8 +7,6 @@ from numba import types
 from estimo.kernels.compiling import helper
 from estimo.kernels.machine import doubles, emit_fma, intrinsic
 
-_PAIR = types.UniTuple(types.float64, 2)
-
 
 def _emit_sum(builder: Any, a: Any, b: Any, low: Any) -> list[Any]:
     """a + b + low, where low is small beside the others."""
@@ -22,16 +20,18 @@ def _emit_sum(builder: Any, a: Any, b: Any, low: Any) -> list[Any]:
 
 @intrinsic
 def multiply_add(_: Any, a: Any, a_low: Any, b: Any, b_low: Any, c: Any, c_low: Any) -> Any:
-    """a * b + c."""
+    """a * b + c, of numbers or of vectors."""
+    kind = types.float64 if isinstance(a, types.Number) else a
+    pair = types.UniTuple(kind, 2)
 
     def emit(context: Any, builder: Any, _sig: Any, args: Any) -> Any:
         a, a_low, b, b_low, c, c_low = args
         product = builder.fmul(a, b)
         low = emit_fma(builder, a, b, builder.fneg(product))
         low = emit_fma(builder, a, b_low, emit_fma(builder, a_low, b, low))
-        return context.make_tuple(builder, _PAIR, _emit_sum(builder, product, c, builder.fadd(low, c_low)))
+        return context.make_tuple(builder, pair, _emit_sum(builder, product, c, builder.fadd(low, c_low)))
 
-    return _PAIR(*[types.float64] * 6), emit
+    return pair(*[kind] * 6), emit
 
 
 @helper

@@ -8,7 +8,10 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array, as_numbers, read_only
+from estimo.kernels.abreast import fit_abreast
 from estimo.kernels.batches import fit_each
+from estimo.kernels.gram import DOUBLE_ROUNDING
+from estimo.kernels.machine import LANES
 from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
@@ -16,6 +19,11 @@ from estimo.lstsq.intervals import limits
 from estimo.lstsq.summing import check_width, least_rows
 from estimo.parallel import share
 from estimo.results import Result, Table, axes, plain
+
+_MOST_ABREAST = 4096
+"""The values in a problem of which several fit in the cache."""
+_MOST_DOUBT = 4e6
+"""Its square times the rounding of double-double sums is that of float64."""
 
 
 class Fits(Result):
@@ -148,12 +156,6 @@ class Fits(Result):
         return ax
 
 
-def is_batch(X: Any) -> bool:
-    if isinstance(X, list | tuple):
-        return bool(X) and as_numbers(X[0], "X").ndim == 2
-    return getattr(X, "ndim", 0) == 3
-
-
 def fit_batch(
     X: Any, y: Any, intercept: bool, alone: Callable[..., Fit], settings: dict[str, Any], data: dict[str, Any]
 ) -> Fits:
@@ -169,17 +171,7 @@ def fit_batch(
     data = {name: _for_each(value, name, y.shape) for name, value in data.items() if value is not None}
     design, summaries = Design(inputs, intercept), np.zeros((0, 0, 0))
     if not (settings or data or "c" in (x.dtype.kind, y.dtype.kind)) and inputs and rows > design.unknowns:
-        summaries = np.zeros((count, ESTIMATES + inputs + 4, inputs + 2))
-        rounding = max(float(np.finfo(x.dtype).eps) / 2 if x.dtype.kind == "f" else 0.0, 2.0**-53)
-
-        def fit_part(first: int, last: int) -> None:
-            step = last - first if x.dtype == y.dtype == np.float64 else 2**17 // x[0].size + 1
-            for start in range(first, last, step):
-                part = slice(start, min(start + step, last))
-                matrices, vectors = (each[part].astype(float, copy=False) for each in (x, y))
-                fit_each(matrices, vectors, rounding, int(not intercept), summaries[part], solved[part])
-
-        share(fit_part, count, least_rows(inputs + 1) // (rows + 100) + 1)
+        summaries = _fit_plain(x, y, int(not intercept), solved)
     fits = {
         place: _naming(
             place, alone, x[place], y[place], **settings, **{name: each[place] for name, each in data.items()}
@@ -191,6 +183,29 @@ def fit_batch(
     for place, fit in fits.items():
         summaries[place] = fit._summary
     return Fits(design, rows, summaries, fits)
+
+
+def _fit_plain(x: Array, y: Array, first: int, solved: Array) -> Array:
+    """The summaries of real problems without options. Marks those that have a fit."""
+    count, rows, inputs = x.shape
+    summaries = np.empty((count, ESTIMATES + inputs + 4, inputs + 2))
+    rounding = max(float(np.finfo(x.dtype).eps) / 2 if x.dtype.kind == "f" else 0.0, DOUBLE_ROUNDING)
+    in_place = x.dtype == y.dtype == np.float64 and x.flags.c_contiguous and y.flags.c_contiguous
+    is_small = rows * (inputs + 1) <= _MOST_ABREAST
+
+    def fit_part(begin: int, end: int) -> None:
+        step = end - begin if in_place else max(2**17 // x[0].size, 4 * LANES * is_small, 1)
+        for start in range(begin, end, step):
+            part = slice(start, min(start + step, end))
+            matrices, vectors = (read_only(np.ascontiguousarray(each[part], float)) for each in (x, y))
+            if is_small and len(matrices) >= LANES:
+                fit_abreast(matrices, vectors, first, summaries[part], doubts := np.empty(len(matrices)))
+                solved[part] = doubts < min(_MOST_DOUBT, 0.01 / rounding / (inputs + 1))
+            if not solved[part].all():
+                fit_each(matrices, vectors, rounding, first, summaries[part], solved[part])
+
+    share(fit_part, count, least_rows(inputs + 1) // (rows + 20) + 1)
+    return summaries
 
 
 def _for_each(given: Any, name: str, shape: tuple[int, ...]) -> Array:

@@ -6,8 +6,8 @@ from typing import Any, cast
 import numpy as np
 
 from estimo.errors import DataError
+from estimo.inputs import as_numbers
 from estimo.kernels.sweep import ESTIMATES, matrix_fitter
-from estimo.learn.batches import fit_batch, is_batch
 from estimo.learn.terms import set_up_terms
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.design import Design
@@ -65,7 +65,9 @@ def least_squares(
     check_missing(missing)
     ridge, has_prior = check_ridge(ridge), prior_mean is not None or prior_cov is not None
     _require_one(ridge=ridge or None, prior_cov=has_prior or None, instruments=instruments)
-    if is_batch(X):
+    if _is_batch(X):
+        from estimo.learn.batches import fit_batch
+
         options = {"weights": weights, "noise_sd": noise_sd, "noise_cov": noise_cov, "instruments": instruments}
         settings = {"basis": basis, "ridge": ridge or None, "prior_mean": prior_mean, "prior_cov": prior_cov}
         alone = partial(least_squares, intercept=intercept, missing=missing)
@@ -94,6 +96,12 @@ def least_squares(
         return solve_with_instruments(rows)
     gram = rows.gram()
     return solve(gram, rows.design, ridge, rows.dropped(gram), rows.noise)
+
+
+def _is_batch(X: Any) -> bool:
+    if isinstance(X, list | tuple):
+        return bool(X) and as_numbers(X[0], "X").ndim == 2
+    return getattr(X, "ndim", 0) == 3
 
 
 def read_rows(
