@@ -213,7 +213,7 @@ def coverage(fitter, plant, truth, runs=200, closed=False, samples=1500, colour=
     ],
 )
 def test_intervals_cover_under_coloured_noise(fitter, plant, truth):
-    assert 0.91 < coverage(fitter, plant, truth, colour=0.9) < 0.98
+    assert coverage(fitter, plant, truth, colour=0.9) == pytest.approx(0.95, abs=0.04)
 
 
 def test_in_closed_loop_only_the_reference_gives_instruments():

@@ -157,3 +157,8 @@ def test_what_a_model_cannot_do_is_refused():
     ]:
         with pytest.raises(es.EstimoError, match=message):
             call()
+
+
+def test_samples_that_only_set_the_state_do_not_flatter_a_fit():
+    model = sysid.arx(y=Y, u=np.roll(U, -58), na=2, nb=2, nk=60)
+    assert max(model.fit_percent(y=50 + 100 * MORE[:150], u=U[:150], steps=steps) for steps in (None, 1)) < 3

@@ -1,13 +1,16 @@
 """The verdicts on consistency, the ranking of ARX structures, and `identify`."""
 
+import re
+from functools import partial
+
 import numpy as np
 import pytest
-from scipy.signal import lfilter
+from scipy.signal import chirp, lfilter, max_len_seq
 from scipy.stats import chi2
 
 from benchmarks.coverage import covers
 from benchmarks.plants import FIRST_ORDER, SECOND_ORDER, Plant
-from estimo import sysid
+from estimo import DataError, sysid
 
 rng_of = np.random.default_rng
 
@@ -173,3 +176,79 @@ def test_a_term_that_got_in_by_chance_widens_the_others():
     alone = sysid.armax(y=y, u=u, **{name: order for name, order in model.orders.items() if name != "nf"})
     assert model.orders["na"] == 3
     assert 2.5 * model.stderr["A"][1] > abs(model.A[1] - plant.A[1]) > 10 * alone.stderr["A"][1]
+
+
+def held(rng, samples, hold):
+    return rng.choice([-1.0, 1.0], samples // hold).repeat(hold)
+
+
+@pytest.mark.parametrize(
+    "u",
+    [
+        chirp(np.arange(2000), 0.001, 2000, 0.1),
+        np.tile(2.0 * max_len_seq(7)[0] - 1, 16),
+        np.tile(2.0 * max_len_seq(5)[0] - 1, 30),
+        1.0 * (np.arange(300) >= 25),
+    ],
+    ids=["chirp", "period 127", "period 31", "early step"],
+)
+def test_identify_with_the_inputs_of_practice(u):
+    y = lfilter([0, 0, 0.5], [1, -0.8], u) + 0.03 * rng_of(14).normal(size=len(u))
+    model = sysid.identify(y=y, u=u)
+    assert (*np.convolve(model.A, model.F), *model.B) == pytest.approx((1, -0.8, 0, 0, 0.5), abs=0.02)
+
+
+def test_identify_tells_apart_the_delays_of_related_inputs_and_of_outputs():
+    rng = rng_of(15)
+    first = held(rng, 2000, 10)
+    u, e = np.c_[first, 0.8 * first + 0.6 * held(rng, 2000, 8)], 0.2 * rng.normal(size=(2000, 2))
+    y = lfilter([0] * 3 + [0.2], [1, -0.9], u[:, 0]) + lfilter([0] * 30 + [0.5], [1, -0.5], u[:, 1]) + e[:, 0]
+    assert sysid.identify(y=y, u=u).orders["nk"] == [3, 30]
+    u = rng.normal(size=2000)
+    y = lfilter([1], [1, -0.5], np.c_[np.roll(u, 1), np.roll(u, 40)] + e, axis=0)
+    assert sysid.identify(y=y, u=u).fit_percent(y=y, u=u) == pytest.approx(80, abs=2)
+
+
+@pytest.mark.parametrize(("controller", "hold"), [([2, -1.8], 100), ([3, -2.5], 20)])
+def test_set_point_steps_under_pi_control_show_no_direct_term(controller, hold):
+    for rng in map(rng_of, range(5)):
+        r, e = held(rng, 2000, hold), 0.05 * rng.normal(size=2000)
+        loop = np.convolve([1, -0.9], [1, -1]) + np.convolve([0, 0.1], controller)
+        y = lfilter(np.convolve([0, 0.1], controller), loop, r) + lfilter([1, -1], loop, e)
+        assert sysid.identify(y=y, u=lfilter(controller, [1, -1], r - y)).orders["nk"] == 1
+
+
+def test_pure_feedback_is_refused_through_a_files_rounding():
+    y = lfilter([0.05], [1, -0.7], rng_of(16).normal(size=1000))
+    for fit in (sysid.identify, partial(sysid.arx, na=1, nb=1)):
+        with pytest.raises(DataError, match="pure feedback"):
+            fit(y=y.round(3), u=(-2 * y).round(3))
+
+
+def test_what_the_tests_cannot_judge_is_undetermined():
+    y, u, _ = FIRST_ORDER["white"].record(2000, rng_of(17), noise=0.1)
+    spiked, gapped = y + 30 * (np.arange(2000) == 700), np.where(np.arange(2000) % 3, y, np.nan)
+    short = [FIRST_ORDER["MA"].record(30, rng_of(run)) for run in range(60)]
+    for model, words in [
+        (sysid.arx(y=spiked, u=u, na=1, nb=1), "Sample 701 .*outlier"),
+        (sysid.arx(y=gapped, u=u, na=1, nb=1), "neighbours"),
+        (sysid.armax(y=[each[0] for each in short], u=[each[1] for each in short], na=1, nb=1, nc=1), "short"),
+    ]:
+        assert model.consistency.verdict == "undetermined"
+        assert re.search(words, model.consistency.reasons[0])
+
+
+def test_colour_is_allowed_for_across_gaps():
+    hits, verdicts = [], []
+    for rng in map(rng_of, range(60)):
+        u = held(rng, 1000, 50)
+        y = np.where(rng.random(1000) < 0.5, np.nan, u + lfilter([0.3], [1, -0.95], rng.normal(size=1000)))
+        model = sysid.fir(y=y, u=u, nb=1, nk=0)
+        hits.append(abs(model.B[0] - 1) < 1.96 * model.stderr["B"][0])
+        verdicts.append(model.consistency.verdict)
+    assert (np.mean(hits) > 0.85, verdicts.count("inconsistent") < 5) == (True, True)
+
+
+def test_a_coarse_input_does_not_coarsen_the_output():
+    y, u, _ = FIRST_ORDER["MA"].record(2000, rng_of(18))
+    assert sysid.arx(y=1e4 + 1e-3 * y, u=u.astype(np.float32), na=1, nb=1).consistency.verdict == "inconsistent"

@@ -19,12 +19,12 @@ Term: TypeAlias = tuple[int, int]
 
 
 def lagged_gram(
-    signals: Sequence[Array] | Array, terms: Sequence[Term], runs: Array, rounding: float = DOUBLE_ROUNDING
+    signals: Sequence[Array] | Array, terms: Sequence[Term], runs: Array, rounding: float | Array = DOUBLE_ROUNDING
 ) -> Gram:
     """The Gram matrix of the constant and `terms`, in that order, over the rows t in each (start, stop) of `runs`.
 
     It is complex if any signal is. The runs are in order and not empty, and leave room for every lag.
-    `rounding` is the relative precision of the values as the user gave them.
+    `rounding` is the relative precision of the values as the user gave them, for all terms or for each.
     """
     if len(terms) > MOST_COLUMNS:
         raise DataError(f"The fit has {len(terms)} columns in all; the limit is {MOST_COLUMNS}.")
@@ -39,13 +39,15 @@ def lagged_gram(
 
     def add_part(start: int, stop: int) -> Gram:
         gram, inside = Gram(np.zeros((2, size, size)), np.ones((3, size))), runs
-        gram.frame[ROUNDING], gram.frame[ROUNDING:, 0] = rounding, 0.0
+        gram.frame[ROUNDING:, 0] = 0.0
         if stop - start < last - first:
             inside = runs.clip(first + start, first + stop)
             inside = inside[inside[:, 0] < inside[:, 1]]
         if len(inside) and not correlate(gram.sums, gram.frame, table, inside):
             raise DataError(f"A signal holds a value that is not finite, or is beyond the limit of {LARGEST:g}.")
-        return gram.select(columns)
+        gram = gram.select(columns)
+        gram.frame[ROUNDING, 1:] = rounding if isinstance(rounding, float) else rounding.repeat(halves)
+        return gram
 
     return reduce(Gram.merged, share(add_part, last - first, 2**23 // (len(spans) * (size + 8)) + 8 * size))
 

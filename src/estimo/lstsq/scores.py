@@ -25,7 +25,7 @@ _LONGEST_LEAD, _MOST_KEPT = 2**14, 2**21
 
 
 class Colour(NamedTuple):
-    """Noise as innovations / polynomial(q). The innovations are NaN where they are not known."""
+    """Noise as innovations / polynomial(q), from each row in use to the next. Unknown innovations are NaN."""
 
     polynomial: Array
     innovations: Array
@@ -59,7 +59,7 @@ class Scores:
         regressors: Block | None = None,
         parts: int = 1,
     ) -> None:
-        self._used, self._colour = ~np.isnan(residuals), colour
+        self._used, self._colour, self._is_instrumented = ~np.isnan(residuals), colour, regressors is not None
         times = np.flatnonzero(self._used) if parts > 1 else np.zeros(0, int)
         edges = times[len(times) * np.arange(1, parts) // parts]
         pieces = [list(_pieces(begin, end, edges, own)) for begin, end in bounds.tolist()]
@@ -84,7 +84,9 @@ class Scores:
                 moved = self._to_parameters @ regressors(start, stop) if regressors else unit[: self._own]
                 self._sums[part] += unit @ np.where(self._used[start:stop], residuals[start:stop], 0.0)
                 self._slopes[part] += unit @ moved.T
-                unit, history = self._backwards(unit, history)
+                if order:
+                    used = np.flatnonzero(self._used[start:stop])
+                    unit[:, used], history = self._backwards(unit[:, used], history)
                 self._leverage[start:stop] = np.einsum("ij,ij->j", unit[: self._own], unit[: self._own])
                 self._add_spread(part, unit, colour.innovations[start:stop])
             if order:  # innovations from before the experiment reach into it
@@ -92,7 +94,11 @@ class Scores:
                 before = self._backwards(np.zeros((size, lead)), history)[0]
                 self._add_spread(experiment[0][0], before, np.full(lead, np.nan))
         rows = int(np.count_nonzero(self._used))
-        self._spread *= rows / max(rows - own, 1)  # residuals are smaller than the noise
+        # Residuals are smaller than the noise, and have least of the colour that matters most to the estimate.
+        inflation = self._even_spread.trace() / np.nanmean(residuals**2) - self._own if order else 0.0
+        shortfall = 1 + min(2 * max(inflation, 0.0) * (1 + 1 / max(own, 1)) / rows, 3)
+        self._spread *= shortfall * rows / max(rows - own, 1)
+        self._even_spread *= shortfall
 
     def _masked(self, columns: Block, start: int, stop: int) -> Array:
         block = columns(start, stop)
@@ -101,11 +107,10 @@ class Scores:
 
     def _backwards(self, block: Array, history: Array) -> tuple[Array, Array]:
         order = history.shape[1]
-        if not order:
-            return block, history
-        rows = np.hstack([history, block[:, ::-1]])
+        rows = np.empty((len(block), order + block.shape[1]))
+        rows[:, :order], rows[:, order:] = history, block[:, ::-1]
         recur_rows(rows, self._colour.polynomial)
-        return np.ascontiguousarray(rows[:, : order - 1 : -1]), rows[:, -order:]
+        return rows[:, : order - 1 : -1], rows[:, -order:]
 
     def _add_spread(self, part: int, block: Array, innovations: Array) -> None:
         self._even_spread += self._colour.variance * (block[: self._own] @ block[: self._own].T)
@@ -135,7 +140,14 @@ class Scores:
         contrast = (np.eye(parts * own) - np.tile(shares, parts))[own:]
         spread = np.zeros((parts, own, parts, own))
         spread[range(parts), :, range(parts)] = self._spread[:, :own, :own]
-        return _chi_square(contrast, self._sums[:, :own].ravel(), spread.reshape(parts * own, parts * own))
+        # Where instruments barely move within a part, its slopes are mostly noise.
+        faintest = 2e-3 if self._is_instrumented else 1e-9
+        return _chi_square(contrast, self._sums[:, :own].ravel(), spread.reshape(parts * own, parts * own), faintest)
+
+    def most_influential(self) -> tuple[int, float]:
+        """The row whose removal would move a least-squares estimate most, and by about how many standard errors."""
+        shifts = np.nan_to_num(self._colour.innovations) ** 2 * self._leverage / np.maximum(1 - self._leverage, 1e-6)
+        return int(shifts.argmax()), float(shifts.max() / self._colour.variance) ** 0.5
 
     def changing_variance(self) -> Outcome:
         """Koenker's test of whether the variance moves with a row's leverage, which is when it misleads the errors."""
@@ -166,9 +178,9 @@ def _basis(columns: Block, pieces: list[list[tuple[int, int, int]]]) -> tuple[Ar
     return orthonormaliser(gram)
 
 
-def _chi_square(contrast: Array, sums: Array, spread: Array) -> Outcome:
+def _chi_square(contrast: Array, sums: Array, spread: Array, faintest: float = 1e-9) -> Outcome:
     if not contrast.size:
         return Outcome()
     variances, directions = np.linalg.eigh(contrast @ spread @ contrast.T)
-    kept = variances > 1e-9 * max(variances[-1], spread.diagonal().max())
+    kept = variances > faintest * max(variances[-1], spread.diagonal().max())
     return Outcome(float(np.sum((contrast @ sums @ directions[:, kept]) ** 2 / variances[kept])), int(kept.sum()))

@@ -25,6 +25,7 @@ _LEAST_FREEDOM = 30
 _MOST_LAGS = 12
 _EXCITATION_SHOWN = 50
 _MOST_DRIFTING = 400
+_LARGEST_SHIFT = 3.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,7 +101,7 @@ def _feedback(estimate: Estimate, signal: Array, innovations: list[Array]) -> Ou
     if count_rows(runs) < 4 * lags:
         return Outcome()
     fit = regress(lagged_gram([signal], [*own, (0, 0)], runs), True)
-    if fit.total - fit.explained <= max(1e-14, 100 * record.rounding**2) * fit.total:
+    if fit.total - fit.explained <= 1e-12 * fit.total:
         return Outcome()
     news = np.where(covered(runs, len(signal)), moving_sum(monic(-fit.slopes), signal), np.nan)
     news -= np.nanmean(news)
@@ -109,8 +110,8 @@ def _feedback(estimate: Estimate, signal: Array, innovations: list[Array]) -> Ou
     return Scores(news, record.bounds, columns, lags + 1, Colour(ONE, news, 0.0)).other_columns()
 
 
-def _p_values(estimate: Estimate) -> dict[str, float]:
-    """For each test, the least p-value among the signals, times their number."""
+def _tested(estimate: Estimate) -> tuple[dict[str, float], list[str]]:
+    """For each test the least p-value among the signals, times their number; and what the tests cannot judge."""
     noisy = np.flatnonzero(~estimate.is_exact).tolist()
     signals, size = estimate.external[0], estimate.layout.size
     parts = min(4, max(estimate.rows // (12 * max(size, 1)), 2), max(_MOST_DRIFTING // max(size, 1), 2))
@@ -124,11 +125,49 @@ def _p_values(estimate: Estimate) -> dict[str, float]:
         "drift": [each.drift() for each in scores],
         "variance": [each.changing_variance() for each in scores],
     }
-    return {
+    p_values = {
         name: min(len(found) * min(outcome.p_value for outcome in found), 1.0)
         for name, found in outcomes.items()
         if any(outcome.freedom for outcome in found)
     }
+    if not estimate.assumes_white_noise:
+        return p_values, list(_short_experiments(estimate, p_values.get("whiteness", 1.0) < LEVEL))
+    return p_values, [
+        *_short_experiments(estimate, False),
+        *_blind_spots(estimate, dict(zip(noisy, scores, strict=True))),
+    ]
+
+
+def _blind_spots(estimate: Estimate, scores: dict[int, Scores]) -> Iterator[str]:
+    record, used = estimate.record, ~np.isnan(estimate.equations[0].residuals)
+    if estimate.orders.na and np.count_nonzero(used[1:] & used[:-1]) < _LEAST_FREEDOM:
+        yield "Too few of the rows in use are neighbours to test whether the noise is white."
+    for output, each in scores.items():
+        row, shift = each.most_influential()
+        if shift > _LARGEST_SHIFT:
+            yield (
+                f"{record.y.place(row, output)} moves the estimate by {shift:.3g} standard errors by itself. If it or "
+                "one just before it is an outlier, replace that by NaN."
+            )
+
+
+def _short_experiments(estimate: Estimate, coloured: bool) -> Iterator[str]:
+    """Each experiment's start biases C a little, and F too under coloured noise. More of them do not cure it."""
+    layout, experiments = estimate.layout, len(estimate.record.bounds)
+    parts = [*layout.f] * (coloured or estimate.orders.models_noise) + [layout.c] if experiments > 1 else []
+    for part in (part for part in parts if part.stop > part.start):
+        polynomial = monic(estimate.params[0, part])
+        root = max(np.roots(polynomial), key=abs)
+        powers = np.exp(-1j * np.angle(root) * np.arange(len(polynomial)))
+        spread = np.sqrt(np.abs(powers[1:] @ estimate.cov[part, part] @ powers[1:].conj())) / abs(powers @ polynomial)
+        # Each start shifts the root by a share of its distance from the circle, less so where the noise is modelled.
+        share = abs(root) ** 2 / (1 - abs(root) ** 2) / 2 if part is layout.c else 1 if coloured else 1 / 6
+        if experiments * spread * share > 0.5:
+            yield (
+                f"The {experiments} experiments are short beside the model's memory, and their starts bias the "
+                "estimate. Use longer ones, or iv, or armax with nd in place of nc."
+            )
+            return
 
 
 def _findings(estimate: Estimate, p_values: dict[str, float]) -> Iterator[tuple[str, str]]:
@@ -189,7 +228,8 @@ def examine(estimate: Estimate, radius: float) -> Consistency:
     elif estimate.rows - size < _LEAST_FREEDOM:
         found.append((UNDETERMINED, f"The record is too short to test: {estimate.rows} rows for {size} parameters."))
     else:
-        found += _findings(estimate, p_values := _p_values(estimate))
+        p_values, doubts = _tested(estimate)
+        found += [*_findings(estimate, p_values), *((UNDETERMINED, doubt) for doubt in doubts)]
     if radius >= 1:
         found.append((SOUND, f"The estimate is unstable: it has a pole of radius {radius:.6g}."))
     ranks = [INCONSISTENT, UNDETERMINED, SOUND]

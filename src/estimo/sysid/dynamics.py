@@ -20,6 +20,7 @@ from estimo.sysid.system import System
 # The step, in standard errors, of the differences that carry the parameters' errors to a curve.
 _NUDGE = 1e-4
 _LONGEST_RESPONSE = 10**7
+_MOST_FREE = 0.05
 
 
 class Dynamics:
@@ -66,13 +67,17 @@ class Dynamics:
             raise ModelError(f"{cause}: its output overflows. Use a shorter record, or predict fewer steps ahead.")
         return values
 
+    @staticmethod
+    def _stretches(record: Record) -> Array:
+        gaps = record.missing[record.outputs :]
+        return usable_runs(record.bounds, 0, gaps, [(i, 0) for i in range(len(gaps))])
+
     def _over(self, record: Record, work: Callable[[Array, Array], Array]) -> Array:
         """`work(y, u)` on each stretch whose inputs are all known, with NaN between those."""
-        gaps = record.missing[record.outputs :]
         out, inputs = np.full((record.length, record.outputs), np.nan), np.empty((0, record.length))
         y, u = record.y.values.T, (record.u.values if record.u else inputs).T
         with np.errstate(all="ignore"):
-            for start, stop in usable_runs(record.bounds, 0, gaps, [(i, 0) for i in range(len(gaps))]).tolist():
+            for start, stop in self._stretches(record).tolist():
                 out[start:stop] = work(y[start:stop], u[start:stop])
         return out
 
@@ -117,11 +122,17 @@ class Dynamics:
         """100 (1 - |y - yhat| / |y - mean y|) for `predict`, by default a simulation. An array with several outputs."""
         fits = self._fit_on(self._read(y, u), steps)
         if np.isnan(fits).any():
-            raise DataError("y is constant or missing, so no fit can be stated as a share of its variation.")
+            raise DataError("No fit can be stated: y is constant, missing, or no longer than the model's history.")
         return float(fits[0]) if len(fits) == 1 else fits
 
     def _fit_on(self, record: Record, steps: int | None) -> Array:
         modelled, y = self._predicted(record, steps, self._system), record.y.values.T
+        # The first samples of a stretch only set its initial state. A few do no harm, but many would flatter the fit.
+        orders, starts = self._estimate.orders, self._stretches(record)[:, 0]
+        free = max(orders.first_row, *orders.nf, 0)
+        if free * len(starts) > _MOST_FREE * record.samples:
+            for start in starts.tolist():
+                modelled[start : start + free] = np.nan
         return running.fit_percent(*([part[start:stop] for start, stop in record.bounds] for part in (y, modelled)))
 
     def _path(self, system: System, noise: bool) -> System:

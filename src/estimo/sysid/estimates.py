@@ -9,12 +9,13 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
+from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term, lagged_gram
 from estimo.lstsq.scores import Block, Colour, Scores
 from estimo.lstsq.subsets import nested_losses, regress
 from estimo.sysid.orders import Layout, Orders, layout_of
 from estimo.sysid.polynomials import ONE, monic, moving_sum, stabilised
-from estimo.sysid.records import Record, count_rows, runs_of
+from estimo.sysid.records import Record, count_rows, usable_runs
 
 LEVEL = 0.01
 """That of each test. Up to four bear on a verdict, so a sound model is called inconsistent in under 5% of records."""
@@ -74,8 +75,7 @@ class Estimate(ABC):
     @cached_property
     def is_exact(self) -> Array:
         """For each output, whether the residuals are no more than rounding."""
-        levels, scales = (part[: self.record.outputs] for part in self.record.frame)
-        return np.sqrt(self.noise_variance) <= 1e-12 * scales + 8 * self.record.rounding * (scales + np.abs(levels))
+        return np.sqrt(self.noise_variance) <= self.record.resolution
 
     @cached_property
     def colours(self) -> list[Colour]:
@@ -192,23 +192,24 @@ def uncentring(record: Record, layout: Layout, params: Array, output: int) -> Ar
 
 
 def fit_colour(residuals: Array, bounds: Array, spent: int = 0) -> Colour:
-    """The autoregression that AIC picks for residuals, which are NaN where unknown. The fit `spent` freedoms."""
-    unbroken = runs_of(~np.isnan(residuals), bounds)
-    known = count_rows(unbroken)
-    polynomial, longest = ONE, min(_LONGEST_COLOUR, known // 10)
+    """The autoregression that AIC picks for the residuals that are known, in their order. The fit `spent` freedoms."""
+    times = np.flatnonzero(~np.isnan(residuals))
+    known, bounds = residuals[times], np.searchsorted(times, bounds)
+    polynomial, longest = ONE, min(_LONGEST_COLOUR, len(known) // 10)
 
-    def fit(order: int) -> tuple[list[Term], Array]:
-        terms = [(0, lag) for lag in (*range(1, order + 1), 0)]
-        return terms, unbroken[unbroken[:, 1] - unbroken[:, 0] > order] + np.array([order, 0])
+    def sums(order: int) -> Gram:
+        return lagged_gram([known], [(0, lag) for lag in (*range(1, order + 1), 0)], usable_runs(bounds, order))
 
-    while longest and count_rows((search := fit(longest))[1]) < known / 2:
+    while longest and count_rows(usable_runs(bounds, longest)) < len(known) / 2:
         longest //= 2
     if longest:
-        losses = nested_losses(lagged_gram([residuals], *search), 0, 1, False)[0]
-        if order := int(np.argmin(losses + 2 * np.arange(longest + 1) / count_rows(search[1]))):
-            polynomial = stabilised(monic(-regress(lagged_gram([residuals], *fit(order)), False).slopes))
-    innovations = moving_sum(polynomial, residuals)
-    for start in bounds[:, 0].tolist():
-        innovations[start : start + len(polynomial) - 1] = np.nan
-    squares = innovations[~np.isnan(innovations)] ** 2
-    return Colour(polynomial, innovations, float(squares.sum()) / max(len(squares) - spent - len(polynomial) + 1, 1))
+        rows = (gram := sums(longest)).rows
+        if order := int(np.argmin(nested_losses(gram, 0, 1, False)[0] + 2 * np.arange(longest + 1) / rows)):
+            polynomial = stabilised(monic(-regress(sums(order), False).slopes))
+    news, innovations = moving_sum(polynomial, known), np.full(len(residuals), np.nan)
+    innovations[times], squares, count = news, 0.0, 0
+    for start, stop in bounds.tolist():
+        first = min(start + len(polynomial) - 1, stop)
+        innovations[times[start:first]] = np.nan
+        squares, count = squares + news[first:stop] @ news[first:stop], count + stop - first
+    return Colour(polynomial, innovations, float(squares) / max(count - spent - len(polynomial) + 1, 1))

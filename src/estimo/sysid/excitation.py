@@ -15,14 +15,14 @@ from estimo.sysid.records import Record, count_rows
 
 _CONTROLLER_LAGS = 5
 _SCREENED_ROWS = 256
-# An input counts as pure feedback if the outputs leave less than this share of its variance: a file's rounding.
-_OWN_SHARE = log(1e-7)
+# An input is pure feedback if the outputs leave under the first share of its variance. Rounding can explain the second.
+_OWN_SHARE, _LOOSEST_SHARE = log(1e-7), log(0.05)
 _ADVICE = "Add a reference or a dither signal to the loop, and record again."
 
 
 def excitation_order(record: Record, signal: int, most: int) -> int:
     """How many delayed copies of a signal are linearly independent, up to `most`, besides any offset."""
-    exact = log(max(1e-20, (8 * record.rounding) ** 2)) + 2 * log(record.frame[1][signal])
+    exact = log(max(1e-20, (8 * record.rounding(signal)) ** 2)) + 2 * log(record.frame[1][signal])
 
     def follows_from(lags: int) -> bool:
         gram = record.gram([(signal, lag) for lag in (*range(1, lags + 1), 0)])
@@ -52,9 +52,22 @@ def _controller_losses(record: Record, signal: int, stop: int, target: int) -> A
     return nested_losses(gram, len(past), 1, True) if gram.rows > len(terms) + 1 else None
 
 
+def _is_explained(record: Record, signal: int, before: float, after: float) -> bool:
+    """Whether the outputs lower an input's log variance to no more than the rounding of a file."""
+    if not _OWN_SHARE < after - before < _LOOSEST_SHARE:
+        return after - before <= _OWN_SHARE
+    shares = []
+    for j in (signal, *range(record.outputs)):
+        values = record.signals[j][record.bounds[0, 0] :][: 16 * _SCREENED_ROWS]
+        step, change = np.nanmin(np.diff(np.unique(values)), initial=np.inf), np.nanstd(np.diff(values))
+        # A signal of a few levels was made so, not rounded.
+        shares.append((step / change) ** 2 if step < change / 3 else 0.0)
+    return bool(np.exp(after - before) < 4 * sum(shares))
+
+
 def _follows_outputs(record: Record, signal: int, stop: int) -> bool:
     losses = _controller_losses(record, signal, stop, signal)
-    return losses is not None and losses[-1, -1] - losses[-1, 0] < _OWN_SHARE
+    return losses is not None and _is_explained(record, signal, losses[-1, 0], losses[-1, -1])
 
 
 def _judge_relation(record: Record, signal: int, orders: Orders | None) -> None:
@@ -62,7 +75,7 @@ def _judge_relation(record: Record, signal: int, orders: Orders | None) -> None:
     assert losses is not None
     message = f"The input {name} follows from {listing(record.y.names)} alone, as under pure feedback, so the plant is "
     message += f"not identifiable. {_ADVICE}"
-    if losses[-1, -1 - record.outputs] - losses[-1, 0] < _OWN_SHARE:
+    if _is_explained(record, signal, losses[-1, 0], losses[-1, -1 - record.outputs]):
         # Without noise, an output's past also carries that of a periodic input.
         own = _controller_losses(record, signal, record.length, 0)
         if own is not None and own[-1, -record.outputs] - own[0, 0] > 2 * _OWN_SHARE:
@@ -70,7 +83,8 @@ def _judge_relation(record: Record, signal: int, orders: Orders | None) -> None:
         return
     # A relation among present values is also what a noise-free plant with a direct term gives.
     pair = record.gram([*((j, 0) for j in range(record.outputs)), (signal, 0)])
-    is_static = np.ptp(nested_losses(pair, 0, 1, True)[0, [0, -1]]) > -_OWN_SHARE
+    before, after = nested_losses(pair, 0, 1, True)[0, [0, -1]]
+    is_static = _is_explained(record, signal, before, after)
     if orders:
         i = signal - record.outputs
         is_plant = orders.nk[i] == 0 and not (is_static and (orders.na or orders.nf[i]))

@@ -1,6 +1,7 @@
 """A local search over orders and delays, with every candidate judged on the same rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from math import exp, log
 from typing import Any, NamedTuple
 
@@ -8,30 +9,20 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.sysid.criterion import Criterion
-from estimo.sysid.delays import Survey, highest_order
+from estimo.sysid.delays import Survey
 from estimo.sysid.descent import ROUGH, descend
 from estimo.sysid.orders import Layout, Orders, layout_of
 from estimo.sysid.records import Record
 from estimo.sysid.starts import Starts
 
-_HIGHEST_ORDER = 12
+_HIGHEST_ORDER, _SLIDING_ORDER = 12, 3
 # A neighbour whose BIC cannot come this near is not fitted to the end.
 _SLACK = 3.0
 _LEAST_WEIGHT = 0.02
 # Steps in (nc, nd); in the plant's (poles, nb, nk), where the poles are na or nf; and in both.
 _NOISE_MOVES = [(0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
-_PLANT_MOVES = [
-    (0, 1, 0),
-    (0, -1, 0),
-    (0, 1, -1),
-    (0, -1, 1),
-    (0, 0, 1),
-    (0, 0, -1),
-    (1, 0, 0),
-    (-1, 0, 0),
-    (1, 1, 0),
-    (-1, -1, 0),
-]
+_PLANT_STEPS = [(0, 1, 0), (0, 1, -1), (0, 0, 1), (1, 0, 0), (1, 1, 0)]
+_PLANT_MOVES = [(sign * poles, sign * nb, sign * nk) for poles, nb, nk in _PLANT_STEPS for sign in (1, -1)]
 _JOINT_MOVES = [((1, 1, 0), (1, 0)), ((-1, -1, 0), (-1, 0)), ((-1, -1, 0), (0, 1)), ((1, 1, 0), (0, -1))]
 
 
@@ -47,13 +38,13 @@ class Explorer:
 
     def __init__(self, record: Record, found: Survey, given: dict[str, Any]) -> None:
         self._record, self._survey, self._given = record, found, given
-        self._highest = min(highest_order(record), _HIGHEST_ORDER)
-        stated = self._as_given(found.arx)
-        self._first = max(stated.first_row, found.arx.first_row, max(found.arx.nk, default=0) + self._highest + 2)
-        earliest = tuple(
-            min(nk, max(nk - 2, least)) for nk, least in zip(found.arx.nk, found.least_delays, strict=True)
-        )
-        self._starts = Starts(record, found.arx.but(na=0, nb=(4,) * record.inputs, nk=earliest))
+        self._highest, arx = min(found.order, _HIGHEST_ORDER), found.arx
+        beyond = max(arx.nk, default=0) + min(self._highest + 2, found.lead)
+        self._first = max(self._as_given(arx).first_row, arx.first_row, beyond)
+        earliest = tuple(min(nk, max(nk - 2, least)) for nk, least in zip(arx.nk, found.least_delays, strict=True))
+        self._starts = Starts(record, arx.but(na=0, nb=(1,) * record.inputs, nk=earliest), max(found.lead, 2))
+        # C starts from rest in each experiment, and the small bias of that adds up.
+        self._has_short_experiments = len(record.bounds) > max(record.samples**0.5 / 8, 2)
         self.fitted: dict[Orders, Candidate | None] = {}
 
     def _as_given(self, orders: Orders) -> Orders:
@@ -67,6 +58,7 @@ class Explorer:
             and ("nk" not in free or all(map(int.__ge__, orders.nk, self._survey.least_delays)))
             and max([free.get("nc", 0), free.get("nd", 0), *free.get("nf", ())]) <= self._highest
             and orders.first_row <= self._first
+            and not (free.get("nc") and self._has_short_experiments)
             and not (orders.na and any(orders.nf))
             and not (orders.nd and not orders.nb and "nd" in free)
             and orders.count + self._record.offset > 0
@@ -78,9 +70,11 @@ class Explorer:
             return self.fitted.get(orders)
         layout = layout_of(orders, 1, self._record.offset)
         criterion, best = Criterion(self._record, layout, self._first), None
-        if criterion.rows > 2 * criterion.unknowns:
-            # An initial state is fitted too, but does not grow more certain with the record.
-            effort, penalty = ROUGH, log(criterion.rows) * layout.size + 2 * (criterion.unknowns - layout.size)
+        states = criterion.unknowns - layout.size
+        if criterion.rows > 2 * layout.size + 8 * states:
+            # Initial states do not grow more certain with the record. They cost 2, and each experiment's first about 1.
+            by_chance = 2 * states - max(len(criterion.bounds) - states**0.5, 0) * bool(states)
+            effort, penalty = ROUGH, log(criterion.rows) * layout.size + by_chance
             if near:
                 # The correction for the start, which comes later, can take some more from the cost.
                 ceiling = criterion.rows * exp((near.bic - penalty + _SLACK * (1 + orders.nc)) / criterion.rows)
@@ -98,8 +92,7 @@ class Explorer:
 
     @property
     def _floor(self) -> float:
-        levels, scales = self._record.frame
-        return float(1e-11 + 8 * self._record.rounding * (1 + abs(levels[0]) / scales[0])) ** 2
+        return float(10 * self._record.resolution[0] / self._record.frame[1][0]) ** 2
 
     def _carried(self, near: Candidate, layout: Layout) -> Array:
         """A neighbour's parameters, with zeros for those that it lacks."""
@@ -107,43 +100,61 @@ class Explorer:
         known = dict(zip(layout_of(near.orders, 1, layout.offset).keys, near.params.tolist(), strict=True))
         return np.array([known.get(key, 0.0) for key in layout.keys])
 
-    def _ladder(self, separate: bool) -> Candidate | None:
+    @property
+    def _leader(self) -> Candidate | None:
+        return min(filter(None, self.fitted.values()), key=_bic, default=None)
+
+    def _ladder(self, separate: bool, slides: bool) -> Candidate | None:
         """The best of a family's models with all orders alike."""
-        arx, best, misses = self._survey.arx, None, 0
+        best, misses = None, 0
+        delays = (self._leader.orders if self._leader else self._survey.arx).nk
         for n in range(1, self._highest + 1):
-            each = (n,) * len(arx.nb)
+            each, none = (n,) * len(delays), (0,) * len(delays)
             orders = (
-                arx.but(na=0, nb=each, nf=each, nc=min(n, 2), nd=min(n, 2))
-                if separate
-                else arx.but(na=n, nb=each, nc=n)
+                Orders(0, each, delays, each, min(n, 2), min(n, 2)) if separate else Orders(n, each, delays, none, n)
             )
+            if self._has_short_experiments:
+                orders = orders.but(nc=0, nd=min(n, 2))
             found = self.fit(self._as_given(orders), best)
-            best, misses = (found, 0) if found and (not best or found.bic < best.bic) else (best, misses + 1)
-            if misses == 2:
+            # An input of few frequencies lets a long model fit at any delay. A short one fits only near its own.
+            if found and slides and n <= _SLIDING_ORDER:
+                found = self._climb(found, self._other_delays)
+            if found and (not best or found.bic < best.bic):
+                best, misses = found, 0
+                delays = found.orders.nk if found is self._leader else delays
+            elif (misses := misses + 1) == 2:
                 break
         return best
 
-    def _climb(self, here: Candidate, separate: bool) -> None:
+    def _other_delays(self, orders: Orders) -> Iterator[Orders]:
+        for i, (nk, least) in enumerate(zip(orders.nk, self._survey.least_delays, strict=True)):
+            yield from (
+                orders.but(nk=(*orders.nk[:i], other, *orders.nk[i + 1 :])) for other in (nk - 1, nk + 1, max(least, 1))
+            )
+
+    def _climb(self, here: Candidate, moves: Callable[[Orders], Iterator[Orders]]) -> Candidate:
         while True:
-            around = filter(None, (self.fit(orders, here) for orders in _neighbours(here.orders, separate)))
+            around = filter(None, (self.fit(orders, here) for orders in moves(here.orders)))
             if (there := min(around, key=_bic, default=here)).bic >= here.bic:
-                return
+                return here
             here = there
 
     def explore(self) -> list[Candidate]:
         """Every candidate that was fitted, the lowest BIC first."""
         arx = self.fit(self._as_given(self._survey.arx))
-        families = [False] * (not any(self._given.get("nf", ()))) + [True] * (
-            bool(self._record.inputs) and not self._given.get("na")
-        )
+        families = [True] * (bool(self._record.inputs) and not self._given.get("na"))
+        families += [False] * (not any(self._given.get("nf", ())))
         for separate in families:
-            seeds = [self._ladder(separate), arx if not separate or (arx and not arx.orders.na) else None]
+            seeds = [
+                self._ladder(separate, separate == families[0]),
+                arx if arx and not (separate and arx.orders.na) else None,
+            ]
             if seed := min(filter(None, seeds), key=_bic, default=None):
-                self._climb(seed, separate)
-        if best := min(filter(None, self.fitted.values()), key=_bic, default=None):
+                self._climb(seed, partial(_neighbours, separate=separate))
+        if best := self._leader:
             for orders in _in_other_family(best.orders):
                 if (found := self.fit(orders)) and found.bic < best.bic + 2 * log(self._record.samples):
-                    self._climb(found, not orders.na)
+                    self._climb(found, partial(_neighbours, separate=not orders.na))
         return sorted(filter(None, self.fitted.values()), key=_bic)
 
 

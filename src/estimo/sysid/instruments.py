@@ -58,7 +58,7 @@ class InstrumentalVariables(LinearEstimate):
         """Estimate with these instruments, and keep them."""
         record, known = self.record, len(self.record.signals)
         everything = [(known + index, lag) for index, lag in terms] + list(self._terms)
-        gram = lagged_gram([*record.centred, *signals], everything, self.runs, record.rounding)
+        gram = lagged_gram([*record.centred, *signals], everything, self.runs)
         try:
             self._last = self._solve(projected(gram, len(terms), record.offset))
         except DataError:

@@ -13,7 +13,7 @@ def moving_sum(taps: Array, values: Array) -> Array:
     """taps(q) values, with zeros for the first samples, whose history is not on record."""
     out, lead = np.empty(len(values)), len(taps) - 1
     out[:lead] = 0.0
-    convolve_past(values, taps, out[lead:])
+    convolve_past(np.ascontiguousarray(values), np.ascontiguousarray(taps), out[lead:])
     return out
 
 

@@ -1,6 +1,6 @@
-"""Ranking ARX structures, all from one Gram matrix."""
+"""Ranking ARX structures."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from math import log
 from typing import Any, Literal
@@ -9,40 +9,15 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array, read_only
-from estimo.lstsq.gram import Gram
-from estimo.lstsq.lagged import Term
-from estimo.lstsq.subsets import nested_losses
 from estimo.results import Result, Table, axes, plain
 from estimo.sysid.excitation import refuse_pure_feedback
+from estimo.sysid.lags import Lags
 from estimo.sysid.model import IdentifiedModel
 from estimo.sysid.orders import Orders, whole
 from estimo.sysid.records import Record
 from estimo.sysid.structures import estimate
 
 _MOST_ORDER, _MOST_DELAYS = 200, 2000
-
-
-class Lags:
-    """The sums of some signals at many lags, over the rows that have them all, for comparing regressions among them."""
-
-    def __init__(self, record: Record, terms: Iterable[Term], trial: Record | None = None) -> None:
-        self._columns = {term: column for column, term in enumerate(dict.fromkeys(terms), 1)}
-        self._offset, self._gram = record.offset, record.gram(list(self._columns))
-        self._trial: Gram | None = trial.gram(list(self._columns)) if trial else None
-        self.rows, self.trial_rows = self._gram.rows, self._trial.rows if self._trial else 0
-
-    def losses(
-        self, targets: Sequence[int], na: int, sources: Sequence[int], lags: range, fixed: Sequence[Term] = ()
-    ) -> tuple[Array, Array]:
-        """The log residual variance and the count of coefficients, by the number of own lags and of the sources'."""
-        past = [*fixed, *((j, lag + 1) for lag in range(na) for j in targets)]
-        terms = [*past, *((i, lag) for lag in lags for i in sources), *((j, 0) for j in targets)]
-        columns, width, step = [self._columns[term] for term in terms], len(targets), max(len(sources), 1)
-        trial = self._trial.select(columns) if self._trial else None
-        losses = nested_losses(self._gram.select(columns), len(past), width, self._offset, trial)
-        losses = losses[len(fixed) :: width, ::step]
-        counts = np.arange(len(fixed), len(past) + 1, width)[:, None] + np.arange(0, losses.shape[1] * step, step)
-        return losses, width * counts
 
 
 class Ranking(Result):

@@ -35,6 +35,11 @@ class Channels:
     highs: Array
     gapped: bool
 
+    def place(self, row: int, column: int) -> str:
+        experiment = int(np.searchsorted(np.cumsum(self.lengths), row, "right"))
+        place = f"Sample {row - sum(self.lengths[:experiment])} (counting from 0) of {self.names[column]}"
+        return place + f" in experiment {experiment}" * (len(self.lengths) > 1)
+
     def shaped(self, values: Array, flat: bool) -> Any:
         """Samples by channels in the form that this argument had: one array, or a list of them."""
         parts = np.split(values[:, 0] if flat else values, np.cumsum(self.lengths[:-1], dtype=int))
@@ -105,9 +110,7 @@ def require_aligned(outputs: Channels, other: Channels, name: str) -> None:
 def require_unbroken(channels: Channels, advice: str) -> None:
     if channels.gapped:
         row, column = np.argwhere(np.isnan(channels.values.T))[0]
-        experiment = np.searchsorted(np.cumsum(channels.lengths), row, "right")
-        place = f"Sample {row - sum(channels.lengths[:experiment])} (counting from 0) of {channels.names[column]}"
-        raise DataError(f"{place}{f' in experiment {experiment}' * channels.listed} is missing (NaN). {advice}")
+        raise DataError(f"{channels.place(row, column)} is missing (NaN). {advice}")
 
 
 def usable_runs(bounds: Array, first: int, missing: Sequence[Array] = (), terms: Sequence[Term] = ()) -> Array:
@@ -204,9 +207,16 @@ class Record:
     def samples(self) -> int:
         return sum(stop - start for start, stop in self.bounds.tolist())
 
-    @property
-    def rounding(self) -> float:
-        return max(channels.rounding for channels in self._sides())
+    def rounding(self, signal: int) -> float:
+        """The relative precision of a signal as it was given."""
+        return (self.u if self.u and signal >= self.outputs else self.y).rounding
+
+    @cached_property
+    def resolution(self) -> Array:
+        """For each output, the size of an error that is only the rounding of the data, in its units."""
+        levels, scales = self.frame
+        shares = np.array([self.rounding(j) for j in range(len(levels))]) * (1 + np.abs(levels) / scales)
+        return scales[: self.outputs] * (1e-12 + 8 * (shares[: self.outputs] + min(shares[self.outputs :].sum(), 1e-7)))
 
     @cached_property
     def missing(self) -> list[Array]:
@@ -232,8 +242,10 @@ class Record:
     def gram(self, terms: Sequence[Term], runs: Array | None = None) -> Gram:
         runs = self.runs(terms) if runs is None else runs
         if not len(runs):
-            return Gram.empty(np.full(len(terms), self.rounding))
-        return lagged_gram(self.signals, terms, runs, self.rounding)
+            return Gram.empty(np.zeros(len(terms)))
+        if self.rounding(0) == self.rounding(self.outputs):
+            return lagged_gram(self.signals, terms, runs, self.rounding(0))
+        return lagged_gram(self.signals, terms, runs, np.array([self.rounding(signal) for signal, _ in terms]))
 
     @cached_property
     def frame(self) -> tuple[Array, Array]:

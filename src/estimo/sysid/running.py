@@ -61,7 +61,7 @@ def _state(system: System, columns: Array, unknown: Array, whitened: bool, y: Ar
 def predict(system: System, y: Array, u: Array, steps: int, history: int) -> Array:
     """Each output from the inputs and the outputs `steps` earlier. The first `history` outputs are taken as given."""
     drive = simulate_fitted(system, y, u, whitened=True) if system.F.shape[1] > 1 else system.drive(u) + system.offset
-    drive = np.column_stack([moving_sum(system.D, column) for column in np.ascontiguousarray(drive.T)])
+    drive = np.column_stack([moving_sum(system.D, column) for column in drive.T])
     filled, errors, left = np.array(y, order="C"), np.zeros(y.shape), system.left_side()
     gaps = np.flatnonzero(np.isnan(y).any(axis=1)) if len(left) > 1 else np.zeros(0, int)
     # The recursion starts after the first stretch of outputs that is long enough to be its history.

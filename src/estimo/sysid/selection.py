@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from estimo.errors import DataError, listing, suggest
-from estimo.sysid.delays import Survey, highest_order, survey
+from estimo.sysid.consistency import INCONSISTENT
+from estimo.sysid.delays import Survey, survey
 from estimo.sysid.estimates import LEVEL, Estimate
 from estimo.sysid.excitation import refuse_pure_feedback
 from estimo.sysid.exploring import Candidate, Explorer, choice_covariance
@@ -31,6 +32,7 @@ STRUCTURES = {
     "oe": ("na", "nc", "nd"),
     "bj": ("na",),
 }
+_NEAR_TIE = 6.0
 _SHORTEST_SEARCHED = 30
 _SHORTEST_STRETCH = 100
 _RETRIES, _MOST_SIMULATED = 5, 60
@@ -65,14 +67,25 @@ def identify(
     if len(given) == len(stated) or (has_plant and record.samples < _SHORTEST_SEARCHED):
         return _trusted(estimate(record, orders), [*why, "The orders were given."])
     refuse_pure_feedback(record, orders if "nk" in given else None)
-    found = survey(record, given)
-    why += _about_inputs(record, found, "nk" in given)
+    asks_for_more = (structure or "arx").lower() not in ("fir", "ar", "arx") or not orders.is_linear
+    if asks_for_more:
+        require_plain(record, structure or orders.structure)
+    model = _searched(record, given, survey(record, given), why)
+    if (
+        "nk" not in given
+        and 0 in model._estimate.orders.nk
+        and model.consistency.p_values.get("feedback", 1) < _DECISIVE
+    ):
+        return _searched(record, given, survey(record, given, in_loop=True), why)
+    return model
+
+
+def _searched(record: Record, given: dict[str, Any], found: Survey, why: list[str]) -> IdentifiedModel:
+    why = why + _about_inputs(record, found)
     if record.outputs > 1 or record.missing:
-        if not orders.is_linear:
-            require_plain(record, orders.structure)
         cause = "gaps" if record.outputs == 1 else "several outputs"
         why.append(f"With {cause} the candidates are ARX models, and {_described(found.arx)} has the lowest BIC.")
-        return _settle(record, list(map(Candidate, _related(record, found.arx, given))), why)
+        return _settle(record, list(map(Candidate, _related(found, given))), why)
     if not (candidates := Explorer(record, found, given).explore()):
         return _trusted(estimate(record, found.arx.but(**given)), [*why, "No other structure could be fitted."])
     return _settle(record, candidates, why + _about_ranks(candidates))
@@ -106,9 +119,11 @@ def _described(orders: Orders) -> str:
     return f"{orders.structure.upper()} ({orders})"
 
 
-def _about_inputs(record: Record, found: Survey, is_delay_given: bool) -> list[str]:
+def _about_inputs(record: Record, found: Survey) -> list[str]:
     names, why = record.names[record.outputs :], []
-    if looped := [name for name, least in zip(names, found.least_delays, strict=True) if least and not is_delay_given]:
+    if looped := [
+        name for name, *delays in zip(names, found.least_delays, found.arx.nk, strict=True) if delays == [1, 1]
+    ]:
         why.append(
             f"The link of {listing(looped)} with the output at the same instant is better read as feedback than as a "
             "direct term, so the delay is at least 1. Give nk=0 to fit a direct term."
@@ -131,9 +146,10 @@ def _about_ranks(candidates: list[Candidate]) -> list[str]:
     return why
 
 
-def _related(record: Record, orders: Orders, given: dict[str, Any]) -> list[Orders]:
+def _related(found: Survey, given: dict[str, Any]) -> list[Orders]:
     """An ARX model, then longer ones, which come ever nearer to any noise, and then shorter ones."""
-    room, inputs = highest_order(record) - max([orders.na, *orders.nb]), len(orders.nb)
+    orders = found.arx
+    room, inputs = found.order - orders.na, len(orders.nb)
     steps = [more for more in (1, 2, 4, 8, 16) if more <= room]
     related = [orders.but(na=orders.na + more, nb=tuple(nb + more for nb in orders.nb)) for more in (0, *steps)]
     related += [orders.but(na=n, nb=(n + more,) * inputs) for n in range(1, orders.na) for more in (0, 1)]
@@ -165,6 +181,13 @@ def _misfit(model: IdentifiedModel) -> float:
 def _settle(record: Record, candidates: list[Candidate], why: list[str]) -> IdentifiedModel:
     """The first candidate, unless its residuals reject it and another does better."""
     chosen = next(_each_refitted(record, candidates), None) or _refitted(record, candidates[0])
+    close = [candidate for candidate in candidates[1:] if candidate.bic < candidates[0].bic + _NEAR_TIE][:_RETRIES]
+    settled = (model for model in _each_refitted(record, close) if not model._estimate.doubts)
+    if chosen._estimate.doubts and (other := next(settled, None)):
+        why.append(
+            f"Its minimum is in doubt, so {_described(other._estimate.orders)}, which is nearly as good, is taken."
+        )
+        chosen = other
     larger = [candidate for candidate in candidates if candidate.orders.count > chosen._estimate.orders.count]
     passing = (model for model in _each_refitted(record, larger[:_RETRIES]) if _misfit(model) >= LEVEL)
     if not chosen.consistency.p_values:
@@ -181,7 +204,7 @@ def _settle(record: Record, candidates: list[Candidate], why: list[str]) -> Iden
             "record best. Give the orders to get the unstable one."
         )
         chosen = other
-    else:
+    elif chosen.consistency.verdict == INCONSISTENT:
         why.append("Its residuals reject it, but no larger candidate passes either.")
     entry = next(candidate for candidate in candidates if candidate.orders == chosen._estimate.orders)
     if entry.params is not None:

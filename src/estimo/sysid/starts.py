@@ -24,12 +24,12 @@ _POLE_GUESSES = (0.9, 0.0, 0.99, -0.7)
 class Starts:
     """Works in the record's frame, for structures within these orders and delays."""
 
-    def __init__(self, record: Record, orders: Orders) -> None:
+    def __init__(self, record: Record, orders: Orders, longest: int = 200) -> None:
         self._record = record
         room = max(record.samples // len(record.bounds) - orders.first_row, 0)
         needed = max(orders.na, orders.nc, orders.nd, *orders.nf, *orders.nb)
         order = min(max(_LONG_ORDER, 3 * needed), room // 3, room * len(record.bounds) // (4 * len(record.signals)))
-        order = max(order, 1)
+        order = max(min(order, longest), 1)
         self._long = Orders(order, tuple(max(order, nb) for nb in orders.nb), orders.nk, (0,) * record.inputs)
         layout = layout_of(self._long, 1, False)
         terms = [*layout.terms, (0, 0)]
