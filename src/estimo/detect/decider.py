@@ -122,11 +122,15 @@ class Decider:
         # A user's cost function may not be safe on several threads.
         return rivals.over(data, partial(self._directly, data), isinstance(self.policy, Steps | Likeliest))
 
+    @cached_property
+    def _gaussian_steps(self) -> Steps:
+        steps = self.gaussian and self.scaled_for(self.gaussian)
+        assert isinstance(steps, Steps)
+        return steps
+
     def _directly(self, data: Observations, run: slice) -> Array:
-        if isinstance(self.policy, Steps) and self.gaussian:
-            steps = self.scaled_for(self.gaussian)
-            assert isinstance(steps, Steps)
-            return steps.place(*self.gaussian.statistic(data, run))
+        if self.gaussian:
+            return self._gaussian_steps.place(*self.gaussian.statistic(data, run))
         logs = self.rivals.checked_logs(data, run)
         if isinstance(self.policy, Steps):
             return self.policy.place(logs[1] - logs[0] - self.origin, rounding(logs))

@@ -51,12 +51,17 @@ class Detector(Result):
         self._priors = hypotheses.priors if priors is None else read_only(priors)
         self._rivals, self._first = rivals_of(hypotheses), deciders[0][1]
         self._is_binary = self._rivals.count == 2 and costs.decisions >= 2
+        table = self._first.policy.table
+        self._outcomes = table.argmax(axis=1) if len(deciders) == 1 and table.max(axis=1).min() == 1 else None
+        """The decision at each label, unless some are drawn."""
         if self._first.means.method:  # a method that cannot serve is refused at once
             _ = self.method
 
     def __call__(self, x: Any, seed: Any = None) -> Any:
         """The decisions, as integers in the shape of the batch. `seed` serves a randomised rule."""
         data = self._rivals.observe(x)
+        if self._outcomes is not None:
+            return self._outcomes.take(self._first.labels(data)).reshape(data.shape)[()]
         if len(self._deciders) > 1:
             odds, labels = self._odds(data), np.arange(len(data.rows))
         else:

@@ -46,7 +46,7 @@ class GaussianSource(Source):
 
     def real(self, rows: Array) -> Array:
         """Observations in the real coordinates."""
-        if not self.is_complex.any():
+        if len(self.mean) == rows.shape[1]:
             return rows.real
         pairs = np.ascontiguousarray(rows, complex).view(float)
         return pairs if self._kept.all() else pairs[:, self._kept]

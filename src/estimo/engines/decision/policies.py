@@ -50,10 +50,8 @@ class Steps(Policy):
         return np.vstack([gaps - slack, gaps + slack])
 
     def place(self, statistic: Array, slack: Array | float) -> Array:
-        labels = np.zeros(len(statistic), np.min_scalar_type(-len(self.table)))
-        for level in self.levels:
-            labels += side(statistic, level, slack + self.slack)
-        return labels
+        first, *others = (side(statistic, level, slack + self.slack) for level in self.levels.tolist())
+        return sum(others, first.astype(np.intp)) if others else first
 
 
 def side(statistic: Array, level: Array | float, slack: Array | float) -> Array:

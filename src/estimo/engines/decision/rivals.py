@@ -45,6 +45,8 @@ class Rivals:
 
     def observe(self, x: object) -> Observations:
         """`checked_logs` refuses values that are not finite, while it has them in the cache."""
+        if type(x) is np.ndarray and x.dtype == np.float64 and x.shape[1:] == (self.width,) and self.width > 1:
+            return Observations(x, x.shape[:1], False)
         return self.space.arrange(x)
 
     @cached_property
@@ -65,10 +67,12 @@ class Rivals:
         size, count = _VALUES_AT_ONCE * 2 // self.count if is_bulk else self.rows_at_once, len(data.rows)
 
         def work(first: int, last: int) -> list[Array]:
-            return [compute(slice(start, min(start + size, last))) for start in range(first, max(last, 1), size)]
+            return [compute(slice(start, min(start + size, last))) for start in range(first, last, size)]
 
-        is_shared &= not any(isinstance(source, ScipySource) for source in self.sources)
         with np.errstate(all="ignore"):
+            if count <= size:
+                return compute(slice(0, count))
+            is_shared &= not any(isinstance(source, ScipySource) for source in self.sources)
             runs = share(work, count, 2 * size if is_shared else count + 1)
         return np.concatenate([result for run in runs for result in run])
 
