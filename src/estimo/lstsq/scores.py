@@ -127,6 +127,12 @@ class Scores:
         influence = self._to_parameters.T @ self._influence()
         return influence @ spread @ influence.T
 
+    def cautious_covariance(self) -> Array:
+        """The robust covariance, but never below the plain one: a row that the fit passes through shows no noise."""
+        excess, directions = np.linalg.eigh(self._spread.sum(axis=0)[: self._own, : self._own] - self._even_spread)
+        widening = self._to_parameters.T @ self._influence() @ (directions * np.sqrt(np.maximum(excess, 0)))
+        return self.covariance(False) + widening @ widening.T
+
     def other_columns(self) -> Outcome:
         """Whether the residuals are uncorrelated with the columns after the estimate's own."""
         slopes = self._slopes.sum(axis=0)[self._own :]

@@ -37,7 +37,7 @@ def _ignores_jumps(record: Record, signal: int, order: int) -> bool:
         surprises.append(left - left.mean())
     moves, *answers = surprises
     large = np.abs(moves) > 3 * moves.std()
-    for answer in answers if large.any() else ():
+    for answer in answers if large.any() and moves[~large].any() else ():
         overall, at_jumps = (
             answer @ moves / (moves @ moves),
             answer[large] @ moves[large] / (moves[large] @ moves[large]),

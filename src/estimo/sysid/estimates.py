@@ -46,8 +46,8 @@ class Estimate(ABC):
         self.layout: Layout = layout_of(orders, record.outputs, record.offset)
         self.watches_variance = not self.assumes_white_noise
         """Whether the covariance is to allow for changing variance, where a test finds it."""
-        self.choice_cov: Array | None = None
-        """What doubt about the structure adds to the covariance, in the record's frame."""
+        self.rivals: Array | None = None
+        """Rows in the record's frame whose squares doubt about the structure adds to the covariance."""
 
     @abstractmethod
     def again(self, record: Record) -> "Estimate":
@@ -102,7 +102,9 @@ class Estimate(ABC):
             robust = scores.changing_variance().p_value < LEVEL
             if scores.has_full_rank and (robust or not self.assumes_white_noise):
                 change = uncentring(self.record, self.layout, self.params[output], output)
-                blocks[output] = change @ scores.covariance(robust) @ change.T
+                blocks[output] = (
+                    change @ (scores.cautious_covariance() if robust else scores.covariance(False)) @ change.T
+                )
         return blocks
 
     @cached_property
@@ -115,9 +117,9 @@ class Estimate(ABC):
             cov[span] *= ratios[:, None]
             cov[:, span] *= ratios
             cov[span, span] = block
-        if self.choice_cov is not None:
-            change = uncentring(self.record, self.layout, self.params[0], 0)
-            cov += change @ self.choice_cov @ change.T
+        if self.rivals is not None:
+            steps = uncentring(self.record, self.layout, self.params[0], 0) @ self.rivals.T
+            cov += steps @ steps.T
         return cov
 
     @cached_property

@@ -162,8 +162,8 @@ def _bic(candidate: Candidate) -> float:
     return candidate.bic
 
 
-def choice_covariance(chosen: Candidate, candidates: list[Candidate], offset: bool) -> Array:
-    """The mean square distance from the chosen plant to the others that it can express, weighted by their evidence.
+def rival_distances(chosen: Candidate, candidates: list[Candidate], offset: bool) -> Array:
+    """The steps from the chosen plant to the others that it can express, as rows whose squares weigh their evidence.
 
     A term that got in by chance moves the others. The model without it is then close behind, and widens their errors.
     """
@@ -175,7 +175,7 @@ def choice_covariance(chosen: Candidate, candidates: list[Candidate], offset: bo
             distances.append([theirs.get(key, 0.0) - value for key, value in ours.items()])
     # The plant's parameters lie between the offset and those of the noise.
     rows = np.pad(distances, ((0, 0), (int(offset), chosen.orders.nc + chosen.orders.nd)))
-    return rows.T * weights @ rows / sum(weights)
+    return rows * np.sqrt(np.divide(weights, sum(weights)))[:, None]
 
 
 def _plant(candidate: Candidate, offset: bool) -> dict[tuple[str, int], float]:

@@ -12,7 +12,7 @@ from estimo.sysid.consistency import INCONSISTENT
 from estimo.sysid.delays import Survey, survey
 from estimo.sysid.estimates import LEVEL, Estimate
 from estimo.sysid.excitation import refuse_pure_feedback
-from estimo.sysid.exploring import Candidate, Explorer, choice_covariance
+from estimo.sysid.exploring import Candidate, Explorer, rival_distances
 from estimo.sysid.model import IdentifiedModel
 from estimo.sysid.orders import Orders
 from estimo.sysid.prediction_error import PredictionError
@@ -208,7 +208,7 @@ def _settle(record: Record, candidates: list[Candidate], why: list[str]) -> Iden
         why.append("Its residuals reject it, but no larger candidate passes either.")
     entry = next(candidate for candidate in candidates if candidate.orders == chosen._estimate.orders)
     if entry.params is not None:
-        chosen._estimate.choice_cov = choice_covariance(entry, candidates, record.offset)
+        chosen._estimate.rivals = rival_distances(entry, candidates, record.offset)
     chosen._why = tuple(why)
     return chosen
 
