@@ -36,7 +36,7 @@ def study(plant, closed, samples, runs):
     return np.mean(chosen), np.mean(chosen, axis=0).min(), np.mean(plain), np.mean(flagged)
 
 
-def main(runs=500, *lengths):
+def main(runs=400, *lengths):
     print("| N | Order | Noise | Loop | `identify` | Its worst coefficient | `arx` | `arx` inconsistent |")
     print("|---" * 8 + "|")
     for samples, plants, closed in product(lengths or (2000, 200), (FIRST_ORDER, SECOND_ORDER), (False, True)):

@@ -315,10 +315,10 @@ def test_bad_data_are_refused_with_the_cause(structure, y, u, message):
     ("call", "message"),
     [
         (lambda: sysid.arx(y=Y, u=U, na=-1, nb=1), "na must be a whole number"),
-        (lambda: sysid.arx(y=Y, u=U, na=1, nb=1.5), "nb must be a whole number, 1 or more"),
+        (lambda: sysid.arx(y=Y, u=U, na=1, nb=1.5), "nb must be a whole number from 1"),
         (lambda: sysid.arx(y=Y, u=U, na=1, nb=[1, 2]), "nb has 2 entries"),
         (lambda: sysid.arx(y=Y, u=U, na=10**9, nb=1), "limit"),
-        (lambda: sysid.arx(y=Y, u=U, na=1, nb=1, nk=10**12), "too short"),
+        (lambda: sysid.arx(y=Y, u=U, na=1, nb=1, nk=10**9), "too short"),
         (lambda: sysid.arx(y=Y, u=None, na=1, nb=1), "needs an input"),
         (lambda: sysid.arx(y=Y, u=U, na=1, nb=1, dt=0), "dt"),
         (lambda: sysid.oe(y=np.r_[Y[:50], np.nan, Y[51:]], u=U, nb=1, nf=1), "Sample 50 .* missing"),

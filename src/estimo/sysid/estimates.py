@@ -124,7 +124,8 @@ class Estimate(ABC):
 
     @cached_property
     def stderr(self) -> Array:
-        return np.sqrt(self.cov.diagonal()).reshape(self.params.shape)
+        # Where the parameters are barely determined, the levels can cancel in the offset's variance.
+        return np.sqrt(np.abs(self.cov.diagonal())).reshape(self.params.shape)
 
     @cached_property
     def noise_correlation(self) -> Array:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from estimo.errors import DataError
+from estimo.inputs import whole_number
 from estimo.lstsq.lagged import Term
 
-MOST_PARAMETERS = 4000
+MOST_PARAMETERS, _LARGEST = 4000, 10**9
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,7 @@ class Orders:
 
 
 def whole(value: Any, name: str, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise DataError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(value)
+    return whole_number(value, name, least, _LARGEST)
 
 
 def _each_input(value: Any, name: str, inputs: int, least: int) -> tuple[int, ...]:
