@@ -8,9 +8,10 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.lstsq.fit import Fit
-from estimo.lstsq.lagged import Term, count_rows, lagged_gram
+from estimo.lstsq.lagged import Term, lagged_gram
 from estimo.lstsq.polynomials import filtered, monic, moving_sum, stabilised
 from estimo.lstsq.residuals import fit_colour
+from estimo.lstsq.runs import count_rows
 from estimo.lstsq.subsets import projected, regress
 from estimo.sysid.estimates import Equation, Estimate, level_terms, uncentring, units
 from estimo.sysid.orders import Orders
@@ -59,7 +60,7 @@ class InstrumentalVariables(LinearEstimate):
         """Estimate with these instruments, and keep them."""
         record, known = self.record, len(self.record.signals)
         everything = [(known + index, lag) for index, lag in terms] + list(self._terms)
-        gram = lagged_gram([*record.centred, *signals], everything, self.runs, record.rounding)
+        gram = lagged_gram([*record.centred, *signals], everything, self.runs)
         try:
             self._last = self._solve(projected(gram, len(terms), record.offset))
         except DataError:
