@@ -9,10 +9,10 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.lstsq.lagged import lagged_gram
 from estimo.lstsq.residuals import delayed
+from estimo.lstsq.runs import covered
 from estimo.lstsq.subsets import orthonormaliser, regress
 from estimo.sysid.estimates import Estimate, uncentring
 from estimo.sysid.orders import Orders, layout_of
-from estimo.sysid.records import covered
 from estimo.sysid.system import System
 
 # Two digits are enough, so a long record's first rows stand for all of it.

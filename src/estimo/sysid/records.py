@@ -13,7 +13,8 @@ from estimo.inputs import Array, as_numbers
 from estimo.kernels.gram import LARGEST
 from estimo.lstsq.columns import Columns, default_names, spans
 from estimo.lstsq.gram import Gram
-from estimo.lstsq.lagged import Term, lagged_gram, runs_of
+from estimo.lstsq.lagged import Term, lagged_gram
+from estimo.lstsq.runs import covered, usable_runs
 
 MOST_CHANNELS = 64
 
@@ -34,6 +35,11 @@ class Channels:
     lows: Array
     highs: Array
     gapped: bool
+
+    def place(self, row: int, column: int) -> str:
+        experiment = int(np.searchsorted(np.cumsum(self.lengths), row, "right"))
+        place = f"Sample {row - sum(self.lengths[:experiment])} (counting from 0) of {self.names[column]}"
+        return place + f" in experiment {experiment}" * (len(self.lengths) > 1)
 
     def shaped(self, values: Array, flat: bool) -> Any:
         """Samples by channels in the form that this argument had: one array, or a list of them."""
@@ -105,29 +111,7 @@ def require_aligned(outputs: Channels, other: Channels, name: str) -> None:
 def require_unbroken(channels: Channels, advice: str) -> None:
     if channels.gapped:
         row, column = np.argwhere(np.isnan(channels.values.T))[0]
-        experiment = np.searchsorted(np.cumsum(channels.lengths), row, "right")
-        place = f"Sample {row - sum(channels.lengths[:experiment])} (counting from 0) of {channels.names[column]}"
-        raise DataError(f"{place}{f' in experiment {experiment}' * channels.listed} is missing (NaN). {advice}")
-
-
-def usable_runs(bounds: Array, first: int, missing: Sequence[Array] = (), terms: Sequence[Term] = ()) -> Array:
-    """The runs of rows from `first` in each experiment at which no term is among its signal's `missing` samples."""
-    runs = bounds + np.array([first, 0])
-    runs = runs[runs[:, 0] < runs[:, 1]]
-    if not any(len(times) for times in missing):
-        return runs
-    usable = covered(runs, bounds[-1, 1] + first + 1)
-    for index, lag in terms:
-        usable[missing[index] + lag] = False
-    return runs_of(usable, bounds)
-
-
-def covered(runs: Array, length: int) -> Array:
-    """Which rows lie in a run."""
-    edges = np.zeros(length + 1, np.int8)
-    edges[runs[:, 0]] += 1
-    edges[runs[:, 1]] -= 1
-    return edges[:-1].cumsum(dtype=np.int8).view(bool)
+        raise DataError(f"{channels.place(row, column)} is missing (NaN). {advice}")
 
 
 @dataclass
@@ -197,9 +181,16 @@ class Record:
     def samples(self) -> int:
         return sum(stop - start for start, stop in self.bounds.tolist())
 
-    @property
-    def rounding(self) -> float:
-        return max(channels.rounding for channels in self._sides())
+    def rounding(self, signal: int) -> float:
+        """The relative precision of a signal as it was given."""
+        return (self.u if self.u and signal >= self.outputs else self.y).rounding
+
+    @cached_property
+    def resolution(self) -> Array:
+        """For each output, the size of an error that is only the rounding of the data, in its units."""
+        levels, scales = self.frame
+        shares = np.array([self.rounding(j) for j in range(len(levels))]) * (1 + np.abs(levels) / scales)
+        return scales[: self.outputs] * (1e-12 + 8 * (shares[: self.outputs] + min(shares[self.outputs :].sum(), 1e-7)))
 
     @cached_property
     def missing(self) -> list[Array]:
@@ -225,8 +216,10 @@ class Record:
     def gram(self, terms: Sequence[Term], runs: Array | None = None) -> Gram:
         runs = self.runs(terms) if runs is None else runs
         if not len(runs):
-            return Gram.empty(np.full(len(terms), self.rounding))
-        return lagged_gram(self.signals, terms, runs, self.rounding)
+            return Gram.empty(np.zeros(len(terms)))
+        if self.rounding(0) == self.rounding(self.outputs):
+            return lagged_gram(self.signals, terms, runs, self.rounding(0))
+        return lagged_gram(self.signals, terms, runs, np.array([self.rounding(signal) for signal, _ in terms]))
 
     @cached_property
     def frame(self) -> tuple[Array, Array]:
