@@ -13,6 +13,7 @@ from estimo.lstsq.gram import Gram
 from estimo.lstsq.scatter import origin_of
 from estimo.lstsq.solving import real_system
 from estimo.lstsq.subsets import triangle
+from estimo.parallel import share
 
 # Where the rows left hold less than this of a column's squared length, subtraction would cost it digits.
 _LEAST_SHARE = 2.0**-10
@@ -39,9 +40,21 @@ class Path(NamedTuple):
 
     def predict(self, offsets: Array) -> Array:
         """With axes for the penalties, the rows and the targets."""
-        found = self.slopes.reshape(self.levels.size, offsets.shape[1]) @ offsets.T
+        found = _product(self.slopes.reshape(self.levels.size, offsets.shape[1]), offsets.T)
         found += self.levels.reshape(-1, 1)
         return found.reshape(*self.levels.shape, -1).swapaxes(1, 2)
+
+
+def _product(small: Array, long: Array) -> Array:
+    """small @ long, in pieces too small for BLAS to start threads, which would compete with those of the caller."""
+    width = 2**18 // max(small.size, 1) & -16
+    if not width or long.shape[1] <= width:
+        return small @ long
+    out, count = np.empty((len(small), long.shape[1]), np.result_type(small, long)), long.shape[1] // width
+    pieces = (part[:, : count * width].reshape(len(part), count, width).swapaxes(0, 1) for part in (long, out))
+    np.matmul(small, next(pieces), out=next(pieces))
+    out[:, count * width :] = small @ long[:, count * width :]
+    return out
 
 
 def downdated(total: Gram, held: Gram) -> tuple[Gram, Gram] | None:
@@ -70,8 +83,13 @@ def solve_path(gram: Gram, design: Design, penalties: Array, held: Gram | None =
         halves, scale, stop = system.halves, system.frame[SCALE], system.halves * design.stop
         judged = _system(held, design, penalties.max()).sums if held else _NO_ROWS
         out, first = np.empty((len(penalties), design.targets, stop + 2)), 0 if design.intercept else halves
-        scratch = np.empty_like(system.sums), np.empty((WORK_ROWS, system.size))
-        ridge_path(system.sums, system.frame, judged, first, stop, penalties * system.gain**2, *scratch, out)
+
+        def work(start: int, end: int) -> None:
+            scratch = np.empty_like(system.sums), np.empty((WORK_ROWS, system.size))
+            added = penalties[start:end] * system.gain * system.gain
+            ridge_path(system.sums, system.frame, judged, first, stop, added, *scratch, out[start:end])
+
+        share(work, len(penalties), 2**22 // system.size**3 + 1)
         params = out[..., :stop] * (scale[:stop] / scale[stop:, None])
         params, origin = params.view(float if halves == 1 else complex), origin_of(system, design)
         inflation = np.where(np.isfinite(params).all(axis=(1, 2)), out[:, 0, -1], np.nan)
@@ -98,16 +116,16 @@ class Leverages:
             _, values, turn = np.linalg.svd(whitener)
             extra = (np.sqrt(penalties[left] - least)[:, None] * values) ** 2
             count = np.count_nonzero(extra.max(axis=1, initial=0) <= _WIDEST_BAND)
-            self._bands.append((left[:count], whitener @ turn.conj().T, 1 / (1 + extra[:count])))
+            self._bands.append((left[:count], turn.conj() @ whitener.T, 1 / (1 + extra[:count])))
             self._means, left = factor[0, 1:] / (factor[0, 0] or 1), left[count:]
 
     def __call__(self, offsets: Array) -> Array:
         """For rows of unit weight, measured from the path's origin. The first axis is for the penalties."""
         out = np.empty((self._count, len(offsets)))
         for places, axes, shares in self._bands:
-            white = offsets @ axes
-            white -= self._means @ axes
+            white = _product(axes, offsets.T)
+            white -= (axes @ self._means)[:, None]
             squares = np.square(white, out=white) if white.dtype.kind == "f" else np.abs(white) ** 2
-            out[places] = shares @ squares.T
+            out[places] = _product(shares, squares)
         out += self._constant
         return out

@@ -66,7 +66,8 @@ class _OfNumbers(Judge):
         truth = self.data.truth[rows]
         with np.errstate(all="ignore"):
             exact, near = self.costs(rows, np.array([truth, truth + 2.0**-50 * np.abs(truth).max(axis=0)]))
-            return float(np.nan_to_num(np.median(np.abs(near - exact)), posinf=0.0))
+            middle = float(np.sort(np.abs(near - exact))[len(rows) // 2])
+        return middle if middle < np.inf else 0.0
 
 
 class _OfDecisions(Judge):
@@ -178,12 +179,11 @@ class Tally:
     def summary(self) -> tuple[Array, Array]:
         """Each candidate's mean cost, and its standard error from the scatter among the batches. NaN if refused."""
         count, total = len(self.masses), self.masses.sum()
-        risks, errors = np.full((2, len(self.sums)), np.nan)
         with np.errstate(all="ignore"):
-            for candidate, sums in enumerate(self.sums):
-                if candidate not in self.refusals:
-                    risks[candidate] = risk = sums.sum() / total
-                    offsets = sums - risk * self.masses
-                    length = np.einsum("i,i", offsets, offsets) ** 0.5
-                    errors[candidate] = length if 1e-140 < length < np.inf else norms(offsets[None])[0]
-            return risks, errors * np.sqrt(np.divide(count, count - 1)) / total
+            risks, lengths, step = self.sums.sum(axis=1) / total, np.empty(len(self.sums)), 2**15 // count + 1
+            risks[list(self.refusals)] = np.nan
+            for part in (slice(first, first + step) for first in range(0, len(risks), step)):
+                offsets = self.sums[part] - risks[part, None] * self.masses
+                plain = np.einsum("ij,ij->i", offsets, offsets) ** 0.5
+                lengths[part] = norms(offsets) if ((plain < 1e-140) | np.isinf(plain)).any() else plain
+            return risks, lengths * np.sqrt(np.divide(count, count - 1)) / total
