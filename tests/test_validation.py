@@ -87,6 +87,7 @@ def test_splits():
     folds = held_out(3)
     assert sorted(row for _, test in folds for row in test) == list(range(20))
     assert all(sorted(train + test) == list(range(20)) and len(test) in (6, 7) for train, test in folds)
+    assert held_out(KFold(3), seed=1) == held_out(3, seed=1)
     assert folds == held_out(3) != held_out(3, seed=1)
     assert held_out(HoldOut(0.1, shuffle=False)) == [(list(range(18)), [18, 19])]
     peer = model_selection.TimeSeriesSplit(3, gap=2, max_train_size=6)
@@ -358,3 +359,21 @@ def test_noise_and_instruments_follow_their_rows():
 def test_refusals(options, message):
     with pytest.raises(es.EstimoError, match=message):
         cross_validate(least_squares, *sample(), **options)
+
+
+def test_repeating_the_folds_does_not_shrink_the_error():
+    X, y = sample()
+    pairs = list(model_selection.KFold(4).split(X))
+    once, thrice = (cross_validate(least_squares, X, y, folds=pairs * times) for times in (1, 3))
+    assert_allclose([thrice.risk, thrice.stderr], [once.risk, once.stderr])
+
+
+def test_a_function_is_judged_as_what_it_returns():
+    X, y = sample()
+    labels = (y > 1) * 1
+    assert cross_validate(opaque(gaussian_classifier), X, labels).cost == "error rate"
+    assert cross_validate(opaque(least_squares), X, labels).cost == "squared"
+    with pytest.raises(es.ModelError, match="classify=True"):
+        cross_validate(opaque(gaussian_classifier), X, labels + 0.5)
+    with pytest.raises(es.DataError, match="uniform"):
+        cross_validate(nearest_neighbors, X, y, weights=np.ones(40))

@@ -35,8 +35,9 @@ class _Adapter(BaseEstimator):  # type: ignore[misc]
     result_: Any
 
     def _inputs(self, X: Any, reset: bool, least_rows: int = 1) -> Any:
-        """A frame stays one, so that its names and categories reach estimo."""
-        is_frame = hasattr(X, "columns")
+        """A frame with names stays one, so that those and its categories reach estimo."""
+        is_frame = any(isinstance(name, str) for name in getattr(X, "columns", ()))
+        X = X.infer_objects() if hasattr(X, "infer_objects") else X
         return validate_data(self, X, reset=reset, skip_check_array=is_frame, ensure_min_samples=least_rows, **_CHECKS)
 
     def _training(self, X: Any, y: Any, least_rows: int = 1) -> tuple[Any, Array]:

@@ -14,7 +14,8 @@ from estimo.learn.regression import _read_noise as read_noise
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.summing import DROP_ADVICE, Missing, check_missing, require_paired
 
-NOISE_OPTIONS = ("weights", "noise_sd", "noise_cov")
+_NOISE_OPTIONS = ("weights", "noise_sd", "noise_cov")
+ROW_OPTIONS = (*_NOISE_OPTIONS, "instruments")
 _ROW = re.compile(r"(?<=[Rr]ow )\d+(?= \(counting from 0\))")
 
 
@@ -34,6 +35,13 @@ def _as_rows(given: Any, name: str) -> Any:
     return as_numbers(given, name)
 
 
+def _targets(y: Any) -> Columns:
+    try:
+        return Columns(y, "y")
+    except DataError as error:
+        raise DataError(f"{error} If y holds the labels of classes, pass classify=True to a classifier.") from None
+
+
 def _lacks_label(labels: Any) -> Array:
     if isinstance(labels, np.ndarray):
         absent = np.ma.getmaskarray(labels).ravel()
@@ -46,7 +54,7 @@ def _lacks_label(labels: Any) -> Array:
 
 def split_off_rows(options: dict[str, Any]) -> dict[str, Any]:
     """Remove and return the options that have an entry for each row."""
-    names = [name for name in (*NOISE_OPTIONS, "instruments") if np.ndim(options.get(name))]
+    names = [name for name in ROW_OPTIONS if np.ndim(options.get(name))]
     return {name: options.pop(name) for name in names}
 
 
@@ -58,10 +66,10 @@ class Data:
         inputs, drop = Columns(X, "X", text_allowed=True), missing == "drop"
         self.given, self.offered = (X, y), inputs.rows
         self.classes: Array | None = None
-        noise = read_noise(inputs, missing, **{name: by_row.get(name) for name in NOISE_OPTIONS})
+        noise = read_noise(inputs, missing, **{name: by_row.get(name) for name in _NOISE_OPTIONS})
         roots = noise.roots if noise else None
         others = [Columns(by_row["instruments"], "instruments", text_allowed=True)] if "instruments" in by_row else []
-        sources = others if classify else [Columns(y, "y"), *others]
+        sources = others if classify else [_targets(y), *others]
         for source in sources:
             require_paired(inputs, source)
         used = np.ones(inputs.rows, bool) if roots is None else roots > 0

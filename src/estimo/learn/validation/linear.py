@@ -159,7 +159,7 @@ class _Whole:
         most = 1 / (1 + np.sqrt(np.maximum(path.inflation[:, None], 1)) / _MOST_MAGNIFICATION)
 
         def work(first: int, last: int) -> None:
-            for start, stop in spans(first, last, design.stop, 2**16):
+            for start, stop in spans(first, last, design.stop, 2**17):
                 offsets, y = path.offsets(design.terms(self._x[start:stop])), self._y[start:stop]
                 own = leverages(offsets)
                 if rows.roots is not None:

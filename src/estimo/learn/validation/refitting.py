@@ -45,6 +45,8 @@ def answers(model: Any, X: Any, judge: Judge, **several: Any) -> Array:
     method, data = "predict_proba" if judge.wants_probabilities else "predict", judge.data
     if not hasattr(model, method):
         raise ModelError(f"The learner returned {type(model).__name__}, which has no method {method}.")
+    if data.classes is None and classes_of(model) is not None:
+        raise ModelError("The learner tells classes apart. Pass classify=True.")
     found = np.asarray(getattr(model, method)(X, **several))
     found = found if several else found[None]
     if judge.wants_probabilities:

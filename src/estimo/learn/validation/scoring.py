@@ -96,7 +96,10 @@ class _OfDecisions(Judge):
 def _tabulated(cost: costs.Cost, classes: Array) -> tuple[str, Array]:
     truths, decisions = np.meshgrid(classes, classes)
     if not isinstance(cost.definition, Expr):
-        return cost.label, as_numbers(np.vectorize(cost.definition, [float])(truths, decisions), "cost")
+        try:
+            return cost.label, np.vectorize(cost.definition, [float])(truths, decisions)
+        except (TypeError, ValueError, LookupError) as error:
+            raise ModelError(f"A cost function takes two labels (s, est) to a number. It raised {error!r}.") from error
     if classes.dtype.kind not in "biuf":
         raise ModelError(f"The cost {cost.label} needs labels that are numbers. Give a matrix, or a function (s, est).")
     with np.errstate(all="ignore"):
@@ -186,4 +189,6 @@ class Tally:
                 offsets = self.sums[part] - risks[part, None] * self.masses
                 plain = np.einsum("ij,ij->i", offsets, offsets) ** 0.5
                 lengths[part] = norms(offsets) if ((plain < 1e-140) | np.isinf(plain)).any() else plain
-            return risks, lengths * np.sqrt(np.divide(count, count - 1)) / total
+            # A row that is held out again tells nothing new.
+            repeats = len(self.rows) / np.count_nonzero(np.bincount(self.rows))
+            return risks, lengths * np.sqrt(np.divide(repeats * count, count - repeats)) / total

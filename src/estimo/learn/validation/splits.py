@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from estimo.learn.labelled import read_labels
 from estimo.learn.validation.data import Data
 from estimo.lstsq.columns import Columns
 
-_MOST = 2**62
+_MOST = 2**32
 _KINDS = (
     'a number, "loo", es.learn.KFold, HoldOut, Grouped or TimeOrdered, a scikit-learn splitter, '
-    "or pairs (training rows, held-out rows)"
+    "or a list of pairs (training rows, held-out rows)"
 )
 
 
@@ -160,11 +160,17 @@ def as_folds(folds: Any, groups: Any, seed: int, data: Data) -> Folds:
         each = Grouped(groups, folds if is_number else None).folds(data)
         return Grouped(groups, 10).folds(data) if folds is None and len(each) > 10 else each
     if not isinstance(folds, str) and hasattr(folds, "split"):
-        return _listed(folds.split(*data.given, **{} if groups is None else {"groups": groups}), data)
+        try:
+            pairs = list(folds.split(*data.given, **{} if groups is None else {"groups": groups}))
+        except (TypeError, ValueError) as error:
+            raise DataError(f"The splitter {folds!r:.60} cannot divide these rows: {error}") from error
+        return _listed(pairs, data)
     if groups is not None:
         raise DataError(f'groups cannot be used with folds={folds!r:.60}. Give folds as a number, or as "loo".')
     if is_number or folds is None:
         return KFold(folds if is_number else min(10, data.rows), seed=seed).folds(data)
+    if isinstance(folds, KFold | HoldOut) and not folds.seed:
+        folds = replace(folds, seed=seed)
     if is_loo or isinstance(folds, Split):
         return (LeaveOneOut() if is_loo else folds).folds(data)
     return _listed(folds, data)
@@ -173,8 +179,8 @@ def as_folds(folds: Any, groups: Any, seed: int, data: Data) -> Folds:
 def _listed(given: Any, data: Data) -> Folds:
     try:
         pairs = [(np.asarray(train), np.asarray(test)) for train, test in given]
-    except (TypeError, ValueError) as error:
-        raise DataError(f"folds must be {_KINDS}, not {given!r:.60}: {error}") from None
+    except (TypeError, ValueError):
+        raise DataError(f"folds must be {_KINDS}, not {given!r:.60}.") from None
     if not pairs:
         raise DataError(f"folds is empty. Give {_KINDS}.")
     places = np.full(data.offered, -1)

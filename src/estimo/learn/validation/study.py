@@ -1,6 +1,7 @@
 """A learner, its data and its candidates, and the choice of a route for them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from inspect import signature
 from itertools import product
 from typing import Any
@@ -13,7 +14,7 @@ from estimo.learn.polynomial import Polynomial
 from estimo.learn.regression import least_squares
 from estimo.learn.terms import as_bases
 from estimo.learn.validation import linear
-from estimo.learn.validation.data import Data, split_off_rows
+from estimo.learn.validation.data import ROW_OPTIONS, Data, split_off_rows
 from estimo.learn.validation.refitting import Options, Refits, as_learner, classes_of
 from estimo.learn.validation.scoring import Tally, judge_for
 from estimo.learn.validation.splits import Folds
@@ -25,8 +26,8 @@ MOST_CANDIDATES = 100_000
 class Study:
     """`grid` has the values to try for some options. `settings` are all their combinations."""
 
-    def __init__(self, learner: Any, X: Any, y: Any, cost: Any, options: Options, grid: dict[str, list[Any]]) -> None:
-        self._learner, options = as_learner(learner, options)
+    def __init__(self, given: Any, X: Any, y: Any, cost: Any, options: Options, grid: dict[str, list[Any]]) -> None:
+        self._learner, options = as_learner(given, options)
         # By name, so that using one learner does not import the others.
         self._name = getattr(self._learner, "__name__", "The learner")
         self._own = self._name if getattr(self._learner, "__module__", "").startswith("estimo.learn.") else ""
@@ -34,13 +35,15 @@ class Study:
         if self._own == "nearest_neighbors":
             options["classify"] = classify = bool(classify)
         self._check_names([*options, *grid])
-        self._by_row = split_off_rows(options)
+        self._by_row = {} if self._own == "nearest_neighbors" else split_off_rows(options)
+        for name in (name for name in ROW_OPTIONS if any(map(np.ndim, grid.get(name, ())))):
+            raise DataError(f"{name} cannot be chosen among arrays. Validate each by itself.")
         if np.prod([float(len(values)) for values in grid.values()]) > MOST_CANDIDATES:
             raise DataError(f"There are more than {MOST_CANDIDATES:,} combinations to try. Give fewer values.")
         self._picks = [dict(zip(grid, picks, strict=True)) for picks in product(*map(range, map(len, grid.values())))]
         self.settings = [{name: grid[name][pick] for name, pick in picks.items()} for picks in self._picks]
         self._candidates = [self._spelt_out(options | setting) for setting in self.settings]
-        self.data = Data(X, y, self._by_row, self._classifies(X, y) if classify is None else classify, self._missing)
+        self.data = Data(X, y, self._by_row, self._classifies(given, X, y, classify), self._missing)
         self._judge, self._routes = judge_for(self.data, cost), self._plan()
         self.rounding = self._judge.rounding
 
@@ -62,18 +65,25 @@ class Study:
             if (degree := options.pop("degree", None)) is not None:
                 options["basis"] = [Polynomial(degree), *as_bases(options.get("basis"))]
         if self._own == "nearest_neighbors":
-            options["k"] = whole_number(options.get("k", 1), "k", 1, 2**62)
+            options["k"] = whole_number(options.get("k", 1), "k", 1, 2**32)
         return options
 
-    def _classifies(self, X: Any, y: Any) -> bool:
+    def _classifies(self, learner: Any, X: Any, y: Any, stated: Any) -> bool:
         if self._learner is least_squares or self._own.endswith("_classifier"):
+            if stated is not None and bool(stated) == (self._learner is least_squares):
+                raise ModelError(f"{self._name} cannot be used with classify={stated}. Leave that out.")
             return self._learner is not least_squares
-        for options in self._candidates:
-            try:
-                return classes_of(self._learner(X, y, **options, **self._by_row)) is not None
-            except EstimoError:
-                continue
-        return np.asarray(y).dtype.kind in "OSUT"
+        if stated is not None:
+            return bool(stated)
+        if hasattr(learner, "__sklearn_tags__") and not isinstance(learner, type):
+            return bool(learner.__sklearn_tags__().estimator_type == "classifier")
+        if (values := np.asarray(y)).dtype.kind not in "biuf":
+            return values.dtype.kind != "c"
+        # Whole numbers may be either, and only what the learner returns can tell.
+        if values.dtype.kind != "f" or (values == values.round()).all():
+            with suppress(ValueError):
+                return classes_of(self._learner(X, y, **self._candidates[0], **self._by_row)) is not None
+        return False
 
     def _plan(self) -> list[Refits]:
         """Candidates that differ only in what a route can vary cheaply share it."""
