@@ -41,7 +41,6 @@ def record(case, rng, rows=300):
         "white": noise,
         "variance": noise * np.exp(x),
         "whiteness": lfilter([1], [1, -0.8], noise),
-        "drift": noise + rng.normal(size=rows) + x * np.linspace(-2, 2, rows),
     }[case]
     return x, 1 + 2 * x + noise
 
@@ -69,6 +68,8 @@ def test_drift_is_found():
     x = np.random.default_rng(0).normal(size=400)
     y = x * np.linspace(1, 2, 400) + np.random.default_rng(1).normal(0, 0.5, 400)
     assert "they drift" in str(least_squares(x, y).diagnose(x, y))
+    stepped = x + np.random.default_rng(1).normal(size=400) + 3 * (np.arange(400) > 170)
+    assert least_squares(x, stepped).diagnose(x, stepped).p_values["drift"] < 1e-6
 
 
 @pytest.mark.parametrize("case", ["white", "variance", "whiteness"])

@@ -257,6 +257,8 @@ def test_a_declared_order_sets_the_reference():
         pl.Series("gain", ["10", "2"] * 20, pl.Enum(["2", "10"])),
     )
     assert [least_squares(each, Y).names[1:] for each in levels] == [["gain[2]"], ["gain[10]"]]
+    close(least_squares(levels[0], Y).predict([2, 10]), [Y[1::2].mean(), Y[::2].mean()])
+    close(least_squares(CITIES["lot"], Y).predict("a"), Y[1::2].mean())
 
 
 @either_way

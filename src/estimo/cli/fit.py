@@ -167,4 +167,4 @@ def _prediction_table(at: list[str], targets: list[str], found: dict[str, Any]) 
     cells = np.hstack([values.reshape(len(labels), -1) for key, values in found.items() if key != "at"])
     header = ["at", "prediction", "mean low", "mean high", "new row low", "new row high"][: 1 + cells.shape[1]]
     rows = [[label, *row] for label, row in zip(labels, cells, strict=True)]
-    return Table("Predictions, with 95% intervals from the classical errors", header, rows)
+    return Table("Predictions, with 95% intervals that assume white noise of constant variance", header, rows)

@@ -103,7 +103,9 @@ class TextTable:
             raise DataError(f"{problem} Name it, or choose the columns with --input.")
         return rest
 
-    def numbers(self, names: Sequence[str], missing_allowed: bool, remedy: str = _FILL_OR_DROP) -> pl.DataFrame:
+    def numbers(
+        self, names: Sequence[str], missing_allowed: bool, remedy: str = _FILL_OR_DROP, or_else: str = ""
+    ) -> pl.DataFrame:
         """Some columns. A cell that is not a finite number is refused by its line."""
         for name in names:
             if name not in self._columns:
@@ -111,7 +113,7 @@ class TextTable:
                 raise DataError(f"{self._path} has no column {name}. {advice}" + f" {_FORMAT}" * (advice[-1] != "?"))
             text, values = self._columns[name]
             if (row := self._first_text(name)) is not None:
-                advice = "Correct it, or choose the columns with --input."
+                advice = f"Correct it, or choose the columns with --input.{or_else}"
                 raise DataError(f"{self._cell(row, name)} holds {text[row][:40]!r}, which is not a number. {advice}")
             if len(rows := values.is_infinite().arg_true()):
                 raise DataError(f"{self._cell(rows[0], name)} is infinite. Correct or remove that row.")
@@ -137,7 +139,9 @@ class TextTable:
                     else words
                 )
             else:
-                columns[name] = self.numbers([name], missing_allowed).to_series()
+                columns[name] = self.numbers(
+                    [name], missing_allowed, or_else=" For labels, pass --category."
+                ).to_series()
         return pl.DataFrame(columns)
 
     def _is_text(self, name: str) -> bool:

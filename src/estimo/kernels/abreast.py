@@ -87,7 +87,7 @@ def _sweep(gram: int, size: int, first: int, k: int, pivots: int) -> None:
 
 @helper
 def _solve(gram: int, size: int, first: int, rows: int, norms: int, pivots: int, out: int) -> Any:
-    """Write a summary of vectors. Returns a bound on how much collinearity, or the range of float64, inflates errors."""
+    """Write a summary of vectors. Returns a bound on how much collinearity or an extreme scale magnifies rounding."""
     last, row, doubt = size - 1, BYTES * size, every(0.0)
     for j in range(1, size if not first else 0):
         put(out + row * (ESTIMATES + 2 + last) + BYTES * j, get(gram + _ENTRY * j) / every(rows))

@@ -21,7 +21,7 @@ class _Vector(types.Type):  # type: ignore[misc]
 _VECTOR = _Vector("vector")
 
 
-@register_default(_Vector)  # type: ignore[untyped-decorator]
+@register_default(_Vector)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, VECTOR)

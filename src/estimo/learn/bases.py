@@ -42,6 +42,12 @@ def _by_column(values: Any, name: str, count: int) -> Array:
     return np.zeros(count) + values
 
 
+def _real(block: Array) -> Array:
+    if block.dtype.kind == "c":
+        raise DataError("The basis of this fit needs X to be real.")
+    return block
+
+
 @dataclass(frozen=True)
 class Fourier(Basis):
     """The cosines and sines of 2 pi k x / `period`, for k up to `harmonics`, in each column."""
@@ -73,7 +79,7 @@ class Fourier(Basis):
 
 def _waves(periods: Array, blur: Array, block: Array) -> Array:
     out = np.empty((*blur.shape, 2, len(block)))
-    for column, period, waves, traces in zip(block.T, periods, out, blur, strict=True):
+    for column, period, waves, traces in zip(_real(block).T, periods, out, blur, strict=True):
         power = first = np.exp(2j * np.pi / period * np.fmod(column, period))
         for pair, trace in zip(waves, traces, strict=True):
             pair[0], pair[1] = power.real, power.imag
@@ -144,7 +150,7 @@ def _cell_means(x: Array, count: int) -> Array:
 
 def _bumps(centres: Array, widths: Array, block: Array) -> Array:
     out = np.zeros((len(centres), len(block)))
-    for column, places, width in zip(block.T, centres.T, widths, strict=True):
+    for column, places, width in zip(_real(block).T, centres.T, widths, strict=True):
         distances = np.ascontiguousarray(column) - places[:, None]
         distances *= 0.5**0.5 / width
         out -= np.square(distances, out=distances)
@@ -175,10 +181,11 @@ class Spline(Basis):
         size = (self.knots if isinstance(self.knots, int) else len(self.knots)) + degree + 1
         require_few(self, size * x.shape[1])
         for j, name in enumerate(sample.inputs.names):
-            values = np.unique(x[:, j])
+            values = np.unique(x[:, j] if isinstance(self.knots, int) else [x[:, j].min(), x[:, j].max()])
             if len(values) < max(size if isinstance(self.knots, int) else 0, 2):
                 raise DataError(
-                    f"Column {name} has {len(values)} distinct values: too few for {size} B-splines. Use fewer knots or a lower degree."
+                    f"Column {name} has {len(values)} distinct values: too few for {size} B-splines. "
+                    "Use fewer knots or a lower degree."
                 )
             low, high = values[0], values[-1]
             if isinstance(self.knots, int):
@@ -196,6 +203,6 @@ class Spline(Basis):
 
 def _b_splines(pieces: list[tuple[Array, int]], degree: int, block: Array) -> Array:
     parts = []
-    for column, (knots, first) in zip(block.T, pieces, strict=True):
+    for column, (knots, first) in zip(_real(block).T, pieces, strict=True):
         parts.append(_interpolate.BSpline(knots, np.eye(len(knots) - degree - 1), degree)(column)[:, first:])
     return (parts[0] if len(parts) == 1 else np.hstack(parts)).T

@@ -163,7 +163,8 @@ def fit_batch(
     x, y = as_numbers(X, "X"), as_numbers(y, "y")
     if y.shape != x.shape[:2] or not len(x):
         raise DataError(
-            f"X of shape {x.shape} is a batch of problems. It needs at least one, and y of shape {x.shape[:2]}, not {y.shape}."
+            f"X of shape {x.shape} is a batch of problems. It needs at least one, "
+            f"and y of shape {x.shape[:2]}, not {y.shape}."
         )
     (count, rows, inputs), solved = x.shape, np.zeros(len(x), bool)
     check_width(inputs + 2)

@@ -20,7 +20,7 @@ from estimo.models.tokens import Token, place_of, statements
 class Formulas(Basis):
     """A term for each formula of the model language, such as Formulas("x", "exp(-x/2)") or "x; exp(-x/2)".
 
-    The variables are the columns of X: by name for a frame, and else x, or x0, x1, ... `x[j]` is column j of either.
+    The variables are the columns of X: by name for a frame, and else x, or x0, x1, ... `x[j]` is numeric column j.
     """
 
     texts: tuple[str, ...]
@@ -31,7 +31,7 @@ class Formulas(Basis):
             raise DataError('Formulas takes text, as in Formulas("x", "sin(x)").')
         object.__setattr__(self, "texts", texts)
 
-    def _read(self, columns: Sequence[str]) -> tuple[list[str], list[Expr]]:
+    def _read(self, columns: Sequence[str], are_complex: bool = False) -> tuple[list[str], list[Expr]]:
         """The name and the expression of each term. The symbol for a column is its position."""
         variables: list[Value] = [symbol(str(j)) for j in range(len(columns))]
 
@@ -47,9 +47,9 @@ class Formulas(Basis):
                 raise token.place.error(f"X has no numeric column {name}", suggest(name, columns))
             return value if index is None else pick(value, index, token.place)
 
-        names, terms = [], []
+        names, terms, complex_symbols = [], [], frozenset(map(str, range(len(columns) * are_complex)))
         for tokens in (tokens for text in self.texts for tokens in statements(text)):
-            formula, place = Formula(tokens, lookup), place_of(tokens)
+            formula, place = Formula(tokens, lookup, complex_symbols), place_of(tokens)
             terms.append(formula.scalar(formula.tree))
             names.append(place.line[place.start : place.stop])
         if not terms:
@@ -57,13 +57,15 @@ class Formulas(Basis):
         return names, terms
 
     def variables(self, columns: Sequence[str]) -> list[str]:
-        """Those of these columns that the formulas use."""
+        """Those of these columns that the formulas use. If one has an index, all must keep their places."""
+        if any("[" in text for text in self.texts):
+            return list(columns)
         used = {int(name) for term in self._read(columns)[1] for name in term.symbols}
         return [columns[j] for j in sorted(used)]
 
     def expand(self, sample: Sample) -> Terms:
         inputs = sample.inputs
-        names, terms = self._read(inputs.names)
+        names, terms = self._read(inputs.names, inputs.is_complex)
         require_few(self, len(terms))
         has_phase = any(map(is_complex, terms))
         return Terms(names, partial(_evaluate, tuple(terms), has_phase), inputs.rounding.max(initial=0), has_phase)

@@ -42,7 +42,7 @@ class Background:
         self.figures[name] = float(values[0]) if design.flat_y else read_only(values)
 
     def settle_noise(self, summary: Array, design: Design, freedom: float, found: Array, halves: int) -> None:
-        """Scale the errors in a summary to the stated noise, and test that, or else to the sd `found` in the residuals."""
+        """Scale a summary's errors to the stated noise and test it, or else to the sd `found` in the residuals."""
         deviations = np.full(design.targets, self.level) if self.level else found
         with np.errstate(over="ignore"):
             summary[NOISE_VARIANCE, design.stop :] = deviations**2

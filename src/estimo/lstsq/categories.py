@@ -27,16 +27,18 @@ def _levels(series: Any, name: str, used: Array) -> tuple[str, ...]:
     counts = dict(words.alias("word").value_counts(name="count").iter_rows())
     if len(counts) > MOST_TERMS:
         raise DataError(
-            f"Column {name} is text with {len(counts)} distinct values; the limit for categories is {MOST_TERMS}. Convert it to numbers or leave it out."
+            f"Column {name} is text with {len(counts)} distinct values; the limit for categories is {MOST_TERMS}. "
+            "Convert it to numbers or leave it out."
         )
     if series.dtype == narwhals.String:
-        advice = "Convert it to numbers, leave it out, or give it a categorical type."
+        advice = "Convert it to numbers, leave it out, or declare it categorical (--category on the command line)."
         if 2 * sum(count for word, count in counts.items() if _is_number(word)) > len(words):
             others = "".join([f", unlike {word!r}" for word in sorted(counts) if not _is_number(word)][:1])
             raise DataError(f"Column {name} is text, but most of its values are numbers{others}. {advice}")
         if len(counts) > max(0.5 * len(words), 5):
             raise DataError(
-                f"Column {name} is text with {len(counts)} distinct values in {len(words)} rows, too many for categories. {advice}"
+                f"Column {name} is text with {len(counts)} distinct values in {len(words)} rows, "
+                f"too many for categories. {advice}"
             )
     if len(counts) < 2:
         raise DataError(

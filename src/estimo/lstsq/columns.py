@@ -27,7 +27,10 @@ class Columns:
         self.index: Any = None
         # Arrays of one or more columns each, or series that must be converted as they are read.
         self._parts: list[Any]
-        table = None if isinstance(data, np.ndarray | list | tuple) else _as_table(data, name)
+        if isinstance(data, np.ndarray | list | tuple):
+            table = _text_series([str(item) for item in data]) if text_allowed and _is_words(data) else None
+        else:
+            table = _as_table(data, name)
         if table is None:
             array = as_numbers(data, name)
             if array.ndim not in (1, 2):
@@ -85,21 +88,33 @@ class Columns:
 
     def encode(self, levels: Levels, used: Any = True) -> None:
         """Replace each category by its place among the levels of its column, and refuse any other text."""
+        coded = {}
+        if levels and len(self._parts) < self.count:
+            self._parts = list(self._parts[0].T[:, :, None])
         for j, known in levels.items():
-            if j not in self.text:
-                raise DataError(f"Column {self.names[j]} of {self.name} must hold categories, as it did for the fit.")
-            words, absent = as_words(self.text[j]), self.text[j].is_null().to_numpy()
+            series = self.text[j] if j in self.text else self._as_labels(j, known)
+            words, absent = as_words(series), series.is_null().to_numpy()
             codes = words.replace_strict(known, range(len(known)), default=-1, return_dtype=narwhals.Int32).to_numpy()
             if len(unknown := np.flatnonzero((codes < 0) & ~absent & used)):
                 word, place = words[int(unknown[0])], f"Row {unknown[0]} (counting from 0) of {self.name}"
                 raise DataError(
-                    f"{place}, column {self.names[j]}, holds {word!r}, which the fit has not seen. {suggest(word, known)}"
+                    f"{place}, column {self.names[j]}, holds {word!r}, which the fit has not seen. "
+                    f"{suggest(word, known)}"
                 )
-            self._parts[j] = np.where(absent, np.nan, codes)[:, None]
+            coded[j] = np.where(absent, np.nan, codes)[:, None]
         if levels:
+            self._parts = [coded.get(j, part) for j, part in enumerate(self._parts)]
             self._survey()
         for j, series in self.text.items():
             raise DataError(f"Column {self.names[j]} has type {series.dtype}, not numbers. Convert it or leave it out.")
+
+    def _as_labels(self, j: int, known: Sequence[str]) -> Any:
+        """A column of numbers that stand for categories, as text."""
+        values = _read(self._parts[j], 0, self.rows)[:, 0].real.astype(float).tolist()
+        spellings = {
+            value: f"{value:.0f}" if value % 1 == 0 and str(value) not in known else str(value) for value in set(values)
+        }
+        return _text_series([spellings[value] if value == value else None for value in values])
 
     def parts(self, start: int, stop: int, dtype: Any) -> list[Array]:
         """Some rows, as 2-D arrays to set side by side. They are views where `dtype` is already theirs."""
@@ -164,6 +179,14 @@ def _view(series: Any) -> Any:
     if series.implementation.is_polars() and dtype.is_float() and native.n_chunks() == 1 and not native.null_count():
         return native.to_numpy()[:, None]
     return series
+
+
+def _is_words(data: Any) -> bool:
+    return bool(getattr(data, "ndim", 1) == 1 and len(data)) and all(isinstance(item, str) for item in data)
+
+
+def _text_series(words: list[str | None]) -> Any:
+    return narwhals.new_series("", words, narwhals.String, backend="polars")
 
 
 def _holds_numbers(part: Any) -> bool:

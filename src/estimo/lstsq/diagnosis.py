@@ -21,9 +21,10 @@ _MEANINGS = {
     COLOURED: "prewhitened HAC, which allows for correlated noise",
 }
 _FAILURES = {
-    "whiteness": "The residuals are correlated, not white {}: the noise is coloured, or the model misses a shape or a trend.",
+    "whiteness": "The residuals are correlated, not white {}: the noise is coloured, or a term is missing.",
     "variance": "The variance of the residuals is not constant {}.",
-    "drift": "Parts of the rows give different coefficients {}: they drift, or the model misses a shape. No error allows for that.",
+    "drift": "Parts of the rows give different coefficients {}: they drift, or a term is missing. "
+    "No kind of error allows for that.",
 }
 _PASSES = {"whiteness": "white", "variance": "of constant variance", "drift": "free of drift"}
 
@@ -85,7 +86,8 @@ class Diagnosis(Result):
     @property
     def cov(self) -> Array:
         """The covariance of that kind."""
-        return self._gathered(lambda finding: finding.correlation * np.outer(finding.stderr, finding.stderr), 0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._gathered(lambda finding: finding.correlation * np.outer(finding.stderr, finding.stderr), 0)
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Intervals from those errors, with the lower and upper limits on a last axis."""

@@ -29,7 +29,7 @@ class Weights(NamedTuple):
 def most_evident(
     triangle: Array, rows: int, prior: float | None, noise: float | None, names: str = "xd"
 ) -> tuple[float, float]:
-    """The prior and noise variances of greatest evidence. One that is given stays. `names` has a letter for each side."""
+    """The prior and noise variances of greatest evidence. One that is given stays. `names` are for messages."""
     left, singular, _ = np.linalg.svd(triangle[:-1, :-1])
     unit_x, unit_d = singular[0], norms(triangle[None, :, -1])[0]
     if not (unit_x and unit_d):
@@ -61,7 +61,7 @@ def posterior(triangle: Array, rows: int, prior: float, noise: float) -> Weights
     width = triangle.shape[1] - 1
     # The prior is a further row for each weight. Householder's method wants the heavier of each two rows first.
     stacked = np.vstack([triangle, sqrt(noise) / sqrt(prior) * np.eye(width, width + 1)])
-    joint = np.linalg.qr(stacked[np.argsort(-np.abs(stacked[:, :-1]).max(axis=1))], "r")
+    joint = np.asarray(np.linalg.qr(stacked[np.argsort(-np.abs(stacked[:, :-1]).max(axis=1))], "r"))
     root, parts = np.linalg.inv(joint[:-1, :-1]), 2 if np.iscomplexobj(triangle) else 1
     with np.errstate(over="ignore", invalid="ignore"):
         log_volume = 2 * np.sum(np.log(np.abs(joint.diagonal()[:-1]))) + width * (log(prior) - log(noise))

@@ -89,7 +89,8 @@ class Fit(Result):
     def cov(self) -> Array:
         """The covariance of `params`."""
         errors = self.stderr.T
-        return self.correlation * (errors[..., :, None] * errors[..., None, :])
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.correlation * (errors[..., :, None] * errors[..., None, :])
 
     @property
     def names(self) -> list[str]:

@@ -37,13 +37,14 @@ def solve_with_instruments(data: Rows) -> Fit:
     seen, actual = (triangle(each, stop, design.intercept, stop) for each in (system, plain))
     try:
         final, working, freedom = summaries(system, design, 0.0)
-        # The canonical correlations of the terms with the instruments. Those of a term that is its own instrument are 1.
+        # The canonical correlations of the terms with the instruments. A term that is its own instrument has 1.
         shares = np.linalg.svd(seen[first:stop, first:stop] @ np.linalg.inv(actual[first:stop, first:stop]))[1] ** 2
     except DataError:
         shares = np.zeros(1)
     if shares[-1] < 1e-24:
         raise DataError(
-            "The instruments do not determine every coefficient: they depend on each other, or are unrelated to a column of X. Give others."
+            "The instruments do not determine every coefficient: they depend on each other, "
+            "or are unrelated to a column of X. Give others."
         )
     # The noise is measured by the residuals of the terms themselves, not of what the instruments explain of them.
     slopes = working[ESTIMATES : ESTIMATES + 2 * design.targets : 2, 1:stop].T

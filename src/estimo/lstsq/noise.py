@@ -61,7 +61,7 @@ def per_row(given: Any, name: str, rows: int) -> Array:
     """One positive number for each of some new rows."""
     values = as_double(as_numbers(given, name))
     if values.shape not in ((), (rows,)) or values.dtype.kind == "c" or not ((values > 0) & (values < np.inf)).all():
-        raise DataError(f"{name} must be a positive number, or one for each of the {rows} rows.")
+        raise DataError(f"{name} must be a positive number, or one for each row.")
     return np.broadcast_to(values, rows)
 
 

@@ -47,7 +47,7 @@ def solve_with_prior(data: Rows, prior: Prior) -> Fit:
     if not (standard[:, :-1].any() and standard[:, -1].any()) and None in variances:
         raise DataError("X or y does not vary, so the evidence cannot choose a variance. Give prior_cov and noise_sd.")
     if prior.root is None or not level:
-        standard = np.linalg.qr(np.pad(standard, ((0, 1), (0, 0))), "r")
+        standard = np.asarray(np.linalg.qr(np.pad(standard, ((0, 1), (0, 0))), "r"))
         spread, noise = most_evident(standard, contrasts, *variances, "Xy")
     else:
         spread = noise = 1.0
@@ -68,6 +68,8 @@ def solve_with_prior(data: Rows, prior: Prior) -> Fit:
     if prior.root is None:
         about.figures["prior_variance"] = spread
         about.notes[-1] += f", at its greatest for the prior variance {spread:.6g}"
+        if spread**0.5 * np.abs(standard[:, :-1]).max() < 1e-3 * noise**0.5:
+            about.notes.append("the evidence favours no dependence on the terms, so their intervals shrink to nothing")
     if level and contrasts:
         about.test_fit(np.array([found.misfit]), contrasts, halves, design)
     freedom = max(rows - float(np.sum(np.abs(factor[:stop, :stop] @ root) ** 2)), 0.0 if level else 1.0)

@@ -26,8 +26,8 @@ def require_rows(rows: int, design: Design, ridge: float, dropped: int = 0, nois
     if rows < needed:
         after = f" after dropping {dropped} with missing values" if dropped else ""
         raise DataError(
-            f"Too few rows: {rows}{after}. Estimating {design.unknowns} parameters{' and the noise' * (not noise_known)} "
-            f"takes at least {needed}. Add rows or use fewer terms."
+            f"Too few rows: {rows}{after}. Estimating {design.unknowns} parameters"
+            f"{' and the noise' * (not noise_known)} takes at least {needed}. Add rows or use fewer terms."
         )
 
 

@@ -55,7 +55,8 @@ def refuse_terms(design: Design, terms: Array, rows: Array) -> NoReturn:
     row, term = np.argwhere(unusable)[0] if unusable.any() else np.unravel_index(np.abs(terms).argmax(), terms.shape)
     name = design.names[design.intercept + term]
     raise DataError(
-        f"The term {name} is undefined or overflows at row {rows[row]} (counting from 0) of X. Correct or remove that row."
+        f"The term {name} is undefined or overflows at row {rows[row]} (counting from 0) of X. "
+        "Correct or remove that row."
     )
 
 
