@@ -64,6 +64,14 @@ def test_the_supported_intervals_cover(case, kind):
     assert (coverage(classical) < 0.8) == (case != "white")
 
 
+@pytest.mark.parametrize("case", ["variance", "whiteness"])
+def test_the_interval_of_the_mean_at_zero_is_that_of_the_intercept(case):
+    x, y = record(case, np.random.default_rng(0))
+    found, moved = (least_squares(x + offset, y).diagnose(x + offset, y) for offset in (0, 1e8))
+    close(moved.predict_interval(1e8, of="mean")[0], found.conf_int()[0], 1e-6)
+    assert found.has_even_noise == (case == "whiteness")
+
+
 def test_drift_is_found():
     x = np.random.default_rng(0).normal(size=400)
     y = x * np.linspace(1, 2, 400) + np.random.default_rng(1).normal(0, 0.5, 400)
@@ -112,6 +120,7 @@ def test_a_failed_chi_square_rescales_only_the_diagnosis():
     fit = least_squares(X, Y, noise_sd=0.1)
     assert fit.diagnose(X, Y).kind == "rescaled"
     close(fit.diagnose(X, Y).conf_int(), least_squares(X, Y).conf_int())
+    close(fit.diagnose(X, Y).predict_interval(X), least_squares(X, Y).predict_interval(X))
 
 
 def test_sandwiches_of_a_high_degree_are_those_of_orthogonal_terms():
@@ -165,7 +174,10 @@ def test_the_command_s_options(run, flags, columns, options):  # noqa: F811
     result = result_of(run(*arguments, "--json", data=TABLE.write_csv()))
     assert result["names"] == fit.names
     close([result["params"], result["stderr"]], [fit.params, fit.stderr])
-    close(result["mean_interval"], fit.predict_interval(inputs[3], of="mean"))
+    close(
+        result["mean_interval"],
+        fit.diagnose(inputs, Y, instruments=options.get("instruments")).predict_interval(inputs[3], of="mean"),
+    )
     assert f"{result['prediction'][0]:.8g}" in run(*arguments)[1]
 
 

@@ -11,6 +11,7 @@ from estimo.errors import DataError
 if TYPE_CHECKING:
     from estimo.io.tables import TextTable
     from estimo.lstsq import Fit
+    from estimo.lstsq.diagnosis import Diagnosis
     from estimo.results import Table
 
 EXAMPLES = """\b
@@ -91,7 +92,7 @@ def fit(
         X, y, intercept, bases, "drop" if drop else "raise", ridge=ridge, prior_cov=prior, instruments=Z, **known
     )
     diagnosis = result.diagnose(X, y, lags, instruments=Z)
-    predictions = _predict(result, X, at, bool(noise_columns)) if at else {}
+    predictions = _predict(result, diagnosis, X, at) if at else {}
     if as_json:
         supported = {
             "error_kind": diagnosis.kind,
@@ -138,7 +139,7 @@ def _default_inputs(table: "TextTable", taken: list[str], bases: list[Any]) -> l
     return bases[0].variables(others) if len(bases) == 1 else others
 
 
-def _predict(result: "Fit", X: Any, at: list[str], is_weighted: bool) -> dict[str, Any]:
+def _predict(result: "Fit", diagnosis: "Diagnosis", X: Any, at: list[str]) -> dict[str, Any]:
     import polars as pl
 
     names, rows = getattr(X, "columns", []), [[cell.strip() for cell in text.split(",")] for text in at]
@@ -153,9 +154,9 @@ def _predict(result: "Fit", X: Any, at: list[str], is_weighted: bool) -> dict[st
     found = {
         "at": frame.rows(),
         "prediction": result.predict(frame),
-        "mean_interval": result.predict_interval(frame, of="mean"),
+        "mean_interval": diagnosis.predict_interval(frame, of="mean"),
     }
-    return found if is_weighted else found | {"prediction_interval": result.predict_interval(frame)}
+    return found | ({"prediction_interval": diagnosis.predict_interval(frame)} if diagnosis.has_even_noise else {})
 
 
 def _prediction_table(at: list[str], targets: list[str], found: dict[str, Any]) -> "Table":
@@ -167,4 +168,4 @@ def _prediction_table(at: list[str], targets: list[str], found: dict[str, Any]) 
     cells = np.hstack([values.reshape(len(labels), -1) for key, values in found.items() if key != "at"])
     header = ["at", "prediction", "mean low", "mean high", "new row low", "new row high"][: 1 + cells.shape[1]]
     rows = [[label, *row] for label, row in zip(labels, cells, strict=True)]
-    return Table("Predictions, with 95% intervals that assume white noise of constant variance", header, rows)
+    return Table("Predictions, with 95% intervals", header, rows)

@@ -100,7 +100,7 @@ def least_squares(
 
 def _is_batch(X: Any) -> bool:
     if isinstance(X, list | tuple):
-        return bool(X) and as_numbers(X[0], "X").ndim == 2
+        return bool(X) and not isinstance(X[0], str) and as_numbers(X[0], "X").ndim == 2
     return getattr(X, "ndim", 0) == 3
 
 

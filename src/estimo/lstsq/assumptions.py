@@ -70,7 +70,7 @@ class Tests:
             left = values - projection(shapes, values[:, None])[:, 0]
             rest = fit_colour(left, self._bounds, shapes.shape[1])
             memory = np.nanmean(rest.innovations**2) / rest.polynomial.sum() ** 2
-            if 0 < _LEAST_INDEPENDENT * memory <= len(values) * np.var(left):
+            if 0 < _LEAST_INDEPENDENT * max(memory, 2 * np.var(left)) <= len(values) * np.var(left):
                 found = self._in_parts(rest).drift()
                 return max(plain, found._replace(statistic=found.statistic / _STEP_ALLOWANCE))
         return plain

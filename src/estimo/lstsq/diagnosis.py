@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from estimo.errors import listing
+from estimo.errors import DataError, listing
 from estimo.inputs import Array, read_only
 from estimo.lstsq.background import LEVEL, quoted
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.intervals import limits
+from estimo.lstsq.scatter import norms
 from estimo.results import Result, Table, axes, plain, show
 
 CLASSICAL, RESCALED, ROBUST, COLOURED = "classical", "rescaled", "robust", "prewhitened HAC"
@@ -41,12 +42,18 @@ class Finding(NamedTuple):
     correlation: Array
     freedom: Any
     untested: str = ""
+    sums_root: Array | None = None
+    """A factor of the covariance of the fit's orthonormal coordinates, unless the kind is classical."""
 
-    def under(self, kind: str, spread: Array, units: Array, freedom: Any) -> "Finding":
+    def under(self, kind: str, spread: Array, units: Array, freedom: Any, sums_root: Array) -> "Finding":
         """With another covariance, in which each parameter has its own unit."""
         sizes = np.sqrt(np.maximum(spread.diagonal().real, np.finfo(float).tiny))
         return self._replace(
-            kind=kind, stderr=sizes * units, correlation=spread / np.outer(sizes, sizes), freedom=freedom
+            kind=kind,
+            stderr=sizes * units,
+            correlation=spread / np.outer(sizes, sizes),
+            freedom=freedom,
+            sums_root=sums_root,
         )
 
     def reasons(self) -> Iterator[str]:
@@ -55,7 +62,7 @@ class Finding(NamedTuple):
         tested = {name: p for name, p in self.p_values.items() if name in _PASSES}
         yield from (_FAILURES[name].format(quoted(p)) for name, p in tested.items() if p < LEVEL)
         if held := [_PASSES[name] for name, p in tested.items() if p >= LEVEL]:
-            yield f"As far as the tests can tell, the residuals are {listing(held)}."
+            yield f"As far as the tests can tell, the residuals are {' and '.join(listing(held).rsplit(', ', 1))}."
 
 
 class Diagnosis(Result):
@@ -93,6 +100,31 @@ class Diagnosis(Result):
         """Intervals from those errors, with the lower and upper limits on a last axis."""
         freedom = self._gathered(lambda finding: finding.freedom + np.zeros(len(finding.stderr)))
         return limits(self._fit.params, self.stderr, freedom, level)
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, of: Literal["observation", "mean"] = "observation"
+    ) -> Array:
+        """As that of the fit, from errors of that kind. A new observation needs `has_even_noise`."""
+        fit = self._fit
+        if of == "observation" and not self.has_even_noise:
+            raise DataError('The noise differs from row to row, so that of a new one is not known. Ask for of="mean".')
+        bounds = fit.predict_interval(X, level, of)
+        centres = fit.predict(X).reshape(len(bounds), len(self._findings))
+        for target, finding in enumerate(self._findings):
+            if finding.sums_root is not None:
+                scatter = fit._about.scatter._replace(root=fit._about.scatter.inverse @ finding.sums_root)
+                errors = fit._errors_at(X, scatter)
+                noise = norms(finding.residuals[None]) / fit.dof**0.5 * (of == "observation")
+                # The doubt about these errors counts as far as they outweigh the noise.
+                shares = (errors / np.maximum(total := np.hypot(errors, noise), np.finfo(float).tiny)) ** 2
+                freedom = 1 / np.maximum(shares**2 / np.min(finding.freedom), 1 / fit.dof)
+                bounds.reshape(*centres.shape, 2)[:, target] = limits(centres[:, target], total, freedom, level)
+        return bounds
+
+    @property
+    def has_even_noise(self) -> bool:
+        """Whether the rows had no weights and the test finds no change in their variance."""
+        return not self._fit._about.is_weighted and bool(np.all(self.p_values.get("variance", 1.0) >= LEVEL))
 
     @property
     def errors(self) -> MappingProxyType[str, Array]:

@@ -112,20 +112,26 @@ class _Examiner:
             found.p_values.update(tests.p_values)
         failed = {name for name, p in found.p_values.items() if p < LEVEL and fit.method != "bayes"}
         if "whiteness" in failed:
-            spread, freedom = self._coloured(tests, scaled, "variance" in failed)
-            return found.under(COLOURED, spread, scale, freedom)
+            sums = tests.spread("variance" in failed)
+            widening, freedom = self._allowances(sums, tests, scaled, "variance" in failed)
+            spread = self._of_params(sums) * np.outer(widening, widening)
+            return found.under(COLOURED, spread, scale, freedom, unit * widening.max() * _root(sums))
         if "variance" in failed:
-            return found.under(ROBUST, self._influence.T * variances[3] @ self._influence.conj(), scale, fit.dof)
+            sums = self._columns.conj().T * variances[3] @ self._columns
+            return found.under(ROBUST, self._of_params(sums), scale, fit.dof, unit * _root(sums))
         if "chi_square" in failed:
-            factor = (np.atleast_1d(fit.chi_square)[target] / fit.dof) ** 0.5
-            return found._replace(kind=RESCALED, stderr=classical * factor, freedom=fit.dof)
+            sums = self._columns.conj().T @ self._columns * usual
+            return found.under(RESCALED, self._of_params(sums), scale, fit.dof, unit * _root(sums))
         return found
 
-    def _coloured(self, tests: Tests, residuals: Array, varies: bool) -> tuple[Array, Array]:
-        """The covariance of the parameters, each in its unit, from an autoregression; and its degrees of freedom."""
+    def _of_params(self, sums: Array) -> Array:
+        """The covariance of the parameters, each in its unit, from that of the sums."""
+        return self._directions @ sums @ self._directions.conj().T
+
+    def _allowances(self, sums: Array, tests: Tests, residuals: Array, varies: bool) -> tuple[Array, Array]:
+        """By how much to widen each error that comes from an autoregression, and its degrees of freedom."""
         tiny, dof = np.finfo(float).tiny, self._fit.dof
-        spread = self._directions @ tests.spread(varies) @ self._directions.conj().T
-        variances = np.maximum(spread.diagonal().real, tiny)
+        variances, widening = np.maximum(self._of_params(sums).diagonal().real, tiny), np.ones(len(self._units))
         # Each coefficient of the noise's model adds to the doubt about these errors, the more so near a unit root.
         inflation = variances / np.maximum(np.sum(np.abs(self._influence) ** 2, axis=0), tiny)
         if varies:
@@ -135,9 +141,14 @@ class _Examiner:
             poles = np.clip(np.sum(scores[1:] * scores[:-1].conj(), axis=0).real / energies, 0, 0.97)
             recoloured = _newey_west(scores[1:] - poles * scores[:-1], self._lags) / (1 - poles)
             widening = np.maximum(recoloured / np.sqrt(variances), 1.0)
-            spread, inflation = spread * np.outer(widening, widening), (1 + poles) / (1 - poles)
+            inflation = (1 + poles) / (1 - poles)
         freedom = dof / (2 * np.maximum(inflation, 1.0) + 2 * max(len(tests.colour.polynomial) - 2, 0))
-        return spread, np.maximum(freedom, 2.0)
+        return widening, np.maximum(freedom, 2.0)
+
+
+def _root(cov: Array) -> Array:
+    variances, directions = np.linalg.eigh(cov)
+    return directions * np.sqrt(np.maximum(variances, 0))
 
 
 def _newey_west(scores: Array, lags: int) -> Array:

@@ -178,11 +178,11 @@ class Fit(Result):
         stop, top = self._design.stop, ESTIMATES + 2 * self._design.targets
         return self._working[-1, stop:], self._working[ESTIMATES:top:2, 1:stop].T
 
-    def _each_row(self, X: Any, function: Callable[[Array], Array], is_real: bool = False) -> Array:
-        """A function of the working terms that has a column for each target."""
+    def _each_row(self, X: Any, function: Callable[[Array], Array], width: int, is_real: bool = False) -> Array:
+        """A function of the working terms that has `width` columns."""
         design, inputs = self._design, self._design.read(X)
         dtype = float if is_real else complex if inputs.is_complex else self._working.dtype
-        out = np.empty((inputs.rows, design.targets), dtype)
+        out = np.empty((inputs.rows, width), dtype)
 
         def fill(first: int, last: int) -> None:
             for start, end in spans(first, last, design.stop):
@@ -196,17 +196,21 @@ class Fit(Result):
                     Columns(out, "the prediction").check(np.nan_to_num(out[start:end], nan=np.inf), start)
 
         share(fill, inputs.rows, 2**20 // design.stop)
-        return out[:, 0] if design.flat_y else out
+        return out
 
     def predict(self, X: Any) -> Array:
         """The fitted function at each row of X. The columns of a data frame are matched by name."""
         level, slopes = self._line
-        return self._each_row(X, lambda terms: self._offsets(terms) @ slopes + level)
+        out = self._each_row(X, lambda terms: self._offsets(terms) @ slopes + level, len(level))
+        return out[:, 0] if self._design.flat_y else out
 
     def predict_stderr(self, X: Any) -> Array:
         """The standard error of the fitted function at each row of X."""
-        scatter: Scatter = self._about.scatter
-        return self._each_row(X, lambda terms: scatter.errors(terms)[:, None] * self._noise_sd, is_real=True)
+        errors = self._errors_at(X, self._about.scatter)[:, None] * self._noise_sd
+        return errors[:, 0] if self._design.flat_y else errors
+
+    def _errors_at(self, X: Any, scatter: Scatter) -> Array:
+        return self._each_row(X, lambda terms: scatter.errors(terms)[:, None], 1, is_real=True)[:, 0]
 
     def predict_interval(
         self,
