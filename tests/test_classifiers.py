@@ -17,9 +17,8 @@ from sklearn.naive_bayes import GaussianNB
 
 import estimo as es
 from estimo.learn import density_classifier, gaussian_classifier, joint_density, nearest_neighbors
-from estimo.learn.class_sums import class_grams
+from estimo.learn.class_sums import sum_classes
 from estimo.learn.classifier import read_classes
-from estimo.learn.discriminant import GaussianClassifier, Shape
 
 SQUARE = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
 TWO_SQUARES, HALVES = np.vstack([SQUARE, SQUARE + np.array([4, 0])]), np.repeat([0, 1], 4)
@@ -81,19 +80,44 @@ def test_the_digits_need_shrinkage_for_their_blank_pixels():
 
 def test_threads_and_merged_parts_give_the_fit_of_the_whole():
     X, codes = simulate(0, 120_001, 9)
-    inputs, features, classes, _ = read_classes(X[:7], codes[:7])
     first, second = (
-        class_grams(inputs, features, codes[:7], 3),
-        class_grams(type(inputs)(X[7:], "X"), features, codes[7:], 3),
+        sum_classes(*read_classes(X[rows], codes[rows])[:2], codes[rows], 3, False) for rows in (np.s_[:3], np.s_[3:])
     )
-    grams = [ours.merged(theirs) for ours, theirs in zip(first, second, strict=True)]
-    merged, whole = (
-        GaussianClassifier(features, classes, grams, Shape(False, False, 0), None),
-        gaussian_classifier(X, codes),
-    )
-    assert_allclose(merged.covs, whole.covs, rtol=1e-14)
+    roots, whole = first.merged(second).moments().roots, gaussian_classifier(X, codes)
+    assert_allclose(roots @ roots.swapaxes(1, 2), whole.covs, rtol=1e-14)
     assert_allclose(whole.covs[2], np.cov(X[codes == 2].T, bias=True), rtol=1e-12)
     assert_array_equal(whole.predict(X), es.detect.map(whole.hypotheses)(X))
+
+
+def test_more_independent_columns_than_a_full_covariance_could_have():
+    rng, codes = np.random.default_rng(7), np.arange(60) % 2
+    X = rng.normal(size=(60, 4201))
+    queries = rng.normal(size=(9, 4201)) * 0.1
+    found = gaussian_classifier(X, codes, diagonal=True).predict_proba(queries)
+    assert_allclose(found, GaussianNB(var_smoothing=0).fit(X, codes).predict_proba(queries), rtol=1e-9)
+
+
+def test_exact_data_at_a_large_offset_keeps_its_correlations():
+    X, codes = simulate(8)
+    X = np.round(4 * X)
+    assert_allclose(gaussian_classifier(X + 1e15, codes).covs, gaussian_classifier(X, codes).covs, rtol=1e-13)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_column_that_never_varied_has_no_say(shared):
+    X, codes = simulate(9)
+    model = gaussian_classifier(np.c_[X, np.zeros(90)], codes, shared, shrinkage=0.1)
+    truth = gaussian_classifier(X, codes, shared, shrinkage=0.1).predict_proba(X)
+    assert_allclose(model.predict_proba(np.c_[X, np.full(90, 1e12)]), truth, atol=1e-12)
+
+
+def test_frames_and_series_are_read_by_name():
+    X, codes = simulate(10)
+    frame, labels = pd.DataFrame(X, columns=list("abc")), pd.Series(2 - codes)
+    model = gaussian_classifier(frame, labels, priors=labels.value_counts(normalize=True))
+    assert model.priors.tolist() == [0.2, 0.4, 0.4]
+    assert_array_equal(es.detect.map(model.hypotheses)(frame[["c", "a", "b"]]), model.predict(X))
+    assert density_classifier(X[:, :1], codes, "x ~ Laplace(m, b)").hypotheses.posterior(X[:, :1]).shape == (90, 3)
 
 
 def test_complex_classes_are_circular():
@@ -200,6 +224,12 @@ def test_results_print_plot_and_convert():
             "x2 is a combination of x0, x1",
         ),
         (lambda: gaussian_classifier(np.where(TWO_SQUARES > 4, np.nan, 1), HALVES), "Row 4 .* column x0, is missing"),
+        (
+            lambda: gaussian_classifier(simulate(0)[0] @ np.c_[np.eye(3), [1, 2, 0]] + 1e6, simulate(0)[1], True),
+            "x3 is a",
+        ),
+        (lambda: gaussian_classifier([1, 2], np.array(["a", pd.NA])), "Row 1 .* of labels is missing"),
+        (lambda: gaussian_classifier(np.ones((2, 5000)), [0, 1]), "limit for 2 classes is 4,095"),
         (lambda: gaussian_classifier(TWO_SQUARES, HALVES * 0), "at least two classes"),
         (lambda: gaussian_classifier(TWO_SQUARES, HALVES, shrinkage=2), "shrinkage must"),
         (lambda: gaussian_classifier(TWO_SQUARES, HALVES, "diagonal"), "shared_cov must"),
@@ -209,7 +239,7 @@ def test_results_print_plot_and_convert():
         (lambda: density_classifier(TWO_SQUARES, HALVES, "x ~ Poisson(m)"), "class 0 .* in column x0"),
         (lambda: density_classifier(HALVES, HALVES, "a ~ Poisson(m); b ~ Poisson(m)"), "observes a, b"),
         (lambda: joint_density(*two_clusters(9), components=3), "do not carry 3 components"),
-        (lambda: joint_density(*two_clusters(), components=0), "components must"),
+        (lambda: joint_density(*two_clusters(), components=0), "components.* must"),
         (lambda: joint_density(HALVES, np.ones(8)), "x is constant"),
     ],
 )

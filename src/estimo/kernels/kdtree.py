@@ -30,7 +30,7 @@ from estimo.kernels.machine import (
 from estimo.kernels.nearest import heap_of, replace_farthest, sort_heap
 
 START, STOP, CHILD, AXIS, PARENT, LINKS = range(6)
-LEAF = 4 * LANES if LANES > 4 else 16
+LEAF = 48 if LANES == 8 else 24
 SAMPLE = 15
 _ABREAST = 64
 _INFINITIES = VECTOR([np.inf] * LANES)
@@ -45,7 +45,7 @@ def _partition(x: Array, order: Array, start: int, stop: int, axis: int, cut: fl
         order[i] = order[middle]
         order[middle] = point
         middle += np.uintp((values[point * size] < cut) | (inclusive & (values[point * size] == cut)))
-    return np.intp(middle)
+    return int(np.intp(middle))
 
 
 @kernel
@@ -106,7 +106,7 @@ def enclose(x: Array, order: Array, nodes: Array, columns: Array, boxes: Array) 
 
 @kernel
 def by_leaf(nodes: Array, cuts: Array, queries: Array, homes: Array, starts: Array, turns: Array) -> None:
-    """Write the leaf of each query, and an order of the queries in which each finds in the cache what the last one used."""
+    """Write the leaf of each query, and an order in which each query finds in the cache what the last one used."""
     links, ratio = integers(address(nodes)), len(queries) / nodes[0, STOP]
     cut, reached, size = doubles(address(cuts)), integers(address(homes)), queries.shape[1]
     # Several descend abreast, since each step of one has to wait for the last.
@@ -116,7 +116,10 @@ def by_leaf(nodes: Array, cuts: Array, queries: Array, homes: Array, starts: Arr
             moving = 0
             for row in range(first, last):
                 node = reached[row]
-                child, value = links[LINKS * node + CHILD], doubles(address(queries))[row * size + links[LINKS * node + AXIS]]
+                child, value = (
+                    links[LINKS * node + CHILD],
+                    doubles(address(queries))[row * size + links[LINKS * node + AXIS]],
+                )
                 reached[row] = node + (child > 0) * (child - node + (value >= cut[node]))
                 moving |= child
         for row in range(first, last):
@@ -134,7 +137,9 @@ def _places(first: int) -> Any:
 
 
 @intrinsic
-def _measure(_: Any, columns: Any, pitch: Any, count: Any, query: Any, weights: Any, size: Any, bound: Any, out: Any) -> Any:
+def _measure(
+    _: Any, columns: Any, pitch: Any, count: Any, query: Any, weights: Any, size: Any, bound: Any, out: Any
+) -> Any:
     """Write LEAF squared distances, which are infinite from `count` on. Returns how many are below the bound."""
 
     def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> Any:
@@ -172,7 +177,9 @@ def _take_least(_: Any, values: Any) -> Any:
         matches = (lanes_where(builder, builder.fcmp_ordered("==", own, splat(builder, least))) for own in vectors)
         place = builder.cttz(reduce(builder.or_, map(builder.shl, matches, firsts)), cgutils.true_bit)
         taken = splat(builder, builder.sitofp(place, VECTOR.element))
-        for first, own in zip(firsts, vectors, strict=True):  # whole vectors, since a load cannot follow one lane's store
+        for first, own in zip(
+            firsts, vectors, strict=True
+        ):  # whole vectors, since a load cannot follow one lane's store
             is_taken = builder.fcmp_ordered("==", _places(first.constant), taken)
             store(builder, builder.select(is_taken, _INFINITIES, own), args[0], first)
         return context.make_tuple(builder, signature.return_type, [least, place])

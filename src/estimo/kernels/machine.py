@@ -82,7 +82,9 @@ def doubles(_: Any, location: Any) -> Any:
 def integers(_: Any, location: Any) -> Any:
     """The same for int64 values."""
     pointer = ir.IntType(64).as_pointer()
-    return types.CPointer(types.int64)(types.intp), lambda _context, builder, _sig, args: builder.inttoptr(args[0], pointer)
+    return types.CPointer(types.int64)(types.intp), lambda _context, builder, _sig, args: builder.inttoptr(
+        args[0], pointer
+    )
 
 
 @intrinsic

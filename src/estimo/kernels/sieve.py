@@ -1,7 +1,7 @@
 """Neighbours in many dimensions: a sieve of inner products in float32, and the true distance of whatever passes it.
 
-A tile holds TILE_POINTS points, centred and weighted, a row for each axis and then one of squared lengths. Those lengths,
-and those of the queries, are understated by more than float32 can err, so that no neighbour is ever lost.
+A tile holds TILE_POINTS points, centred and weighted, a row for each axis and then one of squared lengths. Those
+lengths, and those of the queries, are understated by more than float32 can err, so that no neighbour is ever lost.
 """
 
 from typing import Any
@@ -37,7 +37,7 @@ _TINY, _HUGE = 1e-30, 1e30
 
 @intrinsic
 def _sift(_: Any, tile: Any, group: Any, size: Any, limits: Any, passed: Any) -> Any:
-    """For each query of a group, write a bit for each point of a tile that is not over its limit. Returns their union."""
+    """For each query of a group, write a bit for each point of a tile within its limit. Returns their union."""
 
     def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> Any:
         size, whole = args[2], args[2].type

@@ -21,9 +21,21 @@ from estimo.results import Result, Table, plain
 _VALUES_AT_ONCE = 2**16
 
 
+class _Classes(Rivals):
+    """They take observations in the form of the rows that were fitted."""
+
+    features: Features
+
+    def observe(self, x: Any) -> Observations:
+        x = self.features.in_order(x)
+        is_column = self.space.is_scalar and not self.features.is_flat and np.shape(x)[1:] == (1,)
+        return super().observe(np.asarray(x)[:, 0] if is_column else x)
+
+
 class _Fitted(Hypotheses):
-    def __init__(self, sources: Sequence[Source], priors: Array, descriptions: list[str]) -> None:
-        self._rivals, self._priors, self._descriptions = Rivals(sources), priors, descriptions
+    def __init__(self, sources: Sequence[Source], features: Features, priors: Array, descriptions: list[str]) -> None:
+        self._rivals, self._priors, self._descriptions = _Classes(sources), priors, descriptions
+        self._rivals.features = features
 
 
 class Classifier(Result):
@@ -34,7 +46,7 @@ class Classifier(Result):
     ) -> None:
         self._features, self._classes, self._counts, self._title = features, classes, read_only(counts), title
         names = [f"class {label}" for label in classes.tolist()]
-        self._hypotheses = _Fitted(sources, class_priors(priors, classes, counts), names)
+        self._hypotheses = _Fitted(sources, features, class_priors(priors, classes, counts), names)
 
     @property
     def hypotheses(self) -> Hypotheses:
@@ -59,6 +71,10 @@ class Classifier(Result):
     def names(self) -> list[str]:
         return list(self._features.names)
 
+    def _relevant(self, rows: Array) -> Array:
+        """The rows without whatever has no bearing on the class."""
+        return rows
+
     def _quick_logs(self, rows: Array) -> Array | None:
         """The log densities less any amount common to a row's, if there is a quicker way to that."""
         return None
@@ -72,9 +88,10 @@ class Classifier(Result):
         def work(first: int, last: int) -> None:
             for start in range(first, last, height):
                 rows = self._features.rows(inputs, start, min(start + height, last))
-                if (logs := self._quick_logs(rows)) is None or not np.isfinite(logs).all():
+                relevant = self._relevant(rows)
+                if (logs := self._quick_logs(relevant)) is None or not np.isfinite(logs).all():
                     check_rows(inputs, rows, start)
-                    logs = rivals.logs(rows)
+                    logs = rivals.logs(relevant)
                     if (lost := ~(logs[possible].max(axis=0) > -np.inf)).any():
                         _refuse_impossible(rows, int(lost.argmax()), start)
                 out[start : start + len(rows)] = conclude(logs)

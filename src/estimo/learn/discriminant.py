@@ -11,13 +11,12 @@ from estimo.engines.decision.normals import GaussianSource
 from estimo.engines.decision.sources import plain_space
 from estimo.engines.gaussian.algebra import lengths
 from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal
-from estimo.engines.gaussian.samples import mean_and_root, triangular
+from estimo.engines.gaussian.samples import triangular
 from estimo.errors import DataError, listing
 from estimo.inputs import Array, as_numbers, read_only
-from estimo.learn.class_sums import class_grams
+from estimo.learn.class_sums import ClassMoments, sum_classes
 from estimo.learn.classifier import Classifier, read_classes
 from estimo.learn.labelled import Features
-from estimo.lstsq.gram import Gram
 from estimo.results import plain
 
 _LEAST_INDEPENDENCE = 1e-12
@@ -36,22 +35,27 @@ class Shape(NamedTuple):
 class GaussianClassifier(Classifier):
     """A Gaussian density for each class, from the Gram matrix of its rows. Complex ones are circular."""
 
-    def __init__(self, features: Features, classes: Array, grams: Sequence[Gram], shape: Shape, priors: Any) -> None:
-        counts = np.array([gram.rows for gram in grams])
-        means, roots = zip(*(mean_and_root(gram.copy(), features.is_complex) for gram in grams), strict=True)
-        self._means, self._shape, parts = read_only(np.array(means)), shape, np.sqrt(counts / counts.sum())
-        pooled = np.hstack([root * part for root, part in zip(roots, parts, strict=True)])
+    def __init__(self, features: Features, classes: Array, moments: ClassMoments, shape: Shape, priors: Any) -> None:
+        counts, means, roots, rounding = moments
+        self._means, self._shape, parts = read_only(means), shape, np.sqrt(counts / counts.sum())
+        pooled = np.hstack(list(roots * parts[:, None, None]))
+        spread = _spreads(lengths(pooled), means, parts, rounding)
+        # A column that never varies is the same for all classes, so that any variance cancels.
+        self._idle = spread == 0
+        target = np.where(self._idle, np.maximum(np.abs(means[0]), spread.max() or 1), spread) * shape.shrinkage**0.5
         owners = [f"class {label}" for label in classes.tolist()]
-        groups = zip(roots, owners, counts.tolist(), counts - 1, strict=True)
-        target = _target(lengths(pooled), self._means, parts) * shape.shrinkage**0.5
+        groups = list(zip(roots, np.abs(means), owners, counts.tolist(), counts - 1, strict=True))
+        if shape.shared:
+            groups = [(pooled, np.abs(means).max(axis=0), "", counts.sum(), (counts - 1).sum())]
         self._roots, covs = [], list[Covariance]()
-        for root, owner, rows, freedom in [(pooled, "", counts.sum(), (counts - 1).sum())] if shape.shared else groups:
+        for root, size, owner, rows, freedom in groups:
             if shape.shrinkage:
-                root = np.hstack([root * (1 - shape.shrinkage) ** 0.5, np.diag(target)])
+                extra = target[:, None] if shape.diagonal else np.diag(target)
+                root = np.hstack([root * (1 - shape.shrinkage) ** 0.5, extra])
             self._roots.append(lengths(root) if shape.diagonal else root)
             real = _real_factor(self._roots[-1], features.is_complex)
             if not shape.shrinkage:
-                _require_regular(real, features.names, owner, rows, freedom)
+                _require_regular(real, rounding * (size + lengths(root)), features.names, owner, rows, freedom)
             covs.append(Diagonal(real) if shape.diagonal else Dense.of_root(real))
             if covs[-1].rank < len(real):
                 raise DataError("A covariance is singular to within rounding. Pass a larger shrinkage, such as 0.01.")
@@ -78,6 +82,9 @@ class GaussianClassifier(Classifier):
     def _forms(self) -> Forms | None:
         return (_linear_forms if self._shape.shared else log_densities)(self._sources)
 
+    def _relevant(self, rows: Array) -> Array:
+        return np.where(self._idle, 0 * rows + self._means[0], rows) if self._idle.any() else rows
+
     def _quick_logs(self, rows: Array) -> Array | None:
         return self._forms(rows) if self._forms else None
 
@@ -100,19 +107,15 @@ def _linear_forms(sources: Sequence[GaussianSource]) -> Forms | None:
     return Forms(first, list(terms[..., None]), -0.5 * (white**2).sum(axis=1))
 
 
-def _target(within: Array, means: Array, parts: Array) -> Array:
-    """The standard deviations towards which to shrink: those within the classes, and failing that between them.
-
-    A column that never varies is the same for all classes, so that any spread cancels.
-    """
-    offsets = means - means[0]
+def _spreads(within: Array, means: Array, parts: Array, rounding: Array) -> Array:
+    """The standard deviations within the classes, or failing that between them, or 0 if both are mere rounding."""
+    offsets, blur = means - means[0], rounding * np.abs(means).max(axis=0)
     between = lengths((offsets - parts**2 @ offsets).T * parts)
-    sd = np.where(within > 0, within, between)
-    return np.where(sd > 0, sd, np.maximum(np.abs(means[0]), sd.max() or 1))
+    return np.where(within > blur, within, between * (between > blur))
 
 
-def _require_regular(root: Array, names: Sequence[str], owner: str, rows: int, freedom: int) -> None:
-    """Refuse a singular covariance, naming the cause. With no `owner` it is the shared one."""
+def _require_regular(root: Array, blur: Array, names: Sequence[str], owner: str, rows: int, freedom: int) -> None:
+    """Refuse a covariance that is singular to within `blur`, the values' rounding. The shared one has no owner."""
     start = f"The density of {owner} cannot be fitted" if owner else "The shared covariance cannot be fitted"
     advice, where = "or pass shrinkage=, such as 0.01.", "that class" if owner else "every class"
     if freedom < (needed := 1 if root.ndim == 1 else len(names)):
@@ -121,16 +124,16 @@ def _require_regular(root: Array, names: Sequence[str], owner: str, rows: int, f
             f"{len(names)} column{'s' * (len(names) > 1)}. Add rows, {'pass shared_cov=True, ' * bool(owner)}{advice}"
         )
     halves = len(root) // len(names)
-    if not (sd := lengths(root)).all():
-        constant = [name for name, spread in zip(names, sd[::halves], strict=True) if not spread]
+    sd, blur = lengths(root), np.repeat(blur, halves)
+    if constant := list(dict.fromkeys(names[j // halves] for j in np.flatnonzero(sd <= blur).tolist())):
         subject = f"columns {listing(constant)} are" if constant[1:] else f"column {constant[0]} is"
         raise DataError(f"{start}: {subject} constant within {where}. Drop such columns, {advice}")
     if root.ndim == 1:
         return
     upper = (root / sd[:, None]).T
-    for column in np.flatnonzero(upper.diagonal() < _LEAST_INDEPENDENCE)[:1]:
+    for column in np.flatnonzero(upper.diagonal() < _LEAST_INDEPENDENCE + 2 * blur / sd)[:1].tolist():
         weights = np.abs(np.linalg.solve(upper[:column, :column], upper[:column, column]))
-        others = listing(dict.fromkeys(names[j // halves] for j in np.flatnonzero(weights > 1e-5)))
+        others = listing(dict.fromkeys(names[j // halves] for j in np.flatnonzero(weights > 1e-5).tolist()))
         raise DataError(
             f"{start}: within {where}, column {names[column // halves]} is a combination of {others}. "
             f"Drop one of them, {advice}"
@@ -157,7 +160,7 @@ def gaussian_classifier(
 ) -> GaussianClassifier:
     """Fit a Gaussian density to the rows of each class, by maximum likelihood.
 
-    `shared_cov` gives all classes one covariance, and so linear boundaries. `diagonal` takes the columns as independent.
+    `shared_cov` gives all classes one covariance, and so linear boundaries. `diagonal` makes the columns independent.
     `shrinkage`, from 0 to 1, moves each covariance that far towards the diagonal of the shared one.
     `priors` are in the order of the sorted labels, or a mapping from them. By default they are the frequencies.
 
@@ -171,7 +174,6 @@ def gaussian_classifier(
         raise DataError(f"shrinkage must be a number from 0 to 1, such as 0.01, not {shrinkage!r}.")
     inputs, features, classes, codes = read_classes(X, labels)
     with np.errstate(all="ignore"):
-        grams = class_grams(inputs, features, codes, len(classes))
-        return GaussianClassifier(
-            features, classes, grams, Shape(bool(shared_cov), bool(diagonal), float(amount)), priors
-        )
+        moments = sum_classes(inputs, features, codes, len(classes), bool(diagonal)).moments()
+        shape = Shape(bool(shared_cov), bool(diagonal), float(amount))
+        return GaussianClassifier(features, classes, moments, shape, priors)

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimo.engines.decision.sources import Part, Source, TextSource, plain_space
 from estimo.engines.problems.text import TextProblem
-from estimo.errors import DataError, EstimoError, ModelError, listing
+from estimo.errors import DataError, EstimoError, ModelError, listing, ties
 from estimo.estimate import ml
 from estimo.inputs import Array, read_only
 from estimo.learn.classifier import Classifier, read_classes
@@ -28,15 +28,16 @@ class _Family:
     def __init__(self, text: Any, constants: Mapping[str, Any], features: Features) -> None:
         if not isinstance(text, str):
             raise ModelError(f'A family is text, such as "x ~ Laplace(m, b)", not {type(text).__name__}.')
-        read_model(text, {name: value for name, value in constants.items() if name in _NAME.findall(text)})
-        self._text = text.replace(INDEX, "")
-        self.constants = {name: value for name, value in constants.items() if name in _NAME.findall(text)}
+        self._text, mentioned = text.replace(INDEX, ""), _NAME.findall(text)
+        self.constants = {name: value for name, value in constants.items() if name in mentioned}
+        if INDEX in text and "k" in _NAME.findall(re.sub("#.*", "", self._text)):
+            raise ModelError('A family describes one row, as in "x ~ Laplace(m, b)", so it cannot use the index k.')
         spec = read_model(self._text, self.constants)
         if any(members != (name,) for name, members in spec.members.items()):
             raise ModelError("A family has a name for each column, and no vectors. See also gaussian_classifier.")
         self._random = {name for name in spec.members if spec.is_random(name)}
         self._unknown = [name for name in spec.members if name not in self._random and name not in spec.definitions]
-        by_name = set(features.labels or "") if set(features.labels or [""]) <= self._random else None
+        by_name = features.labels and set(features.labels) <= self._random
         self._observed = list(features.names if by_name else TextProblem(spec, (), None).observed)
         if len(self._observed) not in (1, len(features.names)):
             raise DataError(
@@ -61,13 +62,12 @@ class _Family:
         records = zip(rows.T, self._features.names, strict=True) if self._is_each else [(rows.T.ravel(), "")]
         for record, name in records:
             try:
-                values = (
-                    dict(zip(self._unknown, np.ravel(estimator(record)).tolist(), strict=True)) if estimator else {}
-                )
+                with ties():  # as between the middle rows of a Laplace density, where any point serves
+                    best = np.ravel(estimator(record)).tolist() if estimator else []
             except EstimoError as error:
                 where = f" to its {len(rows)} row{'s' * (len(rows) > 1)}" + f" in column {name}" * self._is_each
                 raise type(error)(f"The density of {owner} cannot be fitted{where}. {error.args[0]}") from None
-            found.append(values)
+            found.append(values := dict(zip(self._unknown, best, strict=True)))
             sources.append(TextSource(TextProblem(read_model(self._text, self.constants | values), (), self._observed)))
         if not self._is_each:
             return sources[0], found[0]

@@ -16,9 +16,9 @@ from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError
 from estimo.gaussian.model import describe
-from estimo.inputs import Array, read_only
+from estimo.inputs import Array, read_only, whole_number
 from estimo.learn.labelled import Features
-from estimo.learn.mixtures import Mixture, growing_mixtures
+from estimo.learn.mixtures import Mixture, growing_mixtures, polished
 from estimo.lstsq.columns import Columns
 from estimo.model import Model
 from estimo.models.language import read_model
@@ -35,10 +35,7 @@ class _ByName(Problem):
     features: Features
 
     def arrange(self, x: Any) -> Observations:
-        x = x["x"] if isinstance(x, Mapping) and "x" in x else x
-        if hasattr(x, "columns"):
-            inputs = self.features.matched(x)
-            x = inputs.block(0, inputs.rows)[:, 0 if self.features.is_flat else slice(None)]
+        x = self.features.in_order(x["x"] if isinstance(x, Mapping) and "x" in x else x)
         return super().arrange(x)  # type: ignore[safe-super]
 
 
@@ -105,8 +102,8 @@ class JointDensity(Result, Model):
         """Draw each component at two standard deviations, for the first column of s and the last of x."""
         ax, turn = axes(ax, "x", "s"), np.linspace(0, 2 * np.pi, 100)
         for weight, mean, root in zip(self._weights, self._means.real, self._roots.real, strict=True):
-            plane = np.linalg.qr(root[[-1, 0]].T, mode="r")
-            ax.plot(*(mean[[-1, 0], None] + 2 * plane.T @ [np.cos(turn), np.sin(turn)]), label=f"weight {weight:.2g}")
+            plane = triangular(root[[-1, 0]])
+            ax.plot(*(mean[[-1, 0], None] + 2 * plane @ [np.cos(turn), np.sin(turn)]), label=f"weight {weight:.2g}")
         ax.legend()
         return ax
 
@@ -148,8 +145,7 @@ def joint_density(s: Any, x: Any, components: int | Literal["bic"] = "bic", *, s
     Raises DataError for values that are not finite, unequal lengths, and data to which no mixture can be fitted.
     """
     is_chosen = isinstance(components, str) and components == "bic"
-    if not is_chosen and not (isinstance(components, int | np.integer) and 1 <= components <= MOST_COMPONENTS):
-        raise DataError(f'components must be "bic" or a whole number from 1 to {MOST_COMPONENTS}, not {components!r}.')
+    components = components if is_chosen else whole_number(components, 'components, unless "bic",', 1, MOST_COMPONENTS)
     with np.errstate(all="ignore"):
         joint, shapes = read_roots(s, x, 0, "raise")
         tables = Columns(s, "s"), Columns(x, "x")
@@ -184,17 +180,22 @@ def joint_density(s: Any, x: Any, components: int | Literal["bic"] = "bic", *, s
 def _search(white: Array, wanted: int | str, root: Array, seed: Any) -> tuple[dict[int, float], Mixture]:
     """The BIC of each mixture tried, and the one chosen, for data that was whitened by `root`."""
     (size, rows), bic, found = white.shape, dict[int, float](), dict[int, Mixture]()
-    mixtures = growing_mixtures(np.ascontiguousarray(white), np.random.default_rng(seed))
-    for count, mixture in enumerate(islice(mixtures, MOST_COMPONENTS), 1):
-        loglik = rows * (mixture.loglik - np.log(root.diagonal()).sum())
-        found[count], bic[count] = mixture, float((count * (size + 1) * (size + 2) / 2 - 1) * np.log(rows) - 2 * loglik)
-        if count == wanted:
-            return bic, mixture
-        if wanted == "bic" and count >= min(bic, key=bic.__getitem__) + _PATIENCE:
+    white, log_volume = np.ascontiguousarray(white), np.log(root.diagonal()).sum()
+
+    def enter(mixture: Mixture) -> int:
+        count = len(mixture.weights)
+        parameters = count * (size + 1) * (size + 2) / 2 - 1
+        found[count], bic[count] = mixture, float(parameters * np.log(rows) - 2 * rows * (mixture.loglik - log_volume))
+        return count
+
+    for mixture in islice(growing_mixtures(white, np.random.default_rng(seed)), MOST_COMPONENTS):
+        count = enter(mixture)
+        chosen = min(bic, key=bic.__getitem__) if wanted == "bic" else count
+        if count == wanted or count >= chosen + _PATIENCE:
             break
-    if wanted != "bic":
+    if wanted not in ("bic", chosen):
         raise DataError(
             f"The {rows:,} samples do not carry {wanted} components: in every fit, one is left with fewer than "
             f'{2 * (size + 1)} of them. Ask for at most {len(bic)}, or for "bic".'
         )
-    return bic, found[min(bic, key=bic.__getitem__)]
+    return bic, found[enter(polished(white, found[chosen]))]

@@ -32,11 +32,18 @@ class Features(NamedTuple):
 
     def matched(self, X: Any) -> Columns:
         """The same columns of new data."""
-        inputs = Columns([X] if np.isscalar(X) else X, "X")
+        inputs = Columns([X] if np.isscalar(X) or getattr(X, "shape", None) == () else X, "X")
         inputs.match(self.labels, len(self.names), others_allowed=True)
         if inputs.is_complex and not self.is_complex:
             raise DataError("X is complex, but the model was fitted to real values.")
         return inputs
+
+    def in_order(self, x: Any) -> Any:
+        """Observations as a model takes them: a data frame's columns by name, and anything else as it is."""
+        if not hasattr(x, "columns"):
+            return x
+        inputs = self.matched(x)
+        return inputs.block(0, inputs.rows)[:, 0 if self.is_flat else slice(None)]
 
     def rows(self, inputs: Columns, start: int, stop: int) -> Array:
         """Some rows, unchecked and contiguous."""
@@ -88,14 +95,21 @@ def _as_array(labels: Any, name: str) -> tuple[Array, Any]:
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
         raise DataError(f"{name} must hold one label for each row, not an array of shape {values.shape}.")
-    if values.dtype.kind in "fcmMO" and not absent.any():
-        absent = np.not_equal(values, values) | (values.dtype.kind == "O" and np.equal(values, np.array(None)))
+    if values.dtype.kind in "fcmM":
+        absent = absent | (values != values)
+    elif values.dtype.kind == "O" and not absent.any() and set(map(type, values)) != {str}:
+        absent = np.array(
+            [value is None or not (isinstance(same := value == value, bool | np.bool_) and same) for value in values],
+            bool,
+        )
     if absent.any():
         raise DataError(f"Row {absent.argmax()} (counting from 0) of {name} is missing. {_ADVICE}")
     if values.dtype.kind == "O":
         kinds = set(map(type, values))
         if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds) or kinds <= {str, np.str_}:
-            return np.array(values.tolist()), index
+            typed = np.array(values.tolist())
+            if typed.tolist() == values.tolist():  # very large integers may have been rounded
+                return typed, index
         try:
             sorted(set(values))
         except TypeError:
@@ -106,8 +120,8 @@ def _as_array(labels: Any, name: str) -> tuple[Array, Any]:
 
 def class_priors(priors: Any, classes: Array, counts: Array) -> Array:
     """By default the frequencies. They may be given in the order of the classes, or by label."""
-    if isinstance(priors, Mapping):
-        priors = by_class(priors, classes, "priors")
+    if hasattr(priors, "items"):  # a mapping, or a pandas series
+        priors = by_class(dict(priors.items()), classes, "priors")
     return as_priors(counts / counts.sum() if priors is None else priors, len(classes))
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.lstsq.columns import spans
 
-LEAST_VARIANCE = 1e-10
+_LEAST_VARIANCE = 1e-10
 """Added in each direction, so that a component on repeated values keeps a density."""
 _STARTS, _SCOUTING_ROWS, _SCOUTING_STEPS, _MOST_STEPS = 8, 2000, 12, 500
-_SETTLED = 1e-7
-"""The gain in log likelihood for each row at which the climb ends."""
+_NEARLY_SETTLED, _SETTLED = 0.01, 1e-6
+"""The gain in log likelihood at which a climb ends: enough to compare mixtures, and for the one that is chosen."""
 
 
 class Mixture(NamedTuple):
@@ -44,17 +44,25 @@ def _step(columns: Array, mixture: Mixture) -> Mixture | None:
     if masses.min() < 2 * (size + 1):
         return None
     moves = firsts / masses[:, None]
-    covs = seconds / masses[:, None, None] - moves[..., None] * moves[:, None] + LEAST_VARIANCE * np.eye(size)
+    covs = seconds / masses[:, None, None] - moves[..., None] * moves[:, None] + _LEAST_VARIANCE * np.eye(size)
     return Mixture(masses / rows, mixture.means + moves, covs, loglik / rows)
 
 
-def _climb(columns: Array, mixture: Mixture, steps: int) -> Mixture | None:
+def _climb(columns: Array, mixture: Mixture, steps: int, gain: float = _NEARLY_SETTLED) -> Mixture | None:
     mixture = mixture._replace(loglik=-np.inf)
     for _ in range(steps):
-        if (better := _step(columns, mixture)) is None or better.loglik - mixture.loglik < _SETTLED:
+        if (better := _step(columns, mixture)) is None or better.loglik - mixture.loglik < gain / columns.shape[1]:
             return better
         mixture = better
     return mixture
+
+
+def polished(columns: Array, mixture: Mixture) -> Mixture:
+    return _climb(columns, mixture, 4 * _steps_for(columns), _SETTLED) or mixture
+
+
+def _steps_for(columns: Array) -> int:
+    return max(_MOST_STEPS * _SCOUTING_ROWS // max(columns.shape[1], _SCOUTING_ROWS), 20)
 
 
 def _starts(columns: Array, fewer: Mixture, rng: np.random.Generator) -> Iterator[Mixture]:
@@ -69,7 +77,7 @@ def _starts(columns: Array, fewer: Mixture, rng: np.random.Generator) -> Iterato
         covs[[place, -1]] -= np.outer(move, move)
         yield Mixture(weights, means, covs)
     for _ in range(_STARTS):
-        centres, squares = [], np.ones(columns.shape[1])
+        centres, squares = list[Array](), np.ones(columns.shape[1])
         while len(centres) < count and squares.any():
             centres.append(columns[:, rng.choice(len(squares), p=squares / squares.sum())])
             fresh = ((columns - centres[-1][:, None]) ** 2).sum(axis=0)
@@ -99,7 +107,5 @@ def growing_mixtures(columns: Array, rng: np.random.Generator) -> Iterator[Mixtu
         scouted = filter(None, (_climb(few, start, _SCOUTING_STEPS) for start in _starts(few, best, rng)))
         ranked = sorted(scouted, key=lambda mixture: -mixture.loglik)
         climbed = (_climb(few, mixture, _MOST_STEPS) for mixture in ranked)
-        finals = (
-            _climb(columns, mixture, max(_MOST_STEPS * _SCOUTING_ROWS // rows, 20)) for mixture in climbed if mixture
-        )
+        finals = (_climb(columns, mixture, _steps_for(columns)) for mixture in climbed if mixture)
         best = next(filter(None, finals), None)

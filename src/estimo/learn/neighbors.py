@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from estimo.errors import DataError
-from estimo.inputs import Array, read_only
+from estimo.inputs import Array, whole_number
 from estimo.kernels.nearest import UNDECIDED, elect
 from estimo.learn.labelled import Features, checked_copy, plain_labels, read_labels
 from estimo.learn.pictures import plot_classes, plot_predictions
@@ -51,8 +51,8 @@ class Neighbors(Result):
 
     def _poll(self, X: Any, k: Ks, count: Callable[[Ballot], Array], like: Array) -> Array:
         """What `count` makes of each query's neighbours. A list of k adds a first axis."""
-        is_single = not np.iterable(k)
-        ks = [_checked_k(each, self.n) for each in ([self._k if k is None else k] if is_single else k)]  # type: ignore[union-attr]
+        is_single, asked = not np.iterable(k), self._k if k is None else k
+        ks = [_checked_k(each, self.n) for each in (asked if np.iterable(asked) else [asked])]
         if not ks:
             raise DataError("k is an empty list. Give at least one number of neighbours.")
         found = self._voters.poll(self._queries(X), ks, count, like)
@@ -73,6 +73,7 @@ class Neighbors(Result):
         }
 
     def _table(self) -> Table:
+        rows: list[list[Any]]
         rows = [["k", self.k], ["weights", self._weights], ["standardize", self._standardize], ["rows", self.n]]
         return Table(f"Nearest-neighbour {self._purpose}", ["setting", "value"], [*rows, ["columns", len(self.names)]])
 
@@ -108,7 +109,7 @@ class NeighborsClassifier(Neighbors):
     @property
     def classes(self) -> Array:
         """The labels in ascending order, which is that of the columns of `predict_proba`."""
-        return read_only(self._classes)
+        return self._classes
 
     def _votes(self, ballot: Ballot, winners: Array) -> Array:
         votes = np.zeros((len(ballot.shares), len(self._classes)))
@@ -153,11 +154,9 @@ class NeighborsClassifier(Neighbors):
 
 
 def _checked_k(k: Any, rows: int) -> int:
-    if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
-        raise DataError(f"k must be a whole number, 1 or more, not {k!r}.")
-    if k > rows:
+    if isinstance(k, int | np.integer) and k > rows:
         raise DataError(f"k is {k}, but the data has only {rows} row{'s' * (rows != 1)}. Lower k or add rows.")
-    return int(k)
+    return whole_number(k, "k", 1, rows)
 
 
 def nearest_neighbors(

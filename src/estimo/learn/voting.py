@@ -82,8 +82,7 @@ class Voters:
 
         def use(queries: Array, rows: Array, squares: Array, points: Array) -> None:
             _require_in_range(squares[:, min(max(ks), room) - 1], rows)
-            with np.errstate(over="ignore"):
-                sizes = np.abs(queries) @ self.points.weights
+            sizes = np.einsum("qj,j->q", np.abs(queries), self.points.weights)  # BLAS would wake threads of its own
             shares, is_crowded = np.empty_like(squares), np.zeros(len(rows), bool)
             for answers, k in zip(out, ks, strict=True):
                 share_votes(squares, points, self._counts, sizes, k, self._by_distance, shares)

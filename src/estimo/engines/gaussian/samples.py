@@ -35,7 +35,11 @@ def read_roots(s: Any, x: Any, ddof: int, missing: Missing) -> tuple[tuple[Array
     gram = sum_rows(inputs, targets, Design(inputs.count, True, targets=targets.count), missing)
     if gram.rows < 2:
         raise DataError(f"Too few samples: {gram.rows}. A covariance takes at least 2.")
-    mean, root = mean_and_root(gram, inputs.is_complex or targets.is_complex, ddof)
+    mean, root = mean_and_root(gram, ddof)
+    # What is left of a redundant column is the rounding of its values.
+    root[np.abs(root) < (4 * gram.frame[ROUNDING, 1:] * (np.abs(mean) + np.abs(root).sum(axis=1)))[:, None]] = 0
+    if inputs.is_complex or targets.is_complex:
+        mean, root = mean[::2] + 1j * mean[1::2], root[::2] + 1j * root[1::2]
     size = inputs.count
     shapes = Shapes(() if targets.flat else (targets.count,), () if inputs.flat else (size,))
     return (mean[size:], root[size:], mean[:size], root[:size]), shapes
@@ -46,18 +50,15 @@ def triangular(root: Array) -> Array:
     gram = Gram.empty(np.full(len(root), DOUBLE_ROUNDING))
     gram.add_rows([root.T])
     gram.add_rows([-root.T])  # so that the mean is zero
-    return mean_and_root(gram, False)[1] * root.shape[1] ** 0.5
+    return mean_and_root(gram)[1] * root.shape[1] ** 0.5
 
 
-def mean_and_root(gram: Gram, is_complex: bool, ddof: int = 0) -> tuple[Array, Array]:
-    """The mean of the columns, and a factor of their covariance. `gram` is used up."""
+def mean_and_root(gram: Gram, ddof: int = 0) -> tuple[Array, Array]:
+    """The mean of the columns, and a lower triangular factor of their covariance. `gram` is used up."""
     count, scale, shift = gram.rows, gram.frame[SCALE], gram.frame[SHIFT]
     # Gram-Schmidt in double-double gives a triangular factor, so that no covariance is ever rounded.
     orthogonalise(gram.sums, gram.size, gram.size, np.zeros((WORK_ROWS, gram.size)))
     swept = gram.sums[0]
     norms = np.where(swept.diagonal() < 0, (-swept.diagonal()) ** -0.5, 0)
     mean = (shift + swept[0] / scale + gram.sums[1, 0] / scale)[1:]
-    root = ((np.triu(swept, 1) + np.eye(gram.size)) * norms[:, None] / scale / (count - ddof) ** 0.5)[1:, 1:].T
-    # What is left of a redundant column is the rounding of its values.
-    root[np.abs(root) < (4 * gram.frame[ROUNDING, 1:] * (np.abs(mean) + np.abs(root).sum(axis=1)))[:, None]] = 0
-    return (mean[::2] + 1j * mean[1::2], root[::2] + 1j * root[1::2]) if is_complex else (mean, root)
+    return mean, ((np.triu(swept, 1) + np.eye(gram.size)) * norms[:, None] / scale / (count - ddof) ** 0.5)[1:, 1:].T
