@@ -1,6 +1,7 @@
 """Classifiers from fitted densities, and joint densities for estimation."""
 
 import json
+import pickle
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -158,6 +159,16 @@ def test_a_family_over_named_columns_can_be_the_gaussian():
     frame = pd.DataFrame(X, columns=["v", "u"])
     model = density_classifier(frame, codes, "u ~ Normal(m, d); v ~ Normal(a + b*u, e)")
     assert_allclose(model.predict_proba(frame[["u", "v"]]), gaussian_classifier(X, codes).predict_proba(X), atol=1e-7)
+
+
+def test_a_family_of_unrelated_columns_survives_pickling():
+    X, codes = simulate(11, columns=2)
+    X = np.c_[np.round(np.abs(X[:, 0])), X[:, 1]]
+    model = density_classifier(X, codes, "n ~ Poisson(m); t ~ Normal(0, d)")
+    assert dict(model.params[1]) == pytest.approx(
+        {"m": X[codes == 1, 0].mean(), "d": np.mean(X[codes == 1, 1] ** 2) ** 0.5}
+    )
+    assert_array_equal(model.predict_proba(X), pickle.loads(pickle.dumps(model)).predict_proba(X))
 
 
 def two_clusters(rows=1500):

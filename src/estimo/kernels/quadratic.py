@@ -65,6 +65,17 @@ def _add_group(_: Any, tile: Any, group: Any, columns: Any, sums: Any) -> Any:
     return types.void(POINTER, POINTER, types.intp, POINTER), emit
 
 
+@intrinsic
+def _subtract(_: Any, column: Any, centre: Any) -> Any:
+    """From _ROWS values. Numba would unroll a loop of that fixed length, and not vectorise it."""
+
+    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
+        for first in map(cgutils.intp_t, range(0, _ROWS, LANES)):
+            store(builder, builder.fsub(load(builder, args[0], first), splat(builder, args[1])), args[0], first)
+
+    return types.void(POINTER, types.float64), emit
+
+
 @kernel
 def forms(x: Array, mean: Array, groups: Array, columns: Array, constants: Array, out: Array) -> None:
     """out[f, row] = constants[f] + the sum of (weight * y + slope) * y, where y = offset + factors @ (x[row] - mean).
@@ -72,8 +83,9 @@ def forms(x: Array, mean: Array, groups: Array, columns: Array, constants: Array
     groups[f, g] has rows of offsets, weights and slopes, and then of factors, of which `columns[f, g]` count.
     """
     count, size = x.shape
-    space = np.zeros((size + 1) * _ROWS)
-    tile, sums = doubles(address(space)), doubles(address(space) + 8 * size * _ROWS)
+    space = np.zeros((size + 1) * _ROWS + 8)
+    aligned = (address(space) + 63) & -64
+    tile, sums = doubles(aligned), doubles(aligned + 8 * size * _ROWS)
     for first in range(0, count, _ROWS):
         rows, source = min(_ROWS, count - first), doubles(address(x) + 8 * first * size)
         turned = rows - rows % LANES if size >= LANES else 0
@@ -83,13 +95,12 @@ def forms(x: Array, mean: Array, groups: Array, columns: Array, constants: Array
                 prefetch(start + 8 * size * _ROWS + line)
             for step in range(0, size, LANES):
                 i = step if step + LANES < size else size - LANES
-                transpose(start + 8 * i, 8 * size, address(space) + 8 * (i * _ROWS + row), _ROWS)
-        for i in range(size):
-            centre = mean[i]
-            for row in range(turned, rows):
+                transpose(start + 8 * i, 8 * size, aligned + 8 * (i * _ROWS + row), _ROWS)
+        for row in range(turned, rows):
+            for i in range(size):
                 tile[i * _ROWS + row] = source[row * size + i]
-            for row in range(_ROWS):
-                tile[i * _ROWS + row] -= centre
+        for i in range(size):
+            _subtract(doubles(aligned + 8 * i * _ROWS), mean[i])
         for f in range(len(constants)):
             for row in range(_ROWS):
                 sums[row] = constants[f]

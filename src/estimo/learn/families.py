@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from estimo.engines.checking import check
 from estimo.engines.decision.sources import Part, Source, TextSource, plain_space
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError, EstimoError, ModelError, listing, ties
@@ -32,7 +34,7 @@ class _Family:
         self.constants = {name: value for name, value in constants.items() if name in mentioned}
         if INDEX in text and "k" in _NAME.findall(re.sub("#.*", "", self._text)):
             raise ModelError('A family describes one row, as in "x ~ Laplace(m, b)", so it cannot use the index k.')
-        spec = read_model(self._text, self.constants)
+        check(spec := read_model(self._text, self.constants))
         if any(members != (name,) for name, members in spec.members.items()):
             raise ModelError("A family has a name for each column, and no vectors. See also gaussian_classifier.")
         self._random = {name for name in spec.members if spec.is_random(name)}
@@ -46,19 +48,21 @@ class _Family:
             )
         self._features, self._is_each = features, len(self._observed) < len(features.names)
 
-    def _estimator(self) -> Any:
+    def _estimator(self, rows: int) -> Any:
         """That of the parameters from a record of rows, in which the name k is taken by the index."""
 
         def renamed(name: str) -> str:
             return name + "_" * (name.rstrip("_") == "k")
 
         text = _NAME.sub(lambda found: renamed(found[0]) + INDEX * (found[0] in self._random), self._text)
-        constants = {renamed(name): value for name, value in self.constants.items()}
-        return ml(Model(text, list(map(renamed, self._unknown)), list(map(renamed, self._observed)), constants))
+        spec = read_model(text, {renamed(name): value for name, value in self.constants.items()})
+        spec = replace(spec, lengths=dict.fromkeys(spec.groups.values(), rows))
+        problem = TextProblem(spec, list(map(renamed, self._unknown)), list(map(renamed, self._observed)))
+        return ml(Model._of(problem, text))
 
     def fit(self, rows: Array, owner: str) -> tuple[Source, dict[str, Any]]:
         """The fitted law, and its parameters by name."""
-        estimator, sources, found = self._estimator() if self._unknown else None, [], []
+        estimator, sources, found = self._estimator(len(rows)) if self._unknown else None, [], []
         records = zip(rows.T, self._features.names, strict=True) if self._is_each else [(rows.T.ravel(), "")]
         for record, name in records:
             try:
@@ -68,10 +72,16 @@ class _Family:
                 where = f" to its {len(rows)} row{'s' * (len(rows) > 1)}" + f" in column {name}" * self._is_each
                 raise type(error)(f"The density of {owner} cannot be fitted{where}. {error.args[0]}") from None
             found.append(values := dict(zip(self._unknown, best, strict=True)))
-            sources.append(TextSource(TextProblem(read_model(self._text, self.constants | values), (), self._observed)))
+            sources.append(_Law(TextProblem(read_model(self._text, self.constants | values), (), self._observed)))
         if not self._is_each:
             return sources[0], found[0]
         return _Independent(sources), {name: read_only(np.array([own[name] for own in found])) for name in found[0]}
+
+
+class _Law(TextSource):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its compiled formulas cannot be pickled, and are made again on use."""
+        return _Law, (self.space,)
 
 
 class _Independent(Source):

@@ -17,7 +17,7 @@ from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError
 from estimo.gaussian.model import describe
 from estimo.inputs import Array, read_only, whole_number
-from estimo.learn.labelled import Features
+from estimo.learn.labelled import Features, checked_copy
 from estimo.learn.mixtures import Mixture, growing_mixtures, polished
 from estimo.lstsq.columns import Columns
 from estimo.model import Model
@@ -147,8 +147,9 @@ def joint_density(s: Any, x: Any, components: int | Literal["bic"] = "bic", *, s
     is_chosen = isinstance(components, str) and components == "bic"
     components = components if is_chosen else whole_number(components, 'components, unless "bic",', 1, MOST_COMPONENTS)
     with np.errstate(all="ignore"):
-        joint, shapes = read_roots(s, x, 0, "raise")
         tables = Columns(s, "s"), Columns(x, "x")
+        values = [checked_copy(table, table.is_complex) for table in tables]
+        joint, shapes = read_roots(s, x, 0, "raise")
         rows, mean, root = tables[0].rows, np.concatenate(joint[::2]), np.vstack(joint[1::2])
         if rows <= len(mean):
             raise DataError(
@@ -160,7 +161,7 @@ def joint_density(s: Any, x: Any, components: int | Literal["bic"] = "bic", *, s
             raise DataError(f"No mixture can be fitted: {obstacle}, or fit one Gaussian with components=1.")
         bic, best = dict[int, float](), None
         if not obstacle:
-            data = np.hstack([table.block(0, rows) for table in tables]) - mean
+            data = np.hstack(values) - mean
             bic, best = _search(solve_triangle(lower, data.T, lower=True), components, lower, seed)
         problem: _ByName
         if best is None or len(best.weights) == 1:
