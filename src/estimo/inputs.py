@@ -60,12 +60,6 @@ def whole_number(value: Any, name: str, least: int, most: int) -> int:
     return int(value)
 
 
-def as_count(value: Any, name: str, least: int, most: int) -> int:
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise DataError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
-    return int(value)
-
-
 def read_only(array: Array) -> Array:
     array.setflags(write=False)
     return array

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from estimo.errors import DataError
-from estimo.inputs import Array, as_count, as_double, as_numbers
+from estimo.inputs import Array, as_double, as_numbers, whole_number
 from estimo.kernels.gram import DOUBLE_ROUNDING
 from estimo.lazy import LazyModule
-from estimo.learn.basis import MOST_TERMS, Basis, Sample, Terms, require_few
+from estimo.learn.basis import Basis, Sample, require_few
+from estimo.lstsq.expansions import MOST_TERMS, Terms
 from estimo.lstsq.scatter import norms
 
 _interpolate = LazyModule("scipy.interpolate")
@@ -30,7 +31,7 @@ def _frozen(given: Any, name: str, most_axes: int, positive: bool = False) -> An
 
 
 def _count_or_places(given: Any, name: str, least: int, most_axes: int) -> Any:
-    return as_count(given, name, least, MOST_TERMS) if np.isscalar(given) else _frozen(given, name, most_axes)
+    return whole_number(given, name, least, MOST_TERMS) if np.isscalar(given) else _frozen(given, name, most_axes)
 
 
 def _by_column(values: Any, name: str, count: int) -> Array:
@@ -39,6 +40,12 @@ def _by_column(values: Any, name: str, count: int) -> Array:
             f"{name} has {len(values)} values, but X has {count} numeric columns. Give one, or one for each."
         )
     return np.zeros(count) + values
+
+
+def _real(block: Array) -> Array:
+    if block.dtype.kind == "c":
+        raise DataError("The basis of this fit needs X to be real.")
+    return block
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Fourier(Basis):
     """One number, or one for each column."""
 
     def __post_init__(self) -> None:
-        as_count(self.harmonics, "harmonics", 0, MOST_TERMS // 2)
+        object.__setattr__(self, "harmonics", whole_number(self.harmonics, "harmonics", 0, MOST_TERMS // 2))
         object.__setattr__(self, "period", _frozen(self.period, "period", 1, positive=True))
 
     def expand(self, sample: Sample) -> Terms:
@@ -72,7 +79,7 @@ class Fourier(Basis):
 
 def _waves(periods: Array, blur: Array, block: Array) -> Array:
     out = np.empty((*blur.shape, 2, len(block)))
-    for column, period, waves, traces in zip(block.T, periods, out, blur, strict=True):
+    for column, period, waves, traces in zip(_real(block).T, periods, out, blur, strict=True):
         power = first = np.exp(2j * np.pi / period * np.fmod(column, period))
         for pair, trace in zip(waves, traces, strict=True):
             pair[0], pair[1] = power.real, power.imag
@@ -143,7 +150,7 @@ def _cell_means(x: Array, count: int) -> Array:
 
 def _bumps(centres: Array, widths: Array, block: Array) -> Array:
     out = np.zeros((len(centres), len(block)))
-    for column, places, width in zip(block.T, centres.T, widths, strict=True):
+    for column, places, width in zip(_real(block).T, centres.T, widths, strict=True):
         distances = np.ascontiguousarray(column) - places[:, None]
         distances *= 0.5**0.5 / width
         out -= np.square(distances, out=distances)
@@ -163,7 +170,7 @@ class Spline(Basis):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "knots", _count_or_places(self.knots, "knots", 0, 1))
-        as_count(self.degree, "The degree", 0, 20)
+        object.__setattr__(self, "degree", whole_number(self.degree, "The degree", 0, 20))
 
     @property
     def adapts(self) -> bool:
@@ -174,10 +181,11 @@ class Spline(Basis):
         size = (self.knots if isinstance(self.knots, int) else len(self.knots)) + degree + 1
         require_few(self, size * x.shape[1])
         for j, name in enumerate(sample.inputs.names):
-            values = np.unique(x[:, j])
+            values = np.unique(x[:, j] if isinstance(self.knots, int) else [x[:, j].min(), x[:, j].max()])
             if len(values) < max(size if isinstance(self.knots, int) else 0, 2):
                 raise DataError(
-                    f"Column {name} has {len(values)} distinct values: too few for {size} B-splines. Use fewer knots or a lower degree."
+                    f"Column {name} has {len(values)} distinct values: too few for {size} B-splines. "
+                    "Use fewer knots or a lower degree."
                 )
             low, high = values[0], values[-1]
             if isinstance(self.knots, int):
@@ -195,6 +203,6 @@ class Spline(Basis):
 
 def _b_splines(pieces: list[tuple[Array, int]], degree: int, block: Array) -> Array:
     parts = []
-    for column, (knots, first) in zip(block.T, pieces, strict=True):
+    for column, (knots, first) in zip(_real(block).T, pieces, strict=True):
         parts.append(_interpolate.BSpline(knots, np.eye(len(knots) - degree - 1), degree)(column)[:, first:])
     return (parts[0] if len(parts) == 1 else np.hstack(parts)).T
