@@ -16,7 +16,7 @@ from estimo.engines.expectation.experiment import MOST_ELEMENTS
 from estimo.engines.gaussian.inputs import numbers
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.sampling import MOST_VALUES, record_lengths
-from estimo.errors import DataError, EstimoError, ModelError, listing
+from estimo.errors import EstimoError, ModelError, listing
 from estimo.inputs import Array, as_numbers, as_priors, whole_number
 from estimo.model import as_names
 from estimo.models.language import mentioned, read_model
@@ -64,11 +64,11 @@ class Hypotheses(Result):
     def gaussian(cls, means: Any, covs: Any, priors: Any = None) -> Self:
         """Gaussian hypotheses, from a mean and a covariance for each. If any is complex, all are circular complex.
 
-        A covariance is a matrix, its diagonal or one variance. A single one, or a single number for `means`, is shared.
+        A covariance is a matrix, its diagonal or one variance. A single mean or covariance is shared. One symmetric
+        matrix is always that, so give a diagonal for each as [np.diag(first), np.diag(second)].
         """
-        listed = [numbers(mean, f"means[{place}]", 1) for place, mean in enumerate(_listed(means, "means"))]
-        size = max((len(mean) for mean in listed if mean.ndim), default=None)
-        covs = [numbers(cov, f"covs[{place}]", 2) for place, cov in enumerate(_each_cov(covs, len(listed), size))]
+        listed = _each_mean(means, covs := _listed(covs, "covs"))
+        covs = _each_cov(covs, listed)
         count = _count(max(len(listed), len(covs)))
         if {len(listed), len(covs)} - {1, count}:
             raise ModelError(
@@ -191,26 +191,32 @@ def _listed(values: Any, name: str) -> list[Any]:
         return [as_numbers(values, name)]
 
 
-def _each_cov(covs: Any, count: int, size: int | None) -> list[Any]:
-    """A covariance for each hypothesis, or a single one for all."""
-    listed = _listed(covs, "covs")
-    shapes = {as_numbers(cov, "covs").shape for cov in listed}
-    if len(listed) != size or shapes not in ({(size,)}, {()}) or size == 1:
-        return listed
-    if count != size:
-        return [listed]
-    # As many rows as hypotheses: a matrix, or a diagonal for each. A diagonal has no zero where a matrix often has.
-    matrix = as_numbers(listed, "covs")
-    if matrix.ndim == 1 or not np.allclose(matrix, matrix.conj().T, atol=0):
-        return listed
-    if not (matrix.real > 0).all() or matrix.imag.any():
-        return [matrix]
-    if np.linalg.eigvalsh(matrix)[0] < -1e-9 * matrix.real.max():
-        return listed
-    raise DataError(
-        f"covs could be one shared {size} by {size} matrix, or a diagonal for each hypothesis. "
-        f"Give a list of {count} matrices."
-    )
+def _each_mean(means: Any, covs: Sequence[Any]) -> list[Array]:
+    """A mean for each hypothesis, or a single one for all: a vector as long as the sides of the matrices."""
+    listed = [numbers(mean, f"means[{place}]", 1) for place, mean in enumerate(_listed(means, "means"))]
+    if not any(mean.ndim for mean in listed):
+        matrices = [cov.shape == (len(listed),) * 2 for cov in (as_numbers(c, "covs") for c in covs)]
+        if any(matrices) and 1 < len(matrices) != len(listed):
+            return [np.array(listed)]
+    return listed
+
+
+def _each_cov(covs: Sequence[Any], means: Sequence[Array]) -> list[Array]:
+    """A covariance for each hypothesis, or a single one for all. A symmetric matrix is always shared."""
+    listed = [numbers(cov, f"covs[{place}]", 2) for place, cov in enumerate(covs)]
+    size, shapes = max((len(mean) for mean in means if mean.ndim), default=None), {cov.shape for cov in listed}
+    is_square = shapes == {(len(listed),)} and size in (None, len(listed))
+    if len(listed) > 1 and (is_square or (shapes == {()} and size == len(listed))):
+        whole = np.array(listed)
+        is_for_each = len(means) in (1, len(listed)) if size is None else len(means) == len(listed)
+        if not is_for_each or (is_square and np.allclose(whole, whole.conj().T, 1e-6, 1e-6 * _products(whole))):
+            return [whole]
+    return listed
+
+
+def _products(matrix: Array) -> Array:
+    """Of the standard deviations of each pair of components."""
+    return np.outer(sd := np.sqrt(np.abs(matrix.diagonal())), sd)
 
 
 def _described(given: Any) -> str:

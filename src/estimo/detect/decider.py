@@ -13,6 +13,7 @@ from estimo.engines.decision.line import LineJudge, merged
 from estimo.engines.decision.plane import PlaneJudge
 from estimo.engines.decision.policies import Likeliest, Policy, Steps, Written
 from estimo.engines.decision.rivals import Rivals, rounding
+from estimo.engines.decision.signals import likeliest_tally
 from estimo.engines.decision.written import quadratic_tally
 from estimo.engines.problems.base import Observations
 from estimo.inputs import Array
@@ -46,10 +47,12 @@ class Decider:
 
     @cached_property
     def _known_law(self) -> Tally | None:
-        if not self.written or len(self.policy.table) != 2 or self.means.method not in (None, "gaussian", "exact"):
+        if self.means.method not in (None, "gaussian", "exact"):
             return None
         with np.errstate(all="ignore"):
-            return quadratic_tally(self.rivals, self.written)
+            if isinstance(self.policy, Likeliest):
+                return likeliest_tally(self.rivals, self.policy.priors)
+            return quadratic_tally(self.rivals, self.written) if self.written and len(self.policy.table) == 2 else None
 
     @property
     def method(self) -> str:

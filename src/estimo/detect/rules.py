@@ -82,7 +82,8 @@ def minimax(
             decider = Decider(rivals, _policy(stated, priors, judge.origin), means, judge)
             return decider, *_risks(decider, judge, stated)
 
-        priors, deciders = least_favourable(respond, rivals.count, is_smooth=judge.method != "montecarlo")
+        uneven = Decider(rivals, _policy(stated, np.arange(rivals.count) + 1.0, judge.origin), means, judge)
+        priors, deciders = least_favourable(respond, rivals.count, is_smooth=uneven.method != "montecarlo")
     return Detector(hypotheses, "minimax", deciders, stated, priors)
 
 

@@ -47,7 +47,7 @@ class ScoreRoc(Roc):
         if not 0 < self.auc_stderr < np.inf or auc in (0, 1):
             # No variation was seen. Were more pairs than this to differ, so many would rarely all agree.
             reach = 1 - tail ** (1 / self._variance[1])
-            return auc * (1 - reach), auc + reach * (1 - auc)
+            return float(auc * (1 - reach)), float(auc + reach * (1 - auc))
         reach = -special.ndtri(tail) * self.auc_stderr / (auc * (1 - auc))
         return float(special.expit(special.logit(auc) - reach)), float(special.expit(special.logit(auc) + reach))
 
@@ -114,7 +114,7 @@ def _is_positive(labels: Any, positive: Any) -> Array:
     others = array[~is_one]
     if positive is None and len(others) and not ((others == others[0]).all() and others[0] in (0, -1)):
         raise DataError(
-            f"The labels are {listing(dict.fromkeys(array.tolist()))}, but must be 0 and 1, or -1 and 1. "
+            f"The labels are {listing(map(repr, dict.fromkeys(array.tolist())))}, but must be 0 and 1, or -1 and 1. "
             "Name the label of hypothesis 1 with positive=."
         )
     return is_one

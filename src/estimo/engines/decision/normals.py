@@ -108,7 +108,8 @@ def from_numbers(
     """One covariance may serve all. Complex ones are circular."""
     size, space, factors = (*shape, 1)[0], plain_space(shape[0] if shape else None, is_complex), []
     for place, given in enumerate(covs):
-        cov = read_covariance(given, name := f"covs[{place}]", size, f"the observation has {size} components")
+        name = f"covs[{place}]" if len(covs) > 1 else "The shared covariance"
+        cov = read_covariance(given, name, size, f"the observation has {size} components")
         if is_complex and cov.ndim == 1:
             cov = np.repeat(cov / 2, 2)
         elif is_complex:

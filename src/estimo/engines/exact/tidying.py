@@ -44,6 +44,12 @@ def _divided(product: Sym, region: Region) -> list[Sym]:
     return [whole + factored(normal(top - whole * bottom, region) / bottom) for whole in in_order(wholes)]
 
 
+def _has_mild_logs(total: Sym) -> bool:
+    """Merging logarithms raises their arguments to their factors, which for a long fraction would never end."""
+    factors = (node.as_coeff_Mul(rational=True)[0] for node in total.atoms(sp.Mul) if node.has(sp.log))
+    return total.has(sp.log) and all(max(abs(factor.p), factor.q) <= 1000 for factor in factors)
+
+
 def _polished(expr: Sym, region: Region) -> Sym:
     """With powers of one base merged, factors turned positive, and sums and arguments in their short forms."""
     if expr.is_Atom or isinstance(expr, sp.CRootOf):
@@ -53,7 +59,7 @@ def _polished(expr: Sym, region: Region) -> Sym:
     if expr.is_Add:
         total = sp.Add(*(_polished(arg, region) for arg in expr.args))
         if not is_rational(total):
-            return shortest([total, sp.logcombine(total, force=True)]) if total.has(sp.log) else total
+            return shortest([total, sp.logcombine(total, force=True)]) if _has_mild_logs(total) else total
         symbols = in_order(total.free_symbols)[:6]
         grouped = (form for symbol in symbols[: 6 * (len(symbols) > 1)] for form in _regrouped(total, symbol))
         return shortest([total, *grouped]) if len(total.args) > 2 else total
