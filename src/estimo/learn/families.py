@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from estimo.engines.checking import check
 from estimo.engines.decision.sources import Part, Source, TextSource, plain_space
 from estimo.engines.problems.text import TextProblem
-from estimo.errors import DataError, EstimoError, ModelError, listing
+from estimo.errors import DataError, EstimoError, ModelError, listing, ties
 from estimo.estimate import ml
 from estimo.inputs import Array, read_only
 from estimo.learn.classifier import Classifier, read_classes
@@ -28,15 +30,16 @@ class _Family:
     def __init__(self, text: Any, constants: Mapping[str, Any], features: Features) -> None:
         if not isinstance(text, str):
             raise ModelError(f'A family is text, such as "x ~ Laplace(m, b)", not {type(text).__name__}.')
-        read_model(text, {name: value for name, value in constants.items() if name in _NAME.findall(text)})
-        self._text = text.replace(INDEX, "")
-        self.constants = {name: value for name, value in constants.items() if name in _NAME.findall(text)}
-        spec = read_model(self._text, self.constants)
+        self._text, mentioned = text.replace(INDEX, ""), _NAME.findall(text)
+        self.constants = {name: value for name, value in constants.items() if name in mentioned}
+        if INDEX in text and "k" in _NAME.findall(re.sub("#.*", "", self._text)):
+            raise ModelError('A family describes one row, as in "x ~ Laplace(m, b)", so it cannot use the index k.')
+        check(spec := read_model(self._text, self.constants))
         if any(members != (name,) for name, members in spec.members.items()):
             raise ModelError("A family has a name for each column, and no vectors. See also gaussian_classifier.")
         self._random = {name for name in spec.members if spec.is_random(name)}
         self._unknown = [name for name in spec.members if name not in self._random and name not in spec.definitions]
-        by_name = set(features.labels or "") if set(features.labels or [""]) <= self._random else None
+        by_name = features.labels and set(features.labels) <= self._random
         self._observed = list(features.names if by_name else TextProblem(spec, (), None).observed)
         if len(self._observed) not in (1, len(features.names)):
             raise DataError(
@@ -45,33 +48,40 @@ class _Family:
             )
         self._features, self._is_each = features, len(self._observed) < len(features.names)
 
-    def _estimator(self) -> Any:
+    def _estimator(self, rows: int) -> Any:
         """That of the parameters from a record of rows, in which the name k is taken by the index."""
 
         def renamed(name: str) -> str:
             return name + "_" * (name.rstrip("_") == "k")
 
         text = _NAME.sub(lambda found: renamed(found[0]) + INDEX * (found[0] in self._random), self._text)
-        constants = {renamed(name): value for name, value in self.constants.items()}
-        return ml(Model(text, list(map(renamed, self._unknown)), list(map(renamed, self._observed)), constants))
+        spec = read_model(text, {renamed(name): value for name, value in self.constants.items()})
+        spec = replace(spec, lengths=dict.fromkeys(spec.groups.values(), rows))
+        problem = TextProblem(spec, list(map(renamed, self._unknown)), list(map(renamed, self._observed)))
+        return ml(Model._of(problem, text))
 
     def fit(self, rows: Array, owner: str) -> tuple[Source, dict[str, Any]]:
         """The fitted law, and its parameters by name."""
-        estimator, sources, found = self._estimator() if self._unknown else None, [], []
+        estimator, sources, found = self._estimator(len(rows)) if self._unknown else None, [], []
         records = zip(rows.T, self._features.names, strict=True) if self._is_each else [(rows.T.ravel(), "")]
         for record, name in records:
             try:
-                values = (
-                    dict(zip(self._unknown, np.ravel(estimator(record)).tolist(), strict=True)) if estimator else {}
-                )
+                with ties():  # as between the middle rows of a Laplace density, where any point serves
+                    best = np.ravel(estimator(record)).tolist() if estimator else []
             except EstimoError as error:
                 where = f" to its {len(rows)} row{'s' * (len(rows) > 1)}" + f" in column {name}" * self._is_each
                 raise type(error)(f"The density of {owner} cannot be fitted{where}. {error.args[0]}") from None
-            found.append(values)
-            sources.append(TextSource(TextProblem(read_model(self._text, self.constants | values), (), self._observed)))
+            found.append(values := dict(zip(self._unknown, best, strict=True)))
+            sources.append(_Law(TextProblem(read_model(self._text, self.constants | values), (), self._observed)))
         if not self._is_each:
             return sources[0], found[0]
         return _Independent(sources), {name: read_only(np.array([own[name] for own in found])) for name in found[0]}
+
+
+class _Law(TextSource):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its compiled formulas cannot be pickled, and are made again on use."""
+        return _Law, (self.space,)
 
 
 class _Independent(Source):
