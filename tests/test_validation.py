@@ -164,6 +164,11 @@ def test_units_change_no_choice(seed, x_power, y_power, folds):
     assert_allclose(scaled.risks, plain.risks * 2.0 ** (4 * y_power), rtol=1e-9)
 
 
+def test_a_row_of_high_leverage_keeps_its_digits():
+    x = np.r_[np.linspace(0, 1, 9), 200]
+    assert_as_refitted(least_squares, x, 1e4 + x + 1e-7 * np.sin(9 * x), folds="loo", rtol=1e-6)
+
+
 def test_nothing_of_a_held_out_row_reaches_its_fit():
     X, y = sample(30, 2)
     moved_x, moved_y = X.copy(), y.copy()

@@ -1,9 +1,11 @@
 """What estimo fit does on held-out rows: it chooses a degree, and fits neighbours and classifiers."""
 
+from itertools import chain
 from math import comb
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from estimo.errors import DataError, EstimoError
+from estimo.cli.output import print_json
+from estimo.errors import DataError, EstimoError, listing
 
 if TYPE_CHECKING:
     from estimo.io.tables import TextTable
@@ -44,10 +46,10 @@ def whole_number(text: str, flag: str, other: str = "auto") -> int:
         raise DataError(f"{flag} takes a whole number, or {other}, not {text!r}.") from None
 
 
-def refuse_unused(purpose: str, **options: Any) -> None:
+def refuse_unused(method: str, **options: Any) -> None:
     for name, value in options.items():
         if value is not None and value is not False:
-            raise DataError(f"--{name.replace('_', '-')} does not apply to {purpose}. Leave it out.")
+            raise DataError(f"--{name.replace('_', '-')} does not apply to --method {method}. Leave it out.")
 
 
 def read_labels(table: "TextTable", name: str, drop: bool) -> Any:
@@ -73,31 +75,81 @@ def choose_degree(X: Any, y: Any, checks: Checks, **options: Any) -> Any:
     return select(least_squares, X, y, degree=degrees, rule="one_se", **checks.options("loo"), **options)
 
 
-def fit_predictor(X: Any, y: Any, checks: Checks, method: str, k: str | None, **options: Any) -> dict[str, Any]:
-    """The `model`, with the `selection` of its k or else its `validation`, or a `note` on why there is none."""
+def validated(X: Any, y: Any, checks: Checks, **options: Any) -> dict[str, Any]:
+    """The validation of a least-squares fit, if one was asked for."""
+    from estimo import learn
+
+    if not checks.are_given:
+        return {}
+    return {"validation": learn.cross_validate(learn.least_squares, X, y, **checks.options(), **options)}
+
+
+def as_plain(judged: dict[str, Any]) -> dict[str, Any]:
+    """The keys for JSON, among them the chosen setting."""
+    found = {key: part if isinstance(part, str) else part.to_dict() for key, part in judged.items()}
+    return found.get("selection", {}).get("best", {}) | found
+
+
+def fit_predictor(
+    table: "TextTable", X: Any, target: list[str], drop: bool, checks: Checks, options: Any, at: Any, as_json: bool
+) -> None:
+    """Fit neighbours if the `options` have k, and else Gaussian classes. Print the fit, and predict the rows `at`."""
+    from estimo.results import Table, plain
+
+    if classify := options.get("classify", True):
+        y = _classes(table, target, drop)
+    else:
+        y = table.numbers(target, drop)
+        y = y.to_series() if y.width == 1 else y
+    if not X.width:
+        raise DataError(f"There is no column to predict {target[0]} from.")
+    try:
+        model, judged = _fit_and_judge(X, y, "drop" if drop else "raise", checks, options)
+    except EstimoError as error:
+        raise type(error)(_with_flags(error)) from None
+    found = {} if at is None else {"at": at.rows(), "prediction": model.predict(at)}
+    found |= {"probabilities": model.predict_proba(at)} if found and classify else {}
+    if as_json:
+        head = {"target": target if target[1:] else target[0], "method": "knn" if "k" in options else "gaussian"}
+        print_json(head | model.to_dict() | as_plain(judged) | plain(found))
+        return
+    print(model, *judged.values(), sep="\n\n")
+    if found:
+        header = ["prediction", *(f"P({label})" for label in model.classes)] if classify else target
+        parts = [part.reshape(len(at), -1).tolist() for part in list(found.values())[1:]]
+        rows = [[listing(place), *chain(*cells)] for place, *cells in zip(found["at"], *parts, strict=True)]
+        print("\n" + Table("Predictions", ["at", *header], rows).text())
+
+
+def _classes(table: "TextTable", target: list[str], drop: bool) -> Any:
+    if target[1:]:
+        raise DataError("--classify takes one --target.")
+    labels = read_labels(table, target[0], drop)
+    if (count := labels.n_unique()) > max(len(labels) / 2, 5):
+        raise DataError(f"{target[0]} has {count} values in {len(labels)} rows, too many to be the labels of classes.")
+    return labels
+
+
+def _fit_and_judge(X: Any, y: Any, missing: Any, checks: Checks, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The model, with the `selection` of its k, or its `validation`, or a `note` on why there is none."""
     from estimo import learn
     from estimo.learn.validation.data import Data
 
-    if options["classify"] and y.n_unique() > max(len(y) / 2, 5):
-        raise DataError(f"{y.name} has {y.n_unique()} values in {len(y)} rows: too many for classes. Drop --classify.")
-    learner = learn.nearest_neighbors if method == "knn" else learn.gaussian_classifier
+    learner: Any = learn.nearest_neighbors if "k" in options else learn.gaussian_classifier
+    judging = checks.options() | {"missing": missing}
+    if "k" in options and options["k"] in (None, "auto"):
+        ks = [k for k in _NEIGHBOURS if k == 1 or k <= len(X) / 2]
+        chosen = learn.select(learner, X, y, **judging, **options | {"k": ks})
+        return chosen.model, {"selection": chosen}
+    options = options | ({"k": whole_number(options["k"], "--k")} if "k" in options else {})
+    data = Data(X, y, {}, options.get("classify", True), missing)
+    model = learner(data.X, data.y, **options)
     try:
-        if method == "knn" and k in (None, "auto"):
-            ks = [each for each in _NEIGHBOURS if each == 1 or each <= len(X) / 2]
-            chosen = learn.select(learner, X, y, k=ks, **checks.options(), **options)
-            return {"model": chosen.model, "selection": chosen}
-        options |= {} if k is None else {"k": whole_number(k, "--k")}
-        data = Data(X, y, {}, options["classify"], options["missing"])
-        spent = ("missing",) if method == "knn" else ("missing", "classify")
-        model = learner(data.X, data.y, **{name: value for name, value in options.items() if name not in spent})
-    except EstimoError as error:
-        raise type(error)(_with_flags(error)) from None
-    try:
-        return {"model": model, "validation": learn.cross_validate(learner, X, y, **checks.options(), **options)}
+        return model, {"validation": learn.cross_validate(learner, X, y, **judging, **options)}
     except EstimoError as error:
         if checks.are_given:
-            raise type(error)(_with_flags(error)) from None
-        return {"model": model, "note": f"It could not be validated. {_with_flags(error)}"}
+            raise
+        return model, {"note": f"It could not be validated. {_with_flags(error)}"}
 
 
 def _with_flags(error: EstimoError) -> str:

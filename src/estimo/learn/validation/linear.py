@@ -30,8 +30,10 @@ OPTIONS = {"intercept", "basis", "ridge", "weights", "noise_sd"}
 """Those that this route can follow."""
 # Past this, terms that were centred for all the rows may be worse conditioned than the fold's own.
 _MOST_INFLATION = 1e18
-# Leaving a row out divides by 1 - leverage. That may magnify the rounding of the leverage this many times.
+# Leaving a row out divides its residual by 1 - leverage. Either may magnify a rounding this many times.
 _MOST_MAGNIFICATION = 1e6
+# Below this, the division loses no digit that a fresh fit would keep.
+_HIGH_LEVERAGE = 0.75
 
 
 class Downdates(Refits):
@@ -167,10 +169,15 @@ class _Whole:
                 is_left = ~(own < most)
                 for codes, counts in zip(self._codes, self._counts, strict=True):
                     is_left |= counts[codes[start:stop]] == 1
-                left[start:stop, served] = is_left.T
-                found = path.predict(offsets)
                 own[is_left] = 0.0
-                found += (found - y) * (own / (1 - own))[..., None]
+                found = path.predict(offsets)
+                residuals = found - y
+                if own.max() > _HIGH_LEVERAGE:
+                    sizes = Path(path.origin, *map(np.abs, path[1:])).predict(np.abs(offsets))
+                    is_blurred = (sizes > _MOST_MAGNIFICATION * np.abs(residuals)).any(axis=-1)
+                    is_left |= is_blurred & (own > _HIGH_LEVERAGE)
+                left[start:stop, served] = is_left.T
+                found += residuals * (own / (1 - own))[..., None]
                 self._tally.record(self._places[served], start, found[..., 0] if design.flat_y else found)
 
         share(work, len(self._x), least_rows(design.stop))
