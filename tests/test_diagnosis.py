@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 import estimo as es
 from estimo.learn import Polynomial, least_squares
-from tests.test_cli import result_of, run  # noqa: F401
+from tests.test_cli import result_of
 from tests.test_regression import W, X, Y, close, problem
 
 
@@ -68,7 +68,12 @@ def test_the_supported_intervals_cover(case, kind):
 def test_the_interval_of_the_mean_at_zero_is_that_of_the_intercept(case):
     x, y = record(case, np.random.default_rng(0))
     found, moved = (least_squares(x + offset, y).diagnose(x + offset, y) for offset in (0, 1e8))
-    close(moved.predict_interval(1e8, of="mean")[0], found.conf_int()[0], 1e-6)
+    close(moved.predict_interval(1e8, of="mean")[0], found.predict_interval(0, of="mean")[0], 1e-6)
+    close(
+        np.diff(found.predict_interval(0, of="mean")[0]),
+        np.diff(found.conf_int()[0]),
+        1e-9 if case == "variance" else 0.02,
+    )
     assert found.has_even_noise == (case == "whiteness")
 
 
@@ -136,7 +141,7 @@ def test_other_data_are_refused(data):
         least_squares(X, Y).diagnose(*data)
 
 
-def test_the_command_prints_the_supported_intervals(run):  # noqa: F811
+def test_the_command_prints_the_supported_intervals(run):
     x, y = record("whiteness", np.random.default_rng(0))
     fit, data = least_squares(x, y), pl.DataFrame({"x": x, "y": y}).write_csv()
     found, result = fit.diagnose(x, y), result_of(run("fit", "data", "--target", "y", "--json", data=data))
@@ -167,7 +172,7 @@ LOTS = TABLE.with_columns(pl.col("lot").cast(pl.String).cast(pl.Enum(["2", "10"]
         ("--input t --input site --instrument z --instrument site", "t site", {"instruments": TABLE["z", "site"]}),
     ],
 )
-def test_the_command_s_options(run, flags, columns, options):  # noqa: F811
+def test_the_command_s_options(run, flags, columns, options):
     inputs = LOTS[columns.split()]
     fit, at = least_squares(inputs, Y, **options), ",".join(map(str, inputs.row(3)))
     arguments = "fit", "data", "--target", "y", *flags.split(), "--at", at
@@ -193,6 +198,6 @@ def test_the_command_s_options(run, flags, columns, options):  # noqa: F811
         ("--term sin(q)", "no numeric column q"),
     ],
 )
-def test_the_command_refuses(run, flags, words):  # noqa: F811
+def test_the_command_refuses(run, flags, words):
     status, out, err = run("fit", "data", "--target", "y", *flags.split(), data=TABLE.write_csv())
     assert (status, out, words in err) == (2, "", True)

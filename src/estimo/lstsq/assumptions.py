@@ -13,7 +13,7 @@ from estimo.lstsq.background import LEVEL
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.polynomials import ONE
 from estimo.lstsq.residuals import delayed, fit_colour, joint_p_values, lag_count, part_count, stacked
-from estimo.lstsq.scores import Colour, Outcome, Scores
+from estimo.lstsq.scores import Block, Colour, Outcome, Scores
 from estimo.lstsq.subsets import orthonormaliser, regress
 
 _LEAST_INDEPENDENT = 40
@@ -32,27 +32,22 @@ class Tests:
         self._time = np.tile(np.arange(len(residuals), dtype=float), self._halves)
         values, (size, count) = self._past[0], self._rows.shape
         self.colour = Colour(ONE, values, float(values @ values) / (count - size))
+        # Breusch and Godfrey's test in its robust form: on the last residual alone, where it is sharpest, and on more.
+        terms = [(half, lag + 1) for lag in range(lag_count(len(residuals) - size)) for half in range(self._halves)]
+        self._scores = self._in_parts(self.colour, partial(delayed, self._past, terms))
         self.p_values = joint_p_values(
-            {"whiteness": [self._whiteness(lags) for lags in (1, lag_count(len(residuals) - size))]}
+            {"whiteness": [self._scores.other_columns(most) for most in (self._halves, None)]}
         )
         self.is_coloured = self.p_values.get("whiteness", 1.0) < LEVEL
         if self.is_coloured:
             self.colour = fit_colour(values, self._bounds, size)
-        self._scores = self._in_parts(self.colour)
+            self._scores = self._in_parts(self.colour)
         self.p_values |= joint_p_values({"variance": self._variance(), "drift": [self._drift()]})
 
-    def _in_parts(self, colour: Colour) -> Scores:
-        size, count = self._rows.shape
-        parts = self._halves * part_count(count // self._halves, size)
-        return Scores(self._past[0], self._bounds, partial(_copied, self._rows), size, colour, self._regressors, parts)
-
-    def _whiteness(self, lags: int) -> Outcome:
-        """Breusch and Godfrey's test in its robust form."""
-        terms = [(half, lag + 1) for half in range(self._halves) for lag in range(lags)]
-        columns = partial(stacked, partial(_copied, self._rows), partial(delayed, self._past, terms))
-        return Scores(
-            self._past[0], self._bounds, columns, len(self._rows), self.colour, self._regressors
-        ).other_columns()
+    def _in_parts(self, colour: Colour, others: Block | None = None) -> Scores:
+        (size, count), own = self._rows.shape, partial(_copied, self._rows)
+        columns, parts = partial(stacked, own, others) if others else own, part_count(count // self._halves, size)
+        return Scores(self._past[0], self._bounds, columns, size, colour, self._regressors, self._halves * parts)
 
     def _variance(self) -> list[Outcome]:
         """Against the leverage, against the terms and time, and against the squares of the terms."""
@@ -111,7 +106,9 @@ def _copied(rows: Array, start: int, stop: int) -> Array:
 
 def _explained_variance(squares: Array, columns: Array) -> Outcome:
     """Breusch and Pagan's test, in Koenker's form, of whether the variance moves with some columns."""
-    varying = columns[np.ptp(columns, axis=1) > 1e-6 * np.abs(columns).max(axis=1)]
+    lows, highs = columns.min(axis=1), columns.max(axis=1)
+    varies = highs - lows > 1e-6 * np.maximum(highs, -lows)
+    varying = columns if varies.all() else columns[varies]
     if not len(varying) or len(squares) < 2 * len(varying) or not np.ptp(squares) > 1e-6 * squares.max():
         return Outcome()
     found = regress(_gram(varying, squares[None]), True)

@@ -44,6 +44,8 @@ class Finding(NamedTuple):
     untested: str = ""
     sums_root: Array | None = None
     """A factor of the covariance of the fit's orthonormal coordinates, unless the kind is classical."""
+    least_freedom: float | None = None
+    """That of any combination of the parameters, if it is not `freedom`."""
 
     def under(self, kind: str, spread: Array, units: Array, freedom: Any, sums_root: Array) -> "Finding":
         """With another covariance, in which each parameter has its own unit."""
@@ -117,7 +119,7 @@ class Diagnosis(Result):
                 noise = norms(finding.residuals[None]) / fit.dof**0.5 * (of == "observation")
                 # The doubt about these errors counts as far as they outweigh the noise.
                 shares = (errors / np.maximum(total := np.hypot(errors, noise), np.finfo(float).tiny)) ** 2
-                freedom = 1 / np.maximum(shares**2 / np.min(finding.freedom), 1 / fit.dof)
+                freedom = 1 / np.maximum(shares**2 / (finding.least_freedom or finding.freedom), 1 / fit.dof)
                 bounds.reshape(*centres.shape, 2)[:, target] = limits(centres[:, target], total, freedom, level)
         return bounds
 

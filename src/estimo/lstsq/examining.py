@@ -31,12 +31,13 @@ def examine(fit: Fit, X: Any, y: Any, lags: int | None, instruments: Any, weight
     terms, targets = table[:, first : -design.targets], table[:, -design.targets :]
     residuals = (targets - terms @ slopes).T
     # Residuals below this are the rounding of the data, or of the sum that gave them.
-    constant, sizes = norms(table[:, :1].T), norms(targets.T) + norms(terms.T) @ np.abs(slopes)
-    floors = 2e-15 * sizes + rows.targets.rounding * (norms(targets.T) + constant * np.abs(level))
+    constant, term_sizes, target_sizes = norms(table[:, :1].T), norms(terms.T), norms(targets.T)
+    floors = 2e-15 * (target_sizes + term_sizes @ np.abs(slopes))
+    floors += rows.targets.rounding * (target_sizes + constant * np.abs(level))
     if not design.expansion:
-        floors += rows.inputs.rounding * (norms(terms.T) + constant * np.abs(scatter.origin)) @ np.abs(slopes)
+        floors += rows.inputs.rounding * (term_sizes + constant * np.abs(scatter.origin)) @ np.abs(slopes)
     _require_same(fit, norms(residuals), floors)
-    regressors = instrumented = terms @ scatter.inverse[1:] + table[:, :1] * scatter.inverse[0]
+    regressors = instrumented = (scatter.inverse[1:].T @ terms.T + scatter.inverse[:1].T * table[:, 0]).T
     if rows.instruments:
         instrumented = projection(table[:, not design.intercept : first], regressors)
     examiner = _Examiner(fit, instrumented, regressors, design.published(scatter.inverse, scatter.origin), lags)
@@ -77,7 +78,7 @@ class _Examiner:
     def __init__(self, fit: Fit, columns: Array, regressors: Array, to_params: Array, lags: int) -> None:
         self._fit, self._columns, self._lags, self._units = fit, columns, lags, norms(to_params)
         self._directions = to_params / np.where(self._units > 0, self._units, 1.0)[:, None]
-        self._influence = columns.conj() @ self._directions.T
+        self._influence = (self._directions @ columns.conj().T).T
         self._regressors = regressors
         self.leverage = np.minimum(np.einsum("ij,ij->i", columns, columns.conj()).real, 1.0)
 
@@ -115,7 +116,8 @@ class _Examiner:
             sums = tests.spread("variance" in failed)
             widening, freedom = self._allowances(sums, tests, scaled, "variance" in failed)
             spread = self._of_params(sums) * np.outer(widening, widening)
-            return found.under(COLOURED, spread, scale, freedom, unit * widening.max() * _root(sums))
+            found = found.under(COLOURED, spread, scale, freedom[:-1], unit * widening.max() * _root(sums))
+            return found._replace(least_freedom=freedom[-1])
         if "variance" in failed:
             sums = self._columns.conj().T * variances[3] @ self._columns
             return found.under(ROBUST, self._of_params(sums), scale, fit.dof, unit * _root(sums))
@@ -129,7 +131,10 @@ class _Examiner:
         return self._directions @ sums @ self._directions.conj().T
 
     def _allowances(self, sums: Array, tests: Tests, residuals: Array, varies: bool) -> tuple[Array, Array]:
-        """By how much to widen each error that comes from an autoregression, and its degrees of freedom."""
+        """By how much to widen each error that comes from an autoregression, and its degrees of freedom.
+
+        A last entry has those of the worst combination of the parameters.
+        """
         tiny, dof = np.finfo(float).tiny, self._fit.dof
         variances, widening = np.maximum(self._of_params(sums).diagonal().real, tiny), np.ones(len(self._units))
         # Each coefficient of the noise's model adds to the doubt about these errors, the more so near a unit root.
@@ -142,6 +147,8 @@ class _Examiner:
             recoloured = _newey_west(scores[1:] - poles * scores[:-1], self._lags) / (1 - poles)
             widening = np.maximum(recoloured / np.sqrt(variances), 1.0)
             inflation = (1 + poles) / (1 - poles)
+        worst = inflation.max() if varies else np.linalg.eigvalsh(sums)[-1]
+        inflation = np.append(inflation, worst)
         freedom = dof / (2 * np.maximum(inflation, 1.0) + 2 * max(len(tests.colour.polynomial) - 2, 0))
         return widening, np.maximum(freedom, 2.0)
 
@@ -153,7 +160,7 @@ def _root(cov: Array) -> Array:
 
 def _newey_west(scores: Array, lags: int) -> Array:
     """Bartlett's weights amount to summing the scores over every window of lags + 1 rows."""
-    totals = np.zeros((len(scores) + 2 * lags + 1, scores.shape[1]), scores.dtype)
+    totals = np.zeros((len(scores) + 2 * lags + 1, scores.shape[1]), scores.dtype, order="F")
     totals[lags + 1 : lags + 1 + len(scores)] = scores
     np.cumsum(totals, axis=0, out=totals)
-    return np.linalg.norm(totals[lags + 1 :] - totals[: -lags - 1], axis=0) / (lags + 1) ** 0.5
+    return norms((totals[lags + 1 :] - totals[: -lags - 1]).T) / (lags + 1) ** 0.5

@@ -29,6 +29,10 @@ class Scatter(NamedTuple):
 
 def norms(rows: Array) -> Array:
     """The length of each row, even where its square is out of range."""
+    with np.errstate(all="ignore"):
+        squares = np.einsum("ij,ij->i", rows, rows.conj()).real
+    if squares.min(initial=1) > 1e-280 and squares.max(initial=1) < 1e280:
+        return np.sqrt(squares)
     sizes = np.abs(rows)
     unit = np.maximum(sizes.max(axis=1, initial=0, keepdims=True), np.finfo(float).tiny)
     return unit[:, 0] * np.linalg.norm(sizes / unit, axis=1)

@@ -133,11 +133,11 @@ class Scores:
         widening = self._to_parameters.T @ self._influence() @ (directions * np.sqrt(np.maximum(excess, 0)))
         return self.covariance(False) + widening @ widening.T
 
-    def other_columns(self) -> Outcome:
-        """Whether the residuals are uncorrelated with the columns after the estimate's own."""
+    def other_columns(self, count: int | None = None) -> Outcome:
+        """Whether the residuals are uncorrelated with the columns after the estimate's own, or the first `count`."""
         slopes = self._slopes.sum(axis=0)[self._own :]
         contrast = np.hstack([-slopes @ self._influence(), np.eye(len(slopes))])
-        return _chi_square(contrast, self._sums.sum(axis=0), self._spread.sum(axis=0))
+        return _chi_square(contrast[:count], self._sums.sum(axis=0), self._spread.sum(axis=0))
 
     def drift(self) -> Outcome:
         """Whether one estimate serves every part."""
