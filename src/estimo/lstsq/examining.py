@@ -66,7 +66,9 @@ def _read_again(fit: Fit, X: Any, y: Any, instruments: Any, weights: Any) -> Row
 
 
 def _require_same(fit: Fit, lengths: Array, floors: Array) -> None:
-    if fit.method != "bayes" and fit.dof:
+    # A posterior keeps no sum of squares, and a penalised basis is not centred, so its residuals may have few digits.
+    is_uncentred = fit.method == "ridge" and fit._design.expansion
+    if fit.method != "bayes" and fit.dof and not is_uncentred:
         expected = fit._noise_sd * np.sqrt(fit.dof if fit.chi_square is None else fit.chi_square)
         if (np.abs(lengths - expected) > 1e-4 * expected + 100 * floors).any():
             raise DataError(f"{_OTHER_DATA}: these leave other residuals.")
