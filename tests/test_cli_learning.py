@@ -32,6 +32,11 @@ def test_the_degree_is_chosen(fit, run):
     assert "chosen" in run("fit", "data", "--target", "y", "--degree", "auto")[1]
 
 
+def test_a_switch_among_the_inputs_does_not_cap_the_degree(fit):
+    found = fit("--degree", "auto", data=FRAME.select("x", "y", on=pl.col("run") % 2).write_csv())
+    assert found["names"] == ["intercept", "x", "x^2", "x^3", "on[1]"]
+
+
 def test_least_squares_is_validated_on_request(fit):
     found = fit("--group", "run", "--cost", "absolute", data=FRAME.drop("kind").write_csv())
     truth = es.learn.cross_validate(es.learn.least_squares, X, FRAME["y"], "absolute", groups=FRAME["run"])
@@ -52,6 +57,8 @@ def test_classes(fit, run):
     assert (found["classes"], found["prediction"]) == (["clutter", "echo"], ["echo"])
     assert_allclose(found["probabilities"], model.predict_proba([1]))
     assert 0 < found["validation"]["risk"] < 0.25
+    doubled = fit("--classify", "--shared-cov", "--cost", "[[0, 2], [2, 0]]", target="kind")
+    assert doubled["validation"]["risk"] == 2 * found["validation"]["risk"]
     gaps = TWO_SIDES.replace("a", "0").replace("b", "7") + "5,\n,7\n"
     found = fit("--classify", "--method", "knn", "--k", 1, "--missing", "drop", data=gaps)
     assert (found["classes"], found["n"], found["validation"]["confusion"]) == ([0, 7], 8, [[4, 0], [0, 4]])

@@ -22,8 +22,8 @@ __all__ = ["GaussianClassifier", "KNeighborsClassifier", "KNeighborsRegressor", 
 _CHECKS = {"ensure_all_finite": False}
 
 
-def _as_weights(given: Any) -> Array | None:
-    if np.isscalar(given):
+def _as_weights(given: Any) -> Any:
+    if given is None or np.isscalar(given):
         return given
     weights = check_array(given, ensure_2d=False, input_name="sample_weight")
     if weights.ndim > 1 or not weights.any():
@@ -58,10 +58,9 @@ class _Linear(MultiOutputMixin, RegressorMixin, _Adapter):  # type: ignore[misc]
     """`coef_` has the coefficients of the terms in `result_.names`, and `stderr_` their standard errors."""
 
     def _options(self, sample_weight: Any) -> dict[str, Any]:
-        weights = None if sample_weight is None else _as_weights(sample_weight)
         bases = [] if self.basis is None else self.basis if isinstance(self.basis, list | tuple) else [self.basis]
         powers = [] if self.degree is None else [learn.Polynomial(self.degree)]
-        return {"intercept": self.fit_intercept, "basis": [*powers, *bases] or None, "weights": weights}
+        return {"intercept": self.fit_intercept, "basis": [*powers, *bases] or None, "weights": _as_weights(sample_weight)}
 
     def _keep(self, fit: Any) -> Self:
         first = int(bool(self.fit_intercept))

@@ -77,7 +77,7 @@ def fit(
     shrinkage: Annotated[float | None, Option(metavar="SHARE", help="Shrink their covariances, from 0 to 1.")] = None,
     folds: Annotated[str | None, Option(metavar="N", help="Validate on this many folds, or by loo or time.")] = None,
     group: Annotated[str | None, Option(metavar="NAME", help="A column whose groups are held out whole.")] = None,
-    cost: Annotated[str | None, Option("--cost", metavar="COST", help="That to validate by, such as absolute.")] = None,
+    cost: Annotated[str | None, Option("--cost", metavar="COST", help="A name, a formula or a class matrix.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit a column of a data file, by least squares with the intervals that the residuals support, or by a learner."""
@@ -106,12 +106,12 @@ def fit(
         )
         names = inputs or table.others(taken)
         _require_apart(target, names)
-        X = table.numbers(names, drop)
+        X: Any = table.numbers(names, drop)
         learning.fit_predictor(table, X, target, drop, checks, options, at and _frame_at(X, at), as_json)
         return
     learning.refuse_unused(method, classify=classify)
     power = None if degree in (None, "auto") else learning.whole_number(degree, "--degree")
-    targets, bases = table.numbers(target, drop), _bases(power, fourier, period, spline, radial, terms)
+    targets, bases = learning.read_targets(table, target, drop), _bases(power, fourier, period, spline, radial, terms)
     noise = {"weights": weights, "noise_sd": noise_sd}
     noise_columns = [text for text in noise.values() if text is not None and (text is weights or _number(text) is None)]
     known: dict[str, Any] = {
@@ -124,6 +124,8 @@ def fit(
     _require_apart(target, [*names, *(instruments or ())])
     if prior_var not in (None, "auto") and _number(prior_var) is None:
         raise DataError(f"--prior-var takes a number or auto, not {prior_var!r}.")
+    if degree == "auto" and not terms:
+        categories = [*categories, *learning.switches(table, names)]
     X = table.regressors(names, categories, drop) if names else targets.to_numpy()[:, :0]
     y = targets.to_series() if targets.width == 1 else targets
     Z = table.regressors(instruments, categories, drop) if instruments else None

@@ -1,5 +1,7 @@
 """What estimo fit does on held-out rows: it chooses a degree, and fits neighbours and classifiers."""
 
+import json
+from contextlib import suppress
 from itertools import chain
 from math import comb
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -36,7 +38,10 @@ class Checks(NamedTuple):
             folds = TimeOrdered()
         elif folds not in (None, "loo"):
             folds = whole_number(folds, "--folds", "loo or time")
-        return {"folds": folds, "groups": self.groups, "cost": self.cost}
+        cost: Any = self.cost
+        with suppress(ValueError):
+            cost = json.loads(cost) if cost and cost.lstrip().startswith("[") else cost
+        return {"folds": folds, "groups": self.groups, "cost": cost}
 
 
 def whole_number(text: str, flag: str, other: str = "auto") -> int:
@@ -64,6 +69,21 @@ def read_labels(table: "TextTable", name: str, drop: bool) -> Any:
     return labels.cast(pl.Int64) if ((labels == labels.round()) & (labels.abs() <= 2**53)).all() else labels
 
 
+def read_targets(table: "TextTable", names: list[str], drop: bool) -> Any:
+    try:
+        return table.numbers(names, drop)
+    except DataError as error:
+        hint = " If it holds the labels of classes, pass --classify." * ("not a number" in str(error))
+        raise DataError(f"{error}{hint}") from None
+
+
+def switches(table: "TextTable", names: list[str]) -> list[str]:
+    """The numeric columns with two values. They have no powers, so among others they must count as categories."""
+    frame = table.frame()
+    counts = {c.name: c.drop_nans().drop_nulls().n_unique() for c in frame if c.name in names and c.dtype.is_numeric()}
+    return [name for name, count in counts.items() if count == 2 < max(counts.values())]
+
+
 def choose_degree(X: Any, y: Any, checks: Checks, **options: Any) -> Any:
     """The lowest degree whose risk is within a standard error of the least."""
     from estimo.learn import least_squares, select
@@ -72,7 +92,10 @@ def choose_degree(X: Any, y: Any, checks: Checks, **options: Any) -> Any:
     most = min(_MOST_TERMS, len(X) - 2)
     higher = [degree for degree in range(2, _MOST_DEGREE + 1) if count and comb(count + degree, degree) <= most]
     degrees = [0] * options["intercept"] + [1, *higher]
-    return select(least_squares, X, y, degree=degrees, rule="one_se", **checks.options("loo"), **options)
+    # Leave-one-out draws nothing at random, but is quick only where nothing must be refitted.
+    is_quick = options.keys().isdisjoint(["prior_cov", "instruments"]) and not any(b.adapts for b in options["basis"])
+    options |= checks.options("loo" if is_quick else None)
+    return select(least_squares, X, y, degree=degrees, rule="one_se", **options)
 
 
 def validated(X: Any, y: Any, checks: Checks, **options: Any) -> dict[str, Any]:
@@ -87,7 +110,7 @@ def validated(X: Any, y: Any, checks: Checks, **options: Any) -> dict[str, Any]:
 def as_plain(judged: dict[str, Any]) -> dict[str, Any]:
     """The keys for JSON, among them the chosen setting."""
     found = {key: part if isinstance(part, str) else part.to_dict() for key, part in judged.items()}
-    return found.get("selection", {}).get("best", {}) | found
+    return (judged["selection"].best if "selection" in judged else {}) | found
 
 
 def fit_predictor(
@@ -99,7 +122,7 @@ def fit_predictor(
     if classify := options.get("classify", True):
         y = _classes(table, target, drop)
     else:
-        y = table.numbers(target, drop)
+        y = read_targets(table, target, drop)
         y = y.to_series() if y.width == 1 else y
     if not X.width:
         raise DataError(f"There is no column to predict {target[0]} from.")
@@ -139,7 +162,8 @@ def _fit_and_judge(X: Any, y: Any, missing: Any, checks: Checks, options: dict[s
     judging = checks.options() | {"missing": missing}
     if "k" in options and options["k"] in (None, "auto"):
         ks = [k for k in _NEIGHBOURS if k == 1 or k <= len(X) / 2]
-        chosen = learn.select(learner, X, y, **judging, **options | {"k": ks})
+        judging |= options | {"k": ks}
+        chosen = learn.select(learner, X, y, **judging)
         return chosen.model, {"selection": chosen}
     options = options | ({"k": whole_number(options["k"], "--k")} if "k" in options else {})
     data = Data(X, y, {}, options.get("classify", True), missing)

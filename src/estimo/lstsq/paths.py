@@ -71,7 +71,8 @@ def _system(gram: Gram, design: Design, penalty: float) -> Gram:
     system = real_system(gram, design)
     system = system if design.intercept else system.unshifted()
     reach, halves = penalty**0.5 * system.gain, system.halves
-    for j in np.flatnonzero(system.frame[SCALE, halves : halves * design.stop] * 1e-100 * reach > 1) + halves:
+    too_fine = system.frame[SCALE, halves : halves * design.stop] * 1e-100 * reach > 1
+    for j in (np.flatnonzero(too_fine) + halves).tolist():
         system.reframe(j, system.frame[SHIFT, j], reach)
     return system
 

@@ -87,7 +87,8 @@ def select(
 
 def validation_curve(learner: Any, X: Any, y: Any, cost: Any = None, folds: Any = None, **options: Any) -> Selection:
     """As `select`, with the training risks beside the held-out ones. Its `plot` draws both."""
-    return select(learner, X, y, cost, folds, **{"training": True} | options)
+    options["training"] = True
+    return select(learner, X, y, cost, folds, **options)
 
 
 def _grid(options: Options, over: Mapping[str, Iterable[Any]] | None) -> dict[str, list[Any]]:
@@ -135,7 +136,7 @@ def learning_curve(
     whole = as_folds(folds, groups, seed, study.data)
     ranks = -np.arange(whole.rows) if isinstance(folds, TimeOrdered) else np.argsort(dealing_order(study.data, seed))
     trains = [rows[np.argsort(ranks[rows], kind="stable")] for rows in map(whole.train, range(len(whole)))]
-    wanted, points = _sizes(sizes, min(map(len, trains))), []
+    wanted, points = _sizes(sizes, min(map(len, trains))), list[Array]()
     for size in wanted[::-1]:
         parts = [np.sort(rows[:size]) for rows in trains]
         tally = study.run(replace(whole, trains=parts))

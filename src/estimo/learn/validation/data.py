@@ -10,7 +10,7 @@ from estimo.errors import DataError, EstimoError
 from estimo.inputs import Array, as_numbers
 from estimo.lazy import narwhals
 from estimo.learn.labelled import read_labels
-from estimo.learn.regression import _read_noise as read_noise
+from estimo.learn.regression import read_noise
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.summing import DROP_ADVICE, Missing, check_missing, require_paired
 
@@ -54,7 +54,7 @@ def _lacks_label(labels: Any) -> Array:
 
 def split_off_rows(options: dict[str, Any]) -> dict[str, Any]:
     """Remove and return the options that have an entry for each row."""
-    names = [name for name in ROW_OPTIONS if np.ndim(options.get(name))]
+    names = [name for name in ROW_OPTIONS if np.ndim(options.get(name, 0))]
     return {name: options.pop(name) for name in names}
 
 
@@ -107,7 +107,7 @@ class Data:
 
     def part(self, rows: Array) -> tuple[Any, Any, dict[str, Any]]:
         by_row = {name: take(values, rows) for name, values in self.by_row.items()}
-        if np.ndim(by_row.get("noise_cov")) == 2:
+        if np.ndim(by_row.get("noise_cov", 0)) == 2:
             by_row["noise_cov"] = np.asarray(by_row["noise_cov"])[:, rows]
         return take(self.X, rows), take(self.y, rows), by_row
 

@@ -67,11 +67,13 @@ class Downdates(Refits):
         if self._whole:
             _Whole(*self._whole, self._places, self._penalties, tally).settle(left)
         for fold, wanted in _unsettled(left):
-            wanted = wanted & ~np.isin(self._places, list(tally.refusals))
             if wanted.any():
                 with suppress(EstimoError):
                     wanted[wanted] = ~self._afresh(tally, fold, wanted)
                 self.refit(tally, fold, self._places[wanted].tolist())
+                for column in np.flatnonzero(wanted):
+                    if self._places[column] in tally.refusals:
+                        left[:, column] = False
 
     def _afresh(self, tally: Tally, fold: int, wanted: Array) -> Array:
         """Set the terms up from the training rows alone. Returns for which of the wanted candidates that served."""
@@ -112,13 +114,12 @@ class _Whole:
         folds, size = self._tally.folds, self._gram.size
         if self._gram.rows <= (2 if self._penalties[0] else self._rows.design.unknowns + 1):
             return
-        if folds.leaves_one_out:
-            self._leave_one_out(left)
-        pending = list(_unsettled(left))
+        is_solvable = self._leave_one_out(left) if folds.leaves_one_out else True
+        pending = list(_unsettled(left & is_solvable))
 
         def work(first: int, last: int) -> None:
             for fold, wanted in pending[first:last]:
-                wanted[wanted] = ~self._subtract(fold, wanted)
+                left[fold, wanted] = ~self._subtract(fold, wanted)
 
         effort = len(folds.tests[0]) / least_rows(size) + len(self._places) * size**3 / 2**22
         share(work, len(pending), 1 if effort > 0.5 else len(pending) + 1)
@@ -136,7 +137,8 @@ class _Whole:
         if not pair or pair[0].rows <= (1 if self._penalties[0] else design.unknowns):
             return served
         path = solve_path(pair[0], design, self._penalties[wanted], pair[1] if tally.takes_sums else None)
-        served = path.inflation < _MOST_INFLATION
+        is_centred = design.expansion and not (self._penalties[0] or tally.folds.leaves_one_out)
+        served = path.inflation < (_MOST_INFLATION if is_centred else np.inf)
         places = self._places[wanted][served]
         if tally.takes_sums:
             unit = tally.judge.unit * self._heaviest
@@ -150,12 +152,12 @@ class _Whole:
     def _heaviest(self) -> float:
         return 1.0 if self._rows.roots is None else float(self._rows.roots.max())
 
-    def _leave_one_out(self, left: Array) -> None:
-        """Without a row, its residual is larger by 1 / (1 - leverage)."""
+    def _leave_one_out(self, left: Array) -> Array:
+        """Without a row, its residual is larger by 1 / (1 - leverage). Returns which candidates have a fit at all."""
         rows, design = self._rows, self._rows.design
         path = solve_path(self._gram, design, self._penalties)
-        if not (served := path.inflation < _MOST_INFLATION).any():
-            return
+        if not (served := np.isfinite(path.inflation)).any():
+            return served
         path = Path(path.origin, *(part[served] for part in path[1:]))
         leverages = Leverages(self._gram, design, self._penalties[served])
         most = 1 / (1 + np.sqrt(np.maximum(path.inflation[:, None], 1)) / _MOST_MAGNIFICATION)
@@ -181,3 +183,4 @@ class _Whole:
                 self._tally.record(self._places[served], start, found[..., 0] if design.flat_y else found)
 
         share(work, len(self._x), least_rows(design.stop))
+        return served

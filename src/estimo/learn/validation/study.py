@@ -119,7 +119,7 @@ class Study:
         """A candidate's fit to all the rows."""
         data, options = self.data, self._candidates[place]
         if self._learner is least_squares and data.rows < data.offered:
-            return least_squares(*data.given, missing=self._missing, **options, **self._by_row)
+            return self._learner(*data.given, missing=self._missing, **options, **self._by_row)
         try:
             at_hand = next(route for route in self._routes if place in route.candidates).fitted(place)
             return at_hand or self._learner(data.X, data.y, **options, **data.by_row)
