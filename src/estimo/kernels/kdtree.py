@@ -27,7 +27,7 @@ from estimo.kernels.machine import (
     splat,
     store,
 )
-from estimo.kernels.nearest import heap_of, replace_farthest, sort_heap
+from estimo.kernels.nearest import bound_of, heap_of, replace_farthest, sort_heap
 
 START, STOP, CHILD, AXIS, PARENT, LINKS = range(6)
 LEAF = 48 if LANES == 8 else 24
@@ -189,13 +189,13 @@ def _take_least(_: Any, values: Any) -> Any:
 
 @kernel
 def search(
-    tree: tuple[Array, ...], weights: Array, asked: tuple[Array, ...], squares: Array, points: Array, work: Array
+    tree: tuple[Array, ...], weights: Array, asked: tuple[Any, ...], squares: Array, points: Array, work: Array
 ) -> int:
     """Fill the heaps and sort them, starting from each query's own leaf. Returns how many points were measured.
 
     `work` holds the distances of a leaf, and then the nodes that wait for a visit.
     """
-    (nodes, cuts, boxes, columns, order), (queries, homes, turns) = tree, asked
+    (nodes, cuts, boxes, columns, order), (queries, homes, turns, has_spare) = tree, asked
     size, room, pitch, measured = queries.shape[1], squares.shape[1], columns.shape[1], 0
     links, cut, weight = integers(address(nodes)), doubles(address(cuts)), doubles(address(weights))
     leaf, waiting = doubles(address(work)), integers(address(work) + 8 * LEAF)
@@ -206,16 +206,16 @@ def search(
         prefetch(address(squares) + 8 * room * later)
         prefetch(address(points) + 8 * room * later)
         query, (heap, members) = doubles(address(queries) + 8 * size * row), heap_of(squares, points, row)
-        node, top, climbed = homes[row], 0, homes[row]
+        node, top, climbed, bound = homes[row], 0, homes[row], np.inf
         while node >= 0:
             first, count = links[LINKS * node + START], links[LINKS * node + STOP] - links[LINKS * node + START]
-            below = _measure(doubles(address(columns) + 8 * first), pitch, count, query, weight, size, heap[0], leaf)
+            below = _measure(doubles(address(columns) + 8 * first), pitch, count, query, weight, size, bound, leaf)
             for _ in range(below if below < room else room):
                 square, place = _take_least(leaf)
                 if square >= heap[0]:
                     break
                 replace_farthest(heap, members, room, square, integers(address(order))[first + place])
-            node, bound, measured = -1, heap[0], measured + LEAF
+            node, bound, measured = -1, bound_of(heap, room, has_spare), measured + LEAF
             while node < 0 and (top > 0 or climbed > 0):
                 if top > 0:
                     top -= 1

@@ -46,6 +46,16 @@ def sort_heap(squares: Any, points: Any, size: int) -> None:
 
 
 @helper
+def bound_of(squares: Any, size: int, has_spare: bool) -> float:
+    """The squared distance below which points are wanted. A spare place serves only to show a tie with the rest."""
+    if not has_spare:
+        return squares[0]
+    kept = squares[2] if size > 2 and squares[2] > squares[1] else squares[1]
+    tied = kept * (1 + 2 * _WIDEST_TIE) + 1e-307
+    return tied if tied < squares[0] else squares[0]
+
+
+@helper
 def _tie_width(square: float, size: float) -> float:
     blur, widest = _COORDINATE_ROUNDING * size * sqrt(square), _WIDEST_TIE * square
     return _SUM_ROUNDING * square + (blur if blur < widest else widest)

@@ -25,7 +25,7 @@ from estimo.kernels.machine import (
     splat,
     times,
 )
-from estimo.kernels.nearest import heap_of, replace_farthest, sort_heap
+from estimo.kernels.nearest import bound_of, heap_of, replace_farthest, sort_heap
 
 _WIDTH = 2 * LANES
 _SINGLES = ir.VectorType(ir.FloatType(), _WIDTH)
@@ -97,10 +97,10 @@ def _square(x: Array, point: int, queries: Array, row: int, weights: Array) -> f
 
 @kernel
 def search(
-    sieve: tuple[Array, ...], weights: Array, asked: tuple[Array, ...], squares: Array, points: Array, passed: Array
+    sieve: tuple[Array, ...], weights: Array, asked: tuple[Any, ...], squares: Array, points: Array, passed: Array
 ) -> int:
     """Fill the heaps and sort them. Returns how many points were measured."""
-    (x, tiles, turns), (queries, groups, lengths, limits) = sieve, asked
+    (x, tiles, turns), (queries, groups, lengths, limits, has_spare) = sieve, asked
     count, size, measured = len(queries), len(weights), 0
     for first in range(0, count, _QUERIES_AT_ONCE):
         last = first + _QUERIES_AT_ONCE if first + _QUERIES_AT_ONCE < count else count
@@ -118,8 +118,9 @@ def search(
                         square = _square(x, point, queries, row, weights) if point < len(x) else np.inf
                         if square < heap[0]:
                             replace_farthest(heap, members, squares.shape[1], square, point)
-                            if heap[0] + lengths[row] < _HUGE:
-                                limits[row] = heap[0] * (1 + 2.0**-22) - lengths[row] + _TINY
+                            bound = bound_of(heap, squares.shape[1], has_spare)
+                            if bound + lengths[row] < _HUGE:
+                                limits[row] = bound * (1 + 2.0**-22) - lengths[row] + _TINY
     for row in range(count):
         heap, members = heap_of(squares, points, row)
         sort_heap(heap, members, squares.shape[1])

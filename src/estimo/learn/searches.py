@@ -9,7 +9,7 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.kernels import kdtree, sieve
 
-Search: TypeAlias = Callable[[Array, Array, Array], int]
+Search: TypeAlias = Callable[[Array, Array, Array, bool], int]
 """From queries, it fills their heaps of squared distances and of points, and returns how many points it measured."""
 
 _ALWAYS_TREE, _TRIAL_QUERIES = 4, 24
@@ -23,10 +23,13 @@ class Points:
     def __init__(self, x: Array, weights: Array) -> None:
         self.x, self.weights = x, weights
 
-    def nearest(self, queries: Array, count: int, search: Search) -> tuple[Array, Array]:
-        """For each query, the least `count` squared distances in ascending order, and the points that have them."""
+    def nearest(self, queries: Array, count: int, search: Search, has_spare: bool) -> tuple[Array, Array]:
+        """For each query, the least `count` squared distances in ascending order, and the points that have them.
+
+        With `has_spare`, the last is sure to be right only if it is tied with the one before.
+        """
         squares, points = np.full((len(queries), count), np.inf), np.zeros((len(queries), count), np.intp)
-        search(queries, squares, points)
+        search(queries, squares, points, has_spare)
         return squares, points
 
     def search_for(self, queries: Array, count: int) -> Search:
@@ -40,7 +43,7 @@ class Points:
 
         def measured(search: Search) -> float:
             shape = len(trial), count
-            return search(trial, np.full(shape, np.inf), np.zeros(shape, np.intp)) / len(trial)
+            return search(trial, np.full(shape, np.inf), np.zeros(shape, np.intp), False) / len(trial)
 
         sifting = rows + _PASSED_COST * measured(self._sieve)
         # In many dimensions a tree is worth building only if the sieve is clogged, as by clusters far apart.
@@ -65,12 +68,12 @@ class _Tree:
         kdtree.enclose(x, order, nodes, columns, boxes)
         self._parts, self._weights = (nodes, cuts[:count].copy(), boxes, columns, order), weights
 
-    def __call__(self, queries: Array, squares: Array, points: Array) -> int:
+    def __call__(self, queries: Array, squares: Array, points: Array, has_spare: bool) -> int:
         nodes, cuts = self._parts[:2]
         homes, starts, turns = np.zeros((3, len(queries) + 1), np.intp)
         kdtree.by_leaf(nodes, cuts, queries, homes, starts, turns)
         work = np.empty(kdtree.LEAF + len(nodes) + 3)
-        return kdtree.search(self._parts, self._weights, (queries, homes, turns[:-1]), squares, points, work)
+        return kdtree.search(self._parts, self._weights, (queries, homes, turns[:-1], has_spare), squares, points, work)
 
 
 class _Sieve:
@@ -85,11 +88,11 @@ class _Sieve:
         sieve.pack(x, self._centre, self._weights, factor, tiles, lengths)
         return tiles, lengths
 
-    def __call__(self, queries: Array, squares: Array, points: Array) -> int:
+    def __call__(self, queries: Array, squares: Array, points: Array, has_spare: bool) -> int:
         groups, lengths = self._packed(queries, -2.0, sieve.TILE_QUERIES)
         limits = np.full(len(groups) * sieve.TILE_QUERIES, np.inf, np.float32)
         limits[len(queries) :] = -np.inf
-        asked, passed = (queries, groups, lengths, limits), np.empty(sieve.TILE_QUERIES, np.int64)
+        asked, passed = (queries, groups, lengths, limits, has_spare), np.empty(sieve.TILE_QUERIES, np.int64)
         return sieve.search(self._parts, self._weights, asked, squares, points, passed)
 
 

@@ -37,7 +37,13 @@ class Voters:
         self._is_pooled, self._counts = counts is not None, np.ones(len(values)) if counts is None else counts
 
     def _in_runs(
-        self, queries: Array, rows: Array, room: int, width: int, use: Callable[[Array, Array, Array, Array], None]
+        self,
+        queries: Array,
+        rows: Array,
+        k: int,
+        room: int,
+        width: int,
+        use: Callable[[Array, Array, Array, Array], None],
     ) -> None:
         """Hand `use` runs of queries, with their numbers in `rows` and the `room` nearest points to each."""
         search, height = self.points.search_for(queries, room), max(_VALUES_AT_ONCE // (room + width), 1)
@@ -45,7 +51,7 @@ class Voters:
         def work(first: int, last: int) -> None:
             for start in range(first, last, height):
                 run = slice(start, min(start + height, last))
-                use(queries[run], rows[run], *self.points.nearest(queries[run], room, search))
+                use(queries[run], rows[run], *self.points.nearest(queries[run], room, search, room == k + 1))
 
         size = self.points.x.shape[1]
         share(work, len(queries), max(2**24 // min(self.points.x.size + 2**10 * room, 2**11 * room * size**2), 12))
@@ -57,7 +63,7 @@ class Voters:
             _require_in_range(squares[:, -1], rows)
             found[0][rows], found[1][rows] = squares, points
 
-        self._in_runs(queries, np.arange(len(queries)), k, 0, keep)
+        self._in_runs(queries, np.arange(len(queries)), k, k, 0, keep)
         return found
 
     def poll(self, queries: Array, ks: Sequence[int], count: Callable[[Ballot], Array], like: Array) -> Array:
@@ -90,7 +96,9 @@ class Voters:
                 is_crowded |= shares[:, -1] > 0
             crowded.append(rows[is_crowded & (room < len(self.values))])
 
-        self._in_runs(queries, rows, room, int(self.values.max()) if is_classes else room * self.values[0].size, use)
+        self._in_runs(
+            queries, rows, max(ks), room, int(self.values.max()) if is_classes else room * self.values[0].size, use
+        )
         return np.concatenate(crowded)
 
     @cached_property
