@@ -76,7 +76,14 @@ class Costs:
 
     def __init__(self, given: Any, rivals: Rivals) -> None:
         count = rivals.count
-        given = 1 - np.eye(count) if given is None else given.tolist() if hasattr(given, "tolist") else given
+        self.decisions, self.entries, self.formulas = count, list[list[Function]](), list[Expr]()
+        self.matrix: Array | None = read_only(1 - np.eye(count))
+        self.counts_errors = True
+        if given is not None:
+            self._read(given.tolist() if hasattr(given, "tolist") else given, rivals)
+
+    def _read(self, given: Any, rivals: Rivals) -> None:
+        count = rivals.count
         is_table = isinstance(given, list | tuple | np.ndarray) and len(given) > 0
         widths = {len(row) if isinstance(row, list | tuple | np.ndarray) else 0 for row in given} if is_table else {0}
         if widths != {count}:
@@ -85,7 +92,7 @@ class Costs:
                 f"costs {found}, but must have a row for each decision and {count} columns, one for each hypothesis: "
                 "costs[decision][hypothesis]." + " Transpose it." * (len(widths - {0}) == 1 and len(given) == count)
             )
-        self.decisions, self.matrix, self.entries = len(given), _numbers(given), list[list[Function]]()
+        self.decisions, self.matrix = len(given), _numbers(given)
         if self.matrix is None:
             self.entries = [
                 [Function(entry, rivals, f"costs[{d}][{h}]") for h, entry in enumerate(row)]

@@ -13,6 +13,9 @@ from estimo.parallel import share
 
 _LARGE = 2**15
 """From this many scores on, the kernels pay."""
+_SAMPLE, _SLOTS = 2048, 2**14
+Curve = tuple[Array, Array, Array, float]
+"""pfa, pd, the thresholds and the area."""
 
 
 class ScoreRoc(Roc):
@@ -20,7 +23,7 @@ class ScoreRoc(Roc):
 
     _title = "ROC of the scores"
 
-    def __init__(self, curve: tuple[Array, Array, Array, float], sizes: Array, squares: Array | None = None) -> None:
+    def __init__(self, curve: Curve, sizes: Array, squares: Array | None = None) -> None:
         super().__init__(*curve)
         self._sizes, self._squares = sizes, squares
 
@@ -80,7 +83,8 @@ def roc_from_scores(labels: Any, scores: Any, weights: Any = None, *, positive: 
         raise DataError(f"{found} An ROC needs scores of both classes.")
     is_exact = values.dtype.kind in "bf" or max(-int(values.min()), int(values.max())) < 2**53
     if weights is None and is_exact and len(values) >= _LARGE:
-        curve = _by_merging(np.ascontiguousarray(values, float), np.ascontiguousarray(is_one), ones)
+        values, is_one = np.ascontiguousarray(values, float), np.ascontiguousarray(is_one)
+        curve = _by_counting(values, is_one) or _by_merging(values, is_one, ones)
         found_roc = ScoreRoc(curve, np.array([len(values) - ones, ones])) if curve else None
     else:
         found_roc = _by_ordering(values, is_one, weights)
@@ -148,7 +152,29 @@ def _by_ordering(values: Array, is_one: Array, weights: Array | None) -> ScoreRo
     return ScoreRoc(curve, sizes, None if weights is None else by_step(amounts**2))
 
 
-def _by_merging(values: Array, is_one: Array, ones: int) -> tuple[Array, Array, Array, float] | None:
+def _by_counting(values: Array, is_one: Array) -> Curve | None:
+    """Scores that take few values need no sorting. None if they take many, or if one is missing."""
+    from estimo.kernels.ranks import count_ties
+
+    if len(np.unique(sample := values[:: len(values) // _SAMPLE])) > 0.8 * len(sample):
+        return None
+
+    def count(start: int, stop: int) -> Array | None:
+        table = np.zeros((_SLOTS, 4), np.uint64)
+        is_whole = count_ties(values[start:stop].view(np.uint64), is_one[start:stop], table)
+        return table[table[:, 1] > 0] if is_whole else None
+
+    parts = share(count, len(values), 8 * _LARGE)
+    if len(tables := [table for table in parts if table is not None]) < len(parts):
+        return None
+    rows = np.vstack(tables)
+    found = _by_ordering(
+        np.repeat(rows[:, 0], 2).view(float), np.tile([False, True], len(rows)), rows[:, 2:].ravel() * 1.0
+    )
+    return found and (found.pfa, found.pd, found.thresholds, found.auc)
+
+
+def _by_merging(values: Array, is_one: Array, ones: int) -> Curve | None:
     """Each class is sorted by itself, which needs no permutation, and the two are merged in runs."""
     from estimo.kernels.ranks import merge, separate  # it loads Numba, which small jobs never need
 

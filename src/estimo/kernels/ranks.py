@@ -43,3 +43,25 @@ def merge(
         pairs += (now0 - before0) * (now1 + before1)
         out_pfa[k], out_pd[k], before0, before1 = now0 / count0, now1 / count1, now0, now1
     return point + 1, float(pairs)
+
+
+@kernel
+def count_ties(bits: Array, is_one: Array, table: Array) -> bool:
+    """Count the scores of each class in a hash table, whose rows are a score's bits, 1 if in use, and two counts.
+
+    It gives up, and returns False, if there are too many distinct scores to find each in a few steps.
+    """
+    slots, mask, steps = table.ravel(), np.uint64(table.size - 1), len(bits) + 1024
+    for i in range(len(bits)):
+        key = bits[i]
+        mixed = (key ^ (key >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        at = (mixed >> np.uint64(44) << np.uint64(2)) & mask
+        while slots[at] != key or not slots[at + np.uint64(1)]:
+            if slots[at + np.uint64(1)]:
+                at, steps = (at + np.uint64(4)) & mask, steps - 1
+                if steps < 0:
+                    return False
+            else:
+                slots[at], slots[at + np.uint64(1)] = key, 1
+        slots[at + np.uint64(2) + np.uint64(is_one[i])] += np.uint64(1)
+    return True

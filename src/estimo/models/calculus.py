@@ -239,6 +239,8 @@ def _undo(left: Expr, right: Expr, variable: str) -> list[tuple[Expr, Expr, Expr
             if parity == 0 or not fixed:
                 return [(inner, root, right >= 0) for root in dict.fromkeys([size, -size])]
             return [(inner, apply("sign", right) * size, ONE) if parity == 1 else (inner, size, right >= 0)]
+        case "i0e" if right is ZERO:
+            return []
         case "conj":
             return [(inner, apply("conj", right), ONE)]
         case op if op in _INVERSES:

@@ -45,6 +45,8 @@ class Expr:
     def __new__(cls, op: str, args: tuple["Expr", ...] = (), value: Any = None, origin: Any = None) -> "Expr":
         key = (op, args, value)
         if (node := cls._known.get(key)) is not None:
+            if origin and not node.origin and not _is_plain(node) and not _may_stem_from(origin[1], node):
+                node.origin = origin  # the same number was met before, as a plain one
             return node
         node = super().__new__(cls)
         node.op, node.args, node.value, node.origin = *key, origin
@@ -126,6 +128,17 @@ class Integrand:
     variable: str
     discrete: bool
     parameters: tuple[str, ...]
+
+
+def _is_plain(node: Expr) -> bool:
+    """Whether a number is a small whole one, which needs no origin."""
+    return bool(abs(node.value) < 1e6 and node.value == round(node.value.real))
+
+
+def _may_stem_from(numbers: tuple[Expr, ...], node: Expr, steps: int = 4) -> bool:
+    """Whether any was folded from `node`, or in more steps than are followed."""
+    folded = [one.origin[1] for one in numbers if one.origin and not _is_plain(one)]
+    return node in numbers or any(not steps or _may_stem_from(args, node, steps - 1) for args in folded)
 
 
 def number(value: Any, origin: tuple[str, tuple[Expr, ...]] | None = None) -> Expr:

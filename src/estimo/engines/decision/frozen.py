@@ -34,11 +34,19 @@ class ScipySource(Source):
         self._shape = np.shape(middle)
         self._outline = None if self._shape else Outline(frozen, "hypothesis")
         self.space = plain_space(self._shape[0] if self._shape else None)
+        self.angles = np.full((*self._shape, 1)[0], getattr(getattr(frozen, "dist", None), "name", None) == "vonmises")
+        if (
+            self._law
+            and self._law.discrete
+            and np.any(middle % 1)
+            and not (self._outline and self._outline.values is not None)
+        ):
+            raise ModelError("SciPy draws only whole numbers from a law of counts, so its loc must be a whole number.")
 
     def log(self, rows: Array) -> Array:
         if self._law is None:
             return np.reshape((self._frozen.logpdf if self.is_continuous else self._frozen.logpmf)(rows), len(rows))
-        return np.fmax(self._law.log(rows, not self.is_continuous), -np.inf).sum(axis=1)
+        return self.confined(rows, np.fmax(self._law.log(rows, not self.is_continuous), -np.inf).sum(axis=1))
 
     def exact_parts(self, rows: Array) -> Any:
         return 0 if self.is_continuous else rows.shape[1]
@@ -46,11 +54,14 @@ class ScipySource(Source):
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         if self._law is None:
             return as_double(self._frozen.rvs(size=count, random_state=rng)).reshape(count, -1)
-        return as_double(self._law.draw(rng, (count, *self._shape))).reshape(count, -1)
+        return self.wrapped(as_double(self._law.draw(rng, (count, *self._shape))).reshape(count, -1))
 
     def density(self) -> Density | None:
         if self._outline is None:
             raise ModelError("A SciPy distribution of one variable must have numbers, not arrays, for parameters.")
+        if self.angles.any():
+            self._outline.low, self._outline.high = self.turn, self.turn + 2 * np.pi
+            self._outline.centres = self.wrapped(self._outline.centres[:, None])[:, 0]
         return _ScipyDensity(self._outline) if self._outline.values is None else None
 
     def atoms(self) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from estimo.engines.decision.sources import NO_VALUES, Source, plain_space
+from estimo.engines.decision.sources import NO_VALUES, Source, complex_columns, plain_space
 from estimo.engines.gaussian.affine import CONSTANT
 from estimo.engines.gaussian.algebra import dense, lengths, squares, times
 from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal, factor
@@ -23,13 +23,6 @@ from estimo.models.expression import INDEX, number, symbol
 
 MOST_CORRELATED = 4096
 _ON_SUPPORT = 1e-12
-
-
-def complex_columns(space: TextProblem) -> Array:
-    """Whether each value of an observation is complex."""
-    spec = space.spec
-    sizes = [spec.lengths[spec.groups[name]] if name in spec.groups else 1 for name in space.variables]
-    return np.repeat([space.is_complex(name) for name in space.variables], sizes)
 
 
 def _real_columns(is_complex: Array) -> Array:

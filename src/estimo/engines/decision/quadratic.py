@@ -1,6 +1,5 @@
 """Two hypotheses whose log-likelihood ratio is a generalised chi-square, as that of two Gaussians is."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -23,9 +22,16 @@ _NEAR_VERTEX = 100
 class FormJudge(Judge):
     method = "exact"
 
-    def __init__(self, rivals: Rivals, forms: Sequence[QuadraticForm], origin: float) -> None:
+    def __init__(self, rivals: Rivals, terms: "NormalTerms", more: Array | None = None, offset: float = 0.0) -> None:
+        """`more` are further terms, as in `terms.laws`, and `offset` is what they add to the origin."""
         super().__init__(rivals)
-        self.forms, self.origin = forms, origin
+        self._terms, self._more, self.origin = terms, more, terms.origin + offset
+
+    @cached_property
+    def forms(self) -> list[QuadraticForm]:
+        """The law of the statistic under each hypothesis."""
+        laws = self._terms.laws if self._more is None else np.concatenate([self._terms.laws, self._more], axis=2)
+        return [QuadraticForm(a, b, c, d, last) for (a, b, c, d), last in zip(laws, self._terms.constants, strict=True)]
 
     def split(self, levels: Array) -> Tally:
         below, above = np.array([[form.tails(level) for form in self.forms] for level in levels.tolist()]).T
@@ -56,7 +62,7 @@ class Modes:
     def __init__(self, first: GaussianSource, second: GaussianSource) -> None:
         self._first, cov, self._turn = first, first.cov, None
         self.shift = cov.split((second.mean - first.mean)[:, None])[: cov.rank, 0]
-        if np.array_equal(first.root, second.root):
+        if first.root is second.root or np.array_equal(first.root, second.root):
             self.sd = np.ones(cov.rank)
         elif first.root.ndim == second.root.ndim == 1:
             self.sd = second.root / first.root
@@ -102,10 +108,6 @@ class NormalTerms:
         self.constants = 0.0, float(loose @ (loose * self.weight + self.slope))
         self.origin = float((self.vertex @ shift - loose @ self.slope) / 2 - np.log(sd).sum())
 
-    def forms(self, more: Array | None = None) -> list[QuadraticForm]:
-        laws = self.laws if more is None else np.concatenate([self.laws, more], axis=2)
-        return [QuadraticForm(a, b, c, d, last) for (a, b, c, d), last in zip(laws, self.constants, strict=True)]
-
 
 class GaussianJudge(FormJudge):
     method = "gaussian"
@@ -115,14 +117,14 @@ class GaussianJudge(FormJudge):
         terms = NormalTerms(self.modes.shift, self.modes.sd)
         if not (np.isfinite(terms.laws).all() and np.isfinite(terms.origin)):
             raise PrecisionError("The hypotheses lie so far apart, beside their spreads, that the ratio overflows.")
-        super().__init__(rivals, terms.forms(), terms.origin)
+        super().__init__(rivals, terms)
         self._weight, self._vertex, self._slope = terms.weight, terms.vertex, terms.slope
         self.is_linear = not terms.weight.any()
 
     @cached_property
     def filter(self) -> Array:
         """The weights of the statistic's linear part, on the real coordinates less the first mean."""
-        return self.modes.weights(self._slope[None])[0]
+        return self.modes.weights(self._slope[None])[0] if self._slope.any() else np.zeros(len(self._first.mean))
 
     @cached_property
     def _squares(self) -> tuple[Array, Array, Array]:
@@ -165,7 +167,9 @@ class GaussianJudge(FormJudge):
         value = offsets @ self.filter
         if not self.is_linear:
             projection, vertex, weight = self._squares
-            value += (after(offsets, projection) - vertex) ** 2 @ weight
+            y = after(offsets, projection)
+            y -= vertex
+            value += np.square(y, out=y) @ weight
         return value
 
     def cells(self, policy: Policy) -> Cells | None:

@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from estimo.engines.decision.angles import agree_on_turn
 from estimo.engines.decision.bulk import FEWEST_ROWS, MOST_COLUMNS, Forms, log_densities
 from estimo.engines.decision.frozen import ScipySource
-from estimo.engines.decision.normals import GaussianSource, complex_columns
-from estimo.engines.decision.sources import Source
+from estimo.engines.decision.normals import GaussianSource
+from estimo.engines.decision.sources import Source, complex_columns
 from estimo.engines.problems.base import Observations
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError, ModelError, PrecisionError, listing
@@ -28,7 +29,9 @@ class Rivals:
         self.sources, self.stated, self.count = sources, stated or sources, len(sources)
         self.space, self.is_complex = space or sources[0].space, complex_columns(sources[0].space)
         for place, source in enumerate(sources):
-            if not np.array_equal(complex_columns(source.space), self.is_complex):
+            if (kinds := complex_columns(source.space)) is not self.is_complex and not np.array_equal(
+                kinds, self.is_complex
+            ):
                 raise ModelError(
                     f"The hypotheses are over different variables: hypothesis 0 observes {_described(sources[0])}, "
                     f"and hypothesis {place} observes {_described(source)}. All must describe the same observation."
@@ -37,6 +40,8 @@ class Rivals:
         self.is_line = self.width == 1 and not self.is_complex[0]
         self.gaussians = [source for source in sources if isinstance(source, GaussianSource)]
         self.is_gaussian = len(self.gaussians) == self.count
+        if not self.is_gaussian:
+            agree_on_turn(sources)
         self.rows_at_once = max(_VALUES_AT_ONCE // self.width, 64)
 
     @cached_property

@@ -1,6 +1,7 @@
 """The law of the observation under one hypothesis, and those that are given as text."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from estimo.engines.sampling import draw_factors
 from estimo.engines.symbolic import SymbolicDensity, is_guard, plan_for, program, reads_records
 from estimo.engines.vector.rewriting import close_gaussian_integrals
 from estimo.engines.vector.unknowns import nesting
-from estimo.inputs import Array, as_double
+from estimo.inputs import Array, as_double, read_only
 from estimo.models.distributions import Law, Named
 from estimo.models.expression import INDEX, Expr, apply, guard, nodes, substitute, symbol, terms_of, total
 from estimo.models.joint import joint, require_values
@@ -32,6 +33,18 @@ def plain_space(length: int | None, is_complex: bool = False) -> TextProblem:
     """A model that serves only to arrange an observation x: one number, or else a vector."""
     law = "ComplexNormal(0, var=1)" if is_complex else "Normal(0, 1)"
     return TextProblem(read_model(f"x ~ {law}" if length is None else f"x[k] ~ {law} for k < {length}", {}), (), None)
+
+
+def for_columns(space: TextProblem, holds: Callable[[str], bool]) -> Array:
+    """For each value of an observation, whether something holds of its variable."""
+    spec = space.spec
+    sizes = [spec.lengths[spec.groups[name]] if name in spec.groups else 1 for name in space.variables]
+    return read_only(np.repeat([holds(name) for name in space.variables], sizes))
+
+
+@lru_cache(maxsize=4)
+def complex_columns(space: TextProblem) -> Array:
+    return for_columns(space, space.is_complex)
 
 
 class Part(NamedTuple):
@@ -51,6 +64,27 @@ class Source(ABC):
     is_slow_to_draw = False
     is_continuous = True
     """Whether no value of any component has a probability of its own."""
+    turn, is_confined = -np.pi, False
+    """Where the turn starts in which its angles lie, and whether one that is observed outside it is impossible."""
+
+    @cached_property
+    def angles(self) -> Array:
+        """Which values of an observation have a periodic density."""
+        return np.zeros(len(complex_columns(self.space)), bool)
+
+    def wrapped(self, rows: Array) -> Array:
+        """With the angles in their turn."""
+        return (
+            np.where(self.angles, (rows.real - self.turn) % (2 * np.pi) + self.turn, rows)
+            if self.angles.any()
+            else rows
+        )
+
+    def confined(self, rows: Array, log: Array) -> Array:
+        if not self.is_confined:
+            return log
+        angles = rows[:, self.angles].real
+        return np.where(((angles < self.turn) | (angles > self.turn + 2 * np.pi)).any(axis=1), -np.inf, log)
 
     @abstractmethod
     def log(self, rows: Array) -> Array:
@@ -159,8 +193,12 @@ class TextSource(Source):
     def is_continuous(self) -> bool:  # type: ignore[override]
         return not (any(self._discrete.values()) or any(self._levels.values()))
 
+    @cached_property
+    def angles(self) -> Array:
+        return for_columns(self.space, circular(self._spec).__contains__)
+
     def log(self, rows: Array) -> Array:
-        return self._formula(self.space.scope(rows))
+        return self.confined(rows, self._formula(self.space.scope(rows)))
 
     @cached_property
     def _count_exact(self) -> Program:
@@ -176,12 +214,13 @@ class TextSource(Source):
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         drawn = draw_factors(self._spec, count, Generator(rng.bit_generator), self._spec.lengths, {})
-        return as_double(drawn.columns(self.space.variables))
+        return self.wrapped(as_double(drawn.columns(self.space.variables)))
 
     def _on_one_turn(self, log: Expr, variable: str) -> Expr:
         """An angle's density repeats along the line, so it is integrated over one turn."""
         angle = symbol(variable)
-        return log + guard((-np.pi <= angle) & (angle <= np.pi)) if variable in circular(self._spec) else log
+        within = guard((self.turn <= angle) & (angle <= self.turn + 2 * np.pi))
+        return log + within if variable in circular(self._spec) else log
 
     def parts(self) -> list[Part] | None:
         spec, found, seen = self._spec, [], set[str]()

@@ -83,9 +83,8 @@ def _by_gammas(rivals: Rivals, pairs: Pairs) -> Judge | None:
         shape, gain = mine[1], theirs[2] - mine[2]
         gammas.append(np.array([[w / 2, 2 * shape, 0 * w, 0 * w] for w in (-np.expm1(gain), np.expm1(-gain))]))
         origin += float(shape @ gain)
-    terms = NormalTerms(*np.hstack(normals))
-    forms = terms.forms(np.concatenate(gammas, axis=2))
-    return FormJudge(rivals, forms, origin + terms.origin) if forms[0].sd else None
+    judge = FormJudge(rivals, NormalTerms(*np.hstack(normals)), np.concatenate(gammas, axis=2), origin)
+    return judge if judge.forms[0].sd else None
 
 
 def _by_listing(rivals: Rivals, pairs: Pairs) -> Judge:

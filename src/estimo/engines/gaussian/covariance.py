@@ -108,12 +108,15 @@ class Dense(Covariance):
     def _settle(self, root: Array, scale: Array) -> None:
         self.rank, self._back = root.shape[1], np.argsort(self._order)
         self._lower, self.root = root[: self.rank], root if (np.diff(self._order) > 0).all() else root[self._back]
-        self._relation = solve_triangle(self._lower.T, root[self.rank :].T, lower=False).T
-        self._exact_scale = scale[self._order][self.rank :, None]
-        self._relation[np.abs(self._relation) * scale[self._order][: self.rank] < 1e-13 * self._exact_scale] = 0
+        self._relation, self._exact_scale = root[self.rank :], scale[self._order][self.rank :, None]
+        if len(self._relation):
+            self._relation = solve_triangle(self._lower.T, self._relation.T, lower=False).T
+            self._relation[np.abs(self._relation) * scale[self._order][: self.rank] < 1e-13 * self._exact_scale] = 0
         self.log_det = np.log(self._lower.diagonal().real).sum()
 
     def split(self, columns: Array) -> Array:
+        if not len(self._relation):
+            return solve_triangle(self._lower, columns[self._order], lower=True)
         kept, rest = np.split(columns[self._order], [self.rank])
         exact = difference(rest, self._relation @ kept, np.abs(self._relation) @ np.abs(kept), roundings=1e5)
         return np.vstack([solve_triangle(self._lower, kept, lower=True), exact])
@@ -123,6 +126,8 @@ class Dense(Covariance):
         return np.vstack([kept, parts[self.rank :] + self._relation @ kept])[self._back]
 
     def before(self, rows: Array) -> Array:
+        if not len(self._relation):
+            return solve_triangle(self._lower.T, rows.T, lower=False).T[:, self._back]
         noisy, exact = np.split(rows, [self.rank], axis=1)
         kept = solve_triangle(self._lower.T, noisy.T, lower=False).T - exact @ self._relation
         return np.hstack([kept, exact])[:, self._back]

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from estimo.engines.quadrature import chebyshev
 from estimo.engines.quadrature.density import Density, Fault, Points, Repeated
 from estimo.engines.quadrature.integrate import TOLERANCE, Measured, Weight, refine
 from estimo.engines.quadrature.layout import Layout, lay_out, no_caps
 from estimo.engines.quadrature.panels import RULE, Panels, between, divide, in_runs, nodes_of, sample
+from estimo.engines.quadrature.sketch import Sketch
 from estimo.errors import PrecisionError
 from estimo.inputs import Array
 
@@ -28,12 +28,14 @@ class Masses(Density):
         self.support = float(marks.low[0]), float(marks.high[0])
         self._floor, layout, self._smoothed = _planned(density)
         self.is_complete = self._floor == _DEEPEST
+        if self.is_costly and not self.discrete and len(layout.panels):
+            self._density = density = Sketch(density, layout.panels, self._floor)
         found = [refine(density, layout, 0, self._floor)]
         if len(self._smoothed):
             rest = Layout.given(self._smoothed, no_caps(), np.zeros(1, np.int8))
             found.append(refine(_Smoothed(density), rest, 0, self._floor))
         panels = Measured.join([part.panels for part in found])
-        self.panels, self._heights = panels[np.argsort(panels.low)], np.hstack(found[0].heights)
+        self.panels = panels[np.argsort(panels.low)]
         unit = np.exp(self.panels.top + np.log(self.panels.width) + self._constant)
         self._mass, self._error = (np.r_[unit * part, 0] for part in (self.panels.moments[0], self.panels.error))
         self.total = float(self._mass.sum())
@@ -45,20 +47,13 @@ class Masses(Density):
         self.edges, self._caps = np.union1d(self.panels.low, self.panels.high), self.panels[self.panels.shape == 0]
 
     def log(self, points: Points) -> Array:
-        return self.at(points.values) if self.is_costly else self._density.log(points) + self._constant
+        return self._density.log(points) + self._constant
 
     def at(self, x: Array) -> Array:
-        flat, log = x.ravel(), np.full(x.size, np.nan)
-        if self.is_costly and not self.discrete and len(self.panels):
-            panels = self.panels[np.maximum(np.searchsorted(self.panels.low, flat, "right") - 1, 0)]
-            t = (flat - panels.low) / panels.width
-            polynomials = chebyshev.basis(np.clip(t, 0, 1), RULE.size)
-            height = chebyshev.evaluate(RULE.to_coefficients @ self._heights[:, panels.shape], polynomials)
-            is_sure = (t > 0) & (t < 1) & (panels.shape > 0) & (height > np.maximum(1e11 * panels.error, 1e-4))
-            log[is_sure] = (np.log(height) + panels.top)[is_sure]
-        if (left := np.flatnonzero(np.isnan(log))).size:
-            log[left] = (self._density.log(Points.at(0 * left, flat[left][None])) + np.zeros((1, len(left))))[0]
-        return np.where((x >= self.support[0]) & (x <= self.support[1]), log.reshape(x.shape) + self._constant, -np.inf)
+        if not x.size:
+            return np.empty(x.shape)
+        log = self.log(Points.at(np.zeros(x.size, np.intp), x.reshape(1, -1))) + np.zeros((1, x.size))
+        return np.where((x >= self.support[0]) & (x <= self.support[1]), log.reshape(x.shape), -np.inf)
 
     def between(self, low: Array, high: Array) -> tuple[Array, Array]:
         """The probability of each interval, and a bound on its error. Those of integers end on half-integers."""
