@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import datasets, linear_model, model_selection
+from sklearn import datasets, linear_model, model_selection, neighbors
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import estimo as es
@@ -204,9 +204,16 @@ def test_one_search_serves_every_k_even_with_ties(folds, weights):
     X, labels = rng.integers(0, 3, (24, 2)), rng.choice(list("abc"), 24)
     options = {"folds": folds, "weights": weights}
     assert_selects_as_refitted(nearest_neighbors, X, rng.normal(size=24), k=[1, 4, 23, 24], **options)
-    neighbors = partial(nearest_neighbors, classify=True)
-    assert_as_refitted(neighbors, X, labels, k=2, **options)
-    assert_as_refitted(neighbors, X, labels, k=15, cost=es.costs.cross_entropy, **options)
+    voting = partial(nearest_neighbors, classify=True)
+    assert_as_refitted(voting, X, labels, k=2, **options)
+    assert_as_refitted(voting, X, labels, k=15, cost=es.costs.cross_entropy, **options)
+
+
+@pytest.mark.parametrize("columns", [2, 12])
+def test_leaving_one_out_of_neighbours(columns):
+    X, y = sample(500, columns)
+    peer = neighbors.KNeighborsRegressor(3).fit(X, y)
+    assert_allclose(cross_validate(nearest_neighbors, X, y, folds="loo", k=3).predictions, peer.predict(None))
 
 
 @pytest.mark.parametrize(

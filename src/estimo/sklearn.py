@@ -60,7 +60,11 @@ class _Linear(MultiOutputMixin, RegressorMixin, _Adapter):  # type: ignore[misc]
     def _options(self, sample_weight: Any) -> dict[str, Any]:
         bases = [] if self.basis is None else self.basis if isinstance(self.basis, list | tuple) else [self.basis]
         powers = [] if self.degree is None else [learn.Polynomial(self.degree)]
-        return {"intercept": self.fit_intercept, "basis": [*powers, *bases] or None, "weights": _as_weights(sample_weight)}
+        return {
+            "intercept": self.fit_intercept,
+            "basis": [*powers, *bases] or None,
+            "weights": _as_weights(sample_weight),
+        }
 
     def _keep(self, fit: Any) -> Self:
         first = int(bool(self.fit_intercept))

@@ -66,12 +66,11 @@ def _count(ballot: Ballot, judge: Judge) -> Array:
 class _Others(Voters):
     """Voters who are asked about themselves, and have no vote on that."""
 
-    def _in_runs(
-        self, queries: Array, rows: Array, room: int, width: int, use: Callable[[Array, Array, Array, Array], None]
-    ) -> None:
+    def _in_runs(self, queries: Array, rows: Array, k: int, room: int, width: int, use: Callable[..., None]) -> None:
         def without_own(queries: Array, rows: Array, squares: Array, points: Array) -> None:
             is_own = points == rows[:, None]
-            is_own[:, -1] |= ~is_own.any(axis=1)  # its copies took every place
-            use(queries, rows, *(part[~is_own].reshape(len(rows), -1) for part in (squares, points)))
+            is_own[:, -1] = True  # in case its copies took every place
+            is_other = np.arange(points.shape[1]) != is_own.argmax(axis=1)[:, None]
+            use(queries, rows, *(part[is_other].reshape(len(rows), -1) for part in (squares, points)))
 
-        super()._in_runs(queries, rows, min(room + 1, len(self.values)), width, without_own)
+        super()._in_runs(queries, rows, k + 1, min(room + 1, len(self.values)), width, without_own)
