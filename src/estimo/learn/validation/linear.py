@@ -145,7 +145,7 @@ class _Whole:
             with np.errstate(over="ignore"):
                 tally.sums[places, fold] = ((path.held_lengths[served] / unit) ** 2).sum(axis=1)
         elif served.any():
-            tally.record(places, fold, _predictions(path, rows, x)[served])
+            tally.record(places, fold, _predictions(path.chosen(served), rows, x))
         return served
 
     @cached_property
@@ -158,7 +158,7 @@ class _Whole:
         path = solve_path(self._gram, design, self._penalties)
         if not (served := np.isfinite(path.inflation)).any():
             return served
-        path = Path(path.origin, *(part[served] for part in path[1:]))
+        path = path.chosen(served)
         leverages = Leverages(self._gram, design, self._penalties[served])
         most = 1 / (1 + np.sqrt(np.maximum(path.inflation[:, None], 1)) / _MOST_MAGNIFICATION)
 

@@ -45,21 +45,18 @@ class _OfNumbers(Judge):
 
     def costs(self, rows: Array, predictions: Array) -> Array:
         truth, shape = self.data.truth[rows], predictions.shape[:2]
-        if (
-            self.is_squared
-            and truth.ndim == 1
-            and self.unit == 1
-            and "c" not in truth.dtype.kind + predictions.dtype.kind
-        ):
+        if self.unit != 1:
+            truth, predictions = truth / self.unit, predictions / self.unit
+        if self.is_squared and truth.ndim == 1 and "c" not in truth.dtype.kind + predictions.dtype.kind:
             errors = predictions - truth
             return np.square(errors, out=errors)
-        pair = np.broadcast_arrays(truth / self.unit, predictions / self.unit)
+        pair = np.broadcast_arrays(truth, predictions)
         if self._cost.kind and any(part.dtype.kind == "c" for part in pair):
             pair = tuple(np.stack([part.real, part.imag], axis=-1) for part in pair)
         values = np.real_if_close(self._cost(*pair))
         if values.dtype.kind == "c":
             raise ModelError(f"The cost {self.label} is complex. Write it with abs, as in abs(s - est)^2.")
-        return values.reshape(*shape, -1).sum(axis=-1)
+        return values if values.shape == shape else values.reshape(*shape, -1).sum(axis=-1)
 
     def rounding(self) -> float:
         rows = np.arange(0, self.data.rows, self.data.rows // 256 + 1)
