@@ -128,6 +128,14 @@ def test_downdating_is_refitting(folds, options):
 
 
 @pytest.mark.parametrize("folds", [4, "loo"])
+def test_ordinary_folds_are_not_fitted_afresh(folds, monkeypatch):
+    monkeypatch.setattr("estimo.learn.validation.data.Data.part", lambda *_: pytest.fail("A fold was refitted."))
+    X, y = sample()
+    for inputs in (X, X + 1j * X[::-1]):
+        assert select(least_squares, inputs, y, folds=folds, degree=[0, 1], ridge=[0, 1]).best["degree"] == 1
+
+
+@pytest.mark.parametrize("folds", [4, "loo"])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_complex_data_and_several_targets(folds, intercept):
     X, y = sample(20)
