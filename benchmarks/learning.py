@@ -26,23 +26,19 @@ def by_sklearn(X, y, queries, k):
     return KNeighborsRegressor(k, n_jobs=-1).fit(X, y).predict(queries)
 
 
-def neighbours(peer, rows, columns, asked, k):
+def neighbours(peer, rows, columns, asked, k, fit=es.learn.nearest_neighbors):
     rng = np.random.default_rng(0)
     single = [rng.normal(size=(count, columns)).astype(np.float32) for count in (rows, asked)]
     (X, queries), y = (part.astype(float) for part in single), rng.normal(size=rows)
     given = single if peer is by_faiss else (X, queries)
-    return Contest(
-        lambda: es.learn.nearest_neighbors(X, y, k).predict(queries), lambda: peer(given[0], y, given[1], k), unit=1
-    )
+    return Contest(lambda: fit(X, y, k).predict(queries), lambda: peer(given[0], y, given[1], k), unit=1)
 
 
-def classifier(peer, rows, columns, classes, **options):
+def classifier(peer, rows, columns, classes, fit=es.learn.gaussian_classifier, **options):
     rng = np.random.default_rng(0)
     labels = rng.integers(classes, size=rows)
     X = rng.normal(size=(rows, columns)) + 0.3 * rng.normal(size=(classes, columns))[labels]
-    return Contest(
-        lambda: es.learn.gaussian_classifier(X, labels, **options).predict(X), lambda: peer.fit(X, labels).predict(X)
-    )
+    return Contest(lambda: fit(X, labels, **options).predict(X), lambda: peer.fit(X, labels).predict(X))
 
 
 def mixture(rows):

@@ -9,6 +9,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import estimo as es
 from benchmarks.harness import Contest, Workload
+from benchmarks.learning import by_faiss, by_pykdtree, classifier, neighbours
 from benchmarks.least_squares import simulate
 from estimo import sklearn as adapters
 
@@ -79,9 +80,23 @@ def validated_classifier(rows, columns):
     )
 
 
-def adapter(ours, peer, rows, columns):
-    X, labels = _classes(rows, columns)
-    return Contest(*(lambda each=each: each.fit(X, labels).predict(X) for each in (ours, peer)), unit=1)
+def linear_adapter(rows, columns):
+    X, y = simulate(rows, columns)
+    ours, peer = adapters.LeastSquares(), linear_model.LinearRegression()
+    return Contest(lambda: ours.fit(X, y).predict(X), lambda: peer.fit(X, y).predict(X), unit=1)
+
+
+def gaussian_adapter(shared):
+    linear, quadratic = (
+        discriminant_analysis.LinearDiscriminantAnalysis,
+        discriminant_analysis.QuadraticDiscriminantAnalysis,
+    )
+    peer = linear(solver="lsqr") if shared else quadratic(solver="eigen")
+    return classifier(peer, 1_000_000, 20, 2, adapters.GaussianClassifier(shared_cov=shared).fit)
+
+
+def knn_adapter(peer, *sizes):
+    return neighbours(peer, *sizes, 1, lambda X, y, k: adapters.KNeighborsRegressor(k).fit(X, y))
 
 
 def _row(name, target, *call):
@@ -110,31 +125,9 @@ WORKLOADS = [
     _row("Choice of degree 1 to 4, 30,000 x 3, 10 folds", None, degrees, 30_000, 3, 4),
     _row("Choice among 10 values of k, 20,000 x 4, 5 folds", None, choice_of_k, 20_000, 4),
     _row("10-fold Gaussian classifier, 200,000 x 12", None, validated_classifier, 200_000, 12),
-    _row(
-        "Adapter: Gaussian classifier, shared, 1,000,000 x 20",
-        15,
-        adapter,
-        adapters.GaussianClassifier(shared_cov=True),
-        discriminant_analysis.LinearDiscriminantAnalysis(solver="lsqr"),
-        1_000_000,
-        20,
-    ),
-    _row(
-        "Adapter: 1-NN, 100,000 x 3",
-        2,
-        adapter,
-        adapters.KNeighborsClassifier(1),
-        neighbors.KNeighborsClassifier(1),
-        100_000,
-        3,
-    ),
-    _row(
-        "Adapter: least squares, 500,000 x 20",
-        None,
-        adapter,
-        adapters.LeastSquares(),
-        linear_model.LinearRegression(),
-        500_000,
-        20,
-    ),
+    _row("Adapter: least squares, 500,000 x 20", None, linear_adapter, 500_000, 20),
+    _row("Adapter: Gaussian classifier, shared, 1,000,000 x 20", 15, gaussian_adapter, True),
+    _row("Adapter: Gaussian classifier, separate, 1,000,000 x 20", 8, gaussian_adapter, False),
+    Workload("Adapter: 1-NN, 100,000 x 3", "pykdtree", 2, partial(knn_adapter, by_pykdtree, 100_000, 3, 100_000)),
+    Workload("Adapter: 1-NN, 50,000 x 32", "faiss, in float32", 2, partial(knn_adapter, by_faiss, 50_000, 32, 10_000)),
 ]
