@@ -12,9 +12,10 @@ from estimo.lazy import special
 from estimo.lstsq.polynomials import ONE
 from estimo.lstsq.runs import usable_runs
 from estimo.sysid import running
+from estimo.sysid.channels import read_channels, require_unbroken
 from estimo.sysid.estimates import Estimate
 from estimo.sysid.orders import whole
-from estimo.sysid.records import Record, read_channels, require_unbroken
+from estimo.sysid.records import Record
 from estimo.sysid.responses import FrequencyResponse, TimeResponse
 from estimo.sysid.system import System
 

@@ -13,9 +13,10 @@ from estimo.lstsq.polynomials import filtered, monic, moving_sum, stabilised
 from estimo.lstsq.residuals import fit_colour
 from estimo.lstsq.runs import count_rows
 from estimo.lstsq.subsets import projected, regress
+from estimo.sysid.channels import Channels
 from estimo.sysid.estimates import Equation, Estimate, level_terms, uncentring, units
 from estimo.sysid.orders import Orders
-from estimo.sysid.records import Channels, Record
+from estimo.sysid.records import Record
 from estimo.sysid.regression import LeastSquares, LinearEstimate
 
 # Instruments are weak when what they explain of some regressor is worth fewer rows than this, besides chance.

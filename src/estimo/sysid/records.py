@@ -1,4 +1,4 @@
-"""Input and output signals, checked and kept."""
+"""The outputs and inputs of a fit, and the rows that it can use."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,108 +10,10 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array, as_numbers
-from estimo.kernels.gram import LARGEST
-from estimo.lstsq.columns import Columns, default_names, spans
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term, lagged_gram
 from estimo.lstsq.runs import covered, usable_runs
-
-MOST_CHANNELS = 64
-
-
-@dataclass
-class Channels:
-    """One argument, such as y or u: a row of `values` for each column, with the experiments end to end."""
-
-    values: Array
-    lengths: list[int]
-    names: tuple[str, ...]
-    labels: tuple[str, ...] | None
-    flat: bool
-    """Whether it came as 1-D."""
-    listed: bool
-    """Whether it came as a list of experiments."""
-    rounding: float
-    lows: Array
-    highs: Array
-    gapped: bool
-
-    def place(self, row: int, column: int) -> str:
-        experiment = int(np.searchsorted(np.cumsum(self.lengths), row, "right"))
-        place = f"Sample {row - sum(self.lengths[:experiment])} (counting from 0) of {self.names[column]}"
-        return place + f" in experiment {experiment}" * (len(self.lengths) > 1)
-
-    def shaped(self, values: Array, flat: bool) -> Any:
-        """Samples by channels in the form that this argument had: one array, or a list of them."""
-        parts = np.split(values[:, 0] if flat else values, np.cumsum(self.lengths[:-1], dtype=int))
-        return parts if self.listed else parts[0]
-
-
-def read_channels(data: Any, name: str, like: Channels | None = None, most: int = MOST_CHANNELS) -> Channels:
-    """A copy of the user's signals. With `like`, the columns must be the same as its own."""
-    listed = _is_list_of_experiments(data)
-    parts = [Columns(part, f"{name}[{k}]") for k, part in enumerate(data)] if listed else [Columns(data, name)]
-    first = parts[0]
-    labels, count = (like.labels, len(like.names)) if like else (first.labels, first.count)
-    for part in parts:
-        if not (part.rows and part.count):
-            raise DataError(f"{part.name} is empty.")
-        if part.count > most and not (like and labels and part.labels):
-            raise DataError(
-                f"{part.name} has {part.count} columns; the limit is {most}. Time runs down the rows: transpose it, or "
-                "give several experiments as a list of arrays."
-            )
-        if part.is_complex:
-            raise DataError(f"{part.name} is complex. Identification takes real signals; es.filters fits complex ones.")
-        part.match(labels, count, others_allowed=like is not None)
-    lengths = [part.rows for part in parts]
-    values = np.empty((count, sum(lengths)))
-    for part, top in zip(parts, accumulate(lengths, initial=0), strict=False):
-        for start, stop in spans(0, part.rows, count, 2**24):
-            values[:, top + start : top + stop] = part.block(start, stop).T
-    lows, highs = values.min(axis=1), values.max(axis=1)
-    gapped = not max(highs.max(), -lows.min()) <= LARGEST
-    if gapped:
-        for part in parts:
-            block = part.block(0, part.rows)
-            part.check(np.where(np.isnan(block), 0.0, block), 0)
-        lows, highs = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
-        gapped = bool(np.isnan(values).any())
-    names = labels or default_names(name, count, count == 1)
-    rounding = max(float(part.rounding.max()) for part in parts)
-    return Channels(values, lengths, names, labels, first.flat, listed, rounding, lows, highs, gapped)
-
-
-def _is_list_of_experiments(data: Any) -> bool:
-    """Nested lists of one length are the rows of a table. Any other list of sequences is a list of experiments."""
-    if not (isinstance(data, list | tuple) and data and hasattr(data[0], "__len__")):
-        return False
-    if not all(hasattr(item, "__len__") and getattr(item, "shape", None) != () for item in data):
-        return False
-    if all(isinstance(item, list | tuple | str) for item in data):
-        return not isinstance(data[0], str) and (len(data[0]) > MOST_CHANNELS or len(set(map(len, data))) > 1)
-    return True
-
-
-def require_aligned(outputs: Channels, other: Channels, name: str) -> None:
-    if len(other.lengths) != len(outputs.lengths):
-        raise DataError(
-            f"y holds {len(outputs.lengths)} experiments and {name} holds {len(other.lengths)}. A list stands for "
-            "experiments; give several signals as the columns of one array, as np.column_stack makes."
-        )
-    for k, (ours, theirs) in enumerate(zip(outputs.lengths, other.lengths, strict=True)):
-        if ours != theirs:
-            place = f" in experiment {k} (counting from 0)" * outputs.listed
-            hint = " Time runs down the rows: transpose it." * (
-                len(other.names) == ours or len(outputs.names) == theirs
-            )
-            raise DataError(f"y has {ours} samples and {name} has {theirs}{place}; the lengths must be equal.{hint}")
-
-
-def require_unbroken(channels: Channels, advice: str) -> None:
-    if channels.gapped:
-        row, column = np.argwhere(np.isnan(channels.values.T))[0]
-        raise DataError(f"{channels.place(row, column)} is missing (NaN). {advice}")
+from estimo.sysid.channels import Channels, read_channels, require_aligned, require_unbroken
 
 
 @dataclass

@@ -10,11 +10,12 @@ import numpy as np
 from estimo.errors import DataError, listing, suggest
 from estimo.lstsq.background import LEVEL
 from estimo.lstsq.runs import count_rows
+from estimo.sysid.candidates import Candidate, rival_distances
 from estimo.sysid.consistency import INCONSISTENT
 from estimo.sysid.delays import Survey, survey
 from estimo.sysid.estimates import Estimate
 from estimo.sysid.excitation import refuse_pure_feedback
-from estimo.sysid.exploring import Candidate, Explorer, rival_distances
+from estimo.sysid.exploring import Explorer
 from estimo.sysid.model import IdentifiedModel
 from estimo.sysid.orders import Orders
 from estimo.sysid.prediction_error import PredictionError

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from estimo.errors import DataError
+from estimo.sysid.channels import read_channels, require_aligned, require_unbroken
 from estimo.sysid.estimates import Estimate
 from estimo.sysid.excitation import refuse_pure_feedback
 from estimo.sysid.instruments import InstrumentalVariables
 from estimo.sysid.model import IdentifiedModel
 from estimo.sysid.orders import Orders
 from estimo.sysid.prediction_error import PredictionError
-from estimo.sysid.records import Record, read_channels, require_aligned, require_unbroken
+from estimo.sysid.records import Record
 from estimo.sysid.regression import LeastSquares
 
 PerInput: TypeAlias = int | Sequence[int]
