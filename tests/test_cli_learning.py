@@ -34,7 +34,46 @@ def test_the_degree_is_chosen(fit, run):
 
 def test_a_switch_among_the_inputs_does_not_cap_the_degree(fit):
     found = fit("--degree", "auto", data=FRAME.select("x", "y", on=pl.col("run") % 2).write_csv())
-    assert found["names"] == ["intercept", "x", "x^2", "x^3", "on[1]"]
+    assert found["names"] == ["intercept", "x", "x^2", "x^3", "on"]
+
+
+def test_an_input_with_three_values_does_not_cap_the_degree(fit):
+    level, x = np.arange(80) % 3 + 10.0, X + 5
+    data = pl.DataFrame({"x": x, "u": level, "y": 1 + x**4 - 2 * x * level**2}).write_csv()
+    found = fit("--degree", "auto", "--at", "1,0.5", data=data)
+    expected = {"intercept": 1, "x^4": 1, "x*u^2": -2}
+    assert (found["degree"], "u^3" in found["names"]) == (4, False)
+    assert_allclose(found["params"], [expected.get(name, 0) for name in found["names"]], atol=1e-8)
+    assert_allclose(found["prediction"], 1.5)
+
+
+@pytest.mark.parametrize("site", [["a", "b"] * 39 + ["a", "rare"], ["a"] * 79 + ["rare"], [0] * 79 + [1]])
+def test_a_row_alone_in_its_category_is_fitted_but_not_held_out(fit, site):
+    found = fit("--degree", "auto", data=FRAME.select("x", "y", site=pl.Series(site)).write_csv())
+    assert (found["degree"], found["n"], found["selection"]["n"]) == (3, 80, 79)
+    assert found["names"][-1] in ("site[rare]", "site")
+
+
+def test_the_degree_of_very_few_rows(fit):
+    assert fit("--degree", "auto", data="x,y\n1,2\n2,4.1\n3,6\n")["degree"] == 1
+    assert fit("--degree", "auto", data="x,y\n1,1\n2,4\n3,9\n4,16\n")["degree"] == 2
+
+
+def test_a_weak_but_certain_slope_is_kept(fit):
+    x, noise = np.random.default_rng(2).normal(size=(2, 5000))
+    assert fit("--degree", "auto", data=pl.DataFrame({"x": x, "y": 0.1 * x + noise}).write_csv())["degree"] == 1
+
+
+@pytest.mark.parametrize(("other", "words"), [(2 * pl.col("x"), "dependent"), (pl.lit(7), "constant")])
+def test_a_faulty_input_is_not_answered_with_degree_zero(run, other, words):
+    data = FRAME.select("x", "y", z=other).write_csv()
+    status, _, message = run("fit", "data", "--target", "y", "--degree", "auto", data=data)
+    assert (status, words in message) == (2, True)
+
+
+def test_long_codes_stay_apart(fit):
+    codes = [str(2**60), str(2**60 + 1)]
+    assert fit("--classify", data=TWO_SIDES.replace("a", codes[0]).replace("b", codes[1]))["classes"] == codes
 
 
 def test_least_squares_is_validated_on_request(fit):

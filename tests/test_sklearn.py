@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import datasets, discriminant_analysis, linear_model, naive_bayes, neighbors
+from sklearn import config_context, datasets, discriminant_analysis, linear_model, naive_bayes, neighbors
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
@@ -57,6 +57,20 @@ def test_classifiers_on_wine(mine, peer):
     mine.fit(X[::2], y[::2]), peer.fit(X[::2], y[::2])
     assert_allclose(mine.predict_proba(X[1::2]), peer.predict_proba(X[1::2]), atol=1e-8)
     assert_array_equal(mine.predict(X[1::2]), peer.predict(X[1::2]))
+
+
+def test_least_squares_takes_weights():
+    X, y = datasets.load_diabetes(return_X_y=True)
+    weights = np.arange(len(y)) % 4
+    peer = linear_model.LinearRegression().fit(X, y, sample_weight=weights)
+    pipeline = make_pipeline(ours.LeastSquares()).fit(X, y, leastsquares__sample_weight=weights)
+    assert_allclose(pipeline[0].coef_, peer.coef_)
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(ours.LeastSquares().set_fit_request(sample_weight=True))
+        assert_allclose(pipeline.fit(X, y, sample_weight=weights)[0].coef_, peer.coef_)
+    with pytest.raises(TypeError, match="'weights'"):
+        ours.LeastSquares().fit(X, y, weights=weights)
+    assert_allclose(ours.Ridge(0).fit([[0], [1]], [1, 3]).coef_, [2])
 
 
 def test_pipelines_and_grid_searches():

@@ -4,6 +4,7 @@ import json
 import pickle
 from functools import partial
 
+import mpmath
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -31,6 +32,7 @@ from estimo.learn import (
     select,
     validation_curve,
 )
+from tests.conftest import reference_folder
 
 
 def sample(rows=40, columns=3, seed=0):
@@ -397,3 +399,42 @@ def test_a_function_is_judged_as_what_it_returns():
         cross_validate(opaque(gaussian_classifier), X, labels + 0.5)
     with pytest.raises(es.DataError, match="uniform"):
         cross_validate(nearest_neighbors, X, y, weights=np.ones(40))
+
+
+def test_the_ionosphere_gives_its_published_accuracy():
+    table = pd.read_csv(reference_folder("signals") / "ionosphere.csv", header=None)
+    folds = HoldOut(151 / 351, shuffle=False)
+    result = cross_validate(nearest_neighbors, table.iloc[:, :-1], table.iloc[:, -1], folds=folds, classify=True)
+    assert (result.rows[0], round(100 * (1 - result.risk), 1)) == (200, 92.1)
+
+
+@pytest.mark.parametrize("kind", [list, pd.Series, pl.Series])
+def test_a_row_without_a_group_is_dropped_on_request(kind):
+    X, y = sample()
+    groups = [None, *"abc" * 13]
+    truth = cross_validate(least_squares, X[1:], y[1:], groups=groups[1:]).risk
+    assert cross_validate(least_squares, X, y, groups=kind(groups), missing="drop").risk == truth
+    assert cross_validate(least_squares, X, y, folds=Grouped(kind(groups)), missing="drop").risk == truth
+    with pytest.raises(es.DataError, match=r"Row 0 .* groups"):
+        cross_validate(least_squares, X, y, groups=kind(groups))
+
+
+def test_the_paired_rule_judges_differences_row_by_row():
+    X, noise = np.random.default_rng(2).normal(size=(2, 5000))
+    y = 0.1 * X + noise
+    low, high = ((y - cross_validate(least_squares, X, y, folds="loo", degree=d).predictions) ** 2 for d in (0, 1))
+    assert np.std(low - high) < np.mean(low - high) * 5000**0.5 < np.std(high)
+    picks = [select(least_squares, X, y, folds="loo", degree=range(5), rule=rule).best for rule in ("one_se", "paired")]
+    assert picks == [{"degree": 0}, {"degree": 1}]
+
+
+def test_an_ill_conditioned_ridge_path_against_exact_refits():
+    X, y = sample(12, 1)
+    x, folds = 1e6 + X[:, 0], KFold(3, shuffle=False)
+    with mpmath.workdps(120):
+        terms, total = np.array([[mpmath.mpf(value) ** power for power in range(4)] for value in x]), 0
+        for test in np.split(np.arange(12), 3):
+            A, b = np.delete(terms, test, axis=0), np.delete(y, test)
+            params = mpmath.lu_solve((A.T @ A + np.diag([0, 1e-6, 1e-6, 1e-6])).tolist(), (A.T @ b).tolist())
+            total += np.sum((terms[test] @ list(params) - y[test]) ** 2)
+    assert select(least_squares, x, y, folds=folds, degree=3, ridge=[1e-6]).risk == pytest.approx(total / 12, rel=1e-9)

@@ -1,6 +1,6 @@
 """estimo's learners as scikit-learn estimators. After `fit`, `result_` is estimo's own result."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -66,6 +66,19 @@ class _Linear(MultiOutputMixin, RegressorMixin, _Adapter):  # type: ignore[misc]
             "weights": _as_weights(sample_weight),
         }
 
+    def _fit(self, X: Any, y: Any, ridge: float, sample_weight: Any) -> Self:
+        X, y = self._training(X, y, 2)
+        options = self._options(sample_weight)
+        try:
+            return self._keep(learn.least_squares(X, y, ridge=ridge, **options))
+        except DataError:
+            if ridge or sample_weight is not None:
+                raise
+            # As many rows as terms give the coefficients, and leave nothing to measure the noise with.
+            self._keep(learn.least_squares(X, y, ridge=ridge, noise_sd=1.0, **options))
+            self.stderr_[:] = np.nan
+            return self
+
     def _keep(self, fit: Any) -> Self:
         first = int(bool(self.fit_intercept))
         self.result_, self.coef_, self.stderr_ = fit, np.array(fit.params[first:].T), np.array(fit.stderr[first:].T)
@@ -76,21 +89,19 @@ class _Linear(MultiOutputMixin, RegressorMixin, _Adapter):  # type: ignore[misc]
 class LeastSquares(_Linear):
     """`es.learn.least_squares`, on the columns of X, on a polynomial of some `degree` in them, or on a `basis`.
 
-    Dependent columns are refused. For weighted rows, use `Ridge` with `alpha=0`.
+    Dependent columns are refused.
     """
+
+    __metadata_request__fit: ClassVar = {"sample_weight": None}
 
     def __init__(self, *, fit_intercept: bool = True, degree: int | None = None, basis: Any = None) -> None:
         self.fit_intercept, self.degree, self.basis = fit_intercept, degree, basis
 
-    def fit(self, X: Any, y: Any) -> Self:
-        X, y = self._training(X, y, 2)
-        try:
-            return self._keep(learn.least_squares(X, y, **self._options(None)))
-        except DataError:
-            # As many rows as terms give the coefficients, and leave nothing to measure the noise with.
-            self._keep(learn.least_squares(X, y, noise_sd=1.0, **self._options(None)))
-            self.stderr_[:] = np.nan
-            return self
+    def fit(self, X: Any, y: Any, **params: Any) -> Self:
+        """Takes `sample_weight` as a keyword. Naming it would promise scikit-learn a fit to dependent columns."""
+        if unknown := params.keys() - {"sample_weight"}:
+            raise TypeError(f"fit() got an unexpected keyword argument {min(unknown)!r}")
+        return self._fit(X, y, 0.0, params.get("sample_weight"))
 
 
 class Ridge(_Linear):
@@ -102,8 +113,7 @@ class Ridge(_Linear):
         self.alpha, self.fit_intercept, self.degree, self.basis = alpha, fit_intercept, degree, basis
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = self._training(X, y, 2)
-        return self._keep(learn.least_squares(X, y, ridge=self.alpha, **self._options(sample_weight)))
+        return self._fit(X, y, self.alpha, sample_weight)
 
 
 class RidgeCV(_Linear):

@@ -124,8 +124,6 @@ def fit(
     _require_apart(target, [*names, *(instruments or ())])
     if prior_var not in (None, "auto") and _number(prior_var) is None:
         raise DataError(f"--prior-var takes a number or auto, not {prior_var!r}.")
-    if degree == "auto" and not terms:
-        categories = [*categories, *learning.switches(table, names)]
     X = table.regressors(names, categories, drop) if names else targets.to_numpy()[:, :0]
     y = targets.to_series() if targets.width == 1 else targets
     Z = table.regressors(instruments, categories, drop) if instruments else None
@@ -133,8 +131,10 @@ def fit(
     known |= {"intercept": intercept, "basis": bases, "missing": missing.value, "ridge": ridge}
     known |= {name: value for name, value in {"prior_cov": prior, "instruments": Z}.items() if value is not None}
     if degree == "auto":
-        judged = {"selection": learning.choose_degree(X, y, checks, **known)}
-        result = judged["selection"].model
+        from estimo.cli.degree import fit_best_degree
+
+        result, selection = fit_best_degree(X, y, checks, **known)
+        judged = {"selection": selection}
     else:
         result, judged = least_squares(X, y, **known), learning.validated(X, y, checks, **known)
     diagnosis = result.diagnose(X, y, lags, instruments=Z)

@@ -1,9 +1,8 @@
-"""What estimo fit does on held-out rows: it chooses a degree, and fits neighbours and classifiers."""
+"""What estimo fit does on held-out rows: it validates, and fits neighbours and classifiers."""
 
 import json
 from contextlib import suppress
 from itertools import chain
-from math import comb
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from estimo.cli.output import print_json
@@ -12,7 +11,6 @@ from estimo.errors import DataError, EstimoError, listing
 if TYPE_CHECKING:
     from estimo.io.tables import TextTable
 
-_MOST_DEGREE, _MOST_TERMS = 10, 300
 _NEIGHBOURS = (1, 3, 5, 7, 11, 15, 21, 31, 45, 65)
 _FLAGS = {"shrinkage=,": "--shrinkage,", "shared_cov=True": "--shared-cov"}
 
@@ -66,7 +64,9 @@ def read_labels(table: "TextTable", name: str, drop: bool) -> Any:
     if is_text:
         return labels.cast(pl.String)
     labels = labels.fill_nan(None)
-    return labels.cast(pl.Int64) if ((labels == labels.round()) & (labels.abs() <= 2**53)).all() else labels
+    if (labels.abs() >= 2**53).any():  # as doubles, long codes would run together
+        return table.regressors([name], [name], drop).to_series().cast(pl.String)
+    return labels.cast(pl.Int64) if (labels == labels.round()).all() else labels
 
 
 def read_targets(table: "TextTable", names: list[str], drop: bool) -> Any:
@@ -75,27 +75,6 @@ def read_targets(table: "TextTable", names: list[str], drop: bool) -> Any:
     except DataError as error:
         hint = " If it holds the labels of classes, pass --classify." * ("not a number" in str(error))
         raise DataError(f"{error}{hint}") from None
-
-
-def switches(table: "TextTable", names: list[str]) -> list[str]:
-    """The numeric columns with two values. They have no powers, so among others they must count as categories."""
-    frame = table.frame()
-    counts = {c.name: c.drop_nans().drop_nulls().n_unique() for c in frame if c.name in names and c.dtype.is_numeric()}
-    return [name for name, count in counts.items() if count == 2 < max(counts.values())]
-
-
-def choose_degree(X: Any, y: Any, checks: Checks, **options: Any) -> Any:
-    """The lowest degree whose risk is within a standard error of the least."""
-    from estimo.learn import least_squares, select
-
-    count = sum(dtype.is_numeric() for dtype in getattr(X, "dtypes", ()))
-    most = min(_MOST_TERMS, len(X) - 2)
-    higher = [degree for degree in range(2, _MOST_DEGREE + 1) if count and comb(count + degree, degree) <= most]
-    degrees = [0] * options["intercept"] + [1, *higher]
-    # Leave-one-out draws nothing at random, but is quick only where nothing must be refitted.
-    is_quick = options.keys().isdisjoint(["prior_cov", "instruments"]) and not any(b.adapts for b in options["basis"])
-    options |= checks.options("loo" if is_quick else None)
-    return select(least_squares, X, y, degree=degrees, rule="one_se", **options)
 
 
 def validated(X: Any, y: Any, checks: Checks, **options: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from estimo.errors import DataError
 from estimo.inputs import Array, as_numbers
 from estimo.learn.validation.refitting import Options
 from estimo.learn.validation.results import LearningCurve, Selection, Validation
-from estimo.learn.validation.splits import Folds, TimeOrdered, as_folds, dealing_order
+from estimo.learn.validation.splits import Folds, Grouped, TimeOrdered, as_folds, dealing_order
 from estimo.learn.validation.study import MOST_CANDIDATES, Study
 
-Rule = Literal["least", "one_se"]
+Rule = Literal["least", "one_se", "paired"]
 # The options that may be given as lists, and the sign with which each makes a model more flexible.
 _FLEXIBILITY = {"degree": 1, "ridge": -1, "k": -1, "shrinkage": -1}
 
@@ -39,14 +39,18 @@ def cross_validate(
     `folds` is a number (by default 10, drawn with `seed`), "loo", a `KFold`, `HoldOut`, `Grouped` or `TimeOrdered`,
     a scikit-learn splitter, or pairs (training rows, held-out rows). Rows that share a label in `groups` stay together.
     """
-    study = _single(learner, X, y, cost, options)
+    study = _single(learner, X, y, cost, options, _labels(folds, groups))
     return Validation(study.require_some(study.run(as_folds(folds, groups, seed, study.data), keep=True)))
 
 
-def _single(learner: Any, X: Any, y: Any, cost: Any, options: Options) -> Study:
+def _labels(folds: Any, groups: Any) -> Any:
+    return folds.groups if isinstance(folds, Grouped) else groups
+
+
+def _single(learner: Any, X: Any, y: Any, cost: Any, options: Options, groups: Any) -> Study:
     for name in (name for name in _FLEXIBILITY if isinstance(options.get(name), list | tuple | range | np.ndarray)):
         raise DataError(f"{name} must be one value here. To compare several, use select.")
-    return Study(learner, X, y, cost, options, {})
+    return Study(learner, X, y, cost, options, {}, groups)
 
 
 def select(
@@ -67,17 +71,21 @@ def select(
 
     Give lists for any of `degree`, `ridge`, `k` and `shrinkage`, and for other options in `over`. All combinations
     are tried. A tie goes to the simplest, and `rule="one_se"` takes the simplest within a standard error of the least.
+    `rule="paired"` also asks that it be within the standard error of the difference between the two.
     `training` adds each setting's risk on the rows that it was fitted to. The rest is as for `cross_validate`.
     """
-    if rule not in ("least", "one_se"):
-        raise DataError(f'rule must be "least" or "one_se", not {rule!r}.')
-    study = Study(learner, X, y, cost, options, _grid(options, over))
+    if rule not in get_args(Rule):
+        raise DataError(f'rule must be "least", "one_se" or "paired", not {rule!r}.')
+    study = Study(learner, X, y, cost, options, _grid(options, over), _labels(folds, groups))
     tally = study.require_some(study.run(as_folds(folds, groups, seed, study.data)))
     risks, stderrs = tally.summary()
     least = int(np.nanargmin(risks))
     if risks[least] == np.inf:
         raise DataError(f"Every setting has an infinite risk under the cost {tally.judge.label}. Use another cost.")
-    margin = 1e-10 * abs(risks[least]) + study.rounding() + (np.nan_to_num(stderrs[least]) if rule == "one_se" else 0)
+    leeway = 0.0 if rule == "least" else stderrs[least]
+    if rule == "paired":
+        leeway = np.minimum(leeway, tally.summary(beyond=least)[1])
+    margin = 1e-10 * abs(risks[least]) + study.rounding() + np.nan_to_num(leeway)
     good = np.flatnonzero(risks <= risks[least] + margin).tolist()
     chosen = min(good, key=lambda place: _flexibility(study.settings[place]))
     model, everything = study.fitted(chosen), [np.arange(study.data.rows)]
@@ -132,7 +140,7 @@ def learning_curve(
     `sizes` are numbers of rows, or fractions of the most that every fold has. The rows are drawn at random, or in order
     of time are the latest. By default, sizes too small to fit are left out. The rest is as for `cross_validate`.
     """
-    study = _single(learner, X, y, cost, options)
+    study = _single(learner, X, y, cost, options, _labels(folds, groups))
     whole = as_folds(folds, groups, seed, study.data)
     ranks = -np.arange(whole.rows) if isinstance(folds, TimeOrdered) else np.argsort(dealing_order(study.data, seed))
     trains = [rows[np.argsort(ranks[rows], kind="stable")] for rows in map(whole.train, range(len(whole)))]

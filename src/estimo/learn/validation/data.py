@@ -42,6 +42,10 @@ def _targets(y: Any) -> Columns:
         raise DataError(f"{error} If y holds the labels of classes, pass classify=True to a classifier.") from None
 
 
+def _as_labels(given: Any) -> Any:
+    return np.array(given, object) if isinstance(given, list | tuple | range) else given
+
+
 def _lacks_label(labels: Any) -> Array:
     if isinstance(labels, np.ndarray):
         absent = np.ma.getmaskarray(labels).ravel()
@@ -61,7 +65,9 @@ def split_off_rows(options: dict[str, Any]) -> dict[str, Any]:
 class Data:
     """X, y and the options that go by row, without the rows that take no part. `kept` has their numbers as given."""
 
-    def __init__(self, X: Any, y: Any, by_row: dict[str, Any], classify: bool, missing: Missing) -> None:
+    def __init__(
+        self, X: Any, y: Any, by_row: dict[str, Any], classify: bool, missing: Missing, groups: Any = None
+    ) -> None:
         check_missing(missing)
         inputs, drop = Columns(X, "X", text_allowed=True), missing == "drop"
         self.given, self.offered = (X, y), inputs.rows
@@ -75,9 +81,12 @@ class Data:
         used = np.ones(inputs.rows, bool) if roots is None else roots > 0
         for source in [inputs, *sources] if drop else ():
             used &= ~source.gaps()
+        self._drops = drop
+        if self._is_cut(groups):
+            used &= ~_lacks_label(_as_labels(groups))
         if classify:
-            y = np.array(y, object) if isinstance(y, list | tuple) else y
-            if drop and len(y) == inputs.rows:
+            y = _as_labels(y)
+            if self._is_cut(y):
                 used &= ~_lacks_label(y)
             else:
                 self.classes, self.truth = read_labels(y, inputs, "y")
@@ -97,6 +106,17 @@ class Data:
         else:
             sources[0].check(values := sources[0].block(0, inputs.rows), 0, DROP_ADVICE, ~used)
             self.truth = take(values[:, 0] if sources[0].flat else values, self.kept)
+
+    def _is_cut(self, labels: Any) -> bool:
+        """Whether rows that lack one of these labels are left out. Labels of another length are refused when read."""
+        return self._drops and np.iterable(labels) and len(labels) == self.offered
+
+    def group_codes(self, groups: Any) -> Array:
+        """A number for the group of each row that takes part."""
+        if self._is_cut(groups):
+            kept = take(_as_labels(groups), self.kept)
+            return read_labels(kept, Columns(self.X, "X", text_allowed=True), "groups")[1]
+        return read_labels(groups, Columns(self.given[0], "X", text_allowed=True), "groups")[1][self.kept]
 
     @cached_property
     def strata(self) -> Array | None:

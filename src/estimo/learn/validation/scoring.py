@@ -176,14 +176,18 @@ class Tally:
             out[self._edges[fold] :][: len(piece)] = piece
         return out
 
-    def summary(self) -> tuple[Array, Array]:
-        """Each candidate's mean cost, and its standard error from the scatter among the batches. NaN if refused."""
+    def summary(self, beyond: int | None = None) -> tuple[Array, Array]:
+        """Each candidate's mean cost, and its standard error from the scatter among the batches. NaN if refused.
+
+        With `beyond`, the costs are counted from those of that candidate.
+        """
         count, total = len(self.masses), self.masses.sum()
         with np.errstate(all="ignore"):
-            risks, lengths, step = self.sums.sum(axis=1) / total, np.empty(len(self.sums)), 2**15 // count + 1
+            sums = self.sums if beyond is None else self.sums - self.sums[beyond]
+            risks, lengths, step = sums.sum(axis=1) / total, np.empty(len(sums)), 2**15 // count + 1
             risks[list(self.refusals)] = np.nan
             for part in (slice(first, first + step) for first in range(0, len(risks), step)):
-                offsets = self.sums[part] - risks[part, None] * self.masses
+                offsets = sums[part] - risks[part, None] * self.masses
                 plain = np.einsum("ij,ij->i", offsets, offsets) ** 0.5
                 lengths[part] = norms(offsets) if ((plain < 1e-140) | np.isinf(plain)).any() else plain
             # A row that is held out again tells nothing new.

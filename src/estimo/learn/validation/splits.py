@@ -9,9 +9,7 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array, as_probability, whole_number
-from estimo.learn.labelled import read_labels
 from estimo.learn.validation.data import Data
-from estimo.lstsq.columns import Columns
 
 _MOST = 2**32
 _KINDS = (
@@ -117,7 +115,7 @@ class Grouped(Split):
     k: int | None = None
 
     def folds(self, data: Data) -> Folds:
-        codes = read_labels(self.groups, Columns(data.given[0], "X", text_allowed=True), "groups")[1][data.kept]
+        codes = data.group_codes(self.groups)
         _, firsts, codes, sizes = np.unique(codes, return_index=True, return_inverse=True, return_counts=True)
         if len(sizes) < 2:
             raise DataError("All rows are in one group, so none can be held out. Give at least two groups.")

@@ -10,11 +10,11 @@ import numpy as np
 
 from estimo.errors import DataError, EstimoError, ModelError, suggest
 from estimo.inputs import whole_number
-from estimo.learn.polynomial import Polynomial
 from estimo.learn.regression import least_squares
 from estimo.learn.terms import as_bases
 from estimo.learn.validation import linear
 from estimo.learn.validation.data import ROW_OPTIONS, Data, split_off_rows
+from estimo.learn.validation.degrees import polynomial
 from estimo.learn.validation.refitting import Options, Refits, as_learner, classes_of
 from estimo.learn.validation.scoring import Tally, judge_for
 from estimo.learn.validation.splits import Folds
@@ -26,7 +26,9 @@ MOST_CANDIDATES = 100_000
 class Study:
     """`grid` has the values to try for some options. `settings` are all their combinations."""
 
-    def __init__(self, given: Any, X: Any, y: Any, cost: Any, options: Options, grid: dict[str, list[Any]]) -> None:
+    def __init__(
+        self, given: Any, X: Any, y: Any, cost: Any, options: Options, grid: dict[str, list[Any]], groups: Any
+    ) -> None:
         self._learner, options = as_learner(given, options)
         # By name, so that using one learner does not import the others.
         self._name = getattr(self._learner, "__name__", "The learner")
@@ -43,7 +45,7 @@ class Study:
         self._picks = [dict(zip(grid, picks, strict=True)) for picks in product(*map(range, map(len, grid.values())))]
         self.settings = [{name: grid[name][pick] for name, pick in picks.items()} for picks in self._picks]
         self._candidates = [self._spelt_out(options | setting) for setting in self.settings]
-        self.data = Data(X, y, self._by_row, self._classifies(given, X, y, classify), self._missing)
+        self.data = Data(X, y, self._by_row, self._classifies(given, X, y, classify), self._missing, groups)
         self._judge, self._routes = judge_for(self.data, cost), self._plan()
         self.rounding = self._judge.rounding
 
@@ -52,7 +54,9 @@ class Study:
             parameters = list(signature(self._learner).parameters.values())[2:]
         except ValueError:  # some compiled functions have no signature
             return
-        known = [parameter.name for parameter in parameters] + ["degree"] * (self._learner is least_squares)
+        known = [parameter.name for parameter in parameters] + ["degree", "max_powers"] * (
+            self._learner is least_squares
+        )
         if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
             for name in (name for name in names if name not in known):
                 others = [*known, "cost", "folds", "groups", "seed"]
@@ -63,7 +67,12 @@ class Study:
         if self._learner is least_squares:
             check_ridge(options.get("ridge", 0.0))
             if (degree := options.pop("degree", None)) is not None:
-                options["basis"] = [Polynomial(degree), *as_bases(options.get("basis"))]
+                options["basis"] = [
+                    polynomial(degree, options.pop("max_powers", None)),
+                    *as_bases(options.get("basis")),
+                ]
+            elif "max_powers" in options:
+                raise DataError("max_powers limits a polynomial. Give its degree too.")
         if self._own == "nearest_neighbors":
             options["k"] = whole_number(options.get("k", 1), "k", 1, 2**32)
         return options
