@@ -24,7 +24,8 @@ def fit_best_degree(X: Any, y: Any, checks: Checks, **options: Any) -> tuple[Any
     powers = {column.name: _highest_power(column) for column in X[rows] if column.dtype.is_numeric()}
 
     def fit(degree: int) -> Any:
-        return least_squares(X, y, **options | {"basis": [polynomial(degree, [*powers.values()]), *options["basis"]]})
+        terms: dict[str, Any] = {"basis": [polynomial(degree, [*powers.values()]), *options["basis"]]}
+        return least_squares(X, y, **options | terms)
 
     # What rules out a straight line is a fault of the data, and no evidence for a constant.
     line = fit(1)

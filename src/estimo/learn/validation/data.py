@@ -109,7 +109,7 @@ class Data:
 
     def _is_cut(self, labels: Any) -> bool:
         """Whether rows that lack one of these labels are left out. Labels of another length are refused when read."""
-        return self._drops and np.iterable(labels) and len(labels) == self.offered
+        return self._drops and hasattr(labels, "__len__") and len(labels) == self.offered
 
     def group_codes(self, groups: Any) -> Array:
         """A number for the group of each row that takes part."""
