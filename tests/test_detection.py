@@ -376,6 +376,9 @@ def test_what_sampling_cannot_resolve_is_not_reported():
         ([*COUNTS, "x ~ Poisson(9)"], detect.minimax),
         (["x ~ Rayleigh(1)", "x ~ Rice(2, 1)"], lambda h: detect.bayes(h, [[0, "x^2"], [2, 0], [0.7, 0.7]])),
         (["x ~ VonMises(0, 2)", "x ~ VonMises(2, 1)"], detect.ml),
+        (["x ~ Uniform(0, 2*pi)", "x ~ VonMises(6, 2)"], detect.ml),
+        ([stats.uniform(-pi, 2 * pi), stats.vonmises(2, loc=3)], detect.ml),
+        (["x[k] ~ Uniform(0, 2*pi) for k < 3", "x[k] ~ VonMises(0, 1)"], lambda h: detect.ml(h, trials=1e4)),
         ([stats.poisson(2), "s ~ Gamma(2, rate=0.5); x ~ Poisson(s)"], lambda h: detect.neyman_pearson(h, 0.1)),
         (["n ~ Poisson(2); x = n/2", "n ~ Poisson(4); x = n/2"], detect.minimax),
         ([stats.logistic(), stats.t(3, 1)], lambda h: detect.neyman_pearson(h, 0.05)),
@@ -396,6 +399,46 @@ def test_simulation_agrees_with_the_stated_rates(hypotheses, design):
     )
     assert (np.abs(seen - stated) <= 4 * np.sqrt(stated * (1 - stated) / trials) + rule.error.confusion + 1e-4).all()
     assert json.loads(json.dumps(rule.to_dict()))["risk"] == rule.risk
+
+
+def test_opposite_angles_from_scipy_are_confused_on_both_sides():
+    rule = detect.ml(H([stats.vonmises(2), stats.vonmises(2, loc=pi)]))
+    assert (rule.pfa, rule.pm) == close((2 * stats.vonmises.sf(pi / 2, 2),) * 2)
+    assert rule([3, 3 + 2 * pi, -2 * pi]).tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("means", "covs", "each_mean", "each_cov"),
+    [
+        ([[0, 0], [1, 1]], [[2, 1], [1, 2]], [[0, 0], [1, 1]], [[[2, 1], [1, 2]]] * 2),
+        ([[0, 0], [1, 1]], [[1, 2], [3, 4]], [[0, 0], [1, 1]], [[1, 2], [3, 4]]),
+        ([0, 1, 2], np.eye(3), [[0] * 3, [1] * 3, [2] * 3], [1] * 3),
+        ([1, 2, 3], [np.eye(3), 2 * np.eye(3)], [[1, 2, 3]] * 2, [1, 2]),
+        ([[0, 0, 0], [1, 1, 1]], [1, 2, 3], [[0] * 3, [1] * 3], [[1, 2, 3]] * 2),
+    ],
+)
+def test_a_mean_or_a_covariance_may_be_shared(means, covs, each_mean, each_cov):
+    x = np.arange(len(each_mean[0])) / 3
+    expected = [stats.multivariate_normal.logpdf(x, mean, cov) for mean, cov in zip(each_mean, each_cov, strict=True)]
+    assert gaussian(means, covs).loglik(x) == close(expected)
+
+
+def test_formulas_with_a_long_decimal_are_found():
+    rule = detect.ml(H(["x ~ Normal(0, 1.4142135623731)", "x ~ Normal(1, 1)"]))
+    assert float(rule.formulas["pfa"]) == close(rule.pfa)
+
+
+def test_formulas_do_not_depend_on_numbers_met_before():
+    earlier = H([f"x ~ Normal(0, {sqrt(11)!r})", "x ~ Normal(0, 1)"])
+    later = detect.ml(H(["x ~ Normal(0, var=11)", "x ~ Normal(0, 1)"])).formulas["statistic"]
+    assert later.has(sp.log(11))
+    assert len(earlier) == 2
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9, 1e9])
+def test_an_integrated_density_keeps_its_digits_far_out(scale):
+    h = H(["x ~ Rayleigh(s)", "a ~ Rayleigh(s/2); x ~ Rice(a, s)"], constants={"s": scale})
+    assert detect.neyman_pearson(h, 1e-100).pd == close(1e-80)
 
 
 # Results and refusals
@@ -428,7 +471,11 @@ def test_results_show_themselves():
         (lambda: H([SHIFT[0], 3]), "not int"),
         (lambda: H(["x[k] ~ Normal(0, 1)"] * 2), "no length"),
         (lambda: gaussian(0, [np.eye(2), [[1, 2], [2, 1]]]), r"covs\[1\] is not positive"),
-        (lambda: gaussian([[0, 0], [1, 1]], [[2, 1], [1, 2]]), "one shared"),
+        (lambda: gaussian([[0, 0], [1, 1]], [[1, 2], [2, 1]]), "shared covariance is not positive"),
+        (lambda: H(["x ~ Normal(0, 3)", "x ~ VonMises(1, 2)"]), "an angle, but under another"),
+        (lambda: detect.ml(H(["x ~ Uniform(0, 2*pi)", "x ~ VonMises(4, 2)"]))(-1), "impossible under all"),
+        (lambda: H([stats.poisson(2, loc=0.5), stats.poisson(3)]), "loc must be a whole number"),
+        (lambda: detect.roc_from_scores(["0", "1"], [1, 2]), "labels are '0', '1'"),
         (lambda: detect.bayes(H(SHIFT), [[0, 1, 1], [1, 0, 1]]), "has 3 columns.*Transpose"),
         (lambda: detect.bayes(H(SHIFT), [[0, inf], [1, 0]]), r"costs\[0\]\[1\] is inf"),
         (lambda: detect.bayes(H(["x ~ Cauchy(0, 1)"] * 2), [["x^2", "x^2"]]).risk, "infinite"),

@@ -154,3 +154,19 @@ def test_the_command_refuses_with_status_two(run, words, message):
     status, out, error = run("detect", *SHIFT, *words)
     assert (status, out) == (2, "")
     assert message in error
+
+
+@pytest.mark.parametrize("is_spoilt", [False, True])
+def test_many_tied_scores_are_counted(is_spoilt):
+    """If most scores are tied but the others are very many, counting gives way to sorting."""
+    rng = np.random.default_rng(0)
+    labels = rng.random(600_000) < 0.3
+    scores = (rng.standard_normal(len(labels)) + labels).round(1)
+    scores[:2] = np.inf, -np.inf
+    scores[2::9] += is_spoilt * rng.random(len(scores[2::9]))
+    found, ordered = (es.detect.roc_from_scores(labels, scores, weights) for weights in (None, np.ones(len(labels))))
+    assert np.array_equal([found.pfa, found.pd, found.thresholds], [ordered.pfa, ordered.pd, ordered.thresholds])
+    assert found.auc_interval() == pytest.approx(ordered.auc_interval(), rel=1e-12)
+    scores[7] = np.nan
+    with pytest.raises(es.EstimoError, match="row 7 is missing"):
+        es.detect.roc_from_scores(labels, scores)

@@ -108,6 +108,10 @@ class Judge(ABC):
         least, most = goal.excess(above[0], below[1] + at[1]), goal.excess(above[0] + at[0], below[1])
         return least if least > 0 else min(most, 0.0)
 
+    def likely_places(self, goal: Goal, marks: Array) -> tuple[int, int]:
+        """The landmarks between which a goal is probably met. A poor guess costs only time."""
+        return 0, len(marks) - 1
+
     def level_for(self, goal: Goal) -> float:
         excess = cache(partial(self.excess, goal))
         # Symmetric problems, and those whose errors all underflow, are met where the two errors cost alike.
@@ -117,7 +121,7 @@ class Judge(ABC):
         ladder = np.exp2(np.arange(0, 1000, 8.0)) * max(np.ptp(marks), 2.0**-40 * np.abs(marks).max(), 1e-300)
         levels = np.r_[-inf, (marks[0] - ladder)[::-1], marks, marks[-1] + ladder, inf].tolist()
         # The likely levels are tried before the others.
-        first, last = len(ladder) + 1, len(ladder) + len(marks)
+        first, last = (len(ladder) + 1 + place for place in self.likely_places(goal, marks))
         span = (0, first) if excess(levels[first]) <= 0 else (first, last) if excess(levels[last]) <= 0 else (last, -1)
         place = bisect_left(levels, True, span[0], span[1] % len(levels), key=lambda level: excess(level) <= 0)
         if not place or not excess(levels[place]) or isinf(levels[place] - levels[place - 1]):

@@ -1,5 +1,6 @@
 """One real observation: the line is cut where the label changes, and each cell is integrated."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -133,6 +134,17 @@ class LineJudge(Judge):
         logs = np.hstack([self._ratio_survey.logs, self._point_logs])
         ratios = (logs[1] - logs[0])[logs.max(axis=0) > -1500]
         return np.unique(ratios[np.isfinite(ratios)]) if np.isfinite(ratios).any() else np.zeros(1)
+
+    def likely_places(self, goal: Goal, marks: Array) -> tuple[int, int]:
+        """By the trapezoidal rule on the survey."""
+        x, logs = self._ratio_survey.x, self._ratio_survey.logs
+        if len(x) < 2:
+            return super().likely_places(goal, marks)
+        places = np.minimum(np.searchsorted(marks, logs[1] - logs[0]), len(marks) - 1)
+        first, second = row_sums(places, np.exp(np.minimum(logs + np.log(np.gradient(x)), 0)), len(marks))
+        pfa, pm = first[::-1].cumsum()[::-1], second.cumsum()
+        place = bisect_left(range(len(marks)), True, key=lambda at: goal.excess(pfa[at], pm[at]) <= 0)
+        return max(place - 2, 0), min(place + 1, len(marks) - 1)
 
     def level_for(self, goal: Goal) -> float:
         """A flat stretch is met at its own level, and not at the rim of its rounding."""
