@@ -1,4 +1,4 @@
-"""The error rates of M-ary signals in Gaussian noise, against textbook formulas, mpmath and simulation."""
+"""The error rates of M-ary signals and of carriers of unknown phase, against textbook formulas, mpmath and simulation."""
 
 import mpmath
 import numpy as np
@@ -65,6 +65,23 @@ def test_any_constellation_with_any_priors_agrees_with_simulation(drawn):
 
 
 def test_minimax_evens_the_errors_of_unlike_signals():
-    rule = detect.minimax(gaussian([0, 2, 2j, -2, -2j], 0.5))
+    rule = detect.minimax(gaussian([0, 2, 2j, -2, -2j], 0.5), method="gaussian")
     assert rule.confusion.diagonal() == pytest.approx(np.full(5, 1 - rule.risk), rel=1e-8)
     assert rule.priors.argmax() == 0
+
+
+@pytest.mark.parametrize(("amplitude", "unit", "pfa"), [(4, 1, 1e-6), (8, 1e-9, 1e-30), (0.01, 1e9, 0.1)])
+def test_a_carrier_of_unknown_phase_follows_marcums_q(amplitude, unit, pfa):
+    carrier = f"t ~ Uniform(-pi, pi); x ~ ComplexNormal({amplitude}*s*exp(1j*t), var=s^2)"
+    rule = detect.neyman_pearson(es.Hypotheses(["x ~ ComplexNormal(0, var=s^2)", carrier], constants={"s": unit}), pfa)
+    assert rule.pd == close(stats.ncx2.sf(-2 * np.log(pfa), 2, 2 * amplitude**2))
+    assert rule(1j * unit * np.sqrt(-np.log(pfa)) * np.array([0.999, 1.001])).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("frequency", "end"), [(np.pi / 4, 2 * np.pi), (0.1, 2 * np.pi), (np.pi / 4, np.pi)])
+def test_a_phase_is_integrated_out_with_or_without_a_closed_form(frequency, end):
+    """Only whole cycles over a whole turn have one."""
+    signal = f"t ~ Uniform(0, {end!r}); x[k] ~ Normal(cos({frequency!r}*k + t), 1)"
+    h, k = es.Hypotheses(["x[k] ~ Normal(0, 1)", signal], n=8), np.arange(8)
+    density = integrate.quad(lambda t: stats.norm.pdf(k / 4 - np.cos(frequency * k + t)).prod(), 0, end, epsabs=0)[0]
+    assert h.loglik(k / 4)[1] == close(np.log(density / end))

@@ -10,14 +10,15 @@ import numpy as np
 from estimo.engines.checking import check
 from estimo.engines.decision import normals
 from estimo.engines.decision.frozen import ScipySource
+from estimo.engines.decision.parameters import read_parameters
 from estimo.engines.decision.rivals import Rivals
-from estimo.engines.decision.sources import Source, TextSource
+from estimo.engines.decision.sources import Source
+from estimo.engines.decision.text import TextSource
 from estimo.engines.expectation.experiment import MOST_ELEMENTS
-from estimo.engines.gaussian.inputs import numbers
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.sampling import MOST_VALUES, record_lengths
 from estimo.errors import EstimoError, ModelError, listing
-from estimo.inputs import Array, as_numbers, as_priors, whole_number
+from estimo.inputs import Array, as_priors, whole_number
 from estimo.model import as_names
 from estimo.models.language import mentioned, read_model
 from estimo.models.specification import Specification
@@ -67,18 +68,13 @@ class Hypotheses(Result):
         A covariance is a matrix, its diagonal or one variance. A single mean or covariance is shared. One symmetric
         matrix is always that, so give a diagonal for each as [np.diag(first), np.diag(second)].
         """
-        listed = _each_mean(means, covs := _listed(covs, "covs"))
-        covs = _each_cov(covs, listed)
-        count = _count(max(len(listed), len(covs)))
-        if {len(listed), len(covs)} - {1, count}:
-            raise ModelError(
-                f"There are {len(listed)} means and {len(covs)} covariances. Give one of each, or share one."
-            )
+        listed, covs = read_parameters(means, covs)
+        count = _count(len(listed))
         shape = next((part.shape[:1] for part in (*listed, *covs) if part.ndim), ())
         is_complex = any(part.dtype.kind == "c" for part in (*listed, *covs))
         found = cls.__new__(cls)
         found._priors = as_priors(priors, count)
-        found._rivals = Rivals(normals.from_numbers(listed * (count // len(listed)), covs, shape, is_complex))
+        found._rivals = Rivals(normals.from_numbers(listed, covs, shape, is_complex))
         kind = "complex Gaussian" if is_complex else "Gaussian"
         found._descriptions = [f"{kind} in {(*shape, 1)[0]} dimension{'s' * (shape > (1,))}"] * count
         return found
@@ -182,41 +178,6 @@ def _read(
     if unused:
         raise ModelError(f"constants gives a value to {min(unused)}, which no hypothesis uses.")
     return spaces
-
-
-def _listed(values: Any, name: str) -> list[Any]:
-    try:
-        return list(values)
-    except TypeError:
-        return [as_numbers(values, name)]
-
-
-def _each_mean(means: Any, covs: Sequence[Any]) -> list[Array]:
-    """A mean for each hypothesis, or a single one for all: a vector as long as the sides of the matrices."""
-    listed = [numbers(mean, f"means[{place}]", 1) for place, mean in enumerate(_listed(means, "means"))]
-    if not any(mean.ndim for mean in listed):
-        matrices = [cov.shape == (len(listed),) * 2 for cov in (as_numbers(c, "covs") for c in covs)]
-        if any(matrices) and 1 < len(matrices) != len(listed):
-            return [np.array(listed)]
-    return listed
-
-
-def _each_cov(covs: Sequence[Any], means: Sequence[Array]) -> list[Array]:
-    """A covariance for each hypothesis, or a single one for all. A symmetric matrix is always shared."""
-    listed = [numbers(cov, f"covs[{place}]", 2) for place, cov in enumerate(covs)]
-    size, shapes = max((len(mean) for mean in means if mean.ndim), default=None), {cov.shape for cov in listed}
-    is_square = shapes == {(len(listed),)} and size in (None, len(listed))
-    if len(listed) > 1 and (is_square or (shapes == {()} and size == len(listed))):
-        whole = np.array(listed)
-        is_for_each = len(means) in (1, len(listed)) if size is None else len(means) == len(listed)
-        if not is_for_each or (is_square and np.allclose(whole, whole.conj().T, 1e-6, 1e-6 * _products(whole))):
-            return [whole]
-    return listed
-
-
-def _products(matrix: Array) -> Array:
-    """Of the standard deviations of each pair of components."""
-    return np.outer(sd := np.sqrt(np.abs(matrix.diagonal())), sd)
 
 
 def _described(given: Any) -> str:

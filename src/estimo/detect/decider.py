@@ -46,7 +46,8 @@ class Decider:
             return self._judge or choose_judge(self.rivals, self.means, isinstance(self.policy, Steps))
 
     @cached_property
-    def _known_law(self) -> Tally | None:
+    def known_law(self) -> Tally | None:
+        """The tally, where Gaussian algebra gives it without a judge."""
         if self.means.method not in (None, "gaussian", "exact"):
             return None
         with np.errstate(all="ignore"):
@@ -56,7 +57,7 @@ class Decider:
 
     @property
     def method(self) -> str:
-        if self._known_law:
+        if self.known_law:
             return "gaussian"
         return "quadrature" if isinstance(self.judge, PlaneJudge) and not self.tally.is_drawn else self.judge.method
 
@@ -70,12 +71,12 @@ class Decider:
     @cached_property
     def tally(self) -> Tally:
         with np.errstate(all="ignore"):
-            return self._known_law or self.judge.tally(self.scaled_for(self.judge))
+            return self.known_law or self.judge.tally(self.scaled_for(self.judge))
 
     @cached_property
     def line(self) -> LineJudge:
         with np.errstate(all="ignore"):
-            return self.judge if not self._known_law and isinstance(self.judge, LineJudge) else LineJudge(self.rivals)
+            return self.judge if not self.known_law and isinstance(self.judge, LineJudge) else LineJudge(self.rivals)
 
     @cached_property
     def cells(self) -> Cells:

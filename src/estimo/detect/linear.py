@@ -6,7 +6,7 @@ import numpy as np
 
 from estimo.engines.batches import observe
 from estimo.engines.chisquare import QuadraticForm
-from estimo.engines.decision.sources import plain_space
+from estimo.engines.decision.spaces import plain_space
 from estimo.engines.gaussian.algebra import lengths, or_one
 from estimo.engines.gaussian.covariance import factor
 from estimo.engines.gaussian.inputs import numbers, read_covariance

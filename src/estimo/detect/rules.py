@@ -14,7 +14,7 @@ from estimo.detect.detector import Detector
 from estimo.detect.functions import Costs, Function
 from estimo.engines.decision.choice import Means, choose_judge
 from estimo.engines.decision.games import least_favourable
-from estimo.engines.decision.judges import Goal, Judge
+from estimo.engines.decision.judges import Goal
 from estimo.engines.decision.policies import Likeliest, Policy, Steps, Weighing, Written, lower_envelope
 from estimo.engines.decision.rivals import Rivals
 from estimo.engines.problems.base import Observations
@@ -76,14 +76,14 @@ def minimax(
             log_odds = np.inf * goal.offset
         return Detector(hypotheses, "minimax", [(1, decider)], stated, special.expit([-log_odds, log_odds]), goal)
     with np.errstate(all="ignore"):
-        judge = choose_judge(rivals, means, by_ratio=c is not None and rivals.count == 2, is_repeated=True)
+        is_exact = Decider(rivals, _policy(stated, np.arange(rivals.count) + 1.0), means).known_law is not None
+        judge = None if is_exact else choose_judge(rivals, means, c is not None and rivals.count == 2, is_repeated=True)
 
         def respond(priors: Array) -> tuple[Decider, Array, float]:
-            decider = Decider(rivals, _policy(stated, priors, judge.origin), means, judge)
-            return decider, *_risks(decider, judge, stated)
+            decider = Decider(rivals, _policy(stated, priors, judge.origin if judge else 0.0), means, judge)
+            return decider, *_risks(decider, stated)
 
-        uneven = Decider(rivals, _policy(stated, np.arange(rivals.count) + 1.0, judge.origin), means, judge)
-        priors, deciders = least_favourable(respond, rivals.count, is_smooth=uneven.method != "montecarlo")
+        priors, deciders = least_favourable(respond, rivals.count, is_smooth=not judge or judge.method != "montecarlo")
     return Detector(hypotheses, "minimax", deciders, stated, priors)
 
 
@@ -132,10 +132,10 @@ def _meeting(goal: Goal, rivals: Rivals, means: Means) -> Decider:
         return Decider.of(judge.solve(goal), judge, means)
 
 
-def _risks(decider: Decider, judge: Judge, costs: Costs) -> tuple[Array, float]:
+def _risks(decider: Decider, costs: Costs) -> tuple[Array, float]:
     """The mean cost under each hypothesis, and the greatest error in one."""
     if costs.matrix is None:
-        each = np.eye(judge.rivals.count)
+        judge, each = decider.judge, np.eye(decider.rivals.count)
         risks, errors = np.transpose([judge.mean_cost(decider.policy, costs, own, costs.formulas) for own in each])
         return risks, errors.max()
     per_label, (mass, error, _) = decider.policy.table @ costs.matrix, decider.tally

@@ -8,8 +8,10 @@ import numpy as np
 from estimo.engines.decision.atoms import AtomJudge, Atoms, TooMany
 from estimo.engines.decision.judges import Judge
 from estimo.engines.decision.line import LineJudge
+from estimo.engines.decision.modes import share_support
 from estimo.engines.decision.plane import PlaneJudge, plane_logs
-from estimo.engines.decision.quadratic import GaussianJudge, share_support
+from estimo.engines.decision.quadratic import GaussianJudge
+from estimo.engines.decision.rings import ring_judge
 from estimo.engines.decision.rivals import Rivals
 from estimo.engines.decision.sampling import SampleJudge
 from estimo.engines.decision.sums import exact_judge
@@ -53,7 +55,9 @@ def choose_judge(rivals: Rivals, means: Means, by_ratio: bool, is_repeated: bool
             return LineJudge(rivals)
     if by_ratio and method in (None, "exact") and (judge := exact_judge(rivals)):
         return judge
-    if method in (None, "quadrature") and not is_repeated and (logs := plane_logs(rivals)):
+    if by_ratio and method in (None, "quadrature") and (judge := ring_judge(rivals)):
+        return judge
+    if method in (None, "quadrature") and not (is_repeated or rivals.depth) and (logs := plane_logs(rivals)):
         return PlaneJudge(rivals, logs, means.trials, means.seed)
     if method in (None, "montecarlo"):
         return SampleJudge(rivals, means.trials, means.seed)

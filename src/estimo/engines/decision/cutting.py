@@ -7,7 +7,7 @@ import numpy as np
 
 from estimo.engines.decision.judges import Cells
 from estimo.engines.decision.rivals import rounding
-from estimo.engines.decision.sources import NO_VALUES
+from estimo.engines.decision.spaces import NO_VALUES
 from estimo.engines.quadrature.masses import Masses
 from estimo.engines.quadrature.panels import RULE, ordering
 from estimo.engines.symbolic import plan_for

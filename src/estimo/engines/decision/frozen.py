@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from estimo.engines.decision.sources import Source, plain_space
+from estimo.engines.decision.sources import Source
+from estimo.engines.decision.spaces import plain_space
 from estimo.engines.problems.frozen import Outline
 from estimo.engines.quadrature.density import Density, Landmarks, Points
 from estimo.errors import ModelError

@@ -58,6 +58,13 @@ class Design(NamedTuple):
     cells: Cells | None = None
     """If the rule is finer than the ratio can tell, the cells that define it."""
 
+    def untied(self, share: float) -> "Design":
+        """Without lots, if the tie at the threshold holds so small a share of either side that rounding made it."""
+        below, at, above = self.tally.mass
+        if isinstance(self.policy, Steps) and (at <= share * np.minimum(below, above)).all():
+            return self._replace(policy=Steps.threshold(self.policy.levels[0], 0.0, self.policy.slack))
+        return self
+
 
 class Judge(ABC):
     method: str

@@ -13,7 +13,7 @@ from estimo.engines.decision.cutting import IMPOSSIBLE, Labeller, Survey
 from estimo.engines.decision.judges import Cells, Design, Goal, Judge, Tally
 from estimo.engines.decision.policies import Policy, Steps, Written, side
 from estimo.engines.decision.rivals import Rivals, rounding
-from estimo.engines.decision.sources import distinct
+from estimo.engines.decision.text import distinct
 from estimo.engines.quadrature.density import Points
 from estimo.engines.quadrature.masses import Masses
 from estimo.engines.quadrature.panels import ranks, row_sums

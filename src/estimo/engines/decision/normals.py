@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from estimo.engines.decision.sources import NO_VALUES, Source, complex_columns, plain_space
+from estimo.engines.decision.sources import Source
+from estimo.engines.decision.spaces import NO_VALUES, complex_columns, plain_space
 from estimo.engines.gaussian.affine import CONSTANT
 from estimo.engines.gaussian.algebra import dense, lengths, squares, times
 from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal, factor
@@ -73,7 +74,7 @@ class GaussianSource(Source):
 
     def log(self, rows: Array) -> Array:
         columns, rank = self.real(rows).T, self.cov.rank
-        offsets = columns - self.mean[:, None]
+        offsets = np.subtract(columns, self.mean[:, None], order="C" if len(columns) < 8 else "K")
         log = -0.5 * (squares(self.cov.split(offsets)[:rank]) + rank * np.log(2 * np.pi)) - self._log_volume
         if self.is_continuous:
             return log

@@ -12,7 +12,9 @@ from estimo.engines.decision.normals import GaussianSource
 from estimo.engines.decision.policies import Policy, Steps, Written
 from estimo.engines.decision.rivals import Rivals
 from estimo.engines.decision.sampling import SampleJudge
-from estimo.engines.decision.sources import NO_VALUES, Source, TextSource
+from estimo.engines.decision.sources import Source
+from estimo.engines.decision.spaces import NO_VALUES
+from estimo.engines.decision.text import TextSource
 from estimo.engines.expectation.charts import circular
 from estimo.engines.gaussian.algebra import dense
 from estimo.engines.quadrature.density import Density, Equation, Fault
@@ -41,10 +43,16 @@ class _GaveUp(Exception):
 
 def plane_logs(rivals: Rivals) -> list[Expr] | None:
     """The log densities in two real coordinates u and v, if the hypotheses have such."""
-    if rivals.width + rivals.is_complex.sum() != 2 or rivals.depth:
+    if rivals.width + rivals.is_complex.sum() != 2 or rivals.depth > 1:
         return None
     logs = [log for source in rivals.sources if (log := _in_plane(source))]
     return logs if len(logs) == rivals.count else None
+
+
+def plane_rows(rivals: Rivals, u: Array, v: Array) -> Array:
+    """The observations at these coordinates."""
+    u, v = (part.ravel() for part in np.broadcast_arrays(u, v))
+    return (u + 1j * v)[:, None] if rivals.is_complex[0] else np.column_stack([u, v])
 
 
 def _in_plane(source: Source) -> Expr | None:
@@ -59,7 +67,7 @@ def _in_plane(source: Source) -> Expr | None:
     names = source.space.variables
     if not source.space.has_record:
         return substitute(source.expression, dict(zip(names, (_U, _V) if names[1:] else [_U + 1j * _V], strict=True)))
-    if names[1:] or source.space.is_complex(names[0]):
+    if names[1:] or source.space.is_complex(names[0]) or source.depth:
         return None
 
     def written_out(node: Expr) -> Expr | None:
@@ -105,10 +113,7 @@ class PlaneJudge(SampleJudge):
             assert isinstance(guess, Steps)
             self._mark(guess)
             self._slices.start = float(guess.levels[0])
-            policy, (mass, error, _), _ = self._slices.solve(goal)
-            assert isinstance(policy, Steps)
-            if mass[1].max() < 100 * _ACCURACY * mass[[0, 2]].min():  # a tie of rounding alone
-                policy = Steps.threshold(policy.levels[0])
+            policy, (mass, error, _), _ = self._slices.solve(goal).untied(100 * _ACCURACY)
             confusion, error = policy.table.T @ mass, policy.table.T @ error
             if abs(goal.excess(confusion[1, 0], confusion[0, 1])) < 1e-6 and error[1, 0] <= 1e-3 * confusion[1, 0]:
                 return Design(policy, self._checked(policy))
@@ -178,12 +183,8 @@ class _Slices(Judge):
         is_unbounded = np.isfinite(self._at(*np.meshgrid(outside, np.r_[outside, edges]))[1]).any(axis=1)
         return Tally(mass, error + _ACCURACY * mass + floor * ((mass > 0) | is_unbounded))
 
-    def _rows(self, u: Array, v: Array) -> Array:
-        u, v = (part.ravel() for part in np.broadcast_arrays(u, v))
-        return (u + 1j * v)[:, None] if self.rivals.is_complex[0] else np.column_stack([u, v])
-
     def _at(self, u: Array, v: Array) -> tuple[Array, Array]:
-        return (rows := self._rows(u, v)), self.rivals.logs(rows)
+        return (rows := plane_rows(self.rivals, u, v)), self.rivals.logs(rows)
 
     def _across(self, policy: Policy, u: Array) -> Array:
         """The integral over v of each hypothesis's density at each label, with a column for each u."""
@@ -211,9 +212,15 @@ class _Slices(Judge):
     def _cuts(self, policy: Policy, u: Array, grid: Panels) -> tuple[Array, Array]:
         """Where the label may change within the panels of each slice."""
 
+        known: dict[tuple[bytes, bytes, int], Array] = {}
+
         def border(rows: Array, which: Array, v: Array) -> Array:
-            values = policy.borders(*self._at(u[rows], v)).reshape(-1, *v.shape)
-            return np.clip(np.nan_to_num(values[which, :, np.arange(len(rows))].T), -1e100, 1e100)
+            """Each is sought on the same nodes, so all are computed once."""
+            if (key := (rows.tobytes(), v[[0, -1]].tobytes(), len(v))) not in known:
+                known[key] = policy.borders(*self._at(u[rows], v)).reshape(-1, *v.shape)
+            is_alike = (which == which[0]).all()
+            values = known[key][which[0]] if is_alike else known[key][which, :, np.arange(len(rows))].T
+            return np.clip(np.where(np.isnan(values), 0, values), -1e100, 1e100)
 
         # Where a density jumps, the value at the edge says nothing of those beside it.
         rows, ends = np.tile(grid.row, 2), np.r_[grid.low, grid.high]

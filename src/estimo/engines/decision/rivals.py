@@ -9,7 +9,8 @@ from estimo.engines.decision.angles import agree_on_turn
 from estimo.engines.decision.bulk import FEWEST_ROWS, MOST_COLUMNS, Forms, log_densities
 from estimo.engines.decision.frozen import ScipySource
 from estimo.engines.decision.normals import GaussianSource
-from estimo.engines.decision.sources import Source, complex_columns
+from estimo.engines.decision.sources import Source
+from estimo.engines.decision.spaces import complex_columns
 from estimo.engines.problems.base import Observations
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError, ModelError, PrecisionError, listing

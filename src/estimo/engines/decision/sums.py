@@ -12,9 +12,11 @@ import numpy as np
 from estimo.engines.decision.atoms import AtomJudge, Atoms, TooMany
 from estimo.engines.decision.judges import Judge
 from estimo.engines.decision.line import LineJudge
-from estimo.engines.decision.quadratic import FormJudge, NormalTerms
+from estimo.engines.decision.modes import NormalTerms
+from estimo.engines.decision.quadratic import FormJudge
 from estimo.engines.decision.rivals import Rivals
-from estimo.engines.decision.sources import ElementSource, Part
+from estimo.engines.decision.sources import Part
+from estimo.engines.decision.text import ElementSource
 from estimo.inputs import Array
 from estimo.models.distributions import Named
 from estimo.models.expression import INDEX, Expr, number, substitute, symbol

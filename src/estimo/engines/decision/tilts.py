@@ -6,8 +6,8 @@ from math import exp, sinh, sqrt
 
 import numpy as np
 
+from estimo.engines.decision.modes import Modes, share_support
 from estimo.engines.decision.normals import GaussianSource
-from estimo.engines.decision.quadratic import Modes, share_support
 from estimo.engines.decision.rivals import Rivals
 from estimo.engines.decision.sums import Pairs, paired_parts
 from estimo.engines.quadrature.distribution import Distribution

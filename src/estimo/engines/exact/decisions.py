@@ -9,7 +9,7 @@ import sympy as sp
 
 from estimo.engines.chisquare import QuadraticForm
 from estimo.engines.decision.rivals import Rivals
-from estimo.engines.decision.sources import TextSource
+from estimo.engines.decision.text import TextSource
 from estimo.engines.exact.algebra import logarithm, normal
 from estimo.engines.exact.basics import ONE, ZERO, Sym, is_finite
 from estimo.engines.exact.literals import is_short, rational
