@@ -97,6 +97,17 @@ def scalar_design():
     return Contest(lambda: es.detect.neyman_pearson(es.Hypotheses(texts), 1e-6).pd, theirs)
 
 
+def phase_keying(count, snr):
+    """The peer is told of the symmetry, and simulates 1,000,000 symbols. Ours is the whole confusion matrix."""
+
+    def theirs():
+        noise = np.random.default_rng(0).standard_normal(2_000_000).view(complex) / np.sqrt(2 * snr)
+        return np.mean(np.abs(np.angle(1 + noise)) > np.pi / count)
+
+    points = np.exp(2j * np.pi * np.arange(count) / count)
+    return Contest(lambda: es.detect.ml(es.Hypotheses.gaussian(points, 1 / snr)).risk, theirs, tolerance=0.05)
+
+
 def _deciding(name, target, *arguments):
     return Workload(f"Deciding {name}", "`multivariate_normal.logpdf`", target, partial(decisions, *arguments))
 
@@ -118,4 +129,5 @@ WORKLOADS = [
     Workload("Quadratic detector at pfa 1e-9, 8 dimensions", "100,000 trials", 1, partial(quadratic_design, 8)),
     Workload("Quadratic detector at pfa 1e-9, 256 dimensions", "100,000 trials", 1, partial(quadratic_design, 256)),
     Workload("Neyman-Pearson detector, random amplitude", "`quad` in `brentq`", None, scalar_design),
+    Workload("Error rate of 8-PSK", "1,000,000 trials", None, partial(phase_keying, 8, 30)),
 ]

@@ -6,6 +6,7 @@ from math import erf, exp, inf, log, pi, sqrt
 
 import mpmath
 import numpy as np
+import polars as pl
 import pytest
 import sympy as sp
 from hypothesis import given, settings
@@ -412,6 +413,7 @@ def test_opposite_angles_from_scipy_are_confused_on_both_sides():
     [
         ([[0, 0], [1, 1]], [[2, 1], [1, 2]], [[0, 0], [1, 1]], [[[2, 1], [1, 2]]] * 2),
         ([[0, 0], [1, 1]], [[1, 2], [3, 4]], [[0, 0], [1, 1]], [[1, 2], [3, 4]]),
+        (pl.DataFrame({"a": [0, 1], "b": [2, 3]}), 1, [[0, 2], [1, 3]], [1, 1]),
         ([0, 1, 2], np.eye(3), [[0] * 3, [1] * 3, [2] * 3], [1] * 3),
         ([1, 2, 3], [np.eye(3), 2 * np.eye(3)], [[1, 2, 3]] * 2, [1, 2]),
         ([[0, 0, 0], [1, 1, 1]], [1, 2, 3], [[0] * 3, [1] * 3], [[1, 2, 3]] * 2),

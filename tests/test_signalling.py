@@ -1,4 +1,4 @@
-"""The error rates of M-ary signals and of carriers of unknown phase, against textbook formulas, mpmath and simulation."""
+"""M-ary signals and carriers of unknown phase, against textbook formulas, mpmath and simulation."""
 
 import mpmath
 import numpy as np

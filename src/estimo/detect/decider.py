@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from estimo.engines.decision.cells import merged
 from estimo.engines.decision.choice import Means, choose_judge, gaussian_judge
 from estimo.engines.decision.cutting import IMPOSSIBLE
 from estimo.engines.decision.judges import Cells, Design, Judge, Tally
-from estimo.engines.decision.line import LineJudge, merged
+from estimo.engines.decision.line import LineJudge
 from estimo.engines.decision.plane import PlaneJudge
 from estimo.engines.decision.policies import Likeliest, Policy, Steps, Written
 from estimo.engines.decision.rivals import Rivals, rounding

@@ -171,7 +171,7 @@ def _by_counting(values: Array, is_one: Array) -> Curve | None:
     found = _by_ordering(
         np.repeat(rows[:, 0], 2).view(float), np.tile([False, True], len(rows)), rows[:, 2:].ravel() * 1.0
     )
-    return found and (found.pfa, found.pd, found.thresholds, found.auc)
+    return (found.pfa, found.pd, found.thresholds, found.auc) if found else None
 
 
 def _by_merging(values: Array, is_one: Array, ones: int) -> Curve | None:

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from estimo.engines.decision.atoms import AtomJudge, Atoms, TooMany
+from estimo.engines.decision.cells import merged, shared_out
 from estimo.engines.decision.cutting import IMPOSSIBLE, Labeller, Survey
 from estimo.engines.decision.judges import Cells, Design, Goal, Judge, Tally
 from estimo.engines.decision.policies import Policy, Steps, Written, side
@@ -19,7 +20,6 @@ from estimo.engines.quadrature.masses import Masses
 from estimo.engines.quadrature.panels import ranks, row_sums
 from estimo.errors import NoEstimate, PrecisionError
 from estimo.inputs import Array
-from estimo.lazy import optimize
 from estimo.models.expression import Expr
 
 _MOST_LISTED, _MOST_FLATS, _LEVELS_AT_ONCE = 2**21, 64, 128
@@ -165,40 +165,8 @@ class LineJudge(Judge):
         if self.discrete or (self.point_labels(policy) == 1).any() or (tied and wider < 1.01 * tied):
             return Design(policy, tally, cells)
         # The ratio is not flat, and only its rounding made a tie. That is shared out by place, not by chance.
-        cells, policy = self._shared_out(cells, chance, goal), Steps.threshold(level)
+        cells, policy = shared_out(cells, chance, goal, self._masses, self._survey.x[[0, -1]]), Steps.threshold(level)
         return Design(policy, self.tally(policy, cells), cells)
-
-    def _shared_out(self, cells: Cells, chance: float, goal: Goal) -> Cells:
-        weights = [(w, masses) for w, masses in zip((goal.false_alarm, goal.miss), self._masses, strict=True) if masses]
-        labels, found = np.r_[IMPOSSIBLE, cells.label, IMPOSSIBLE], []
-
-        def place(low: float, high: float, share: float, from_top: bool = False) -> float:
-            def weight(a: float, b: float) -> float:
-                return sum(w * masses.between(np.array([a]), np.array([b]))[0][0] for w, masses in weights if w)
-
-            low, high = np.clip([low, high], self._survey.x[0], self._survey.x[-1])
-            if high - low < 1e-11 * max(abs(low), abs(high)) or not (wanted := share * weight(low, high)):
-                return high - share * (high - low) if from_top else low + share * (high - low)
-            return optimize.brentq(
-                lambda x: (weight(x, high) if from_top else weight(low, x)) - wanted,
-                low,
-                high,
-                xtol=1e-300,
-                maxiter=2000,
-            )
-
-        for low, high, label, before, after in zip(*cells, labels[:-2], labels[2:], strict=True):
-            if label != 1:
-                found.append((low, high, label))
-            elif before == after != IMPOSSIBLE:  # a peak or a valley of the ratio
-                outer = (chance if before == 2 else 1 - chance) / 2
-                first, last = place(low, high, outer), place(low, high, outer, from_top=True)
-                found += [(low, first, before), (first, last, 2 - before), (last, high, after)]
-            else:
-                rises = before == 0 or after == 2
-                cut = place(low, high, chance, from_top=rises)
-                found += [(low, cut, 2 - 2 * rises), (cut, high, 2 * rises)]
-        return merged(Cells(*map(np.array, zip(*found, strict=True))))
 
     def mean_cost(
         self, policy: Policy, costs: Callable[[Array], Array], priors: Array, formulas: Sequence[Expr]
@@ -250,13 +218,6 @@ class LineJudge(Judge):
         if len(levels) > _MOST_FLATS or np.abs((mass := self.split(levels, 4).mass[1].T).sum(axis=1) - 1).max() > 1e-10:
             raise TooMany
         return Atoms.of(levels, mass, slack)
-
-
-def merged(cells: Cells) -> Cells:
-    """Without empty cells, and with neighbours of one label joined."""
-    low, high, label = (part[cells.high > cells.low] for part in cells)
-    starts = np.r_[True, (label[1:] != label[:-1]) | (low[1:] != high[:-1])][: len(low)]
-    return Cells(low[starts], high[np.roll(starts, -1)], label[starts])
 
 
 def _integers(masses: Masses) -> Array:

@@ -25,7 +25,7 @@ def read_parameters(means: Any, covs: Any) -> tuple[list[Array], list[Array]]:
 
 def _listed(values: Any, name: str, most_axes: int) -> list[Array]:
     try:
-        entries = list(values)
+        entries = list(np.asarray(values) if hasattr(values, "columns") else values)  # a frame lists its columns
     except TypeError:
         entries = [as_numbers(values, name)]
     return [numbers(entry, f"{name}[{place}]", most_axes) for place, entry in enumerate(entries)]

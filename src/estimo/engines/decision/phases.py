@@ -1,5 +1,6 @@
 """The integral over the uniform phase of a carrier in Gaussian noise, which is a Bessel function."""
 
+from dataclasses import replace
 from math import isclose, pi
 
 from estimo.engines.decision.spaces import NO_VALUES
@@ -22,7 +23,8 @@ def close_phase_integrals(log: Expr) -> Expr:
         body = without_peaks(total(term for term in terms if not is_guard(term)))
         is_wave = all(_keeps_sinusoids(part, name) for part in nodes([body]) if name in part.symbols)
         if not (is_wave and _is_one_turn([term for term in terms if is_guard(term)], name)):
-            return None
+            inner = close_phase_integrals(node.value.body)  # as under an unknown amplitude
+            return None if inner is node.value.body else Expr("integral", node.args, replace(node.value, body=inner))
         given = dict(zip(node.value.parameters, node.args, strict=True))
         east, north, west, south = (substitute(body, given | {name: number(_START + n * pi / 2)}) for n in range(4))
         swing = apply("sqrt", (east - west) ** 2 + (north - south) ** 2) / 2

@@ -52,7 +52,7 @@ def _equidistant(distance: float, count: int) -> Array:
 def _in_plane(points: Array, log_priors: Array) -> tuple[Array, Array]:
     """The confusion matrix of complex points in standard noise, and the size of the terms in each entry."""
     mass, terms = np.zeros((2, len(points), len(points)))
-    for own in np.flatnonzero(log_priors > -np.inf):
+    for own in np.flatnonzero(log_priors > -np.inf).tolist():
         offsets = points - points[own]
         if len(corners := _region(offsets, log_priors[own] - log_priors, own)):
             mass[own], terms[own] = _within(corners, offsets)
