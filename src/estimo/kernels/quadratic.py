@@ -18,10 +18,12 @@ from estimo.kernels.machine import (
     doubles,
     intrinsic,
     load,
+    prefetch,
     splat,
     store,
     times,
 )
+from estimo.kernels.tiles import transpose
 
 GROUP = 4
 """Terms that are computed together."""
@@ -63,6 +65,17 @@ def _add_group(_: Any, tile: Any, group: Any, columns: Any, sums: Any) -> Any:
     return types.void(POINTER, POINTER, types.intp, POINTER), emit
 
 
+@intrinsic
+def _subtract(_: Any, column: Any, centre: Any) -> Any:
+    """From _ROWS values. Numba would unroll a loop of that fixed length, and not vectorise it."""
+
+    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
+        for first in map(cgutils.intp_t, range(0, _ROWS, LANES)):
+            store(builder, builder.fsub(load(builder, args[0], first), splat(builder, args[1])), args[0], first)
+
+    return types.void(POINTER, types.float64), emit
+
+
 @kernel
 def forms(x: Array, mean: Array, groups: Array, columns: Array, constants: Array, out: Array) -> None:
     """out[f, row] = constants[f] + the sum of (weight * y + slope) * y, where y = offset + factors @ (x[row] - mean).
@@ -70,14 +83,24 @@ def forms(x: Array, mean: Array, groups: Array, columns: Array, constants: Array
     groups[f, g] has rows of offsets, weights and slopes, and then of factors, of which `columns[f, g]` count.
     """
     count, size = x.shape
-    space = np.zeros((size + 1) * _ROWS)
-    tile, sums = doubles(address(space)), doubles(address(space) + 8 * size * _ROWS)
+    space = np.zeros((size + 1) * _ROWS + 8)
+    aligned = (address(space) + 63) & -64
+    tile, sums = doubles(aligned), doubles(aligned + 8 * size * _ROWS)
     for first in range(0, count, _ROWS):
         rows, source = min(_ROWS, count - first), doubles(address(x) + 8 * first * size)
+        turned = rows - rows % LANES if size >= LANES else 0
+        for row in range(0, turned, LANES):
+            start = address(x) + 8 * (first + row) * size
+            for line in range(0, 8 * size * LANES, 64):
+                prefetch(start + 8 * size * _ROWS + line)
+            for step in range(0, size, LANES):
+                i = step if step + LANES < size else size - LANES
+                transpose(start + 8 * i, 8 * size, aligned + 8 * (i * _ROWS + row), _ROWS)
+        for row in range(turned, rows):
+            for i in range(size):
+                tile[i * _ROWS + row] = source[row * size + i]
         for i in range(size):
-            centre = mean[i]
-            for row in range(rows):
-                tile[i * _ROWS + row] = source[row * size + i] - centre
+            _subtract(doubles(aligned + 8 * i * _ROWS), mean[i])
         for f in range(len(constants)):
             for row in range(_ROWS):
                 sums[row] = constants[f]

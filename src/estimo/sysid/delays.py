@@ -8,10 +8,11 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.lstsq.lagged import Term
+from estimo.lstsq.runs import count_rows
 from estimo.sysid.direct_terms import is_feedback
 from estimo.sysid.lags import Lags
 from estimo.sysid.orders import Orders
-from estimo.sysid.records import Record, count_rows
+from estimo.sysid.records import Record
 
 LONGEST_DELAY, HIGHEST_ORDER = 256, 24
 _WINDOW = 8

@@ -3,10 +3,11 @@
 import numpy as np
 
 from estimo.lstsq.lagged import lagged_gram
+from estimo.lstsq.residuals import delayed
+from estimo.lstsq.runs import covered
 from estimo.lstsq.subsets import regress
-from estimo.sysid.estimates import delayed
 from estimo.sysid.lags import Lags
-from estimo.sysid.records import Record, covered
+from estimo.sysid.records import Record
 
 _MOST_ROWS, _MOST_LAGS = 2**15, 8
 
@@ -37,7 +38,7 @@ def _ignores_jumps(record: Record, signal: int, order: int) -> bool:
         surprises.append(left - left.mean())
     moves, *answers = surprises
     large = np.abs(moves) > 3 * moves.std()
-    for answer in answers if large.any() else ():
+    for answer in answers if large.any() and moves[~large].any() else ():
         overall, at_jumps = (
             answer @ moves / (moves @ moves),
             answer[large] @ moves[large] / (moves[large] @ moves[large]),

@@ -9,17 +9,12 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
-from estimo.lstsq.gram import Gram
-from estimo.lstsq.lagged import Term, lagged_gram
+from estimo.lstsq.background import LEVEL
+from estimo.lstsq.polynomials import ONE
+from estimo.lstsq.residuals import fit_colour, stacked
 from estimo.lstsq.scores import Block, Colour, Scores
-from estimo.lstsq.subsets import nested_losses, regress
 from estimo.sysid.orders import Layout, Orders, layout_of
-from estimo.sysid.polynomials import ONE, monic, moving_sum, stabilised
-from estimo.sysid.records import Record, count_rows, usable_runs
-
-LEVEL = 0.01
-"""That of each test. Up to four bear on a verdict, so a sound model is called inconsistent in under 5% of records."""
-_LONGEST_COLOUR = 32
+from estimo.sysid.records import Record
 
 
 class Equation(NamedTuple):
@@ -46,8 +41,8 @@ class Estimate(ABC):
         self.layout: Layout = layout_of(orders, record.outputs, record.offset)
         self.watches_variance = not self.assumes_white_noise
         """Whether the covariance is to allow for changing variance, where a test finds it."""
-        self.choice_cov: Array | None = None
-        """What doubt about the structure adds to the covariance, in the record's frame."""
+        self.rivals: Array | None = None
+        """Rows in the record's frame whose squares doubt about the structure adds to the covariance."""
 
     @abstractmethod
     def again(self, record: Record) -> "Estimate":
@@ -102,7 +97,9 @@ class Estimate(ABC):
             robust = scores.changing_variance().p_value < LEVEL
             if scores.has_full_rank and (robust or not self.assumes_white_noise):
                 change = uncentring(self.record, self.layout, self.params[output], output)
-                blocks[output] = change @ scores.covariance(robust) @ change.T
+                blocks[output] = (
+                    change @ (scores.cautious_covariance() if robust else scores.covariance(False)) @ change.T
+                )
         return blocks
 
     @cached_property
@@ -115,14 +112,15 @@ class Estimate(ABC):
             cov[span] *= ratios[:, None]
             cov[:, span] *= ratios
             cov[span, span] = block
-        if self.choice_cov is not None:
-            change = uncentring(self.record, self.layout, self.params[0], 0)
-            cov += change @ self.choice_cov @ change.T
+        if self.rivals is not None:
+            steps = uncentring(self.record, self.layout, self.params[0], 0) @ self.rivals.T
+            cov += steps @ steps.T
         return cov
 
     @cached_property
     def stderr(self) -> Array:
-        return np.sqrt(self.cov.diagonal()).reshape(self.params.shape)
+        # Where the parameters are barely determined, the levels can cancel in the offset's variance.
+        return np.sqrt(np.abs(self.cov.diagonal())).reshape(self.params.shape)
 
     @cached_property
     def noise_correlation(self) -> Array:
@@ -142,23 +140,6 @@ def require_rows(rows: int, record: Record, orders: Orders, unknowns: int) -> No
             f"The record is too short: of {record.samples} samples, {rows} remain after {lost}, and estimating "
             f"{unknowns} unknowns and the noise takes at least {unknowns + 1}. Record more, or lower the orders."
         )
-
-
-def delayed(signals: Sequence[Array] | Array, terms: Sequence[Term], start: int, stop: int) -> Array:
-    """The terms between two times, as rows. A signal is zero before its start, and the index -1 is the constant 1."""
-    block = np.empty((len(terms), stop - start))
-    for row, (index, lag) in zip(block, terms, strict=True):
-        if index < 0:
-            row[:] = 1.0
-        elif start >= lag:
-            row[:] = signals[index][start - lag : stop - lag]
-        else:
-            row[: lag - start], row[lag - start :] = 0.0, signals[index][: max(stop - lag, 0)]
-    return block
-
-
-def stacked(first: Block, second: Block, start: int, stop: int) -> Array:
-    return np.vstack([first(start, stop), second(start, stop)])
 
 
 def units(record: Record, layout: Layout, output: int) -> Array:
@@ -189,27 +170,3 @@ def uncentring(record: Record, layout: Layout, params: Array, output: int) -> Ar
     change = np.eye(layout.size)
     change[: layout.offset] += level_terms(record, layout, params, output)[1]
     return change * units(record, layout, output)
-
-
-def fit_colour(residuals: Array, bounds: Array, spent: int = 0) -> Colour:
-    """The autoregression that AIC picks for the residuals that are known, in their order. The fit `spent` freedoms."""
-    times = np.flatnonzero(~np.isnan(residuals))
-    known, bounds = residuals[times], np.searchsorted(times, bounds)
-    polynomial, longest = ONE, min(_LONGEST_COLOUR, len(known) // 10)
-
-    def sums(order: int) -> Gram:
-        return lagged_gram([known], [(0, lag) for lag in (*range(1, order + 1), 0)], usable_runs(bounds, order))
-
-    while longest and count_rows(usable_runs(bounds, longest)) < len(known) / 2:
-        longest //= 2
-    if longest:
-        rows = (gram := sums(longest)).rows
-        if order := int(np.argmin(nested_losses(gram, 0, 1, False)[0] + 2 * np.arange(longest + 1) / rows)):
-            polynomial = stabilised(monic(-regress(sums(order), False).slopes))
-    news, innovations = moving_sum(polynomial, known), np.full(len(residuals), np.nan)
-    innovations[times], squares, count = news, 0.0, 0
-    for start, stop in bounds.tolist():
-        first = min(start + len(polynomial) - 1, stop)
-        innovations[times[start:first]] = np.nan
-        squares, count = squares + news[first:stop] @ news[first:stop], count + stop - first
-    return Colour(polynomial, innovations, float(squares) / max(count - spent - len(polynomial) + 1, 1))

@@ -1,0 +1,64 @@
+"""What a basis is, and what it is set up for."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from estimo.errors import DataError
+from estimo.inputs import Array
+from estimo.lstsq.columns import Columns
+from estimo.lstsq.design import Expansion
+from estimo.lstsq.expansions import MOST_TERMS
+from estimo.lstsq.rows import Rows
+
+
+@dataclass
+class Sample:
+    """The numeric columns for which a basis is set up."""
+
+    rows: Rows
+    inputs: Columns
+    has_constant: bool
+    """Whether other terms already span the constant."""
+    may_centre: bool
+    """Centring keeps the span only beside an intercept, and changes the meaning of a penalty."""
+
+    def values(self, basis: object) -> Array:
+        """All the rows in use."""
+        self.require_real(basis)
+        if not len(values := self.rows.checked(self.inputs, 0, self.inputs.rows)):
+            raise DataError("Too few rows: 0.")
+        return values
+
+    def require_real(self, basis: object) -> None:
+        if self.inputs.is_complex or not self.inputs.count:
+            raise DataError(f"A {type(basis).__name__} basis needs X to have columns of real numbers.")
+
+    def glimpse(self, runs: int = 9, length: int = 128) -> tuple[Array, Array]:
+        """Usable rows from all along the data, and the roots of their weights. A few can steer the conditioning."""
+        total, roots = self.inputs.rows, self.rows.roots
+        starts = np.linspace(0, total - length, runs).astype(int).tolist()
+        spans = [(0, total)] if total <= runs * length else [(start, start + length) for start in starts]
+        x, y = (np.vstack([part.block(*span) for span in spans]) for part in (self.inputs, self.rows.targets))
+        weights = np.ones(len(x)) if roots is None else np.concatenate([roots[slice(*span)] for span in spans])
+        usable = np.isfinite(x).all(axis=1) & np.isfinite(y).all(axis=1) & (weights > 0)
+        return x[usable], weights[usable]
+
+
+class Basis(ABC):
+    """Functions of the columns of X, of which a semilinear model is a weighted sum."""
+
+    @property
+    def adapts(self) -> bool:
+        """Whether the functions that it spans depend on the rows, so that validation must set it up for each fold."""
+        return False
+
+    @abstractmethod
+    def expand(self, sample: Sample) -> Expansion:
+        """Set the basis up for some data."""
+
+
+def require_few(basis: Basis, terms: int) -> None:
+    if terms > MOST_TERMS:
+        raise DataError(f"The {type(basis).__name__} basis would have {terms} terms; the limit is {MOST_TERMS}.")
