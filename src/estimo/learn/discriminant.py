@@ -8,7 +8,7 @@ import numpy as np
 
 from estimo.engines.decision.bulk import Forms, log_densities
 from estimo.engines.decision.normals import GaussianSource
-from estimo.engines.decision.sources import plain_space
+from estimo.engines.decision.spaces import plain_space
 from estimo.engines.gaussian.algebra import lengths
 from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal
 from estimo.engines.gaussian.samples import triangular

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from estimo.engines.checking import check
-from estimo.engines.decision.sources import Part, Source, TextSource, plain_space
+from estimo.engines.decision.sources import Part, Source
+from estimo.engines.decision.spaces import plain_space
+from estimo.engines.decision.text import TextSource
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError, EstimoError, ModelError, listing, ties
 from estimo.estimate import ml
