@@ -475,7 +475,7 @@ def test_results_show_themselves():
         (lambda: gaussian(0, [np.eye(2), [[1, 2], [2, 1]]]), r"covs\[1\] is not positive"),
         (lambda: gaussian([[0, 0], [1, 1]], [[1, 2], [2, 1]]), "shared covariance is not positive"),
         (lambda: H(["x ~ Normal(0, 3)", "x ~ VonMises(1, 2)"]), "an angle, but under another"),
-        (lambda: detect.ml(H(["x ~ Uniform(0, 2*pi)", "x ~ VonMises(4, 2)"]))(-1), "impossible under all"),
+        (lambda: detect.ml(H(["x ~ Uniform(0, 2*pi)", "x ~ VonMises(4, 2)"]))(-1), "not within 0 to 2"),
         (lambda: H([stats.poisson(2, loc=0.5), stats.poisson(3)]), "loc must be a whole number"),
         (lambda: detect.roc_from_scores(["0", "1"], [1, 2]), "labels are '0', '1'"),
         (lambda: detect.bayes(H(SHIFT), [[0, 1, 1], [1, 0, 1]]), "has 3 columns.*Transpose"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -95,23 +96,32 @@ class Rivals:
 
     def checked_logs(self, data: Observations, run: slice, which: Array | None = None) -> Array:
         """Those of a run of observations, or of some in it. One whose densities cannot be compared is refused."""
+
+        def named(row: Any) -> str:
+            return data.describe(run.start + int(row if which is None else which[row]))
+
         rows = data.rows[run] if which is None else data.rows[run][which]
         if len(data.rows) >= FEWEST_ROWS and self._bulk and _are_plain(logs := self._bulk(rows)):
             return logs
         if not np.isfinite(rows).all():
             data.require_finite()
+        for source in (source for source in self.sources if source.is_confined):
+            for row in np.flatnonzero(source.is_off_turn(rows))[:1]:
+                span = "-pi to pi" if source.turn else "0 to 2*pi"
+                raise DataError(f"The {named(row)} is not within {span}, where the hypotheses put an angle. Wrap it.")
         if _are_plain(logs := self.logs(rows)):
             return logs
         second, top = np.sort(logs, axis=0)[-2:]
         is_blurred = (top < _FAR_OUT) & ~(top - second > 1e3 * rounding(top[None]))
         for row in np.flatnonzero(np.isnan(top) | is_blurred)[:1]:
-            named = data.describe(run.start + int(row if which is None else which[row]))
             if np.isnan(top[row]):
-                raise PrecisionError(f"The density of the {named} could not be computed.")
+                raise PrecisionError(f"The density of the {named(row)} could not be computed.")
             if top[row] > -np.inf:
-                raise PrecisionError(f"The {named} lies so far out that rounding hides which hypothesis is likelier.")
+                raise PrecisionError(
+                    f"The {named(row)} lies so far out that rounding hides which hypothesis is likelier."
+                )
             raise DataError(
-                f"The {named} is impossible under all the hypotheses: it lies outside their supports, or so far out "
+                f"The {named(row)} is impossible under all the hypotheses: it lies outside their supports, or so far out "
                 "that its log density overflows. Check it, or widen a hypothesis."
             )
         return logs

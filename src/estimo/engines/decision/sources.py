@@ -48,11 +48,12 @@ class Source(ABC):
             else rows
         )
 
-    def confined(self, rows: Array, log: Array) -> Array:
-        if not self.is_confined:
-            return log
+    def is_off_turn(self, rows: Array) -> Array:
         angles = rows[:, self.angles].real
-        return np.where(((angles < self.turn) | (angles > self.turn + 2 * np.pi)).any(axis=1), -np.inf, log)
+        return np.asarray(((angles < self.turn) | (angles > self.turn + 2 * np.pi)).any(axis=1))
+
+    def confined(self, rows: Array, log: Array) -> Array:
+        return np.where(self.is_off_turn(rows), -np.inf, log) if self.is_confined else log
 
     @abstractmethod
     def log(self, rows: Array) -> Array:
