@@ -11,9 +11,8 @@ from numpy.testing import assert_allclose
 import estimo as es
 from estimo.io import streams
 from tests.test_adaptive import simulate
-from tests.test_cli import result_of, run  # noqa: F401
+from tests.test_cli import result_of
 
-# ruff: noqa: F811  (`run` is a fixture)
 X, D, _ = simulate(4, 300)
 CSV = "note,x,d\n" + "".join(f'"a\nb",{x!r},{d!r}\n' for x, d in zip(X.tolist(), D.tolist(), strict=True))
 COMMAND = ["filter", "data", "--input", "x", "--desired", "d", "--taps", 4, "--out", "out.csv"]

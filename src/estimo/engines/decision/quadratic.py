@@ -10,7 +10,7 @@ from estimo.engines.decision.judges import Cells, Goal, Judge, Tally
 from estimo.engines.decision.modes import Modes, NormalTerms
 from estimo.engines.decision.policies import Policy, Steps
 from estimo.engines.decision.rivals import Rivals
-from estimo.engines.gaussian.algebra import after, times
+from estimo.engines.gaussian.algebra import after, is_finite, times
 from estimo.engines.problems.base import Observations
 from estimo.errors import PrecisionError
 from estimo.inputs import Array
@@ -54,12 +54,12 @@ class GaussianJudge(FormJudge):
             raise PrecisionError("The hypotheses lie so far apart, beside their spreads, that the ratio overflows.")
         super().__init__(rivals, terms)
         self._weight, self._vertex, self._slope = terms.weight, terms.vertex, terms.slope
-        self.is_linear = not terms.weight.any()
+        self.is_linear, self._is_sloped = not terms.weight.any(), bool(terms.slope.any())
 
     @cached_property
     def filter(self) -> Array:
         """The weights of the statistic's linear part, on the real coordinates less the first mean."""
-        return self.modes.weights(self._slope[None])[0] if self._slope.any() else np.zeros(len(self._first.mean))
+        return self.modes.weights(self._slope[None])[0] if self._is_sloped else np.zeros(len(self._first.mean))
 
     @cached_property
     def _squares(self) -> tuple[Array, Array, Array]:
@@ -86,26 +86,26 @@ class GaussianJudge(FormJudge):
                 self.modes.weights(np.eye(len(curved))[curved]).T,
             ]
         )
-        line = [np.r_[0, 0, 1, self.filter][:, None]] * bool(self.is_linear or self._slope.any())
+        line = [np.r_[0, 0, 1, self.filter][:, None]] * (self.is_linear or self._is_sloped)
         return Forms(self._first, [np.hstack([squares, *line])], np.zeros(1))
 
     def statistic(self, data: Observations, run: slice) -> tuple[Array, Array | float]:
         is_bulk = len(data.rows) >= FEWEST_ROWS and len(self._first.mean) <= MOST_COLUMNS
         value = self._bulk(data.rows[run])[0] if is_bulk else self._by_products(data.rows[run])
-        if not (self._first.is_continuous and np.isfinite(value).all()):
+        if not (self._first.is_continuous and is_finite(value)):
             logs = self.rivals.checked_logs(data, run)
             value = np.where(np.isnan(value), logs[1] - logs[0] - self.origin, value)
         return value, 0.0
 
     def _by_products(self, rows: Array) -> Array:
         offsets = self._first.real(rows) - self._first.mean
-        value = offsets @ self.filter
-        if not self.is_linear:
-            projection, vertex, weight = self._squares
-            y = after(offsets, projection)
-            y -= vertex
-            value += np.square(y, out=y) @ weight
-        return value
+        if self.is_linear:
+            return offsets @ self.filter
+        projection, vertex, weight = self._squares
+        y = after(offsets, projection)
+        y -= vertex
+        value = np.square(y, out=y) @ weight
+        return value + offsets @ self.filter if self._is_sloped else value
 
     def cells(self, policy: Policy) -> Cells | None:
         if not (isinstance(policy, Steps) and self._first.cov.rank):

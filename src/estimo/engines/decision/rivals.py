@@ -121,8 +121,8 @@ class Rivals:
                     f"The {named(row)} lies so far out that rounding hides which hypothesis is likelier."
                 )
             raise DataError(
-                f"The {named(row)} is impossible under all the hypotheses: it lies outside their supports, or so far out "
-                "that its log density overflows. Check it, or widen a hypothesis."
+                f"The {named(row)} is impossible under all the hypotheses: it lies outside their supports, or so far "
+                "out that its log density overflows. Check it, or widen a hypothesis."
             )
         return logs
 
