@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import estimo as es
 from estimo.io import streams
 from tests.test_adaptive import simulate
-from tests.test_cli import result_of, run  # noqa: F401
+from tests.test_cli import result_of
 
 # ruff: noqa: F811  (`run` is a fixture)
 X, D, _ = simulate(4, 300)
