@@ -12,7 +12,6 @@ from scipy import signal
 
 import estimo as es
 
-WORKLOADS = []  # nothing here has a peer
 FOLDER = Path(os.environ.get("ESTIMO_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data")) / "signals"
 REPEATS = 8
 

@@ -12,7 +12,6 @@ from scipy import signal
 
 import estimo as es
 
-WORKLOADS = []  # nothing here has a peer
 NOISE, BLOCK, ROUNDS = 0.01, 10**6, 5
 ROUND = ["white"] * 2 + ["tone"] * 8 + ["white"] + ["silence"] * 4 + ["coloured"] * 2 + ["dither"] * 2 + ["white"]
 FILTERS = {

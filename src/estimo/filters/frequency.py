@@ -11,10 +11,12 @@ from estimo.filters.online import AdaptiveFilter
 from estimo.filters.signals import Layout, as_setting, transforms
 from estimo.inputs import Array, whole_number
 from estimo.kernels.adaptive import (
+    ANCHOR,
     COMMON_ROWS,
     DESIRED_ENERGY,
     ERROR_ENERGY,
     LINE,
+    PAUSE,
     PEAK,
     PERIOD,
     PHASE,
@@ -25,14 +27,15 @@ from estimo.kernels.adaptive import (
     TINY,
     WEIGHTS,
     WILD,
-    follow_level,
 )
+from estimo.kernels.levels import WATCHED, follow_level, watch_block
 from estimo.kernels.lms import REFERENCE, REGULARISER, STEP
 
 if TYPE_CHECKING:
     from estimo.filters.theory import Modes, Theory
 
-_BLOCK = REFERENCE + 1
+_BLOCK, _TONAL = REFERENCE + 1, REFERENCE + 2
+"""_TONAL counts the periods for which the input has been a few pure tones."""
 _DESIRED, _OUTPUT = ROW, SAMPLE
 """The rows that hold the present block so far."""
 _SPECTRUM = COMMON_ROWS
@@ -42,6 +45,16 @@ _SLACK = 3.0
 """How far the power at a frequency may fall before the divisor follows it."""
 _LEAST_FLOOR, _MOST_FLOOR = 0.01, 4.0
 """What is added to the power at each frequency, relative to the mean power."""
+_LONG_TONE, _LAGS, _EMPTY = 3, 16, 1e-6
+
+
+def _is_tonal(signal: Array) -> bool:
+    """Whether each column is a few pure tones. Unlike coloured noise, they leave even distant lags dependent."""
+    lags = min(_LAGS, len(signal) // 2)
+    gap = len(signal) // (2 * lags)
+    rows = sliding_window_view(signal, (lags - 1) * gap + 1, axis=0)[:: max(gap // 4, 1), :, ::gap].swapaxes(0, 1)
+    sizes = np.linalg.svd(rows, compute_uv=False)
+    return bool(np.all(sizes[:, -1 - lags // 4] <= sqrt(_EMPTY) * sizes[:, 0] / 2))
 
 
 class FrequencyNLMS(AdaptiveFilter):
@@ -77,7 +90,7 @@ class FrequencyNLMS(AdaptiveFilter):
     def _adapt(self, x: Array, output: Array, error: Array, history: Array) -> int:
         if self._layout.holds_rows(x):
             raise DataError("FrequencyNLMS needs a signal, not regressor rows. Use NLMS, or pass channels=.")
-        block, channels, vectors = self.block, self.channels or 1, self._vectors
+        block, channels, vectors, reals = self.block, self.channels or 1, self._vectors, self._reals
         parts, filled = -(-self.taps // block), self.samples % block
         line = vectors[LINE, : (parts + 1) * block * channels].reshape(-1, channels)
         weights = vectors[WEIGHTS, : parts * block * channels].reshape(-1, channels)
@@ -89,12 +102,25 @@ class FrequencyNLMS(AdaptiveFilter):
                 # Newest first, so that the spectra that a block needs lie in the order of the partitions.
                 spectra = forward(sliding_window_view(signal, 2 * block, axis=0)[::block][::-1], norm="ortho")
                 conjugates, powers = spectra.conj(), np.sum(spectra.real**2 + spectra.imag**2, axis=1)
-                partitions = weights.reshape(parts, block, channels).swapaxes(1, 2)
+                partitions, anchor = (
+                    vectors[row, : weights.size].reshape(parts, block, channels).swapaxes(1, 2)
+                    for row in (WEIGHTS, ANCHOR)
+                )
+
+            def respond(filters: Array, recent: slice) -> Array:
+                return inverse((forward(filters, 2 * block) * spectra[recent]).sum(axis=(0, 1)), norm="ortho")[block:]
+
             for newest in reversed(range(blocks)):
                 recent, stop = slice(newest, newest + parts), done + block - filled
-                product = np.sum(forward(partitions, 2 * block) * spectra[recent], axis=(0, 1))
-                self._emit(inverse(product, norm="ortho")[block + filled :], filled, done, (output, error, history))
+                self._emit(respond(partitions, recent)[filled:], filled, done, (output, error, history))
+                if reals[PAUSE, WATCHED]:
+                    d, y = vectors[_DESIRED, :block], vectors[_OUTPUT, :block]
+                    watch_block(reals, y - respond(anchor, recent), d - y)
                 gain = self._gain(forward, np.sum(powers[recent], axis=0))
+                if reals[0, PHASE] == reals[0, PERIOD]:
+                    latest = signal[(blocks - 1 - newest) * block :][: len(line)]
+                    reals[0, _TONAL] = (reals[0, _TONAL] + 1) * _is_tonal(latest)
+                    reals[0, REFERENCE] = follow_level(vectors, reals)
                 partitions += inverse(conjugates[recent] * gain)[..., :block]
                 weights[self.taps :] = 0
                 history[stop - 1 : stop] = weights[: self.taps].ravel()
@@ -134,8 +160,6 @@ class FrequencyNLMS(AdaptiveFilter):
         numbers[DESIRED_ENERGY] += desired
         numbers[PHASE] += block
         reals[POWER, 0] += mean * (block / numbers[PERIOD])
-        if numbers[PHASE] == numbers[PERIOD]:
-            numbers[REFERENCE] = follow_level(reals)
         # The error leaks from each frequency into the others, where dividing by a faint input would make the filter
         # diverge on a tone or a sweep. So a gap between strong frequencies is filled, and the floor follows the error.
         power[1:-1] = np.maximum(power[1:-1], (power[:-2] + power[2:]) / 4)
@@ -144,4 +168,7 @@ class FrequencyNLMS(AdaptiveFilter):
         held = reals[_SPECTRUM, : len(power)]
         np.copyto(held, (held + power) / 2, where=power * _SLACK < held)
         np.maximum(held, power, out=held)
-        return forward(padded, norm="ortho") * (2 * numbers[STEP] / held)
+        # Under a long tone in noise they drift even so, unless one divisor keeps each update in the input's span.
+        return forward(padded, norm="ortho") * (
+            2 * numbers[STEP] / (held if numbers[_TONAL] < _LONG_TONE else held.max())
+        )

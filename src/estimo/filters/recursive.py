@@ -48,11 +48,11 @@ class RLS(CompiledFilter):
             period = max(1, min(period, int(log(_MOST_FADING) / log(forgetting))))
         last = (width - 1) | (PADDING - 1)
         factor_rows = entry(last, last) // pitch_for(width) + 1
-        super().__init__(layout, (rls.FACTOR + factor_rows + 1, rls.ROWS), min(period, 2 * width))
+        super().__init__(layout, (rls.FACTOR + factor_rows + rls.LAST_ROWS, rls.ROWS), min(period, 2 * width))
         self._vectors[rls.FACTOR :].ravel()[entry(np.arange(width), np.arange(width))] = 1
         reals = self._reals
         reals[0, [rls.FORGETTING, rls.NOISE, rls.UNSEEN]] = forgetting, noise, 0 if start else width
-        reals[0, [rls.P0, rls.LONGEST_PERIOD]] = p0 or 0.0, period
+        reals[0, [rls.P0, rls.LONGEST_PERIOD, rls.WARY]] = p0 or 0.0, period, -1
         reals[[rls.INFORMATION, rls.MEASURED]] = 1.0
         reals[[rls.START, rls.INFORMATION, rls.MEASURED], :width] = [[start], [start or 1], [start or 1]]
 

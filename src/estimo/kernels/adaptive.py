@@ -1,10 +1,10 @@
-"""What the kernels of the adaptive filters share: the layout of their state, and following the input's level.
+"""What the kernels of the adaptive filters share: the layout of their state, and the staging of one step.
 
 The state is two matrices with rows of one length. `vectors` has the type of the signals and `reals` is float64.
 A run is cut into periods, counted from the filter's first sample, and slow safeguards act at the end of each.
 """
 
-from math import inf, nan
+from math import nan
 from typing import Any
 
 from numba import types
@@ -21,13 +21,11 @@ TINY = 1e-307
 WILD = 1e2
 """An output is wild if its square is this many times that of every desired sample so far."""
 # The rows of `vectors`. LINE is the delay line, newest first. ROW and SAMPLE carry the arguments of one step.
-LINE, ROW, SAMPLE, WEIGHTS = range(4)
-# The rows of `reals` after the first, which holds the numbers below: the level and the last periods' powers.
-LEVEL, POWER, LAST_POWER, EARLIER_POWER, COMMON_ROWS = range(1, 6)
+# ANCHOR holds the weights from earlier in a pause.
+LINE, ROW, SAMPLE, ANCHOR, WEIGHTS = range(5)
+# The rows of `reals` after the first, which holds the numbers below: levels, the last periods' powers, and a pause.
+LEVEL, POWER, LAST_POWER, EARLIER_POWER, PAUSE, COMMON_ROWS = range(1, 7)
 WIDTH, CHANNELS, PERIOD, PHASE, SAMPLES, PEAK, ERROR_ENERGY, DESIRED_ENERGY, COMMON_NUMBERS = range(9)
-# The level stays this far above the input at which the output would be no larger than the error.
-_HEADROOM = 1e4
-_EXPLAINED = 0.25
 
 
 def square(value: Any) -> float:
@@ -122,58 +120,3 @@ def end_segment(vectors: Array, reals: Array, start: int, stop: int, history: Ar
     reals[0, SAMPLES] += stop - start
     reals[0, PHASE] += stop - start
     return reals[0, PHASE] == reals[0, PERIOD]
-
-
-@helper
-def misfit(reals: Array) -> float:
-    """The energy of the period's errors over that of its desired samples."""
-    return reals[0, ERROR_ENERGY] / reals[0, DESIRED_ENERGY] if reals[0, DESIRED_ENERGY] else inf
-
-
-@helper
-def lower_level(reals: Array, count: int) -> float:
-    """Let the levels of `count` regressors, and after them that of d, follow a falling input as far as the error falls.
-
-    So they follow signals that are turned down, and stay where they were through a pause in which noise is left.
-    Returns the input's power over its level.
-    """
-    fall = 0.0
-    for j in range(count):
-        if reals[LEVEL, j]:
-            fall = max(fall, reals[POWER, j] / reals[LEVEL, j])
-    noise = reals[0, ERROR_ENERGY] / reals[0, PERIOD] / (reals[LEVEL, count] + TINY)
-    if misfit(reals) < _EXPLAINED:
-        noise = min(noise, fall * misfit(reals))
-    factor = max(fall, _HEADROOM * noise)
-    if fall > 0 and factor < 1:
-        for j in range(count + 1):
-            reals[LEVEL, j] *= factor
-        return fall / factor
-    return fall
-
-
-@helper
-def raise_level(reals: Array, count: int) -> None:
-    """Raise each level to a power that lasted or that explained the desired signal, unlike a click. Start a period."""
-    explained, reals[POWER, count] = misfit(reals) < _EXPLAINED, reals[0, DESIRED_ENERGY] / reals[0, PERIOD]
-    for j in range(count + 1):
-        power, last, earlier = reals[POWER, j], reals[LAST_POWER, j], reals[EARLIER_POWER, j]
-        reals[LEVEL, j] = max(reals[LEVEL, j], power if explained else min(power, min(last, earlier)))
-        reals[POWER, j], reals[LAST_POWER, j], reals[EARLIER_POWER, j] = 0.0, power, last
-    reals[0, PHASE] = reals[0, ERROR_ENERGY] = reals[0, DESIRED_ENERGY] = 0.0
-
-
-@helper
-def forget_weights(vectors: Array, reals: Array) -> None:
-    """Weights that were fitted to noise, under an input too faint to matter, are worse than none."""
-    for j in range(vectors.shape[1]):
-        vectors[WEIGHTS, j] = 0
-    reals[0, ERROR_ENERGY] = inf  # this period explains nothing
-
-
-@lean_kernel
-def follow_level(reals: Array) -> float:
-    """End a period of a filter that has one level. Returns the level, or the last periods' power if that is higher."""
-    lower_level(reals, 1)
-    raise_level(reals, 1)
-    return max(reals[LEVEL, 0], max(reals[LAST_POWER, 0], reals[EARLIER_POWER, 0]))

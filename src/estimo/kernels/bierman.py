@@ -90,7 +90,8 @@ class _Update:
         with self.blocks() as first:
             projected = self.read(PROJECTED, first)
             known = [self.read(row, first)[0] for row in (INFORMATION, MEASURED)]
-            scaled = [builder.fdiv(part, known[0]) for part in projected]
+            inverse = builder.fdiv(ir.Constant(known[0].type, [1.0] * self.span), known[0])  # ready before `projected`
+            scaled = [builder.fmul(part, inverse) for part in projected]
             before = _sums_before(builder, _inner(builder, scaled, projected), running)
             of_gain = [builder.fdiv(builder.fneg(part), before) for part in projected]
             self.write(_OF_COLUMN, first, [scaled[0], *map(builder.fneg, scaled[1:])])

@@ -133,7 +133,8 @@ def update_and_look_ahead(
             lanes = ir.Constant(VECTOR, [float(lane) for lane in range(LANES)])
             inside = builder.fcmp_ordered("<", lanes, splat(builder, builder.sitofp(left, DOUBLE)))
             visit(whole, inside)
-        totals = do.totals([(sums, False) for sums in outputs] + [(sums, True) for sums in pairs.values()])
+        # Summed apart, so that the rows' products do not wait for the weights.
+        totals = do.totals([(sums, False) for sums in outputs]) + do.totals([(sums, True) for sums in pairs.values()])
         values = [do.join([*parts, DOUBLE(0.0)][: do.parts]) for parts in totals]
         products = dict(zip(pairs, values[count:], strict=True))
         square = [products[min(i, j), max(i, j)] for i in range(count) for j in range(count)]

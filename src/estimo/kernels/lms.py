@@ -16,6 +16,7 @@ from estimo.kernels.adaptive import (
     COMMON_NUMBERS,
     DESIRED_ENERGY,
     ERROR_ENERGY,
+    PAUSE,
     PEAK,
     PERIOD,
     POWER,
@@ -27,8 +28,6 @@ from estimo.kernels.adaptive import (
     WILD,
     commit,
     end_segment,
-    follow_level,
-    forget_weights,
     largest_part,
     row_address,
     scaled,
@@ -38,6 +37,8 @@ from estimo.kernels.adaptive import (
 )
 from estimo.kernels.compiling import helper, lean_kernel
 from estimo.kernels.lanes import update_and_look_ahead
+from estimo.kernels.levels import WATCHED, follow_level, watch_pause
+from estimo.kernels.machine import fused
 
 STEP, LEAKAGE, NORMALISED, REFERENCE = range(COMMON_NUMBERS, COMMON_NUMBERS + 4)
 REGULARISER = 1e-3
@@ -80,12 +81,13 @@ def _passes(gains: Any, weights: int, reals: Array, row: int, stride: int, signa
                 power, errors, desired = power + share * energy, errors + square(d - y), desired + square(d)
             if not square(y) <= wild * peak and (normalised or not step * energy <= 1 + keep):
                 pending = False
-            gain, kept = scaled(d - y, rate), kept * keep
-            for j in range(count):
+            for j in range(count):  # all but the error is known early, so the next sample waits for one operation
                 if j > i:
-                    outputs = tuple_setitem(outputs, j, scaled(outputs[j], keep) + gain * products[i * count + j])
+                    effect = scaled(products[i * count + j], rate)
+                    outputs = tuple_setitem(outputs, j, fused(d - y, effect, scaled(outputs[j], keep)))
                 else:
-                    gains = tuple_setitem(gains, j, gain if j == i else scaled(gains[j], keep))
+                    gains = tuple_setitem(gains, j, scaled(d - y, rate) if j == i else scaled(gains[j], keep))
+            kept *= keep
         if not pending:
             break
         for i in range(count):
@@ -95,6 +97,14 @@ def _passes(gains: Any, weights: int, reals: Array, row: int, stride: int, signa
         update_and_look_ahead(weights, old, old, stride, width, gains, kept)
     numbers[PEAK], numbers[REFERENCE], reals[POWER, 0], numbers[ERROR_ENERGY], numbers[DESIRED_ENERGY] = totals
     return n
+
+
+@helper
+def _forget_weights(vectors: Array, reals: Array) -> None:
+    """Weights that were fitted to noise, under an input too faint to matter, are worse than none."""
+    for j in range(vectors.shape[1]):
+        vectors[WEIGHTS, j] = 0
+    reals[0, ERROR_ENERGY] = inf  # this period explains nothing
 
 
 @lean_kernel
@@ -111,9 +121,11 @@ def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, erro
             if n < last:
                 if not (reals[0, NORMALISED] and largest_part(vectors[WEIGHTS]) < inf):
                     return n
-                forget_weights(vectors, reals)
+                _forget_weights(vectors, reals)
+        if reals[PAUSE, WATCHED]:
+            watch_pause(vectors, reals, row, stride, (output, error), start, stop)
         if end_segment(vectors, reals, start, stop, history):
-            reals[0, REFERENCE] = follow_level(reals)
+            reals[0, REFERENCE] = follow_level(vectors, reals)
         start = stop
     return start
 

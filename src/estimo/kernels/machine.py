@@ -1,5 +1,6 @@
 """Operations that Numba lacks, written as portable LLVM: raw pointers, fused multiply-add and explicit vectors."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,12 @@ def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return call(builder, f"llvm.fma.v{LANES}f64" if a.type == VECTOR else "llvm.fma.f64", a.type, a, b, c)
 
 
+def emit_fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one operation where the processor has it."""
+    lanes = f"v{a.type.count}" if isinstance(a.type, ir.VectorType) else ""
+    return call(builder, f"llvm.fmuladd.{lanes}f64", a.type, a, b, c)
+
+
 def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
 
@@ -55,6 +62,20 @@ def store(builder: Any, value: Any, pointer: Any, offset: Any) -> None:
 
 def times(builder: Any, count: int, value: Any) -> Any:
     return builder.mul(value, value.type(count))
+
+
+@intrinsic
+def fused(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """As `emit_fused`, on real or complex numbers."""
+    kind = types.complex128 if types.complex128 in (a, b, c) else types.float64
+
+    def emit(context: Any, builder: Any, _sig: Any, args: Any) -> Any:
+        if kind == types.float64:
+            return emit_fused(builder, *args)
+        product = context.get_function(operator.mul, kind(kind, kind))(builder, args[:2])
+        return context.get_function(operator.add, kind(kind, kind))(builder, (product, args[2]))
+
+    return kind(kind, kind, kind), emit
 
 
 @intrinsic

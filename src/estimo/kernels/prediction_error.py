@@ -12,8 +12,8 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.gram import accumulate
-from estimo.kernels.machine import address, doubles
-from estimo.kernels.recursions import add_scaled, convolve, fused, recur
+from estimo.kernels.machine import address, doubles, fused
+from estimo.kernels.recursions import add_scaled, convolve, recur
 
 # The rows of the table of polynomials. Each input has a B and then an F, from B on.
 A, C, D, B = range(4)

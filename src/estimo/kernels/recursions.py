@@ -1,23 +1,13 @@
 """Difference equations. A polynomial is its coefficients in rising powers of the delay, and a denominator is monic."""
 
-from typing import Any
-
 import numpy as np
-from numba import types
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
-from estimo.kernels.machine import DOUBLE, address, call, doubles, intrinsic
+from estimo.kernels.machine import address, doubles, fused
 
 _BLOCK = 1024
 _FADED = 1e-16
-
-
-@intrinsic
-def fused(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, in one operation where the processor has it."""
-    signature = types.float64(types.float64, types.float64, types.float64)
-    return signature, lambda _context, builder, _sig, args: call(builder, "llvm.fmuladd.f64", DOUBLE, *args)
 
 
 @helper

@@ -2,6 +2,9 @@
 
 `information[j]` is the weighted energy of what the earlier regressors leave of regressor j. Forgetting only scales
 it, so wind-up shows as one of these numbers fading, and is stopped by holding that one alone.
+
+The weights stay exact wherever there are data, however poor. So a copy of the last well-determined weights is kept,
+which gives the output for a few samples where the exact ones would burst.
 """
 
 from math import sqrt
@@ -15,24 +18,22 @@ from estimo.kernels.adaptive import (
     COMMON_ROWS,
     DESIRED_ENERGY,
     ERROR_ENERGY,
-    LAST_POWER,
     LEVEL,
+    PAUSE,
     PEAK,
     PERIOD,
     PHASE,
     POWER,
     ROW,
     SAMPLE,
+    SAMPLES,
     TINY,
     WEIGHTS,
     WIDTH,
     WILD,
     commit,
+    copy,
     end_segment,
-    forget_weights,
-    lower_level,
-    misfit,
-    raise_level,
     row_address,
     segment_end,
     square,
@@ -40,23 +41,37 @@ from estimo.kernels.adaptive import (
 )
 from estimo.kernels.bierman import update_factors
 from estimo.kernels.compiling import helper, lean_kernel
+from estimo.kernels.levels import (
+    PAUSED,
+    WATCHED,
+    lower_level,
+    misfit,
+    output_of,
+    raise_level,
+    review_pause,
+    watch_pause,
+)
 from estimo.kernels.machine import like
 
 SQUARES, _GAIN, FACTOR = range(WEIGHTS + 1, WEIGHTS + 4)
-ZEROS = -1
+_TRUSTED, ZEROS, LAST_ROWS = -2, -1, 2
 # START is a regressor's first information, or 0 until the default prior has seen it. PRIOR is what is left of that
 # prior, as of the start of the period. The rows from INFORMATION on are those that `update_factors` expects.
-START, PRIOR, INFORMATION, MEASURED, _PROJECTED, _PROJECTED_IMAGINARY = range(COMMON_ROWS, COMMON_ROWS + 6)
+START, PRIOR, _SPARE, INFORMATION, MEASURED, _PROJECTED, _PROJECTED_IMAGINARY = range(COMMON_ROWS, COMMON_ROWS + 7)
 ROWS = INFORMATION + bierman.ROWS
-FORGETTING, P0, NOISE, UNSEEN, COST, WEIGHT, LONGEST_PERIOD = range(COMMON_NUMBERS, COMMON_NUMBERS + 7)
-_FIRST_PRIOR = 0.03
-"""The default prior starts as this share of one sample."""
-_FAINT, _FAINTEST, _DRIFT = 1e-4, 1e-10, 1e-5
-"""A direction is unexcited when all its data amount to less than _FAINT of one sample, unless there is so little
-noise that the weights' relative variance is still under _DRIFT. Under _FAINTEST it always is."""
-_DROWNED = 3e-6
-"""An input this far under its level gives an output at least 15 dB under the noise, and excites no direction."""
-_ONSET, _UNEXPLAINED = 1e3, 0.05
+# WARY counts the samples for which the trusted weights still give the output. It is -1 while there are none.
+FORGETTING, P0, NOISE, UNSEEN, COST, WEIGHT, LONGEST_PERIOD, WARY = range(COMMON_NUMBERS, COMMON_NUMBERS + 8)
+_FIRST_PRIOR, _LAST_PRIOR = 0.03, 1e-10
+"""The default prior starts as this share of one sample, and this share of it stays where the data say nothing."""
+_FAINT, _FAINTEST, _DRIFT = 1e-11, 1e-20, 1e-2
+"""A direction is unexcited when its power is under _FAINT of the input's level, unless there is so little noise that
+the weights' relative variance is still under _DRIFT. Under _FAINTEST it always is."""
+_DOUBTFUL = 0.03
+"""Weights are trusted while their variance is under this share of their square."""
+_PULL = 1e-3
+"""What the trusted weights count for, in samples, when a direction is first held."""
+_NOVEL, _BURST = 10.0, 0.01
+"""An output bursts if the variance of its error is _NOVEL times the usual, and its square _BURST of d's largest."""
 _entry = helper(bierman.entry)
 
 
@@ -88,48 +103,75 @@ def _set_priors(vectors: Array, reals: Array, row: int, elapsed: float) -> None:
 
 
 @helper
-def _is_onset(vectors: Array, reals: Array, row: int, residual: float) -> bool:
-    """Whether the past counts for nothing: it left most of d as its `residual`, and this row outweighs all of it."""
-    x, width, now, past = like(vectors, row), int(reals[0, WIDTH]), 0.0, 0.0
-    for j in range(width):
-        now += square(x[j])
-        past += vectors[SQUARES, j].real + vectors[SQUARES, j].imag + max(reals[LEVEL, j], reals[LAST_POWER, j])
-    # A prior that the user chose is kept to exactly, at the start and where there is no forgetting.
-    if reals[0, P0] and (reals[0, FORGETTING] == 1 or not reals[LEVEL, width]):
-        return False
-    return now > _ONSET * past / width and residual >= _UNEXPLAINED * reals[LEVEL, width]
-
-
-@helper
-def _restart(vectors: Array, reals: Array) -> None:
-    width, factor = int(reals[0, WIDTH]), like(vectors, row_address(vectors, FACTOR))
-    for j in range(width):
-        if reals[0, P0]:
-            reals[INFORMATION, j] = reals[MEASURED, j] = reals[START, j]
-        else:
-            reals[START, j] = reals[PRIOR, j] = 0.0
-        for i in range(j):
-            factor[_entry(i, j)] = 0
-    reals[0, UNSEEN], reals[0, COST], reals[0, WEIGHT] = 0 if reals[0, P0] else width, 0.0, 0.0
-    forget_weights(vectors, reals)
-
-
-@helper
-def _withdraw_prior(vectors: Array, reals: Array, j: int, faint: float) -> None:
-    """Take back the default prior of one weight, as a measurement of negative variance, until it is gone or faint."""
-    width, prior, share = int(reals[0, WIDTH]), reals[PRIOR, j], 0.0
-    factor = like(vectors, row_address(vectors, FACTOR))
-    for k in range(j, width):
-        share += square(factor[_entry(j, k)]) * (prior / reals[INFORMATION, k])
-    if share > 0.5 and prior < faint * reals[START, j]:
-        return
-    taken = 0.9 * prior if share > 0.5 else prior
-    for k in range(width):
-        projected = factor[_entry(j, k)] * sqrt(taken) if k >= j else 0.0
+def _measure_weight(vectors: Array, reals: Array, j: int, value: Any, information: float) -> float:
+    """Take in that weight j has this value, or take it back if the information is negative. Returns the added cost."""
+    factor, root = like(vectors, row_address(vectors, FACTOR)), sqrt(abs(information))
+    for k in range(int(reals[0, WIDTH])):
+        projected = factor[_entry(j, k)] * root if k >= j else 0.0
         reals[_PROJECTED, k], reals[_PROJECTED_IMAGINARY, k] = projected.real, projected.imag
-    error, zeros = -sqrt(taken) * vectors[WEIGHTS, j], row_address(vectors, len(vectors) + ZEROS)
-    reals[0, COST] += square(error) / _update(vectors, reals, zeros, -1.0, error)[1]
-    reals[PRIOR, j] -= taken
+    error, zeros = root * (value - vectors[WEIGHTS, j]), row_address(vectors, len(vectors) + ZEROS)
+    return square(error) / _update(vectors, reals, zeros, 1.0 if information > 0 else -1.0, error)[1]
+
+
+@helper
+def _share(vectors: Array, reals: Array, j: int, information: float) -> float:
+    """P[j, j] times some information."""
+    factor, share = like(vectors, row_address(vectors, FACTOR)), 0.0
+    for k in range(j, int(reals[0, WIDTH])):
+        share += square(factor[_entry(j, k)]) * (information / reals[INFORMATION, k])
+    return share
+
+
+@helper
+def _withdraw_priors(vectors: Array, reals: Array) -> None:
+    """Take back the default prior: at once where the data outweigh it, and elsewhere by steps until it is faint."""
+    width, is_changed = int(reals[0, WIDTH]), True
+    while is_changed:
+        is_changed = False
+        for j in range(width):
+            prior = reals[PRIOR, j]
+            if prior:
+                is_needed = not _share(vectors, reals, j, prior) <= 0.5
+                if not is_needed or prior > _LAST_PRIOR * reals[START, j]:
+                    taken, is_changed = 0.9 * prior if is_needed else prior, True
+                    reals[0, COST] += _measure_weight(vectors, reals, j, vectors[ZEROS, 0], -taken)
+                    reals[PRIOR, j] -= taken
+
+
+@helper
+def _level(reals: Array, j: int) -> float:
+    return reals[LEVEL, j] if reals[LEVEL, j] or reals[POWER, j] else reals[START, j]
+
+
+@helper
+def _trust(vectors: Array, reals: Array) -> None:
+    """Keep a copy of the weights, if they are well determined."""
+    size, doubt = 0.0, 0.0
+    for j in range(int(reals[0, WIDTH])):
+        level = max(reals[LEVEL, j], reals[POWER, j])
+        size, doubt = size + square(vectors[WEIGHTS, j] * sqrt(level)), doubt + _share(vectors, reals, j, level)
+    if doubt * (reals[0, COST] / reals[0, WEIGHT]) < _DOUBTFUL * size:
+        copy(row_address(vectors, WEIGHTS), row_address(vectors, len(vectors) + _TRUSTED), vectors.strides[0])
+        reals[0, WARY] = max(reals[0, WARY], 0.0)
+
+
+@helper
+def _hold(vectors: Array, reals: Array) -> bool:
+    """Stop the information fading in unexcited directions. True if there are any."""
+    width, memory, is_held, has_drifted = int(reals[0, WIDTH]), reals[0, WEIGHT], False, False
+    faint = min(_FAINT * memory, max(_FAINTEST * memory, misfit(reals) / _DRIFT))
+    for j in range(width):
+        reals[_SPARE, j], level = reals[MEASURED, j], _level(reals, j)
+        is_new = reals[MEASURED, j] < faint * level and reals[INFORMATION, j] < _PULL * level
+        has_drifted |= is_new and reals[POWER, j] > 0
+    for j in range(width if has_drifted else 0):  # on the way down, the weights were fitted to noise
+        if reals[START, j]:
+            _measure_weight(vectors, reals, j, vectors[_TRUSTED, j], max(_PULL * _level(reals, j), TINY))
+    for j in range(width):
+        reals[MEASURED, j] = reals[_SPARE, j]
+        if reals[MEASURED, j] < faint * _level(reals, j):
+            reals[INFORMATION, j], is_held = max(reals[INFORMATION, j], _level(reals, j)), True
+    return is_held
 
 
 @helper
@@ -139,48 +181,61 @@ def _end_period(vectors: Array, reals: Array) -> None:
         reals[POWER, j], vectors[SQUARES, j] = (vectors[SQUARES, j].real + vectors[SQUARES, j].imag) / period, 0
         if not reals[START, j]:
             reals[INFORMATION, j] = reals[MEASURED, j] = 1.0  # not in use, but must not fade to 0
-    drowned = 0 < lower_level(reals, width) < _DROWNED
-    for j in range(width):  # a pause counts once it has outlasted the memory
-        drowned &= reals[MEASURED, j] < reals[LEVEL, j] or not reals[LEVEL, j]
-    faint = min(_FAINT, max(_FAINTEST, misfit(reals) / _DRIFT))
-    for j in range(width):
-        if reals[PRIOR, j]:
+        elif reals[PRIOR, j]:
             reals[PRIOR, j] *= forgetting**period
-            _withdraw_prior(vectors, reals, j, faint)
-    for j in range(width if forgetting < 1 else 0):
-        level = reals[LEVEL, j] if reals[LEVEL, j] or reals[POWER, j] else reals[START, j]
-        if drowned or reals[MEASURED, j] < faint * level:
-            reals[INFORMATION, j] = max(reals[INFORMATION, j], level)
+    fall = lower_level(reals, width)
+    if reals[0, WARY] < 0 or period * (1 - forgetting) > 0.5 or reals[0, SAMPLES] // period % 4 == 0:  # it takes time
+        _trust(vectors, reals)
+    _withdraw_priors(vectors, reals)
+    if forgetting < 1 and review_pause(vectors, reals, width, _hold(vectors, reals) and 0 < fall < PAUSED):
+        for j in range(width):
+            reals[INFORMATION, j] = max(reals[MEASURED, j], _PULL * _level(reals, j))
     raise_level(reals, width)
     reals[0, PERIOD] = min(2 * period, reals[0, LONGEST_PERIOD])
 
 
 @helper
-def _adapt(vectors: Array, reals: Array, row: int, stride: int, signals: Any, n: int, stop: int) -> int:
-    """Adapt up to `stop`, or to a sample at which the filter starts afresh. Returns where it stopped."""
+def _safe_output(vectors: Array, reals: Array, row: int, y: Any, d: Any, peak: float) -> Any:
+    """The output for a row unlike all that the filter remembers, where the exact weights give y."""
+    width, wary, missed = int(reals[0, WIDTH]), reals[0, WARY], square(d - y)
+    if wary < 0:  # a prior that the user chose is kept to, and a start is always rough
+        is_wild = not reals[0, P0] and missed > peak * (
+            2.0 if reals[0, SAMPLES] - reals[0, PHASE] >= 2 * width else WILD
+        )
+        return vectors[ZEROS, 0] if is_wild else y
+    other = output_of(vectors, len(vectors) + _TRUSTED, row, width)
+    if square(d - other) > 2 * peak:
+        other = vectors[ZEROS, 0]
+    if missed > max(_BURST * peak, 4 * square(d - other)) or missed > 2 * peak:
+        reals[0, WARY] = 2 * width
+        return other
+    reals[0, WARY] = 0.0 if square(d - other) > max(_BURST * peak, missed) else max(wary - 1, 0.0)
+    return other if reals[0, WARY] else y
+
+
+@helper
+def _adapt(vectors: Array, reals: Array, row: int, stride: int, signals: Any, start: int, stop: int) -> None:
     output, error = signals
     numbers, state = reals[0], _state(vectors, reals)
     forgetting, peak, cost, weight = numbers[FORGETTING], numbers[PEAK], numbers[COST], numbers[WEIGHT]
-    errors, desired, first = numbers[ERROR_ENERGY], numbers[DESIRED_ENERGY], n - numbers[PHASE]
+    errors, desired, first = numbers[ERROR_ENERGY], numbers[DESIRED_ENERGY], start - numbers[PHASE]
+    novel = _NOVEL * (1 + numbers[WIDTH] * (1 - forgetting))
     for j in range(reals.shape[1]):  # an update by a row of zeros changes nothing, and leaves U^T row for the first
         reals[_PROJECTED, j] = reals[_PROJECTED_IMAGINARY, j] = 0.0
-    y = _update(vectors, reals, row + n * stride, 1.0, vectors[ZEROS, 0])[0]
-    while n < stop:
-        at, d = row + n * stride, error[n]
-        peak = max(peak, square(d))
-        if square(y) > WILD * peak and _is_onset(vectors, reals, at, cost / weight):
-            break
+    ahead = _update(vectors, reals, row + start * stride, 1.0, vectors[ZEROS, 0])[0]
+    for n in range(start, stop):
+        at, y, d = row + n * stride, ahead, error[n]
         if numbers[UNSEEN]:
             _set_priors(vectors, reals, at, n - first)
         e = d - y
-        output[n], error[n], errors, desired, n = y, e, errors + square(e), desired + square(d), n + 1
-        y, variance = update_factors(state, (at, at + stride * (n < stop)), forgetting, forgetting, e)
+        peak, errors, desired = max(peak, square(d)), errors + square(e), desired + square(d)
+        ahead, variance = update_factors(state, (at, at + stride * (n + 1 < stop)), forgetting, forgetting, e)
         cost, weight = forgetting * (cost + square(e) / variance), forgetting * weight + 1
+        if variance > novel or numbers[WARY] > 0:
+            y = _safe_output(vectors, reals, at, y, d, peak)
+        output[n], error[n] = y, d - y
     numbers[PEAK], numbers[COST], numbers[WEIGHT] = peak, cost, weight
     numbers[ERROR_ENERGY], numbers[DESIRED_ENERGY] = errors, desired
-    if n < stop:
-        _restart(vectors, reals)
-    return n
 
 
 @lean_kernel
@@ -189,7 +244,9 @@ def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, erro
     start = 0
     while start < len(error):
         stop = segment_end(reals, start, len(error), history)
-        stop = _adapt(vectors, reals, row, stride, (output, error), start, stop)
+        _adapt(vectors, reals, row, stride, (output, error), start, stop)
+        if reals[PAUSE, WATCHED]:
+            watch_pause(vectors, reals, row, stride, (output, error), start, stop)
         if end_segment(vectors, reals, start, stop, history):
             _end_period(vectors, reals)
             if len(history):
