@@ -5,11 +5,12 @@ import re
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import toeplitz
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter
 
 import estimo as es
 from estimo.filters import LMS, NLMS, RLS, FrequencyNLMS
@@ -33,6 +34,13 @@ def simulate(taps, samples, complex_=False, noise=0.01, seed=0):
 
 def rows_of(x, taps):
     return toeplitz(x, np.zeros(taps))
+
+
+def through(x, taps, noise=0.01):
+    """The noisy output of a system of norm about 1, and the system."""
+    rng = np.random.default_rng(99)
+    system = rng.normal(size=taps) / taps**0.5
+    return lfilter(system, 1, x) + noise * rng.normal(size=len(x)), system
 
 
 def weighted_solution(rows, d, forgetting, p0=np.inf):
@@ -78,6 +86,49 @@ def test_rls_stays_exact_on_awkward_inputs(case, forgetting):
     rls = RLS(6, forgetting)
     rls.run(rows, d)
     assert_allclose(rls.weights, weighted_solution(rows, d, forgetting), rtol=1e-6)
+
+
+@pytest.mark.parametrize("forgetting", [0.95, 0.999, 1])
+@pytest.mark.parametrize("case", ["speech", "low-pass", "fade"])
+def test_rls_stays_exact_in_noise(case, forgetting):
+    x = simulate(1, 9000)[0]
+    if case == "speech":
+        x = soundfile.read(reference_folder("signals") / "speech_librivox.wav")[0][:27_000]
+    else:
+        x = lfilter(*butter(4, 0.1), x) if case == "low-pass" else x * np.logspace(0, -4, len(x))
+    d, rows = through(x, 12, 0.01 * x.std())[0], rows_of(x, 12)
+    history = RLS(12, forgetting).run(x, d, history=True).history
+    for n in np.linspace(300, len(x), 8, dtype=int):
+        exact = weighted_solution(rows[:n], d[:n], forgetting)
+        assert_allclose(history[n - 1], exact, atol=1e-7 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("faint", [1e-3, 1e-7, 1e-17, 1e-100])
+def test_rls_without_forgetting_equals_the_batch_filter_after_a_faint_start(faint):
+    x = simulate(1, 1000)[0] * np.repeat([faint, 1], 500)
+    d, _ = through(x, 8)
+    plain, bayesian = RLS(8), RLS(8, p0=100)
+    assert np.abs(plain.run(x, d).error).max() < 1.5 * np.abs(d).max()
+    bayesian.run(x, d)
+    assert_allclose(plain.weights, es.filters.fir_ml(x, d, 8).weights, atol=1e-9)
+    assert_allclose(bayesian.weights, es.filters.fir_bayes(x, d, 8, 100, 1).weights, atol=1e-12)
+
+
+@pytest.mark.parametrize(("taps", "forgetting"), [(4, 0.9), (16, 0.9), (16, 0.99)])
+@pytest.mark.parametrize("case", ["fade", "deep fade", "low tone first", "16-bit tone"])
+def test_rls_does_not_burst_where_its_weights_are_poor(case, taps, forgetting):
+    for seed in range(5):
+        white, n = simulate(1, 20_000, seed=seed)[0], np.arange(20_000)
+        before = {
+            "fade": white * 10 ** (-n / 5000),
+            "deep fade": white * 10 ** (-n / 2000),
+            "low tone first": np.sin(0.002 * n),
+            "16-bit tone": np.r_[white[:1000], np.round(3e4 * np.sin(0.3 * n)) / 3e4],
+        }[case]
+        d, _ = through(x := np.r_[before, white[:1000]], taps)
+        error = RLS(taps, forgetting).run(x, d).error
+        assert np.abs(error[100:]).max() < (1.5 if case == "low tone first" else 0.5) * np.abs(d).max()
+        assert error[-900:].std() < 0.02
 
 
 @pytest.mark.parametrize("complex_", [False, True])
@@ -165,8 +216,8 @@ def test_nlms_at_any_level(unit):
 
 def test_nlms_keeps_its_weights_in_a_pause():
     nlms = NLMS(1)
-    nlms.run(np.repeat([1, 1e-6], [60, 500]), np.repeat([2, 0.01], [60, 500]))
-    assert nlms.weights == pytest.approx([2], abs=0.01)
+    nlms.run(np.repeat([1, 1e-6], [60, 5000]), np.repeat([2, 0.01], [60, 5000]))
+    assert nlms.weights == pytest.approx([2], abs=0.1)
 
 
 @pytest.mark.parametrize("make", [FILTERS["NLMS"], FILTERS["RLS"]])
@@ -197,6 +248,30 @@ def test_recovery(make, upset):
     error = make(8).run(x, d).error
     assert error[-500:].std() < 0.015 * level
     assert upset == "click" or np.abs(error).max() < 10 * np.abs(d).max()
+
+
+@normalised
+@pytest.mark.parametrize("gain", [1e-3, 1e-8])
+@pytest.mark.parametrize("complex_", [False, True])
+def test_a_lasting_change_of_gain_is_followed_and_a_pause_is_not(make, gain, complex_):
+    x, d, system = simulate(8, 9000, complex_)
+    faint = x * np.repeat([1, gain], [1000, 8000])
+    whole, split = make(8), make(8)
+    error = whole.run(faint, d).error
+    assert_allclose(whole.weights * gain, system, atol=0.02)
+    parts = [split.run(*block).error for block in zip(np.split(faint, 40), np.split(d, 40), strict=True)]
+    assert_allclose(np.concatenate(parts), error, atol=1e-6)
+    if gain < 1e-6:
+        talk = lfilter([0.1], [1, -0.9], x[::-1]) * np.repeat([0.01, 1], [1500, 7500])
+        (paused := make(8)).run(faint, lfilter(system, 1, faint) + talk)
+        assert_allclose(paused.weights, system, atol=0.05)
+
+
+@pytest.mark.parametrize("frequency", [0.01, 0.3])
+def test_the_frequency_domain_filter_does_not_drift_under_a_tone(frequency):
+    d, system = through(x := np.r_[simulate(1, 3000)[0], np.sin(frequency * np.arange(100_000))], 64)
+    (adaptive := FrequencyNLMS(64)).run(x, d)
+    assert np.linalg.norm(adaptive.weights - system) < 0.02
 
 
 @pytest.mark.parametrize("kind", ["tone", "sweep"])

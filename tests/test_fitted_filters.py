@@ -75,6 +75,17 @@ def test_wiener_on_a_record_long_enough_for_blocks_and_threads(taps, complex_):
     assert_allclose(wiener(x, d, taps).weights, solve_toeplitz(auto, cross), atol=1e-13)
 
 
+@pytest.mark.parametrize("case", ["offset", "resonant", "complex", "channels"])
+def test_wiener_is_not_spoilt_by_the_end_of_the_record(case):
+    white, _, system = simulate(12, 4000, case == "complex")
+    x = 1000 + white if case == "offset" else lfilter([1], [1, -1.96, 0.965], white)
+    d, channels = lfilter(system, 1, x) + 0.1 * white[::-1], 2 if case == "channels" else None
+    x = np.c_[x, np.roll(x, 1000)] if channels else x
+    fit, exact = (method(x, d, 12, channels=channels) for method in (wiener, fir_ml))
+    assert_allclose(fit.weights, exact.weights, atol=1e-6)
+    assert fit.mse == pytest.approx(np.mean(np.abs(d - exact.predict(x)) ** 2), rel=1e-4)
+
+
 def test_wiener_from_known_correlations():
     fit = wiener_from_correlation([2, 1, 0.5], [1, 0], power=1)
     assert (*fit.weights, fit.mse) == pytest.approx((2 / 3, -1 / 3, 1 / 3))

@@ -1,5 +1,6 @@
 """Wiener filters and linear prediction, from correlations."""
 
+from collections.abc import Callable
 from math import frexp
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from estimo.engines.gaussian.algebra import cholesky, solve_triangle
 from estimo.errors import DataError
 from estimo.filters.fitted import Predictor, Wiener, correlation_matrix
+from estimo.filters.ringing import without_ringing
 from estimo.filters.signals import MOST_DENSE, Layout, as_setting, transforms, whole_signal, working_type
 from estimo.inputs import Array, as_numbers, whole_number
 from estimo.kernels.levinson import levinson
@@ -85,26 +87,34 @@ def input_correlation(x: Array, layout: Layout) -> Array:
     return correlations(signals, len(signals), layout.taps)[0] * unit * unit
 
 
-def _solve(lags: Array, cross: Array) -> tuple[Array, Array]:
-    """The weights that solve the Wiener-Hopf equations, and for one channel the reflection coefficients."""
+def _solver(lags: Array) -> Callable[[Array], tuple[Array, Array]]:
+    """Solves the Wiener-Hopf equations for a cross-correlation. For one channel it also gives the reflections."""
     if not (powers := lags[0].diagonal().real).all() or (powers < 0).any():
         raise DataError(
             f"{'x' if len(powers) == 1 else f'Input {np.argmin(powers)}'} has no power, so no filter is best."
         )
     problem = "The correlation matrix is not positive definite, to within rounding"
     advice = "Check the correlations, use fewer taps or channels, or use fir_bayes on the signals."
-    if len(powers) == 1:
+
+    def by_levinson(cross: Array) -> tuple[Array, Array]:
         work = np.zeros((3, len(cross)), working_type(lags, cross))
         column, right = (np.array(part.ravel() / powers[0], work.dtype) for part in (lags, cross))
         if (order := levinson(column, right, work, _LEAST_POWER)) < len(cross):
             raise DataError(f"{problem}, beyond {order} taps. {advice}")
         return work[0], work[2, 1:]
+
+    if len(powers) == 1:
+        return by_levinson
     sizes = np.tile(np.sqrt(powers), len(lags))
     factor = cholesky(correlation_matrix(lags) / sizes / sizes[:, None])
     if factor is None or np.abs(factor.diagonal()).min() ** 2 < _LEAST_POWER * len(sizes):
         raise DataError(f"{problem}: some inputs depend on the others. {advice}")
-    half = solve_triangle(factor, (cross.ravel() / sizes)[:, None], lower=True)
-    return solve_triangle(factor.conj().T, half, lower=False)[:, 0] / sizes, np.empty(0)
+
+    def by_cholesky(cross: Array) -> tuple[Array, Array]:
+        half = solve_triangle(factor, (cross.ravel() / sizes)[:, None], lower=True)
+        return solve_triangle(factor.conj().T, half, lower=False)[:, 0] / sizes, np.empty(0)
+
+    return by_cholesky
 
 
 def _least_error(power: float, cross: Array, weights: Array) -> float:
@@ -114,8 +124,8 @@ def _least_error(power: float, cross: Array, weights: Array) -> float:
 def wiener(x: Any, d: Any, taps: int, *, channels: int | None = None) -> Wiener:
     """The Wiener filter from x to d, for the correlations of the record. Means are not removed.
 
-    `mse` is its mean square error on the record. The signals count as zero after their end, which biases the weights
-    by about taps / length. `fir_ml` has no such bias.
+    `mse` is its mean square error on the record. The correlations take the signals to drop to zero at their end. Where
+    that would spoil the weights, as with an offset or a strongly coloured input, its effect is taken out.
     """
     layout = Layout.of(taps, channels, MOST_LAGS if channels in (None, 1) else MOST_DENSE)
     x, d = layout.pair(x, d)
@@ -131,14 +141,10 @@ def wiener(x: Any, d: Any, taps: int, *, channels: int | None = None) -> Wiener:
     inputs = list(x.reshape(len(x), -1).T)
     measured, powers = correlations([*inputs, d], len(inputs), layout.taps)
     lags, cross = measured[..., :-1], measured[..., -1]
-    weights = _solve(lags, cross)[0]
-    # The correlations count the filter's ringing after the end of the record as error, which it is not.
-    responses, taps = weights.reshape(layout.taps, -1).T, layout.taps
-    ringing = sum(
-        np.convolve(signal[-taps:], response)[min(taps, len(d)) :]
-        for signal, response in zip(inputs, responses, strict=True)
-    )
-    mse = _least_error(powers[-1] - np.vdot(ringing, ringing).real / len(d), cross, weights) * unit_d * unit_d
+    weights = (solve := _solver(lags))(cross)[0]
+    least = _least_error(powers[-1], cross, weights)
+    weights, mse = without_ringing(inputs, weights, least, lambda right: solve(right)[0], powers[:-1])
+    mse *= unit_d * unit_d
     return Wiener(title, layout, weights * (unit_d / unit_x), mse, lags * unit_x * unit_x)
 
 
@@ -162,7 +168,7 @@ def wiener_from_correlation(autocorrelation: Any, cross_correlation: Any, power:
     sizes = np.sqrt(np.abs(lags[0].diagonal()))
     if (np.abs(lags[0] - lags[0].conj().T) > _SLACK * np.outer(sizes, sizes)).any():
         raise DataError("autocorrelation must be a symmetric (Hermitian) matrix, or lags that start from a real one.")
-    weights, mse = _solve(lags, cross)[0], None
+    weights, mse = _solver(lags)(cross)[0], None
     if power is not None:
         power = as_setting(power, "power", zero=True)
         if (explained := np.vdot(cross, weights).real) > power * (1 + _SLACK):
@@ -182,8 +188,8 @@ def linear_prediction(x: Any, order: int, steps: int = 1) -> Predictor:
     x, unit = _moderate(x, "x", working_type(x))
     lags = correlations([x], 1, order + steps)[0]
     cross = lags[steps:, 0]
-    weights, reflection = _solve(lags[:order], cross)
-    last = -(weights if steps == 1 else _solve(lags[:order], lags[1 : order + 1, 0])[0])[-1]
+    weights, reflection = (solve := _solver(lags[:order]))(cross)
+    last = -(weights if steps == 1 else solve(lags[1 : order + 1, 0])[0])[-1]
     mse = _least_error(lags[0, 0, 0].real, cross, weights) * unit * unit
     fit = f"Linear predictor, {len(x)} samples", Layout(order, None), weights, mse, lags[:order] * unit * unit
     return Predictor(*fit, steps=steps, reflection=np.r_[reflection, last])

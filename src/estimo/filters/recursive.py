@@ -10,6 +10,7 @@ from estimo.filters.online import CompiledFilter, pitch_for
 from estimo.filters.signals import MOST_DENSE, Layout, as_setting
 from estimo.inputs import Array
 from estimo.kernels import rls
+from estimo.kernels import rls_factors as state
 from estimo.kernels.adaptive import PADDING, TINY
 from estimo.kernels.bierman import entry
 
@@ -25,7 +26,8 @@ class RLS(CompiledFilter):
 
     Without `p0`, a prior on the scale of the signal steadies the start and is taken back once the data replace it.
     With no forgetting this is the Bayesian filter for `prior_var = p0 * noise_var`. Where the input stops exciting
-    some direction, as in silence or a pure tone, the filter stops forgetting in that direction.
+    some direction, as in silence or a pure tone, the filter stops forgetting in that direction. Where a faint input
+    has left weights that would burst, the last well-determined ones give the output for a few samples.
     """
 
     _kernels = rls
@@ -48,26 +50,26 @@ class RLS(CompiledFilter):
             period = max(1, min(period, int(log(_MOST_FADING) / log(forgetting))))
         last = (width - 1) | (PADDING - 1)
         factor_rows = entry(last, last) // pitch_for(width) + 1
-        super().__init__(layout, (rls.FACTOR + factor_rows + rls.LAST_ROWS, rls.ROWS), min(period, 2 * width))
-        self._vectors[rls.FACTOR :].ravel()[entry(np.arange(width), np.arange(width))] = 1
+        super().__init__(layout, (state.FACTOR + factor_rows + state.LAST_ROWS, state.ROWS), min(period, 2 * width))
+        self._vectors[state.FACTOR :].ravel()[entry(np.arange(width), np.arange(width))] = 1
         reals = self._reals
-        reals[0, [rls.FORGETTING, rls.NOISE, rls.UNSEEN]] = forgetting, noise, 0 if start else width
-        reals[0, [rls.P0, rls.LONGEST_PERIOD, rls.WARY]] = p0 or 0.0, period, -1
-        reals[[rls.INFORMATION, rls.MEASURED]] = 1.0
-        reals[[rls.START, rls.INFORMATION, rls.MEASURED], :width] = [[start], [start or 1], [start or 1]]
+        reals[0, [state.FORGETTING, state.NOISE, state.UNSEEN]] = forgetting, noise, 0 if start else width
+        reals[0, [state.P0, state.LONGEST_PERIOD, state.WARY]] = p0 or 0.0, period, -1
+        reals[[state.INFORMATION, state.MEASURED]] = 1.0
+        reals[[state.START, state.INFORMATION, state.MEASURED], :width] = [[start], [start or 1], [start or 1]]
 
     @property
     def forgetting(self) -> float:
-        return float(self._reals[0, rls.FORGETTING])
+        return float(self._reals[0, state.FORGETTING])
 
     def _root(self) -> Array:
         """A matrix S with P = S S^H."""
         width = self._layout.width
-        if self._reals[0, rls.UNSEEN]:
-            unseen = np.argmin(self._reals[rls.START, :width])
+        if self._reals[0, state.UNSEEN]:
+            unseen = np.argmin(self._reals[state.START, :width])
             raise NoEstimate(f"Nothing is known yet of weight {unseen}: its input has been 0. Run further, or give p0.")
-        factor = np.triu(self._vectors[rls.FACTOR :].take(entry(*np.ogrid[:width, :width]), mode="clip"))
-        return factor / np.sqrt(self._reals[rls.INFORMATION, :width])
+        factor = np.triu(self._vectors[state.FACTOR :].take(entry(*np.ogrid[:width, :width]), mode="clip"))
+        return factor / np.sqrt(self._reals[state.INFORMATION, :width])
 
     @property
     def inverse_correlation(self) -> Array:
@@ -78,7 +80,7 @@ class RLS(CompiledFilter):
     @property
     def noise_variance(self) -> float:
         """`noise_var` if it was given, or else its estimate from the weighted residuals."""
-        noise, cost, weight = self._reals[0, [rls.NOISE, rls.COST, rls.WEIGHT]].tolist()
+        noise, cost, weight = self._reals[0, [state.NOISE, state.COST, state.WEIGHT]].tolist()
         if noise:
             return noise
         forgetting = self.forgetting
@@ -94,7 +96,7 @@ class RLS(CompiledFilter):
         return root @ root.conj().T
 
     def _settings(self) -> dict[str, Any]:
-        p0, noise = self._reals[0, [rls.P0, rls.NOISE]].tolist()
+        p0, noise = self._reals[0, [state.P0, state.NOISE]].tolist()
         return {"forgetting": self.forgetting, "p0": p0 or None, "noise_var": noise or None}
 
     def _predict(self, modes: "Modes") -> "Theory":

@@ -86,7 +86,7 @@ def largest_part(values: Array) -> float:
 
 
 @helper
-def stage(vectors: Array, reals: Array, fresh: int, d: Any) -> bool:
+def _stage(vectors: Array, reals: Array, fresh: int, d: Any) -> bool:
     """Complete the regressor of one step from the delay line. False if a value is unusable.
 
     ROW starts with `fresh` values, one for each channel. If `fresh` is 0, it holds a whole regressor row.
@@ -98,12 +98,21 @@ def stage(vectors: Array, reals: Array, fresh: int, d: Any) -> bool:
     return largest <= magnitude_bits(LARGEST)
 
 
-@helper
-def commit(vectors: Array, fresh: int, done: bool) -> Any:
-    """The output of a step that was done, whose regressor becomes the delay line, or else NaN."""
-    if done and fresh:
-        copy(row_address(vectors, ROW), address(vectors), vectors.strides[0])
-    return vectors[SAMPLE, 1] if done else nan
+def stepper(run: Any) -> Any:
+    """The kernel for one sample of the filter that has this `run`."""
+
+    def step(vectors: Array, reals: Array, fresh: int, d: Any) -> Any:
+        """Returns the output, or NaN if `run` must say what is wrong. The regressor then becomes the delay line."""
+        sample, row = vectors[SAMPLE], row_address(vectors, ROW)
+        if not (_stage(vectors, reals, fresh, d) and run(vectors, reals, row, 0, sample[1:2], sample[:1], vectors[:0])):
+            return nan
+        if fresh:
+            copy(row, address(vectors), vectors.strides[0])
+        return sample[1]
+
+    # The name of its file in the cache.
+    step.__qualname__ = f"step_{run.__module__.rpartition('.')[2]}"
+    return lean_kernel(step)
 
 
 @helper

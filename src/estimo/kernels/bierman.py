@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from estimo.kernels.adaptive import TINY
 from estimo.kernels.lanes import Arithmetic, loop
 from estimo.kernels.machine import DOUBLE, INT32, LANES, VECTOR, intrinsic, load, shuffle, store, times
 
@@ -63,17 +64,16 @@ class _Update:
         """A loop over the first column of each block."""
         return loop(self.builder, stop or self.size, self.span)
 
-    def place(self, row: int, first: Any, kind: Any) -> Any:
-        offset = self.builder.add(first, times(self.builder, row, self.pitch))
-        return self.builder.bitcast(self.builder.gep(self.reals, [offset]), kind.as_pointer())
+    def offset(self, row: int, first: Any) -> Any:
+        return self.builder.add(first, times(self.builder, row, self.pitch))
 
     def read(self, row: int, first: Any, kind: Any = None) -> list[Any]:
         kind = kind or ir.VectorType(DOUBLE, self.span)
-        return [self.builder.load(self.place(row + part, first, kind), align=8) for part in range(self.do.parts)]
+        return [load(self.builder, self.reals, self.offset(row + part, first), kind) for part in range(self.do.parts)]
 
     def write(self, row: int, first: Any, parts: Iterable[Any]) -> None:
         for index, part in enumerate(parts, row):
-            self.builder.store(part, self.place(index, first, part.type), align=8)
+            store(self.builder, part, self.reals, self.offset(index, first))
 
     def entry(self, i: Any, j: Any) -> Any:
         """The address of U[i, j], as the function `entry` places it."""
@@ -90,7 +90,9 @@ class _Update:
         with self.blocks() as first:
             projected = self.read(PROJECTED, first)
             known = [self.read(row, first)[0] for row in (INFORMATION, MEASURED)]
-            inverse = builder.fdiv(ir.Constant(known[0].type, [1.0] * self.span), known[0])  # ready before `projected`
+            # The inverse is ready long before `projected`. TINY keeps it finite.
+            one, tiny = (ir.Constant(known[0].type, [value] * self.span) for value in (1.0, TINY))
+            inverse = builder.fdiv(one, builder.select(builder.fcmp_ordered(">", known[0], tiny), known[0], tiny))
             scaled = [builder.fmul(part, inverse) for part in projected]
             before = _sums_before(builder, _inner(builder, scaled, projected), running)
             of_gain = [builder.fdiv(builder.fneg(part), before) for part in projected]

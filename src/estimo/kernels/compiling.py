@@ -33,7 +33,8 @@ class _PackageCache(FunctionCache):  # type: ignore[misc]
     """Numba's disk cache, made to notice a change in any kernel file and not only in the caller's."""
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return super()._index_key(sig, codegen), _source_digest()
+        # Not the closure, as in Numba's key: a kernel that is held in one pickles differently in each process.
+        return sig, codegen.magic_tuple(), _source_digest()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba's own method first loads its whole typing library and scipy.linalg, which only compiling needs.
@@ -65,6 +66,13 @@ def lean_kernel(function: Callable[..., Any]) -> Any:
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It cannot allocate arrays."""
     return njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper whose loops are often so short that a call would cost as much."""
+    dispatcher = helper(function)
+    dispatcher.targetoptions["forceinline"] = True
+    return dispatcher
 
 
 def direct(dispatcher: Any, *arguments: Any) -> Callable[..., Any]:

@@ -8,11 +8,11 @@ from numba import types
 
 from estimo.inputs import Array
 from estimo.kernels import kalman_layout as lay
-from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.compiling import helper, inlined, kernel
 from estimo.kernels.kalman_exact import contradicts
 from estimo.kernels.kalman_gains import lay_move, lay_sensor_noise, lay_sensors, pack, renew
 from estimo.kernels.kalman_layout import MEAN, NOTHING, Room, divide, record_sizes
-from estimo.kernels.kalman_rows import WIDE, add_multiple, at, copy, inlined, mix, one_by_one
+from estimo.kernels.kalman_rows import WIDE, add_multiple, at, copy, mix, one_by_one
 from estimo.kernels.kalman_sources import MOST, SETTLED, cancelled, count_calm, has_diffuse, is_lost
 from estimo.kernels.machine import address, doubles
 

@@ -7,7 +7,7 @@ sensors' noise, and then taken out in turn. A missing measurement is passed over
 from math import inf, log, pi
 from typing import Any
 
-from estimo.kernels.compiling import helper
+from estimo.kernels.compiling import helper, inlined
 from estimo.kernels.kalman_exact import clear_if_fixed, mark_exact, measure_terms
 from estimo.kernels.kalman_layout import (
     CONSTANT,
@@ -25,7 +25,7 @@ from estimo.kernels.kalman_layout import (
     Room,
 )
 from estimo.kernels.kalman_products import add_products, covariance, decompose, least_share, multiply
-from estimo.kernels.kalman_rows import at, copy, inlined, mix, one_by_one
+from estimo.kernels.kalman_rows import at, copy, mix, one_by_one
 from estimo.kernels.kalman_sources import SETTLED, condense, eliminate, mark_diffuse, mix_diffuse, reflect, variances
 
 

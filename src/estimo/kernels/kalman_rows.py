@@ -11,8 +11,19 @@ from llvmlite import ir
 from numba import types
 from numba.extending import models, register_model
 
-from estimo.kernels.compiling import helper
-from estimo.kernels.machine import DOUBLE, INT32, POINTER, call, intrinsic, shuffle
+from estimo.kernels.compiling import helper, inlined
+from estimo.kernels.machine import (
+    DOUBLE,
+    POINTER,
+    call,
+    emit_fused,
+    intrinsic,
+    keep_rolled,
+    lane_numbers,
+    load,
+    splat,
+    store,
+)
 
 WIDE = 8
 """On every machine: LLVM splits a vector that is too wide."""
@@ -33,17 +44,9 @@ def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:
     """The signature and code of an operation on vectors, for which a number stands for equal lanes."""
 
     def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> Any:
-        def spread(value: Any) -> Any:
-            seed = builder.insert_element(ir.Constant(_VECTOR, None), value, INT32(0))
-            return shuffle(builder, seed, seed, [0] * WIDE)
-
-        return operation(builder, *(value if value.type == _VECTOR else spread(value) for value in args))
+        return operation(builder, *(arg if arg.type == _VECTOR else splat(builder, arg, _VECTOR) for arg in args))
 
     return _LANES(*kinds), emit
-
-
-def _place(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [offset]), _VECTOR.as_pointer())
 
 
 @intrinsic
@@ -53,13 +56,13 @@ def at(_: Any, pointer: Any, offset: Any) -> Any:
 
 @intrinsic
 def get(_: Any, pointer: Any, offset: Any) -> Any:
-    return _LANES(POINTER, types.intp), lambda _c, builder, _s, args: builder.load(_place(builder, *args), align=8)
+    return _LANES(POINTER, types.intp), lambda _c, builder, _s, args: load(builder, args[0], args[1], _VECTOR)
 
 
 @intrinsic
 def put(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
     def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
-        builder.store(args[2], _place(builder, *args[:2]), align=8)
+        store(builder, args[2], *args[:2])
 
     return types.void(POINTER, types.intp, _LANES), emit
 
@@ -86,7 +89,7 @@ def over(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def times_plus(_: Any, a: Any, b: Any, c: Any) -> Any:
-    return _lanewise(lambda builder, *args: call(builder, f"llvm.fmuladd.v{WIDE}f64", _VECTOR, *args), a, b, c)
+    return _lanewise(emit_fused, a, b, c)
 
 
 @intrinsic
@@ -94,7 +97,7 @@ def from_lane(_: Any, value: Any, first: Any) -> Any:
     """The vector with zeros before one lane."""
 
     def keep(builder: Any, lanes: Any, start: Any) -> Any:
-        is_kept = builder.fcmp_ordered(">=", ir.Constant(_VECTOR, list(map(float, range(WIDE)))), start)
+        is_kept = builder.fcmp_ordered(">=", lane_numbers(_VECTOR), start)
         return builder.select(is_kept, lanes, ir.Constant(_VECTOR, None))
 
     return _lanewise(keep, value, types.float64)
@@ -114,19 +117,8 @@ def unless_rounding(_: Any, difference: Any, term: Any) -> Any:
 
 @intrinsic
 def one_by_one(_: Any) -> Any:
-    """Keeps LLVM from vectorising the loop that it is in. For short loops that costs time, to run and to compile."""
-
-    def emit(_context: Any, builder: Any, _sig: Any, _args: Any) -> None:
-        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True)
-
-    return types.void(), emit
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A helper whose loops are often so short that a call would cost as much."""
-    dispatcher = helper(function)
-    dispatcher.targetoptions["forceinline"] = True
-    return dispatcher
+    """`keep_rolled`, for a loop that is written in Python."""
+    return types.void(), lambda _context, builder, _sig, _args: keep_rolled(builder)
 
 
 @helper

@@ -9,14 +9,13 @@ For a diffuse source its limit is a step of Gaussian elimination.
 from math import inf, sqrt
 from typing import Any
 
-from estimo.kernels.compiling import helper
+from estimo.kernels.compiling import helper, inlined
 from estimo.kernels.kalman_rows import (
     WIDE,
     at,
     copy,
     from_lane,
     get,
-    inlined,
     one_by_one,
     over,
     put,

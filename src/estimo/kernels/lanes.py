@@ -13,7 +13,21 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from estimo.kernels.machine import DOUBLE, LANES, VECTOR, call, intrinsic, load, shuffle, splat, store, times
+from estimo.kernels.machine import (
+    DOUBLE,
+    LANES,
+    VECTOR,
+    emit_fused,
+    intrinsic,
+    keep_rolled,
+    lane_numbers,
+    load,
+    pointer_to,
+    shuffle,
+    splat,
+    store,
+    times,
+)
 from estimo.kernels.tiles import lane_sums
 
 
@@ -21,7 +35,7 @@ from estimo.kernels.tiles import lane_sums
 def loop(builder: Any, stop: Any, step: int) -> Iterator[Any]:
     """A loop from 0 that LLVM leaves rolled. These loops are short, and unrolled they run a third slower."""
     with cgutils.for_range_slice(builder, stop.type(0), stop, stop.type(step)) as (index, _):
-        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True).attributes.add("convergent")
+        keep_rolled(builder)
         yield index
 
 
@@ -33,7 +47,7 @@ class Arithmetic:
         self.alternating = ir.Constant(VECTOR, [1.0, -1.0] * (LANES // 2))
 
     def pointers(self, *locations: Any) -> list[Any]:
-        return [self.builder.inttoptr(location, DOUBLE.as_pointer()) for location in locations]
+        return [pointer_to(self.builder, location) for location in locations]
 
     def split(self, number: Any) -> list[Any]:
         return cgutils.unpack_tuple(self.builder, number, 2) if self.parts == 2 else [number]
@@ -56,7 +70,7 @@ class Arithmetic:
 
     def add_multiple(self, total: Any, factor: list[Any], forms: list[Any]) -> Any:
         for weight, form in zip(factor, forms, strict=True):
-            total = call(self.builder, f"llvm.fmuladd.v{LANES}f64", VECTOR, weight, form, total)
+            total = emit_fused(self.builder, weight, form, total)
         return total
 
     def add_soon(self, total: Any, factor: list[Any], forms: list[Any]) -> Any:
@@ -130,8 +144,7 @@ def update_and_look_ahead(
         with loop(builder, whole := builder.sub(length, left), LANES) as offset:
             visit(offset)
         with builder.if_then(builder.icmp_signed(">", left, size.type(0))):
-            lanes = ir.Constant(VECTOR, [float(lane) for lane in range(LANES)])
-            inside = builder.fcmp_ordered("<", lanes, splat(builder, builder.sitofp(left, DOUBLE)))
+            inside = builder.fcmp_ordered("<", lane_numbers(), splat(builder, builder.sitofp(left, DOUBLE)))
             visit(whole, inside)
         # Summed apart, so that the rows' products do not wait for the weights.
         totals = do.totals([(sums, False) for sums in outputs]) + do.totals([(sums, True) for sums in pairs.values()])

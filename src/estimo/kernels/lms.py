@@ -20,20 +20,17 @@ from estimo.kernels.adaptive import (
     PEAK,
     PERIOD,
     POWER,
-    ROW,
-    SAMPLE,
     TINY,
     WEIGHTS,
     WIDTH,
     WILD,
-    commit,
     end_segment,
     largest_part,
     row_address,
     scaled,
     segment_end,
     square,
-    stage,
+    stepper,
 )
 from estimo.kernels.compiling import helper, lean_kernel
 from estimo.kernels.lanes import update_and_look_ahead
@@ -130,10 +127,4 @@ def run(vectors: Array, reals: Array, row: int, stride: int, output: Array, erro
     return start
 
 
-@lean_kernel
-def step(vectors: Array, reals: Array, fresh: int, d: Any) -> Any:
-    """One sample, staged as `stage` describes. Returns the output, or NaN if `run` must say what is wrong."""
-    sample = vectors[SAMPLE]
-    usable = stage(vectors, reals, fresh, d)
-    done = usable and run(vectors, reals, row_address(vectors, ROW), 0, sample[1:2], sample[:1], vectors[:0]) == 1
-    return commit(vectors, fresh, done)
+step = stepper(run)

@@ -43,21 +43,34 @@ def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
 
 
-def splat(builder: Any, value: Any) -> Any:
-    seed = builder.insert_element(ir.Constant(VECTOR, None), value, INT32(0))
-    return shuffle(builder, seed, seed, [0] * LANES)
+def splat(builder: Any, value: Any, kind: Any = VECTOR) -> Any:
+    seed = builder.insert_element(ir.Constant(kind, None), value, INT32(0))
+    return shuffle(builder, seed, seed, [0] * kind.count)
 
 
-def vector_at(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [offset]), VECTOR.as_pointer())
+def lane_numbers(kind: Any = VECTOR) -> Any:
+    return ir.Constant(kind, list(map(float, range(kind.count))))
 
 
-def load(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.load(vector_at(builder, pointer, offset), align=1)
+def keep_rolled(builder: Any) -> None:
+    """Keep LLVM from unrolling or vectorising the present loop. For short loops that costs time, to run and compile."""
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True).attributes.add("convergent")
+
+
+def pointer_to(builder: Any, location: Any) -> Any:
+    return builder.inttoptr(location, DOUBLE.as_pointer())
+
+
+def vector_at(builder: Any, pointer: Any, offset: Any, kind: Any = VECTOR) -> Any:
+    return builder.bitcast(builder.gep(pointer, [offset]), kind.as_pointer())
+
+
+def load(builder: Any, pointer: Any, offset: Any, kind: Any = VECTOR) -> Any:
+    return builder.load(vector_at(builder, pointer, offset, kind), align=1)
 
 
 def store(builder: Any, value: Any, pointer: Any, offset: Any) -> None:
-    builder.store(value, vector_at(builder, pointer, offset), align=1)
+    builder.store(value, vector_at(builder, pointer, offset, value.type), align=1)
 
 
 def times(builder: Any, count: int, value: Any) -> Any:
@@ -91,7 +104,7 @@ def address(_: Any, array: Any) -> Any:
 @intrinsic
 def doubles(_: Any, location: Any) -> Any:
     """The float64 values that start at an address. Unlike an array, it indexes with no check for negatives."""
-    return POINTER(types.intp), lambda _context, builder, _sig, args: builder.inttoptr(args[0], DOUBLE.as_pointer())
+    return POINTER(types.intp), lambda _context, builder, _sig, args: pointer_to(builder, args[0])
 
 
 @intrinsic

@@ -8,7 +8,7 @@ from numba import types
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import kernel
-from estimo.kernels.machine import DOUBLE, INT32, POINTER, address, call, doubles, intrinsic, shuffle
+from estimo.kernels.machine import DOUBLE, INT32, POINTER, address, doubles, emit_fused, intrinsic, shuffle
 
 DEGREE = 15
 LOW, HIGH, MIDDLE, SCALE, LEAST, MOST, POWERS = 0, 1, 2, 3, 4, 5, 8
@@ -30,7 +30,7 @@ def _polynomial(_: Any, coefficients: Any, t: Any) -> Any:
             lower, upper = (shuffle(builder, terms, terms, list(range(first, first + size))) for first in (0, size))
             seed = builder.insert_element(ir.Constant(lower.type, None), power, INT32(0))
             factor = shuffle(builder, seed, seed, [0] * size)
-            terms = call(builder, f"llvm.fmuladd.v{size}f64", lower.type, upper, factor, lower)
+            terms = emit_fused(builder, upper, factor, lower)
         return builder.extract_element(terms, INT32(0))
 
     return types.float64(POINTER, types.float64), emit

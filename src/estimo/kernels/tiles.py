@@ -15,6 +15,7 @@ from estimo.kernels.machine import (
     emit_fma,
     intrinsic,
     load,
+    pointer_to,
     shuffle,
     splat,
     store,
@@ -23,10 +24,6 @@ from estimo.kernels.machine import (
 
 TILE = 3 if REGISTERS == 32 else 2
 ROW_TILE = 6
-
-
-def _pointer(builder: Any, location: Any) -> Any:
-    return builder.inttoptr(location, DOUBLE.as_pointer())
 
 
 def _halve(builder: Any, first: Any, second: Any, span: int) -> tuple[Any, Any]:
@@ -62,12 +59,12 @@ def _products(entries: list[tuple[int, int]]) -> Any:
 
         def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
             left, right, pitch, steps, out, width, ahead = args
-            left, right, out = (_pointer(builder, location) for location in (left, right, out))
+            left, right, out = (pointer_to(builder, location) for location in (left, right, out))
             bias = splat(builder, builder.sitofp(times(builder, 2 * LANES, steps), DOUBLE))
             highs = [cgutils.alloca_once_value(builder, bias) for _ in entries]
             lows = [cgutils.alloca_once_value(builder, ir.Constant(bias.type, None)) for _ in entries]
             with cgutils.for_range(builder, steps) as loop:
-                line = _pointer(builder, builder.add(ahead, times(builder, 8 * LANES, loop.index)))
+                line = pointer_to(builder, builder.add(ahead, times(builder, 8 * LANES, loop.index)))
                 call(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(2), INT32(1))
                 row = times(builder, LANES, loop.index)
                 a, b = (
@@ -101,13 +98,13 @@ def transpose(_: Any, source: Any, stride: Any, target: Any, pitch: Any) -> Any:
 
     def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
         source, stride, target, pitch = args
-        starts = [_pointer(builder, builder.add(source, times(builder, i, stride))) for i in range(LANES)]
+        starts = [pointer_to(builder, builder.add(source, times(builder, i, stride))) for i in range(LANES)]
         vectors, span = [load(builder, start, pitch.type(0)) for start in starts], 1
         while span < LANES:
             for i in (i for i in range(LANES) if not i & span):
                 vectors[i], vectors[i + span] = _halve(builder, vectors[i], vectors[i + span], span)
             span *= 2
         for i, vector in enumerate(vectors):
-            store(builder, vector, _pointer(builder, target), times(builder, i, pitch))
+            store(builder, vector, pointer_to(builder, target), times(builder, i, pitch))
 
     return types.void(*[types.intp] * 4), emit
