@@ -195,6 +195,13 @@ def test_units_do_not_matter(make, of_x, of_d):
     assert_allclose(make(8).run(x * of_x, d * of_d).error / of_d, make(8).run(x, d).error, atol=1e-3)
 
 
+@normalised
+def test_silence_at_the_start_while_d_is_large(make):
+    d, system = through(x := np.r_[np.zeros(200), 1e4 * simulate(1, 3000)[0]], 8, noise=100)
+    (adaptive := make(8)).run(x, d)
+    assert_allclose(adaptive.weights, system, atol=0.02)
+
+
 def test_rls_wakes_after_silence():
     rows, rls = np.tile(np.eye(2), (100, 1)), RLS(2, 0.9)
     rls.run(np.r_[rows, np.zeros((7000, 2)), rows], np.r_[rows @ [1, -2], np.zeros(7000), rows @ [3, 4]])

@@ -160,6 +160,8 @@ class FrequencyNLMS(AdaptiveFilter):
         numbers[DESIRED_ENERGY] += desired
         numbers[PHASE] += block
         reals[POWER, 0] += mean * (block / numbers[PERIOD])
+        if mean <= TINY:
+            return np.zeros(len(power))
         # The error leaks from each frequency into the others, where dividing by a faint input would make the filter
         # diverge on a tone or a sweep. So a gap between strong frequencies is filled, and the floor follows the error.
         power[1:-1] = np.maximum(power[1:-1], (power[:-2] + power[2:]) / 4)

@@ -35,15 +35,15 @@ def without_ringing(
         return float(np.sum(np.abs(vector.reshape(taps, -1)) ** 2 @ powers))
 
     residual = ringing_part(weights)
-    error = max(error - np.vdot(weights, residual).real, 0.0)
+    error = max(error - float(np.vdot(weights, residual).real), 0.0)
     allowed = max(_HARMLESS, _USUAL * len(weights) / length) ** 2 * size(weights)
     change = direction = image = np.zeros_like(weights)
     gain, last = 0.0, 1.0
     for step in range(_MOST_STEPS if length > _USUAL * len(weights) else 0):
-        product = np.vdot(residual, solved := solve(residual)).real
+        product = float(np.vdot(residual, solved := solve(residual)).real)
         direction, image = solved + product / last * direction, residual + product / last * image
         curved = image - ringing_part(direction)
-        curvature = np.vdot(direction, curved).real
+        curvature = float(np.vdot(direction, curved).real)
         if not curvature > _ROUNDING * np.vdot(direction, image).real or product < _ROUNDING**2 * gain:
             break
         rate, last = product / curvature, product
@@ -52,5 +52,5 @@ def without_ringing(
         if not step and size(change) < allowed / 4 and rate < 1 + 10 * _HARMLESS:
             break
     if size(change) > allowed and gain > _HARMLESS * error:
-        return weights + change, max(float(error - gain), 0.0)
-    return weights, float(error)
+        return weights + change, max(error - gain, 0.0)
+    return weights, error

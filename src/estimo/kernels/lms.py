@@ -74,7 +74,7 @@ def _passes(gains: Any, weights: int, reals: Array, row: int, stride: int, signa
             peak, rate = max(peak, square(d)), step
             if normalised:
                 reference = max(reference, energy)
-                rate = step / (energy + (REGULARISER * reference + TINY))
+                rate = (step if energy > TINY else 0.0) / (energy + (REGULARISER * reference + TINY))
                 power, errors, desired = power + share * energy, errors + square(d - y), desired + square(d)
             if not square(y) <= wild * peak and (normalised or not step * energy <= 1 + keep):
                 pending = False
