@@ -74,9 +74,7 @@ class Arithmetic:
         return total
 
     def add_soon(self, total: Any, factor: list[Any], forms: list[Any]) -> Any:
-        """As `add_multiple`, with only one operation waiting for `total`."""
-        if self.parts == 1:
-            return self.add_multiple(total, factor, forms)
+        """As `add_multiple`, with only an addition waiting for `total`."""
         return self.builder.fadd(
             total, self.add_multiple(self.builder.fmul(factor[0], forms[0]), factor[1:], forms[1:])
         )
