@@ -5,6 +5,7 @@ taps / length for a white input, but can ruin them where the abrupt end is the w
 """
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
@@ -23,21 +24,22 @@ def without_ringing(
     `error` includes the ringing. `solve` divides by the correlation matrix, to precondition conjugate gradients.
     """
     length, taps = len(inputs[0]), len(weights) // len(inputs)
-    ends = [np.concatenate([np.zeros(max(taps - length, 0)), signal[-taps:]]) for signal in inputs]
+    ends = [signal[-taps:] if length >= taps else np.pad(signal, (taps - length, 0)) for signal in inputs]
+    scales = np.sqrt(powers)
 
     def ringing_part(vector: Array) -> Array:
         """What the ringing adds to the correlation matrix, times a vector."""
-        ringing = sum(map(np.convolve, ends, vector.reshape(taps, -1).T), np.zeros(2 * taps - 1))[taps - 1 :] / length
+        ringing = reduce(np.add, map(np.convolve, ends, vector.reshape(taps, -1).T))[taps - 1 :] / length
         ringing[0] = 0  # the record's last sample
-        return np.array([np.convolve(ringing, end[::-1].conj())[:taps] for end in ends]).T.ravel()
+        return np.array([np.correlate(ringing, end, "full")[:taps] for end in ends]).ravel("F")
 
     def size(vector: Array) -> float:
-        return float(np.sum(np.abs(vector.reshape(taps, -1)) ** 2 @ powers))
+        return float(np.vdot(scaled := vector.reshape(taps, -1) * scales, scaled).real)
 
     residual = ringing_part(weights)
     error = max(error - float(np.vdot(weights, residual).real), 0.0)
     allowed = max(_HARMLESS, _USUAL * len(weights) / length) ** 2 * size(weights)
-    change = direction = image = np.zeros_like(weights)
+    change = direction = image = 0 * weights
     gain, last = 0.0, 1.0
     for step in range(_MOST_STEPS if length > _USUAL * len(weights) else 0):
         product = float(np.vdot(residual, solved := solve(residual)).real)
@@ -50,7 +52,7 @@ def without_ringing(
         change, residual, gain = change + rate * direction, residual - rate * curved, gain + rate * product
         # A harmful bias shows at once: as a large step, or as a direction that the end alone excites.
         if not step and size(change) < allowed / 4 and rate < 1 + 10 * _HARMLESS:
-            break
+            return weights, error
     if size(change) > allowed and gain > _HARMLESS * error:
         return weights + change, max(error - gain, 0.0)
     return weights, error

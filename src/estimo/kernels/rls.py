@@ -66,7 +66,8 @@ def _end_period(vectors: Array, reals: Array) -> None:
     if forgetting < 1 and review_pause(vectors, reals, width, hold(vectors, reals) and 0 < fall < PAUSED):
         release(reals)
     raise_level(reals, width)
-    reals[0, PERIOD] = min(2 * period, reals[0, LONGEST_PERIOD])
+    if reals[0, UNSEEN] < width:  # the first periods of a signal are short, so that the prior soon goes
+        reals[0, PERIOD] = min(2 * period, reals[0, LONGEST_PERIOD])
 
 
 @helper
@@ -76,21 +77,25 @@ def _adapt(vectors: Array, reals: Array, row: int, stride: int, signals: Any, st
     forgetting, peak, cost, weight = numbers[FORGETTING], numbers[PEAK], numbers[COST], numbers[WEIGHT]
     errors, desired, first = numbers[ERROR_ENERGY], numbers[DESIRED_ENERGY], start - numbers[PHASE]
     novel = NOVEL * (1 + numbers[WIDTH] * (1 - forgetting))
-    ahead = look_ahead(vectors, reals, row + start * stride)
-    for n in range(start, stop):
-        at, y, d = row + n * stride, ahead, error[n]
-        peak = max(peak, square(d))
+    y, n = look_ahead(vectors, reals, row + start * stride), start
+    while n < stop:
+        at, peak = row + n * stride, max(peak, square(error[n]))
         if square(y) > WILD * peak and restart_if_dwarfed(vectors, reals, at):
             y = look_ahead(vectors, reals, at)
         if numbers[UNSEEN]:
             set_priors(vectors, reals, at, n - first)
-        e = d - y
-        errors, desired = errors + square(e), desired + square(d)
-        ahead, variance = update_factors(state, (at, at + stride * (n + 1 < stop)), forgetting, forgetting, e)
-        cost, weight = forgetting * (cost + square(e) / variance), forgetting * weight + 1
+        last = n + 1 if numbers[UNSEEN] or numbers[WARY] > 0 else stop
+        while True:  # ordinary samples. With no calls here, more stays in registers.
+            at, d = row + n * stride, error[n]
+            output[n], error[n], e, n = y, d - y, d - y, n + 1
+            peak, errors, desired = max(peak, square(d)), errors + square(e), desired + square(d)
+            y, variance = update_factors(state, (at, at + stride * (n < stop)), forgetting, forgetting, e)
+            cost, weight = forgetting * (cost + square(e) / variance), forgetting * weight + 1
+            if n == last or variance > novel or square(y) > WILD * peak:
+                break
         if variance > novel or numbers[WARY] > 0:
-            y = safe_output(vectors, reals, at, y, d, peak)
-        output[n], error[n] = y, d - y
+            output[n - 1] = safe_output(vectors, reals, at, output[n - 1], d, peak)
+            error[n - 1] = d - output[n - 1]
     numbers[PEAK], numbers[COST], numbers[WEIGHT] = peak, cost, weight
     numbers[ERROR_ENERGY], numbers[DESIRED_ENERGY] = errors, desired
 
