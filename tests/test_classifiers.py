@@ -210,6 +210,53 @@ def test_a_mixture_over_named_columns_and_a_target_of_two_values():
     assert model.sample(5)["x"].shape == (5, 2)
 
 
+@pytest.mark.parametrize(("rows", "outlier"), [(100, -9999), (1000, 1e9), (9000, 1e3)])
+def test_an_outlier_gets_its_own_component_and_leaves_the_others(rows, outlier):
+    s, x = two_clusters(rows)
+    clean, model = joint_density(s, x), joint_density(np.r_[s, 0], np.r_[x, outlier])
+    assert (clean.components, model.components) == (2, 3)
+    assert_allclose(model.covs[:2], clean.covs, rtol=1e-3)
+
+
+def test_clusters_far_apart_keep_their_own_covariances():
+    both = np.random.default_rng(7).normal(size=(2, 300, 2)) + np.array([0, 1e7])[:, None, None]
+    model = joint_density(*np.vstack(both).T)
+    assert_allclose(model.covs[model.means[:, 0].argsort()], [np.cov(part.T, ddof=0) for part in both], atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"diagonal": True}, {"shared_cov": True}])
+def test_far_queries_keep_the_differences_between_classes(options):
+    model = gaussian_classifier(np.vstack([TWO_SQUARES, SQUARE - [1e4, 0]]), np.repeat([0, 1, 2], 4), **options)
+    assert_allclose(model.predict_proba([[1, 1e9], [1, -1e100]])[:, 0], special.expit(4))
+    assert model.predict([[3, 1e9], [1e17, 0], [-1e17, 0], [1, 0]]).tolist() == [1, 1, 2, 0]
+
+
+def test_far_queries_between_unequal_covariances():
+    model = gaussian_classifier(np.vstack([SQUARE * [1, 2], SQUARE * [2, 1]]) * 1j + 5, HALVES, diagonal=True)
+    assert_allclose(model.predict_proba([[5 + 1e4j, 5 + (1e4 + 2**-13) * 1j]])[0, 0], special.expit(1.8310547))
+
+
+def test_single_precision_near_its_last_digit_is_fitted():
+    model = gaussian_classifier(np.float32(TWO_SQUARES + 1e7), HALVES)
+    assert model.predict_proba([[1e7 + 1, 1e7]])[0, 0] == pytest.approx(special.expit(4))
+
+
+def test_a_classifier_that_has_been_used_can_be_pickled():
+    X, codes = simulate(0, columns=1)
+    model = gaussian_classifier(X, codes)
+    found, risk = model.predict(X), es.detect.minimax(model.hypotheses).risk
+    saved = pickle.dumps(model)
+    assert b"numba" not in saved
+    assert_array_equal(pickle.loads(saved).predict(X), found)
+    assert es.detect.minimax(pickle.loads(saved).hypotheses).risk == risk
+
+
+def test_a_family_finds_the_columns_that_it_names_even_after_a_keyword():
+    table = pd.DataFrame({"scale": [1.0, 3, 4, 8], "count": [10, 30, 50, 70]})
+    model = density_classifier(table, [0, 0, 1, 1], "n ~ Poisson(m); scale ~ Exponential(scale=b)")
+    assert dict(model.params[0]) == pytest.approx({"m": 20, "b": 2})
+
+
 def test_results_print_plot_and_convert():
     labels = np.array(["$a_", "<b>"])[HALVES]
     for result in (
@@ -238,6 +285,12 @@ def test_results_print_plot_and_convert():
         (
             lambda: gaussian_classifier(simulate(0)[0] @ np.c_[np.eye(3), [1, 2, 0]] + 1e6, simulate(0)[1], True),
             "x3 is a",
+        ),
+        (
+            lambda: gaussian_classifier(
+                simulate(0)[0][:, :2] @ [[1, 0, 1], [0, 1, -1]] + [1e9, 1e9, 0], simulate(0)[1]
+            ),
+            "x2 is a combination of x0, x1",
         ),
         (lambda: gaussian_classifier([1, 2], np.array(["a", pd.NA])), "Row 1 .* of labels is missing"),
         (lambda: gaussian_classifier(np.ones((2, 5000)), [0, 1]), "limit for 2 classes is 4,095"),

@@ -96,6 +96,39 @@ def test_standardize_removes_units_and_constants():
     assert_allclose(model.predict(given[100:]), naive(unit[:100], y, unit[100:], 4, "distance"))
 
 
+def test_standardized_ties_survive_the_rounding_of_long_sums():
+    rng = np.random.default_rng(3)
+    half = rng.choice([0.1, 0.7, 1.4], (100_000, 2))
+    half = half[half[:, 0] != half[:, 1]]
+    X = np.vstack([half, half[:, ::-1]])
+    for order in (rng.permutation(len(X)), X[:, 0].argsort()):
+        model = nearest_neighbors(X[order], X[order, 0] > X[order, 1], classify=True, standardize=True)
+        assert_allclose(model.predict_proba([[0.1, 0.1], [1.4, 1.4]]), 0.5)
+
+
+def test_a_column_of_whole_numbers_at_a_large_offset_blurs_no_other():
+    days = nearest_neighbors([[1.7e9, 0.1], [1.7e9, 0.3]], [10, 20])
+    assert days.predict([[1.7e9 + 86_400, 0.15], [1.7e9 + 86_400, 0.25]]).tolist() == [10, 20]
+
+
+def test_many_repeated_queries_among_repeated_rows():
+    rng = np.random.default_rng(4)
+    X, y, corners = rng.integers(2, size=(3000, 4)), rng.normal(size=3000), rng.integers(3, size=(30, 4)) / 2
+    picks = rng.integers(30, size=5000)
+    found = nearest_neighbors(X, y).predict(corners[picks], k=[1, 400])
+    assert_allclose(found, [naive(X, y, corners, k)[picks] for k in (1, 400)])
+
+
+@pytest.mark.parametrize("columns", [2, 9])
+def test_a_pickle_holds_no_search_laid_out_for_this_processor(columns):
+    X = np.random.default_rng(5).normal(size=(500, columns))
+    model = nearest_neighbors(X, X[:, 0])
+    fresh = len(pickle.dumps(model))
+    model.predict(X)
+    assert len(pickle.dumps(model)) == fresh
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), X[:, 0])
+
+
 def test_no_distance_matrix_is_held_even_if_all_rows_tie():
     X, y = np.arange(20_000) % 2, np.arange(20_000.0)
     nearest_neighbors(X[:99], y[:99]).predict([0])
@@ -132,9 +165,11 @@ def test_frames_are_matched_by_name_and_the_model_keeps_its_own_copy():
     labels = np.array([0, 1])
     model = nearest_neighbors(pl.DataFrame({"a": [0, 1], "b": [9, 0]}), labels, classify=True)
     labels[:] = 0
-    assert model.predict(pd.DataFrame({"c": [5], "b": [1], "a": [9]})) == 1
+    assert model.predict(pd.DataFrame({"c": ["text"], "b": [1], "a": [9]})) == 1
     assert pickle.loads(pickle.dumps(model)).predict([[0, 8]]) == 0
-    assert model.predict_proba(np.empty((0, 2))).shape == (0, 2)
+    assert model.predict_proba(np.empty((0, 2))).shape == model.predict_proba([]).shape == (0, 2)
+    with pytest.raises(es.DataError, match="Column b has type String"):
+        model.predict(pl.DataFrame({"a": [0], "b": ["1"]}))
     with pytest.raises(es.DataError, match="no column b"):
         model.predict(pl.DataFrame({"a": [0], "bb": [1]}))
     assert json.loads(json.dumps(model.to_dict()))["classes"] == [0, 1]

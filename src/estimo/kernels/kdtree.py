@@ -78,6 +78,10 @@ def split(x: Array, weights: Array, order: Array, nodes: Array, cuts: Array, sam
                 found = _partition(x, order, start, stop, axis, cut, attempt == 1)
                 if start < found < stop:
                     middle = found
+                    if attempt:  # a query that lies on a cut looks above it first, so move it off the lower points
+                        cut = np.inf
+                        for i in range(middle, stop):
+                            cut = x[order[i], axis] if x[order[i], axis] < cut else cut
                     break
             nodes[node, CHILD], nodes[node, AXIS], cuts[node] = count, axis, cut
             nodes[count, START], nodes[count, STOP] = start, middle

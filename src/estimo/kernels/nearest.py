@@ -14,8 +14,10 @@ from estimo.kernels.machine import address, doubles, integers
 # Squared distances are tied if the rounding of their sums, or of the coordinates, could explain the gap. The last
 # part is capped, so that exact data at a large offset is not blurred.
 _SUM_ROUNDING, _COORDINATE_ROUNDING, _WIDEST_TIE = 2.0**-48, 2.0**-49, 2.0**-30
-_TIED_VOTE = 1 - 2.0**-30
+_CLEAR, _TIED_VOTE = 1 + 2 * _WIDEST_TIE, 1 - 2.0**-30
 UNDECIDED = -1
+LAST_BITS = 2**8 - 1
+"""A float64 in which these are all zero, such as a whole number, is taken to be exact."""
 
 
 @helper
@@ -51,7 +53,7 @@ def bound_of(squares: Any, size: int, has_spare: bool) -> float:
     if not has_spare:
         return squares[0]
     kept = squares[2] if size > 2 and squares[2] > squares[1] else squares[1]
-    tied = kept * (1 + 2 * _WIDEST_TIE) + 1e-307
+    tied = kept * _CLEAR + 1e-307
     return tied if tied < squares[0] else squares[0]
 
 
@@ -62,22 +64,42 @@ def _tie_width(square: float, size: float) -> float:
 
 
 @kernel
+def rounded_sizes(queries: Array, weights: Array, last_bits: Array, sizes: Array) -> None:
+    """Write the length of each query, over the columns in which it or a point may have been rounded."""
+    bits, size = integers(address(queries)), len(weights)
+    for row in range(len(queries)):
+        total = 0.0
+        for j in range(size):
+            total += abs(queries[row, j]) * weights[j] if (bits[row * size + j] | last_bits[j]) & LAST_BITS else 0.0
+        sizes[row] = total
+
+
+@helper
+def _count(counts: Array, point: int) -> float:
+    return counts[point] if len(counts) else 1.0
+
+
+@kernel
 def share_votes(
     squares: Array, points: Array, counts: Array, sizes: Array, k: int, by_distance: bool, shares: Array
 ) -> None:
     """Write each neighbour's share. Those tied with the k-th split what the nearer ones leave, so the last has a share
-    only if the tie may reach further. A point stands for `counts` rows, and `sizes` are the lengths of the queries.
+    only if the tie may reach further. A point stands for `counts` rows, or for one if that is empty.
     """
     found = squares.shape[1]
     for row in range(len(squares)):
-        last, seen = 0, counts[points[row, 0]]
+        if k < found and not (by_distance or len(counts)) and squares[row, k] > _CLEAR * squares[row, k - 1]:
+            for j in range(found):
+                shares[row, j] = 1 / k if j < k else 0.0
+            continue
+        last, seen = 0, _count(counts, points[row, 0])
         while seen < k:
             last += 1
-            seen += counts[points[row, last]]
+            seen += _count(counts, points[row, last])
         edge = squares[row, last]
         width, nearer, tied, total = _tie_width(edge, sizes[row]), 0.0, 0.0, 0.0
         for j in range(found):
-            share = counts[points[row, j]] if squares[row, j] <= edge + width else 0.0
+            share = _count(counts, points[row, j]) if squares[row, j] <= edge + width else 0.0
             shares[row, j] = share
             if squares[row, j] < edge - width:
                 nearer += share

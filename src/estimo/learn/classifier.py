@@ -18,13 +18,19 @@ from estimo.lstsq.columns import Columns
 from estimo.parallel import share
 from estimo.results import Result, Table, plain
 
-_VALUES_AT_ONCE = 2**16
+_VALUES_AT_ONCE, _FAR_OUT = 2**16, -1e6
 
 
 class _Classes(Rivals):
     """They take observations in the form of the rows that were fitted."""
 
-    features: Features
+    def __init__(self, sources: Sequence[Source], features: Features) -> None:
+        super().__init__(sources)
+        self.features = features
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What the rules of detection have cached here cannot be pickled."""
+        return _Classes, (self.stated, self.features)
 
     def observe(self, x: Any) -> Observations:
         x = self.features.in_order(x)
@@ -34,8 +40,7 @@ class _Classes(Rivals):
 
 class _Fitted(Hypotheses):
     def __init__(self, sources: Sequence[Source], features: Features, priors: Array, descriptions: list[str]) -> None:
-        self._rivals, self._priors, self._descriptions = _Classes(sources), priors, descriptions
-        self._rivals.features = features
+        self._rivals, self._priors, self._descriptions = _Classes(sources, features), priors, descriptions
 
 
 class Classifier(Result):
@@ -79,6 +84,10 @@ class Classifier(Result):
         """The log densities less any amount common to a row's, if there is a quicker way to that."""
         return None
 
+    def _sharpened(self, rows: Array, logs: Array) -> Array:
+        """The same for rows so far out that the differences of their log densities are lost in rounding."""
+        return logs
+
     def _weigh(self, X: Any, conclude: Callable[[Array], Array], like: Array) -> Array:
         """What `conclude` makes of the log densities of each row of X: rows like those of `like`."""
         inputs, rivals = self._features.matched(X), rivals_of(self._hypotheses)
@@ -89,11 +98,14 @@ class Classifier(Result):
             for start in range(first, last, height):
                 rows = self._features.rows(inputs, start, min(start + height, last))
                 relevant = self._relevant(rows)
-                if (logs := self._quick_logs(relevant)) is None or not np.isfinite(logs).all():
+                if (logs := self._quick_logs(relevant)) is None or not _FAR_OUT < logs.min() <= logs.max() < np.inf:
                     check_rows(inputs, rows, start)
-                    logs = rivals.logs(relevant)
-                    if (lost := ~(logs[possible].max(axis=0) > -np.inf)).any():
+                    if logs is None or not np.isfinite(logs).all():
+                        logs = rivals.logs(relevant)
+                    if (lost := ~((top := logs[possible].max(axis=0)) > -np.inf)).any():
                         _refuse_impossible(rows, int(lost.argmax()), start)
+                    if (far := top < _FAR_OUT).any():
+                        logs[:, far] = self._sharpened(relevant[far], logs[:, far])
                 out[start : start + len(rows)] = conclude(logs)
 
         with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ import numpy as np
 from estimo.engines.decision.bulk import Forms, log_densities
 from estimo.engines.decision.normals import GaussianSource
 from estimo.engines.decision.sources import plain_space
-from estimo.engines.gaussian.algebra import lengths
+from estimo.engines.gaussian.algebra import lengths, solve_triangle
 from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal
 from estimo.engines.gaussian.samples import triangular
 from estimo.errors import DataError, listing
@@ -30,6 +30,12 @@ class Shape(NamedTuple):
     shared: bool
     diagonal: bool
     shrinkage: float
+
+
+class _Class(GaussianSource):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its compiled formulas cannot be pickled, and are made again on use."""
+        return _Class, (self.space, self.mean, self.cov)
 
 
 class GaussianClassifier(Classifier):
@@ -56,15 +62,19 @@ class GaussianClassifier(Classifier):
             real = _real_factor(self._roots[-1], features.is_complex)
             if not shape.shrinkage:
                 _require_regular(real, rounding * (size + lengths(root)), features.names, owner, rows, freedom)
-            covs.append(Diagonal(real) if shape.diagonal else Dense.of_root(real))
+            covs.append(Diagonal(real) if shape.diagonal else Dense.of_triangle(real))
             if covs[-1].rank < len(real):
                 raise DataError("A covariance is singular to within rounding. Pass a larger shrinkage, such as 0.01.")
         space = plain_space(None if features.is_flat else len(features.names), features.is_complex)
-        self._sources = [GaussianSource(space, m.view(float), covs[i % len(covs)]) for i, m in enumerate(self._means)]
+        self._sources = [_Class(space, m.view(float), covs[i % len(covs)]) for i, m in enumerate(self._means)]
         kind = ("shared" if shape.shared else "separate") + " diagonal" * shape.diagonal
         title = f"Gaussian classifier, {kind} covariance" + "s" * (not shape.shared)
         title += f", shrinkage {shape.shrinkage:g}" * bool(shape.shrinkage)
         super().__init__(features, classes, counts, priors, self._sources, title)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the compiled kernel, which is for this machine."""
+        return {name: value for name, value in vars(self).items() if name != "_forms"}
 
     @property
     def means(self) -> Array:
@@ -88,6 +98,12 @@ class GaussianClassifier(Classifier):
     def _quick_logs(self, rows: Array) -> Array | None:
         return self._forms(rows) if self._forms else None
 
+    def _sharpened(self, rows: Array, logs: Array) -> Array:
+        leaders, x = (logs + np.log(self.priors)[:, None]).argmax(axis=0), self._sources[0].real(rows)
+        for leader in np.unique(leaders):
+            logs[:, leaders == leader] = _log_ratios(self._sources, self._sources[leader], x[leaders == leader])
+        return logs
+
     def _summary(self) -> tuple[Sequence[str], Sequence[Sequence[Any]]]:
         return [f"mean of {name}" for name in self.names], self._means.tolist()
 
@@ -105,6 +121,15 @@ def _linear_forms(sources: Sequence[GaussianSource]) -> Forms | None:
         return None
     terms = np.column_stack([np.tile([0.0, 0.0, 1.0], (len(white), 1)), first.cov.before(white)])
     return Forms(first, list(terms[..., None]), -0.5 * (white**2).sum(axis=1))
+
+
+def _log_ratios(sources: Sequence[GaussianSource], leader: GaussianSource, x: Array) -> Array:
+    """The log densities less the leader's, as differences of squares in which whatever they share cancels exactly."""
+    white, ratios = leader.cov.split(offsets := (x - leader.mean).T), []
+    for source in sources:
+        gap = source.cov.split(offsets) - white + source.cov.split((leader.mean - source.mean)[:, None])
+        ratios.append(leader.cov.log_det - source.cov.log_det - (gap * (white + gap / 2)).sum(axis=0))
+    return np.nan_to_num(ratios, nan=-np.inf, neginf=-np.inf)
 
 
 def _spreads(within: Array, means: Array, parts: Array, rounding: Array) -> Array:
@@ -130,9 +155,12 @@ def _require_regular(root: Array, blur: Array, names: Sequence[str], owner: str,
         raise DataError(f"{start}: {subject} constant within {where}. Drop such columns, {advice}")
     if root.ndim == 1:
         return
-    upper = (root / sd[:, None]).T
-    for column in np.flatnonzero(upper.diagonal() < _LEAST_INDEPENDENCE + 2 * blur / sd)[:1].tolist():
-        weights = np.abs(np.linalg.solve(upper[:column, :column], upper[:column, column]))
+    upper, blur = (root / sd[:, None]).T, blur / sd
+    # What is left of a combination is its own rounding, and that of the columns which it combines.
+    for column in np.flatnonzero(upper.diagonal() < min(_LEAST_INDEPENDENCE + 100 * blur.max(), 0.5)).tolist():
+        weights = np.abs(solve_triangle(upper[:column, :column], upper[:column, column], lower=False))
+        if upper[column, column] >= _LEAST_INDEPENDENCE + 2 * blur[column] + lengths((weights * blur[:column])[None]):
+            continue
         others = listing(dict.fromkeys(names[j // halves] for j in np.flatnonzero(weights > 1e-5).tolist()))
         raise DataError(
             f"{start}: within {where}, column {names[column // halves]} is a combination of {others}. "

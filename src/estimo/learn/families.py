@@ -22,6 +22,7 @@ from estimo.models.language import read_model
 from estimo.results import plain
 
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*?(?=[⁻⁰¹²³⁴-⁹]|\b)")
+_KEYWORD_OR_NAME = re.compile(rf"[(,]\s*\w+\s*=(?!=)|{_NAME.pattern}")
 
 
 class _Family:
@@ -47,6 +48,9 @@ class _Family:
                 "Write a variable for each column, or one for all."
             )
         self._features, self._is_each = features, len(self._observed) < len(features.names)
+        if features.labels and not self._is_each:
+            others = (name for name in self._observed if name not in features.names)
+            self._observed = [name if name in self._observed else next(others) for name in features.names]
 
     def _estimator(self, rows: int) -> Any:
         """That of the parameters from a record of rows, in which the name k is taken by the index."""
@@ -54,7 +58,7 @@ class _Family:
         def renamed(name: str) -> str:
             return name + "_" * (name.rstrip("_") == "k")
 
-        text = _NAME.sub(lambda found: renamed(found[0]) + INDEX * (found[0] in self._random), self._text)
+        text = _KEYWORD_OR_NAME.sub(lambda found: renamed(found[0]) + INDEX * (found[0] in self._random), self._text)
         spec = read_model(text, {renamed(name): value for name, value in self.constants.items()})
         spec = replace(spec, lengths=dict.fromkeys(spec.groups.values(), rows))
         problem = TextProblem(spec, list(map(renamed, self._unknown)), list(map(renamed, self._observed)))

@@ -32,8 +32,11 @@ class Features(NamedTuple):
 
     def matched(self, X: Any) -> Columns:
         """The same columns of new data."""
-        inputs = Columns([X] if np.isscalar(X) or getattr(X, "shape", None) == () else X, "X")
+        inputs = Columns([X] if np.isscalar(X) or getattr(X, "shape", None) == () else X, "X", text_allowed=True)
+        if inputs.flat and not inputs.rows:
+            return Columns(np.empty((0, len(self.names))), "X")
         inputs.match(self.labels, len(self.names), others_allowed=True)
+        inputs.encode({})  # only now, since the other columns of a frame may be text, as its labels often are
         if inputs.is_complex and not self.is_complex:
             raise DataError("X is complex, but the model was fitted to real values.")
         return inputs

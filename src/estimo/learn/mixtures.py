@@ -8,8 +8,9 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.lstsq.columns import spans
 
-_LEAST_VARIANCE = 1e-10
-"""Added in each direction, so that a component on repeated values keeps a density."""
+_SPIKE_VARIANCE = 1e-10
+"""Added where a component has none but rounding, so that one on repeated values keeps a density."""
+_MOST_OUTLIERS = 50
 _STARTS, _SCOUTING_ROWS, _SCOUTING_STEPS, _MOST_STEPS = 8, 2000, 12, 500
 _NEARLY_SETTLED, _SETTLED = 0.01, 1e-6
 """The gain in log likelihood at which a climb ends: enough to compare mixtures, and for the one that is chosen."""
@@ -24,7 +25,7 @@ class Mixture(NamedTuple):
 
 
 def _step(columns: Array, mixture: Mixture) -> Mixture | None:
-    """None if a component is left with too few rows to have a covariance."""
+    """None if a component is left with too few rows for a covariance, unless they are outliers: it has the data's."""
     (size, rows), count = columns.shape, len(mixture.weights)
     roots = np.linalg.cholesky(mixture.covs)
     whiteners = np.linalg.inv(roots)
@@ -41,11 +42,25 @@ def _step(columns: Array, mixture: Mixture) -> Mixture | None:
         masses += odds.sum(axis=1)
         firsts += weighted.sum(axis=2)
         seconds += weighted @ offsets.swapaxes(1, 2)
-    if masses.min() < 2 * (size + 1):
+    if masses.min() < 0.5:
         return None
-    moves = firsts / masses[:, None]
-    covs = seconds / masses[:, None, None] - moves[..., None] * moves[:, None] + _LEAST_VARIANCE * np.eye(size)
-    return Mixture(masses / rows, mixture.means + moves, covs, loglik / rows)
+    moves, covs = firsts / masses[:, None], seconds / masses[:, None, None]
+    variances = np.einsum("kii->ki", covs)
+    rounding = 1e-14 * size * variances + 1e-28
+    covs -= moves[..., None] * moves[:, None]
+    variances += rounding
+    variances += _SPIKE_VARIANCE * (np.einsum("kii->ki", np.linalg.cholesky(covs)) ** 2 < 100 * rounding)
+    is_sparse = masses < 2 * (size + 1)
+    covs[is_sparse] = np.eye(size)
+    means = mixture.means + moves
+    if (is_sparse & ((means**2).sum(axis=1) < _outlying(size))).any():
+        return None
+    return Mixture(masses / rows, means, covs, loglik / rows)
+
+
+def _outlying(size: int) -> float:
+    """A squared distance that hardly any Gaussian sample reaches."""
+    return 2 * size + 20
 
 
 def _climb(columns: Array, mixture: Mixture, steps: int, gain: float = _NEARLY_SETTLED) -> Mixture | None:
@@ -98,7 +113,10 @@ def _least_normal(columns: Array, mixture: Mixture, place: int) -> Array:
 def growing_mixtures(columns: Array, rng: np.random.Generator) -> Iterator[Mixture]:
     """The best that is found of 1, 2, ... components, for as long as the rows can carry them."""
     size, rows = columns.shape
-    few = columns[:, rng.permutation(rows)[: max(_SCOUTING_ROWS, 200 * size)]]
+    squares = np.einsum("in,in->n", columns, columns)
+    outliers = np.flatnonzero(squares > _outlying(size))
+    outliers = outliers[np.argsort(-squares[outliers])[:_MOST_OUTLIERS]]
+    few = columns[:, np.union1d(rng.permutation(rows)[: max(_SCOUTING_ROWS, 200 * size)], outliers)]
     best: Mixture | None = Mixture(
         np.ones(1), np.zeros((1, size)), np.eye(size)[None], -size * np.log(2 * np.pi * np.e) / 2
     )

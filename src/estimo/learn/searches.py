@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from estimo.inputs import Array
 from estimo.kernels import kdtree, sieve
+from estimo.kernels.nearest import LAST_BITS, rounded_sizes
 
 Search: TypeAlias = Callable[[Array, Array, Array, bool], int]
 """From queries, it fills their heaps of squared distances and of points, and returns how many points it measured."""
@@ -22,6 +23,21 @@ class Points:
 
     def __init__(self, x: Array, weights: Array) -> None:
         self.x, self.weights = x, weights
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The searches are laid out for this machine's vectors, and another would misread them."""
+        return Points, (self.x, self.weights)
+
+    def rounded_sizes(self, queries: Array) -> Array:
+        """For each query, the size of the coordinates whose rounding its distances may hold."""
+        rounded_sizes(queries, self.weights, self._last_bits, sizes := np.empty(len(queries)))
+        return sizes
+
+    @cached_property
+    def _last_bits(self) -> Array:
+        bits = self.x.view(np.int64)
+        found = np.bitwise_or.reduce(bits[:16]) & LAST_BITS
+        return found if found.all() else np.bitwise_or.reduce(bits) & LAST_BITS
 
     def nearest(self, queries: Array, count: int, search: Search, has_spare: bool) -> tuple[Array, Array]:
         """For each query, the least `count` squared distances in ascending order, and the points that have them.
@@ -114,7 +130,10 @@ def plain_weights(x: Array) -> Array:
 
 def standard_weights(x: Array, is_complex: bool) -> Array:
     """One over the standard deviation of each column, and 0 for a constant. Complex columns come as pairs."""
-    offsets = (x - middle(x)).view(complex if is_complex else float)
-    reach = np.maximum(np.abs(offsets).max(axis=0), 1e-290)
-    sd = (offsets / reach).std(axis=0) * reach
+    columns = np.array(x.T, order="C")
+    columns.sort()  # so that not even the rounding, which decides ties, depends on the order of the rows
+    columns -= columns[:, [len(x) // 2]]
+    reach = np.maximum(np.maximum(-columns[:, 0], columns[:, -1]), 1e-290)
+    columns /= reach[:, None]
+    sd = np.hypot.reduce((columns.std(axis=1) * reach).reshape(-1, 1 + is_complex), axis=1)
     return np.repeat(1 / np.where(sd > 0, np.maximum(sd, 1e-305), np.inf), 1 + is_complex)

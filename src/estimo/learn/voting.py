@@ -24,7 +24,7 @@ class Ballot(NamedTuple):
     shares: Array
     """Each row sums to 1."""
     sizes: Array
-    """The length of each query, which says how much rounding its distances hold."""
+    """For each query, the size of the coordinates whose rounding its distances may hold."""
     values: Array
     """Those of all the points."""
 
@@ -34,7 +34,7 @@ class Voters:
 
     def __init__(self, points: Points, values: Array, by_distance: bool, counts: Array | None = None) -> None:
         self.points, self.values, self._by_distance = points, values, by_distance
-        self._is_pooled, self._counts = counts is not None, np.ones(len(values)) if counts is None else counts
+        self._counts = np.empty(0) if counts is None else counts
 
     def _in_runs(
         self,
@@ -69,14 +69,17 @@ class Voters:
     def poll(self, queries: Array, ks: Sequence[int], count: Callable[[Ballot], Array], like: Array) -> Array:
         """For each k, what `count` makes of each query's ballot: rows like those of `like`."""
         out = np.empty((len(ks), len(queries), *like.shape[1:]), like.dtype)
-        voters, rows, spare = self, np.arange(len(queries)), 1
-        while len(rows):
-            rows = voters._round(queries if spare == 1 else queries[rows], rows, ks, spare, count, out)
-            # Ties that run long are mostly those of repeated rows.
-            if len(rows) and spare >= _FEW_TIES and not voters._is_pooled:
-                voters = self._pooled
-            else:
-                spare *= _FEW_TIES if spare == 1 else 4
+        rows = self._round(queries, np.arange(len(queries)), ks, 1, count, out)
+        if 0 < len(rows) < len(self.values) // _FEW_TIES:
+            rows = self._round(queries[rows], rows, ks, _FEW_TIES, count, out)
+        if len(rows):  # ties that are common, or run long, are mostly those of repeated rows and queries
+            places = _places(queries[rows])
+            distinct = np.empty(places.max() + 1, np.intp)
+            distinct[places] = rows
+            left, spare = distinct, _FEW_TIES // 2
+            while len(left):
+                left, spare = self._pooled._round(queries[left], left, ks, spare, count, out), 4 * spare
+            out[:, rows] = out[:, distinct[places]]
         return out
 
     def _round(
@@ -88,7 +91,7 @@ class Voters:
 
         def use(queries: Array, rows: Array, squares: Array, points: Array) -> None:
             _require_in_range(squares[:, min(max(ks), room) - 1], rows)
-            sizes = np.einsum("qj,j->q", np.abs(queries), self.points.weights)  # BLAS would wake threads of its own
+            sizes = self.points.rounded_sizes(queries)
             shares, is_crowded = np.empty_like(squares), np.zeros(len(rows), bool)
             for answers, k in zip(out, ks, strict=True):
                 share_votes(squares, points, self._counts, sizes, k, self._by_distance, shares)
@@ -103,11 +106,7 @@ class Voters:
 
     @cached_property
     def places(self) -> Array:
-        """The place of each point among the distinct ones, in the order of their coordinates."""
-        x = self.points.x
-        ordered, places = x[order := np.lexsort(x.T[::-1])], np.empty(len(x), np.intp)
-        places[order] = np.r_[0, np.cumsum((ordered[1:] != ordered[:-1]).any(axis=1))]
-        return places
+        return _places(self.points.x)
 
     @cached_property
     def _pooled(self) -> "Voters":
@@ -119,6 +118,13 @@ class Voters:
         if not is_classes:
             np.add.at(values, groups, ((self.values - values[groups]).T / counts[groups]).T)
         return Voters(Points(self.points.x[firsts], self.points.weights), values, self._by_distance, counts * 1.0)
+
+
+def _places(x: Array) -> Array:
+    """The place of each row among the distinct ones, in the order of their coordinates."""
+    ordered, places = x[order := np.lexsort(x.T[::-1])], np.empty(len(x), np.intp)
+    places[order] = np.r_[0, np.cumsum((ordered[1:] != ordered[:-1]).any(axis=1))]
+    return places
 
 
 def _require_in_range(squares: Array, rows: Array) -> None:

@@ -105,6 +105,16 @@ class Dense(Covariance):
         found._settle(upper.T * np.sign(upper.diagonal()) * found.sd[found._order, None], found.sd)
         return found
 
+    @classmethod
+    def of_triangle(cls, lower: Array) -> "Dense":
+        """The same for a lower triangle with a positive diagonal, which needs no factoring unless it is singular."""
+        found = cls.__new__(cls)
+        found.sd, found._order = lengths(lower), np.arange(len(lower))
+        if not (lower.diagonal() > 1e-6 * found.sd).all():
+            return cls.of_root(lower)
+        found._settle(lower, found.sd)
+        return found
+
     def _settle(self, root: Array, scale: Array) -> None:
         self.rank, self._back = root.shape[1], np.argsort(self._order)
         self._lower, self.root = root[: self.rank], root if (np.diff(self._order) > 0).all() else root[self._back]
