@@ -218,6 +218,14 @@ def test_an_outlier_gets_its_own_component_and_leaves_the_others(rows, outlier):
     assert_allclose(model.covs[:2], clean.covs, rtol=1e-3)
 
 
+@pytest.mark.parametrize("components", [1, 2])
+def test_a_joint_density_can_be_assessed_and_constrained(components):
+    s, x = two_clusters()
+    model, slope = joint_density(s, x, components), s @ x / (x @ x)
+    assert es.estimate.constrained(model, "w*x").params == pytest.approx({"w": slope})
+    assert es.assess(f"{slope}*x", model).mse == pytest.approx(np.mean((s - slope * x) ** 2))
+
+
 def test_clusters_far_apart_keep_their_own_covariances():
     both = np.random.default_rng(7).normal(size=(2, 300, 2)) + np.array([0, 1e7])[:, None, None]
     model = joint_density(*np.vstack(both).T)

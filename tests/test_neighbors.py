@@ -111,6 +111,22 @@ def test_a_column_of_whole_numbers_at_a_large_offset_blurs_no_other():
     assert days.predict([[1.7e9 + 86_400, 0.15], [1.7e9 + 86_400, 0.25]]).tolist() == [10, 20]
 
 
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("columns", [1, 2, 6])
+def test_far_queries_against_whole_numbers(columns, weights):
+    rng = np.random.default_rng(6)
+    X, y = rng.integers(9, size=(120, columns)), rng.normal(size=120)
+    queries = rng.integers(9, size=(40, columns)).astype(float)
+    queries[:, 0] = rng.choice([-1, 1], 40) * 2.0 ** rng.integers(8, 400, 40)
+    model, exact = nearest_neighbors(X, y, 3, weights=weights), np.vectorize(int, [object])(queries)
+    for query, found in zip(exact, model.predict(queries), strict=True):
+        squares = ((X.astype(object) - query) ** 2).sum(axis=1)
+        edge = sorted(squares)[2]
+        shares = (squares < edge) + (squares == edge) * (3 - (squares < edge).sum()) / (squares == edge).sum()
+        shares /= squares.astype(float) ** (0.5 * (weights == "distance"))
+        assert found == pytest.approx(shares @ y / shares.sum())
+
+
 def test_many_repeated_queries_among_repeated_rows():
     rng = np.random.default_rng(4)
     X, y, corners = rng.integers(2, size=(3000, 4)), rng.normal(size=3000), rng.integers(3, size=(30, 4)) / 2

@@ -81,12 +81,14 @@ def _count(counts: Array, point: int) -> float:
 
 @kernel
 def share_votes(
-    squares: Array, points: Array, counts: Array, sizes: Array, k: int, by_distance: bool, shares: Array
+    squares: Array, points: Array, counts: Array, sizes: Array, k: int, weighing: Array, shares: Array
 ) -> None:
     """Write each neighbour's share. Those tied with the k-th split what the nearer ones leave, so the last has a share
     only if the tie may reach further. A point stands for `counts` rows, or for one if that is empty.
+
+    `squares` may lack a part common to a row. `weighing` has them whole for weights by distance, and else is empty.
     """
-    found = squares.shape[1]
+    found, by_distance = squares.shape[1], len(weighing) > 0
     for row in range(len(squares)):
         if k < found and not (by_distance or len(counts)) and squares[row, k] > _CLEAR * squares[row, k - 1]:
             for j in range(found):
@@ -108,8 +110,8 @@ def share_votes(
         for j in range(found):
             if squares[row, j] >= edge - width:
                 shares[row, j] *= (k - nearer) / tied
-            if by_distance and squares[row, j] > 0:
-                shares[row, j] *= sqrt(squares[row, 0]) / sqrt(squares[row, j])
+            if by_distance and weighing[row, j] > 0:
+                shares[row, j] *= sqrt(weighing[row, 0]) / sqrt(weighing[row, j])
             total += shares[row, j]
         for j in range(found):
             shares[row, j] /= total

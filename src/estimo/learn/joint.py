@@ -113,15 +113,18 @@ def _mixture_problem(weights: Array, means: Array, roots: Array, shapes: Shapes)
     s, x = ([f"{name}{j}" for j in range(shape[0])] if shape else [name] for name, shape in shapes._asdict().items())
     # One column keeps its axis as a record.
     names = [*s, *(["x[k]"] if shapes.x == (1,) else x)]
-    lines, constants = ["z ~ Categorical(w)"], {"w": weights}
+    # The constants have long names, since a user's formula, such as "w*x", would take short ones for its own.
+    lines, constants = ["z ~ Categorical(mixture_weights)"], {"mixture_weights": weights}
     diagonals = np.einsum("kii->ki", roots)
     slopes = -np.array(
         [solve_triangle(root / own, np.eye(len(own)), lower=True) for root, own in zip(roots, diagonals, strict=True)]
     )
     for i, name in enumerate(names):
-        constants |= {f"m{i}": means[:, i], f"d{i}": diagonals[:, i]} | {f"b{i}_{j}": slopes[:, i, j] for j in range(i)}
-        centre = "+".join([f"m{i}[z]", *(f"b{i}_{j}[z]*({names[j]}-m{j}[z])" for j in range(i))])
-        lines.append(f"{name} ~ Normal({centre}, d{i}[z])" + " for k < 1" * name.endswith("]"))
+        constants |= {f"mixture_mean{i}": means[:, i], f"mixture_sd{i}": diagonals[:, i]}
+        constants |= {f"slope{i}_{j}": slopes[:, i, j] for j in range(i)}
+        terms = (f"slope{i}_{j}[z]*({names[j]}-mixture_mean{j}[z])" for j in range(i))
+        centre = "+".join([f"mixture_mean{i}[z]", *terms])
+        lines.append(f"{name} ~ Normal({centre}, mixture_sd{i}[z])" + " for k < 1" * name.endswith("]"))
     return _Mixed(read_model("\n".join(lines), constants), s, ["x"] if shapes.x == (1,) else x)
 
 

@@ -16,6 +16,8 @@ Search: TypeAlias = Callable[[Array, Array, Array, bool], int]
 _ALWAYS_TREE, _TRIAL_QUERIES = 4, 24
 # What it costs to measure a point in a tree, and one that passed the sieve, in points sifted.
 _TREE_COST, _PASSED_COST = 20, 150
+_FAR = 2.0**10
+"""In squared widths of the data."""
 
 
 class Points:
@@ -47,6 +49,28 @@ class Points:
         squares, points = np.full((len(queries), count), np.inf), np.zeros((len(queries), count), np.intp)
         search(queries, squares, points, has_spare)
         return squares, points
+
+    def far_outside(self, nearest: Array) -> Array:
+        """The queries from which all the points are nearly as far, given the least squared distance of each."""
+        if not nearest.max(initial=0) > _FAR:
+            return np.empty(0, np.intp)
+        with np.errstate(over="ignore"):
+            return np.flatnonzero(nearest > _FAR * max(((np.diff(self._box, axis=0) * self.weights) ** 2).sum(), 1))
+
+    def reordered(self, queries: Array, squares: Array, points: Array) -> list[Array]:
+        """The squares less that to the bounding box, whose rounding hides their gaps, then both in that order."""
+        rests = np.where(squares < np.inf, 0.0, np.inf)
+        for query, corner, x, weight in zip(
+            queries.T, np.clip(queries, *self._box).T, self.x.T, self.weights, strict=True
+        ):
+            inside = (corner[:, None] - x[points]) * weight
+            rests += inside * (inside + 2 * weight * (query - corner)[:, None])  # no term is negative
+        order = rests.argsort(axis=1)
+        return [np.take_along_axis(part, order, axis=1) for part in (rests, squares, points)]
+
+    @cached_property
+    def _box(self) -> Array:
+        return np.array([self.x.min(axis=0), self.x.max(axis=0)])
 
     def search_for(self, queries: Array, count: int) -> Search:
         """The quicker search. A tree pays where the data has few true dimensions, which only a trial shows."""

@@ -14,12 +14,15 @@ from estimo.parallel import share
 
 _VALUES_AT_ONCE = 2**18
 _FEW_TIES = 16
+_BLURRED = 1 + 2.0**-44
+"""Squared distances within this ratio may have been found in the wrong order."""
 
 
 class Ballot(NamedTuple):
     """A row of neighbours for each of some queries."""
 
     squares: Array
+    """The squared distances in ascending order, less any amount common to a row's."""
     points: Array
     shares: Array
     """Each row sums to 1."""
@@ -90,12 +93,17 @@ class Voters:
         is_classes = self.values.dtype.kind == "i"
 
         def use(queries: Array, rows: Array, squares: Array, points: Array) -> None:
-            _require_in_range(squares[:, min(max(ks), room) - 1], rows)
+            _require_in_range(edges := squares[:, min(max(ks), room) - 1], rows)
             sizes = self.points.rounded_sizes(queries)
-            shares, is_crowded = np.empty_like(squares), np.zeros(len(rows), bool)
+            rests, shares, is_crowded = squares, np.empty_like(squares), np.zeros(len(rows), bool)
+            if len(far := self.points.far_outside(squares[:, 0])):
+                rests, is_crowded[far] = squares.copy(), squares[far, -1] <= edges[far] * _BLURRED
+                rests[far], squares[far], points[far] = self.points.reordered(queries[far], squares[far], points[far])
+                sizes[far] = np.where(sizes[far] > 0, np.inf, 0)  # the long way multiplies the points' rounding
+            weighing = squares if self._by_distance else squares[:0]
             for answers, k in zip(out, ks, strict=True):
-                share_votes(squares, points, self._counts, sizes, k, self._by_distance, shares)
-                answers[rows] = count(Ballot(squares, points, shares, sizes, self.values))
+                share_votes(rests, points, self._counts, sizes, k, weighing, shares)
+                answers[rows] = count(Ballot(rests, points, shares, sizes, self.values))
                 is_crowded |= shares[:, -1] > 0
             crowded.append(rows[is_crowded & (room < len(self.values))])
 

@@ -243,7 +243,7 @@ def experiment_of(problem: Problem, at: Any = None, n: Any = None) -> Experiment
     if isinstance(problem, TextProblem):
         return TextExperiment(problem, values, length)
     kinds = {GaussianProblem: _GaussianExperiment, FrozenProblem: _FrozenExperiment, LogpdfProblem: LogpdfExperiment}
-    experiment = kinds[type(problem)](problem, values, length)
+    experiment = next(kinds[kind] for kind in type(problem).__mro__ if kind in kinds)(problem, values, length)
     if length not in (None, experiment.width):
         raise DataError(f"n is {length}, but an observation of this model has {experiment.width} values. Leave n out.")
     return experiment
