@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from estimo.inputs import Array
 from estimo.kernels import kdtree, sieve
+from estimo.kernels.nearest import LAST_BITS, rounded_sizes
 
 Search: TypeAlias = Callable[[Array, Array, Array, bool], int]
 """From queries, it fills their heaps of squared distances and of points, and returns how many points it measured."""
@@ -15,6 +16,8 @@ Search: TypeAlias = Callable[[Array, Array, Array, bool], int]
 _ALWAYS_TREE, _TRIAL_QUERIES = 4, 24
 # What it costs to measure a point in a tree, and one that passed the sieve, in points sifted.
 _TREE_COST, _PASSED_COST = 20, 150
+_FAR = 2.0**10
+"""In squared widths of the data."""
 
 
 class Points:
@@ -22,6 +25,21 @@ class Points:
 
     def __init__(self, x: Array, weights: Array) -> None:
         self.x, self.weights = x, weights
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The searches are laid out for this machine's vectors, and another would misread them."""
+        return Points, (self.x, self.weights)
+
+    def rounded_sizes(self, queries: Array) -> Array:
+        """For each query, the size of the coordinates whose rounding its distances may hold."""
+        rounded_sizes(queries, self.weights, self._last_bits, sizes := np.empty(len(queries)))
+        return sizes
+
+    @cached_property
+    def _last_bits(self) -> Array:
+        bits = self.x.view(np.int64)
+        found = np.bitwise_or.reduce(bits[:16]) & LAST_BITS
+        return found if found.all() else np.bitwise_or.reduce(bits) & LAST_BITS
 
     def nearest(self, queries: Array, count: int, search: Search, has_spare: bool) -> tuple[Array, Array]:
         """For each query, the least `count` squared distances in ascending order, and the points that have them.
@@ -31,6 +49,28 @@ class Points:
         squares, points = np.full((len(queries), count), np.inf), np.zeros((len(queries), count), np.intp)
         search(queries, squares, points, has_spare)
         return squares, points
+
+    def far_outside(self, nearest: Array) -> Array:
+        """The queries from which all the points are nearly as far, given the least squared distance of each."""
+        if not nearest.max(initial=0) > _FAR:
+            return np.empty(0, np.intp)
+        with np.errstate(over="ignore"):
+            return np.flatnonzero(nearest > _FAR * max(((np.diff(self._box, axis=0) * self.weights) ** 2).sum(), 1))
+
+    def reordered(self, queries: Array, squares: Array, points: Array) -> list[Array]:
+        """The squares less that to the bounding box, whose rounding hides their gaps, then both in that order."""
+        rests = np.where(squares < np.inf, 0.0, np.inf)
+        for query, corner, x, weight in zip(
+            queries.T, np.clip(queries, *self._box).T, self.x.T, self.weights, strict=True
+        ):
+            inside = (corner[:, None] - x[points]) * weight
+            rests += inside * (inside + 2 * weight * (query - corner)[:, None])  # no term is negative
+        order = rests.argsort(axis=1)
+        return [np.take_along_axis(part, order, axis=1) for part in (rests, squares, points)]
+
+    @cached_property
+    def _box(self) -> Array:
+        return np.array([self.x.min(axis=0), self.x.max(axis=0)])
 
     def search_for(self, queries: Array, count: int) -> Search:
         """The quicker search. A tree pays where the data has few true dimensions, which only a trial shows."""
@@ -114,7 +154,10 @@ def plain_weights(x: Array) -> Array:
 
 def standard_weights(x: Array, is_complex: bool) -> Array:
     """One over the standard deviation of each column, and 0 for a constant. Complex columns come as pairs."""
-    offsets = (x - middle(x)).view(complex if is_complex else float)
-    reach = np.maximum(np.abs(offsets).max(axis=0), 1e-290)
-    sd = (offsets / reach).std(axis=0) * reach
+    columns = np.array(x.T, order="C")
+    columns.sort()  # so that not even the rounding, which decides ties, depends on the order of the rows
+    columns -= columns[:, [len(x) // 2]]
+    reach = np.maximum(np.maximum(-columns[:, 0], columns[:, -1]), 1e-290)
+    columns /= reach[:, None]
+    sd = np.hypot.reduce((columns.std(axis=1) * reach).reshape(-1, 1 + is_complex), axis=1)
     return np.repeat(1 / np.where(sd > 0, np.maximum(sd, 1e-305), np.inf), 1 + is_complex)
