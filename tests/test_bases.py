@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from patsy import bs
+from scipy.interpolate import make_lsq_spline
 
 import estimo as es
 from estimo.learn import Formulas, Fourier, Polynomial, Radial, Spline, least_squares
@@ -59,6 +60,15 @@ def test_units_offsets_and_row_order_do_not_matter(basis):
         least_squares(X, Y, basis=basis).predict(X),
         1e-7,
     )
+
+
+@pytest.mark.parametrize(("degree", "inner"), [(0, [3, 6]), (1, []), (3, [3, 3, 5, 6]), (5, [2, 4, 7])])
+def test_splines_at_their_knots_and_beyond_the_data(degree, inner):
+    order, new = np.argsort(T), np.r_[-4, 12, T.max(), inner, T.min(), U]
+    theirs = make_lsq_spline(
+        T[order], Y[order], np.r_[[T.min()] * (degree + 1), inner, [T.max()] * (degree + 1)], degree
+    )
+    close(least_squares(T, Y, basis=Spline(inner, degree)).predict(new), theirs(new))
 
 
 def test_a_spline_without_an_intercept_spans_the_constant():

@@ -77,6 +77,30 @@ def test_the_interval_of_the_mean_at_zero_is_that_of_the_intercept(case):
     assert found.has_even_noise == (case == "whiteness")
 
 
+def line_through(noises):
+    return [least_squares(t := np.arange(len(y)), y).diagnose(t, y) for y in noises]
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.01])
+def test_a_hum_neither_shrinks_the_intervals_nor_passes_for_drift(noise):
+    rng, t = np.random.default_rng(2), np.arange(150)
+    found = line_through(np.sin(t / rng.uniform(1, 4) + k) + noise * rng.normal(size=150) for k in range(40))
+    assert np.mean([each.conf_int()[1].prod() < 0 for each in found]) >= 0.9
+    assert np.mean([each.p_values["drift"] < 0.01 for each in found]) <= 0.1
+
+
+@pytest.mark.parametrize(("pole", "least", "most"), [(0.0, 0, 0.03), (0.6, 0.35, 1)])
+def test_whiteness_in_thirty_rows(pole, least, most):
+    found = line_through(lfilter([1], [1, -pole], np.random.default_rng(3).normal(size=(150, 60)))[:, 30:])
+    assert least <= np.mean([each.p_values["whiteness"] < 0.01 for each in found]) <= most
+
+
+def test_other_instruments_are_refused():
+    Z = X + problem(seed=1)[0]
+    with pytest.raises(es.DataError, match="instruments that were fitted"):
+        least_squares(X, Y, instruments=Z).diagnose(X, Y, instruments=Z[::-1])
+
+
 def test_drift_is_found():
     x = np.random.default_rng(0).normal(size=400)
     y = x * np.linspace(1, 2, 400) + np.random.default_rng(1).normal(0, 0.5, 400)

@@ -251,6 +251,29 @@ def test_categories_with_gaps(make):
         least_squares(frame, Y)
 
 
+@pytest.mark.parametrize("words", ["1st|2nd|3rd|4th", "18-25|26-35|36-50|over 50", "A1|A2|B1|B2", "4wd|fwd|rwd|awd"])
+def test_labels_may_hold_digits(words):
+    assert len(least_squares(words.split("|") * 10, Y).names) == 4
+
+
+def test_a_list_of_words_may_have_gaps():
+    fit = least_squares(["a", None, "b", np.nan] * 10, Y, missing="drop")
+    close(fit.predict(["a", "b"]), [Y[::4].mean(), Y[2::4].mean()])
+
+
+def test_truth_values_are_found_among_their_categories():
+    fit = least_squares(pd.DataFrame({"on": pd.Categorical([True, False] * 20)}), Y)
+    close(fit.predict(pd.DataFrame({"on": [False, True]})), [Y[1::2].mean(), Y[::2].mean()])
+
+
+def test_a_batch_gives_intervals_and_diagnoses():
+    xs, ys, weights = map(np.array, zip(*(problem(seed=seed) for seed in range(3)), strict=True))
+    fits, last = least_squares(xs, ys, weights=weights), least_squares(xs[2], ys[2], weights=weights[2])
+    close(fits.predict_stderr(NEW)[2], last.predict_stderr(NEW))
+    close(fits.predict_interval(xs, 0.9, weights=weights)[2], last.predict_interval(xs[2], 0.9, weights=weights[2]))
+    close(fits.diagnose(xs, ys, 5)[2].hac_stderr, last.diagnose(xs[2], ys[2], 5).hac_stderr)
+
+
 def test_a_declared_order_sets_the_reference():
     levels = (
         pd.Series(pd.Categorical([10, 2] * 20, [10, 2, 7]), name="gain"),
@@ -342,6 +365,19 @@ GAPPED = np.array([Y, np.r_[Y[:7], np.nan, Y[8:]]])
         ({"instruments": X[:, :2]}, "2 instruments for 3 terms"),
         ({"instruments": X[:, [0, 1, 1]]}, "do not determine"),
         ({"X": pd.DataFrame({"volts": [*map(str, Y[1:]), "oops"]})}, "volts is text, but most .* 'oops'"),
+        *(
+            ({"X": pl.DataFrame({"dose": words.split("|") * 10})}, "dose is text, but .* numbers")
+            for words in (
+                "1,5|2,5|3,5|3,5",
+                "10%|20%|35%|35%",
+                "1 V|2.5 V|10 V|off",
+                "$1|$2|$1,000|$4",
+                "1|2|n.d.|n.d.",
+                "<0.1|<0.1|<0.1|0.4",
+                "2020-01-01|2020-01-02|2020-02-01|2021-01-01",
+                "1+2j|2-1j|0+1j|1+1j",
+            )
+        ),
         ({"X": pl.DataFrame({"id": [f"n{k}" for k in range(40)]})}, "too many for categories"),
         ({"X": pd.DataFrame({"day": pd.date_range("2020", periods=40)})}, "day has type Datetime"),
         ({"X": np.array([X, X]), "y": GAPPED}, "problem 1 .* Row 7"),

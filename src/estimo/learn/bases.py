@@ -9,12 +9,10 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array, as_double, as_numbers, whole_number
 from estimo.kernels.gram import DOUBLE_ROUNDING
-from estimo.lazy import LazyModule
+from estimo.kernels.splines import b_splines
 from estimo.learn.basis import Basis, Sample, require_few
 from estimo.lstsq.expansions import MOST_TERMS, Terms
 from estimo.lstsq.scatter import norms
-
-_interpolate = LazyModule("scipy.interpolate")
 
 
 def _frozen(given: Any, name: str, most_axes: int, positive: bool = False) -> Any:
@@ -204,5 +202,7 @@ class Spline(Basis):
 def _b_splines(pieces: list[tuple[Array, int]], degree: int, block: Array) -> Array:
     parts = []
     for column, (knots, first) in zip(_real(block).T, pieces, strict=True):
-        parts.append(_interpolate.BSpline(knots, np.eye(len(knots) - degree - 1), degree)(column)[:, first:])
-    return (parts[0] if len(parts) == 1 else np.hstack(parts)).T
+        out = np.zeros((len(knots) - degree - 1, len(block)))
+        b_splines(np.array(column), np.array(knots), np.empty(degree + 1), out)
+        parts.append(out[first:])
+    return parts[0] if len(parts) == 1 else np.vstack(parts)

@@ -1,6 +1,7 @@
 """Batches of independent least-squares problems."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from operator import index
 from typing import Any
 
@@ -115,21 +116,46 @@ class Fits(Result):
             self.params, self.stderr, freedom[:1] if (freedom == freedom[0]).all() else freedom[:, None], level
         )
 
-    def predict(self, X: Any) -> Array:
-        """Each fitted function at its own rows, of shape (batch, N, p), or all at the same, of shape (N, p)."""
-        x, stop = as_numbers(X, "X"), self._design.stop
+    def _rows_of(self, X: Any) -> Array:
+        x = as_numbers(X, "X")
         x = np.broadcast_to(x, (len(self), *x.shape)) if x.ndim == 2 else x
         if x.ndim != 3 or x.shape[::2] != (len(self), self._design.inputs):
             raise DataError(
                 f"X must have shape ({len(self)}, N, {self._design.inputs}), or lack the first axis, not {np.shape(X)}."
             )
+        return x
+
+    def _one_by_one(self, method: Callable[..., Any], X: Any, *settings: Any, **data: Any) -> list[Any]:
+        """A method of each Fit. The `data` may be shared or have a leading axis."""
+        x = self._rows_of(X)
+        data = {name: _for_each(value, name, x.shape[:2]) for name, value in data.items() if value is not None}
+        return [
+            _naming(place, method, fit, x[place], *settings, **{name: each[place] for name, each in data.items()})
+            for place, fit in enumerate(self)
+        ]
+
+    def predict(self, X: Any) -> Array:
+        """Each fitted function at its own rows, of shape (batch, N, p), or all at the same, of shape (N, p)."""
+        x, stop = self._rows_of(X), self._design.stop
         if not self._design.expansion:
             origins, slopes = self._summaries[:, -1, None, 1:stop], self._summaries[:, ESTIMATES, 1:stop, None]
             with np.errstate(all="ignore"):
                 out = ((x - origins) @ slopes)[..., 0] + self._summaries[:, -1, -1:]
             if np.isfinite(out).all():
                 return out
-        return np.array([_naming(place, fit.predict, x[place]) for place, fit in enumerate(self)])
+        return np.array(self._one_by_one(Fit.predict, x))
+
+    def predict_stderr(self, X: Any) -> Array:
+        return np.array(self._one_by_one(Fit.predict_stderr, X))
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, of: str = "observation", *, weights: Any = None, noise_sd: Any = None
+    ) -> Array:
+        return np.array(self._one_by_one(Fit.predict_interval, X, level, of, weights=weights, noise_sd=noise_sd))
+
+    def diagnose(self, X: Any, y: Any, lags: int | None = None, *, instruments: Any = None) -> tuple[Any, ...]:
+        """The Diagnosis of each problem."""
+        return tuple(self._one_by_one(partial(Fit.diagnose, lags=lags), X, y=y, instruments=instruments))
 
     def to_dict(self) -> dict[str, Any]:
         keys = ("names", "params", "stderr", "cov", "noise_variance", "n", "dof", "dropped")
@@ -211,7 +237,7 @@ def _fit_plain(x: Array, y: Array, first: int, solved: Array) -> Array:
 
 def _for_each(given: Any, name: str, shape: tuple[int, ...]) -> Array:
     values = as_numbers(given, name)
-    if values.ndim < (2 if name in ("weights", "noise_sd") else 3):
+    if values.ndim < (2 if name in ("y", "weights", "noise_sd") else 3):
         return np.broadcast_to(values, (shape[0], *values.shape))
     if len(values) != shape[0]:
         raise DataError(f"{name} has shape {values.shape}, but the batch has {shape[0]} problems of {shape[1]} rows.")

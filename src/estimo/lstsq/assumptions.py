@@ -6,6 +6,7 @@ A complex problem is tested as two real experiments: its real parts, and then it
 from functools import partial
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING
@@ -18,6 +19,9 @@ from estimo.lstsq.subsets import orthonormaliser, regress
 
 _LEAST_INDEPENDENT = 40
 """Below so many effectively independent rows, coloured noise can pass for a step or a trend."""
+_LONGEST_SHORT = 200
+"""Up to so many rows, a test of whiteness gains much power by allowing exactly for the fit."""
+_MOST_STATES, _LONGEST_WRITTEN_OUT = 2000, 20_000
 _STEP_ALLOWANCE = 2.5
 """Taking out the best step takes some true colour with it. This factor restores the level of the test."""
 
@@ -35,14 +39,24 @@ class Tests:
         # Breusch and Godfrey's test in its robust form: on the last residual alone, where it is sharpest, and on more.
         terms = [(half, lag + 1) for lag in range(lag_count(len(residuals) - size)) for half in range(self._halves)]
         self._scores = self._in_parts(self.colour, partial(delayed, self._past, terms))
-        self.p_values = joint_p_values(
-            {"whiteness": [self._scores.other_columns(most) for most in (self._halves, None)]}
-        )
+        last, several = (self._scores.other_columns(most) for most in (self._halves, None))
+        if count - size <= _LONGEST_SHORT and regressors is columns and self._halves == 1:
+            last = max(last, _serial_correlation(values, orthonormaliser(_gram(self._rows))[0] @ self._rows))
+        self.p_values = joint_p_values({"whiteness": [last, several]})
         self.is_coloured = self.p_values.get("whiteness", 1.0) < LEVEL
         if self.is_coloured:
-            self.colour = fit_colour(values, self._bounds, size)
+            self.colour = self._colour_of(values, size)
             self._scores = self._in_parts(self.colour)
         self.p_values |= joint_p_values({"variance": self._variance(), "drift": [self._drift()]})
+
+    def _colour_of(self, values: Array, spent: int) -> Colour:
+        colour = fit_colour(values, self._bounds, spent, len(values) <= _LONGEST_WRITTEN_OUT)
+        if not (order := len(colour.polynomial) - 1):
+            return colour
+        states = sliding_window_view(values[: self._bounds[0, 1]], order)[:_MOST_STATES, ::-1]
+        least = DOUBLE_ROUNDING**2 * float(np.mean(values**2))  # noise that is wholly predictable has no innovations
+        root = np.linalg.qr(states, mode="r").T / len(states) ** 0.5
+        return colour._replace(variance=max(colour.variance, least), states=root)
 
     def _in_parts(self, colour: Colour, others: Block | None = None) -> Scores:
         (size, count), own = self._rows.shape, partial(_copied, self._rows)
@@ -63,7 +77,7 @@ class Tests:
             step = self._time > np.abs(np.cumsum(values - values.mean())).argmax()
             shapes = np.vstack([self._rows, np.ones(len(values)), self._time, step]).T
             left = values - projection(shapes, values[:, None])[:, 0]
-            rest = fit_colour(left, self._bounds, shapes.shape[1])
+            rest = self._colour_of(left, shapes.shape[1])
             memory = np.nanmean(rest.innovations**2) / rest.polynomial.sum() ** 2
             if 0 < _LEAST_INDEPENDENT * max(memory, 2 * np.var(left)) <= len(values) * np.var(left):
                 found = self._in_parts(rest).drift()
@@ -113,3 +127,19 @@ def _explained_variance(squares: Array, columns: Array) -> Outcome:
         return Outcome()
     found = regress(_gram(varying, squares[None]), True)
     return Outcome(len(squares) * found.explained / found.total, int(np.count_nonzero(found.inverse.diagonal())))
+
+
+def _serial_correlation(residuals: Array, unit: Array) -> Outcome:
+    """Durbin and Watson's test, from the exact moments for these orthonormal rows, widened for bursts of noise."""
+    rows, freedom, padded = len(residuals), len(residuals) - len(unit), np.zeros((len(unit), len(residuals) + 2))
+    padded[:, 1:-1] = unit
+    neighbours = (padded[:, 2:] + padded[:, :-2]) / 2
+    within = neighbours @ unit.T
+    mean = -within.trace() / freedom
+    square = ((rows - 1) / 2 - 2 * np.vdot(neighbours, neighbours) + np.vdot(within, within)) / freedom
+    past, correlation = residuals[:-1], residuals[1:] @ residuals[:-1] / (residuals @ residuals)
+    news = (residuals[1:] - correlation * past) ** 2
+    if not (energy := news.mean() * (past @ past)) > 0:
+        return Outcome()
+    variance = 2 * (square - mean**2) / (freedom + 2) * max(news @ past**2 / energy, 1.0)
+    return Outcome(float((correlation - mean) ** 2 / variance), 1)

@@ -1,6 +1,9 @@
 """Text columns as categories, each with a term that is 1 in its rows."""
 
+import re
+from collections import defaultdict
 from functools import partial
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,12 @@ from estimo.lazy import narwhals
 from estimo.lstsq.columns import Columns, as_words
 from estimo.lstsq.design import Expansion
 from estimo.lstsq.expansions import MOST_TERMS, Joined, Terms, as_given
+
+# A number with a decimal comma, a currency, a bound or a unit; a date; a time. A range such as 18-25 is a label.
+_QUANTITY = re.compile(
+    r"\W{0,3}\d[\d.,':/\s]*(?:[eEdD][-+]?\d+)?(?P<unit>[^\d\s.,':/][^\d]{0,7})?"
+    r"|\d{4}-\d\d(?:-\d\d.*)?|\d\d?-\d\d?-\d{4}|\(?[-+]?[\d.]+[-+][\d.]+[ij]\)?"
+)
 
 
 def encode(columns: Columns, used: Array) -> dict[int, tuple[str, ...]]:
@@ -32,9 +41,8 @@ def _levels(series: Any, name: str, used: Array) -> tuple[str, ...]:
         )
     if series.dtype == narwhals.String:
         advice = "Convert it to numbers, leave it out, or declare it categorical (--category on the command line)."
-        if 2 * sum(count for word, count in counts.items() if _is_number(word)) > len(words):
-            others = "".join([f", unlike {word!r}" for word in sorted(counts) if not _is_number(word)][:1])
-            raise DataError(f"Column {name} is text, but most of its values are numbers{others}. {advice}")
+        if disguise := _numbers_among(counts):
+            raise DataError(f"Column {name} is text, but {disguise}. {advice}")
         if len(counts) > max(0.5 * len(words), 5):
             raise DataError(
                 f"Column {name} is text with {len(counts)} distinct values in {len(words)} rows, "
@@ -54,12 +62,28 @@ def _levels(series: Any, name: str, used: Array) -> tuple[str, ...]:
     return tuple(sorted(counts, key=lambda word: (order.get(word, 0), word)))
 
 
+def _numbers_among(counts: dict[str, int]) -> str:
+    """Why some words, with their counts, are more likely to be measurements than labels. Empty if they are not."""
+    half, words = sum(counts.values()) / 2, sorted(counts)
+    if numbers := [word for word in words if _is_number(word)]:
+        share = "most" if sum(map(counts.__getitem__, numbers)) > half else "some"
+        others = [f", unlike {word!r}" for word in words if not _is_number(word)]
+        return f"{share} of its values are numbers{''.join(others[:1])}"
+    by_unit = defaultdict[str, list[str]](list)
+    for word in words:
+        if found := _QUANTITY.fullmatch(word.strip()):
+            by_unit[found["unit"] or ""].append(word)
+    for alike in by_unit.values():
+        if len(alike) > 1 and sum(map(counts.__getitem__, alike)) > half:
+            return f"its values look like numbers or dates, such as {alike[0]!r}"
+    return ""
+
+
 def _is_number(word: str) -> bool:
     try:
-        float(word)
+        return isfinite(float(word))
     except ValueError:
         return False
-    return True
 
 
 def indicators(

@@ -1,5 +1,6 @@
 """Named numeric columns from an array or a data frame, read in blocks so that the whole is never copied."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any, TypeAlias
@@ -27,8 +28,28 @@ class Columns:
         self.index: Any = None
         # Arrays of one or more columns each, or series that must be converted as they are read.
         self._parts: list[Any]
+        if not self._take_plain_frame(data):
+            self._take(data, text_allowed)
+        self._survey()
+        if not text_allowed:
+            self.encode({})
+
+    def _take_plain_frame(self, data: Any) -> bool:
+        """Take a Polars frame of unbroken float64 columns as it is, since wrapping it takes longer than a small fit."""
+        polars = sys.modules.get("polars")
+        if polars is None or type(data) is not getattr(polars, "DataFrame", None):
+            return False
+        series = data.get_columns()
+        if not (series and all(s.dtype == polars.Float64 and s.n_chunks() == 1 and not s.null_count() for s in series)):
+            return False
+        self.flat, self.labels, (self.rows, self.count) = False, tuple(data.columns), data.shape
+        self._parts = [column.to_numpy()[:, None] for column in series]
+        return True
+
+    def _take(self, data: Any, text_allowed: bool) -> None:
+        name = self.name
         if isinstance(data, np.ndarray | list | tuple):
-            table = _text_series([str(item) for item in data]) if text_allowed and _is_words(data) else None
+            table = _text_series(list(map(_word, data))) if text_allowed and _is_words(data) else None
         else:
             table = _as_table(data, name)
         if table is None:
@@ -46,17 +67,17 @@ class Columns:
                 self.labels = tuple(str(column.name) for column in series)
                 if len(set(self.labels)) < self.count:
                     raise DataError(f"The columns of {name} need names that differ as text.")
-        self._survey()
-        if not text_allowed:
-            self.encode({})
 
     def _survey(self) -> None:
         # The series that do not hold numbers, by position.
         self.text = {j: part for j, part in enumerate(self._parts) if not _holds_numbers(part)}
+        self.is_double = all(isinstance(part, np.ndarray) and part.dtype == np.float64 for part in self._parts)
+        if self.is_double:
+            self.is_complex, self.rounding = False, np.full(self.count, DOUBLE_ROUNDING)
+            return
         parts = [np.empty(0) if j in self.text else part for j, part in enumerate(self._parts)]
         dtypes = [part.dtype if isinstance(part, np.ndarray) else _read(part, 0, 0).dtype for part in parts]
         self.is_complex = any(dtype.kind == "c" for dtype in dtypes)
-        self.is_double = all(isinstance(part, np.ndarray) and part.dtype == np.float64 for part in self._parts)
         roundings = [np.finfo(dtype).eps / 2 if dtype.kind in "fc" else 0.0 for dtype in dtypes]
         self.rounding = np.broadcast_to(np.maximum(roundings, DOUBLE_ROUNDING, dtype=float), self.count)
 
@@ -111,9 +132,7 @@ class Columns:
     def _as_labels(self, j: int, known: Sequence[str]) -> Any:
         """A column of numbers that stand for categories, as text."""
         values = _read(self._parts[j], 0, self.rows)[:, 0].real.astype(float).tolist()
-        spellings = {
-            value: f"{value:.0f}" if value % 1 == 0 and str(value) not in known else str(value) for value in set(values)
-        }
+        spellings = {value: _spelling(value, known) for value in set(values)}
         return _text_series([spellings[value] if value == value else None for value in values])
 
     def parts(self, start: int, stop: int, dtype: Any) -> list[Array]:
@@ -182,7 +201,22 @@ def _view(series: Any) -> Any:
 
 
 def _is_words(data: Any) -> bool:
-    return bool(getattr(data, "ndim", 1) == 1 and len(data)) and all(isinstance(item, str) for item in data)
+    """Whether this is a sequence of text, in which None or NaN may mark a gap."""
+    if isinstance(data, np.ndarray) and (data.ndim != 1 or data.dtype.kind not in "OUT"):
+        return False
+    could_be = all(isinstance(item, str) or item is None or (isinstance(item, float) and item != item) for item in data)
+    return could_be and any(isinstance(item, str) for item in data)
+
+
+def _word(item: Any) -> str | None:
+    return str(item) if isinstance(item, str) else None
+
+
+def _spelling(value: float, known: Sequence[str]) -> str:
+    """How a number is written among some categories."""
+    truths = [str(bool(value)), str(bool(value)).lower()] if value in (0, 1) else []
+    forms = [f"{value:.0f}"] * (value % 1 == 0) + [str(value), *truths]
+    return next((form for form in forms if form in known), forms[0])
 
 
 def _text_series(words: list[str | None]) -> Any:

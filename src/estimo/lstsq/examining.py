@@ -40,6 +40,9 @@ def examine(fit: Fit, X: Any, y: Any, lags: int | None, instruments: Any, weight
     regressors = instrumented = (scatter.inverse[1:].T @ terms.T + scatter.inverse[:1].T * table[:, 0]).T
     if rows.instruments:
         instrumented = projection(table[:, not design.intercept : first], regressors)
+        # What the fit's own instruments explain of these regressors is orthonormal.
+        if np.abs(norms(instrumented.T) - 1).max() > 1e-3:
+            raise DataError("diagnose needs the instruments that were fitted, in the same order: these are others.")
     examiner = _Examiner(fit, instrumented, regressors, design.published(scatter.inverse, scatter.origin), lags)
     findings = [examiner.finding(target, residuals[target], floors[target]) for target in range(design.targets)]
     return Diagnosis(fit, findings, examiner.leverage, np.flatnonzero(rows.used), lags)

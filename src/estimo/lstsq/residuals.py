@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from estimo.inputs import Array
+from estimo.kernels.gram import DOUBLE_ROUNDING
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term, lagged_gram
 from estimo.lstsq.polynomials import ONE, monic, moving_sum, stabilised
@@ -53,14 +54,23 @@ def stacked(first: Block, second: Block, start: int, stop: int) -> Array:
     return np.vstack([first(start, stop), second(start, stop)])
 
 
-def fit_colour(residuals: Array, bounds: Array, spent: int = 0) -> Colour:
-    """The autoregression that AIC picks for the residuals that are known, in their order. The fit `spent` freedoms."""
+def fit_colour(residuals: Array, bounds: Array, spent: int = 0, written_out: bool = False) -> Colour:
+    """The autoregression that AIC picks for the residuals that are known, in their order. The fit `spent` freedoms.
+
+    With their lags `written_out`, a short record spares a first run the compiling of the lagged kernels.
+    """
     times = np.flatnonzero(~np.isnan(residuals))
     known, bounds = residuals[times], np.searchsorted(times, bounds)
     polynomial, longest = ONE, min(_LONGEST_COLOUR, len(known) // 10)
 
     def sums(order: int) -> Gram:
-        return lagged_gram([known], [(0, lag) for lag in (*range(1, order + 1), 0)], usable_runs(bounds, order))
+        terms, runs = [(0, lag) for lag in (*range(1, order + 1), 0)], usable_runs(bounds, order)
+        if not written_out:
+            return lagged_gram([known], terms, runs)
+        gram = Gram.empty(np.full(len(terms), DOUBLE_ROUNDING))
+        for start, stop in runs.tolist():
+            gram.add_rows([delayed([known], terms, start, stop).T])
+        return gram
 
     while longest and count_rows(usable_runs(bounds, longest)) < len(known) / 2:
         longest //= 2

@@ -30,6 +30,8 @@ class Colour(NamedTuple):
     polynomial: Array
     innovations: Array
     variance: float
+    states: Array | None = None
+    """A factor of the covariance of the noise's last values, newest first, as the record shows it."""
 
 
 class Outcome(NamedTuple):
@@ -76,7 +78,7 @@ class Scores:
         size, order = len(basis), len(colour.polynomial) - 1
         self._sums, self._slopes = np.zeros((parts, size)), np.zeros((parts, size, len(self._to_parameters)))
         self._spread, self._even_spread = np.zeros((parts, size, size)), np.zeros((self._own, self._own))
-        self._leverage = np.zeros(len(residuals))
+        self._leverage, self._at_edges = np.zeros(len(residuals)), 0.0
         for (begin, end), experiment in zip(bounds.tolist(), pieces, strict=True):
             history = np.zeros((size, order))
             for part, start, stop in reversed(experiment):
@@ -92,7 +94,11 @@ class Scores:
             if order:  # innovations from before the experiment reach into it
                 lead = memory(colour.polynomial, min(_LONGEST_LEAD, end - begin))
                 before = self._backwards(np.zeros((size, lead)), history)[0]
-                self._add_spread(experiment[0][0], before, np.full(lead, np.nan))
+                if colour.states is not None:  # a hum or a season is nearly all state, which those fall short of
+                    reach = self._reach(history, colour.states)
+                    excess = _excess(reach @ reach.T / colour.variance, before @ before.T)
+                    before, self._at_edges = np.hstack([before, excess]), np.linalg.norm(reach[: self._own], 2) ** 2
+                self._add_spread(experiment[0][0], before, np.full(before.shape[1], np.nan))
         rows = int(np.count_nonzero(self._used))
         # Residuals are smaller than the noise, and have least of the colour that matters most to the estimate.
         inflation = self._even_spread.trace() / np.nanmean(residuals**2) - self._own if order else 0.0
@@ -112,6 +118,11 @@ class Scores:
         recur_rows(rows, self._colour.polynomial)
         return rows[:, : order - 1 : -1], rows[:, -order:]
 
+    def _reach(self, history: Array, states: Array) -> Array:
+        """A factor of the covariance that the noise's state at the start gives the sums."""
+        lags = np.arange(len(states))
+        return history[:, ::-1] @ np.pad(self._colour.polynomial[1:], (0, len(lags)))[lags[:, None] + lags] @ states
+
     def _add_spread(self, part: int, block: Array, innovations: Array) -> None:
         self._even_spread += self._colour.variance * (block[: self._own] @ block[: self._own].T)
         weighted = block * np.where(np.isnan(innovations), self._colour.variance**0.5, innovations)
@@ -129,8 +140,8 @@ class Scores:
 
     def cautious_covariance(self) -> Array:
         """The robust covariance, but never below the plain one: a row that the fit passes through shows no noise."""
-        excess, directions = np.linalg.eigh(self._spread.sum(axis=0)[: self._own, : self._own] - self._even_spread)
-        widening = self._to_parameters.T @ self._influence() @ (directions * np.sqrt(np.maximum(excess, 0)))
+        excess = _excess(self._spread.sum(axis=0)[: self._own, : self._own], self._even_spread)
+        widening = self._to_parameters.T @ self._influence() @ excess
         return self.covariance(False) + widening @ widening.T
 
     def other_columns(self, count: int | None = None) -> Outcome:
@@ -146,6 +157,8 @@ class Scores:
         contrast = (np.eye(parts * own) - np.tile(shares, parts))[own:]
         spread = np.zeros((parts, own, parts, own))
         spread[range(parts), :, range(parts)] = self._spread[:, :own, :own]
+        # A state that persists enters every part at its edges, at worst in step.
+        spread[range(parts), :, range(parts)] += parts * self._at_edges * np.eye(own)
         # Where instruments barely move within a part, its slopes are mostly noise.
         faintest = 2e-3 if self._is_instrumented else 1e-9
         return _chi_square(contrast, self._sums[:, :own].ravel(), spread.reshape(parts * own, parts * own), faintest)
@@ -166,6 +179,12 @@ class Scores:
         ):
             return Outcome()
         return Outcome(float(len(squares) * (pair[0] @ pair[1]) ** 2 / (pair[0] @ pair[0]) / (pair[1] @ pair[1])), 1)
+
+
+def _excess(cov: Array, other: Array) -> Array:
+    """A factor of what one covariance has beyond another."""
+    variances, directions = np.linalg.eigh(cov - other)
+    return directions * np.sqrt(np.maximum(variances, 0))
 
 
 def _pieces(start: int, stop: int, edges: Array, width: int) -> Iterator[tuple[int, int, int]]:
