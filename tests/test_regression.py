@@ -1,7 +1,10 @@
 """Weights, stated noise, priors, instruments, categories, intervals and batches."""
 
 import json
+import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -264,6 +267,18 @@ def test_a_list_of_words_may_have_gaps():
 def test_truth_values_are_found_among_their_categories():
     fit = least_squares(pd.DataFrame({"on": pd.Categorical([True, False] * 20)}), Y)
     close(fit.predict(pd.DataFrame({"on": [False, True]})), [Y[1::2].mean(), Y[::2].mean()])
+
+
+def test_a_batch_touches_no_freed_memory():
+    code = """if True:
+        import numpy as np, estimo as es
+        for shape in (16, 20, 2), (2000, 100, 5), (500, 200, 9), (9, 400, 8):
+            X, y = np.random.default_rng(0).normal(size=shape), np.random.default_rng(1).normal(size=shape[:2])
+            expected = (np.linalg.pinv(X) @ y[..., None])[..., 0]
+            np.testing.assert_allclose(es.learn.least_squares(X, y, False).params, expected, atol=1e-12)
+    """
+    # With this setting, glibc gives a freed block back at once, so that touching it is fatal.
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"MALLOC_MMAP_THRESHOLD_": "4096"}, check=True)
 
 
 def test_a_batch_gives_intervals_and_diagnoses():

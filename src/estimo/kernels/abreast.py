@@ -115,12 +115,18 @@ def _solve(gram: int, size: int, first: int, rows: int, norms: int, pivots: int,
     return doubt
 
 
-@kernel
 def fit_abreast(x: Array, y: Array, first: int, out: Array, doubts: Array) -> None:
     """Fill the summary of each of at least LANES contiguous problems, and the factor by which it magnifies rounding."""
+    rows, size = x.shape[1], x.shape[2] + 2
+    # Numba frees its own arrays at their last mention, so memory that is reached by address must come from here.
+    memory = np.zeros(LANES * (rows * (size - 1) + 2 * size * size + 3 * size + out[0].size + 2))
+    _fit_groups(x, y, first, out, doubts, memory)
+
+
+@kernel
+def _fit_groups(x: Array, y: Array, first: int, out: Array, doubts: Array, memory: Array) -> None:
     count, rows, inputs = x.shape
     size, cells = inputs + 2, out.shape[1] * out.shape[2]
-    memory = np.zeros(LANES * (rows * (inputs + 1) + 2 * size * size + 3 * size + cells + 2))
     ones = (address(memory) + 63) & -64
     matrix = ones + BYTES
     vector = matrix + BYTES * rows * inputs
