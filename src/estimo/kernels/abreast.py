@@ -33,7 +33,7 @@ def _interleave(source: int, gap: int, count: int, target: int) -> None:
 
 @helper
 def _sum_products(pairs: Array, rows: int, ahead: int, last: int) -> None:
-    """Three entries at a time, with biased sums as in `tiles`, while fetching the memory from `ahead` to `last`.
+    """Three entries at a time, with biased sums as in `tiles`, while fetching memory from `ahead` to `last`.
 
     A row of `pairs` has the address, the stride and the place of the norm of each of two columns, then the entry.
     """
@@ -43,7 +43,7 @@ def _sum_products(pairs: Array, rows: int, ahead: int, last: int) -> None:
         bias_p, bias_q, bias_r = get(p[2]) * get(p[5]), get(q[2]) * get(q[5]), get(r[2]) * get(r[5])
         high_p, high_q, high_r, low_p, low_q, low_r = bias_p, bias_q, bias_r, zero, zero, zero
         for i in range(rows):
-            if ahead < last:
+            if ahead < last and i & 1:
                 fetch(ahead)
                 ahead += 64
             high_p, low_p = _add(get(p[0] + i * p[1]), get(p[3] + i * p[4]), high_p, low_p)
@@ -67,7 +67,7 @@ def _store(entry: int, value: tuple[Any, Any]) -> None:
 
 
 @helper
-def _sweep(gram: int, size: int, first: int, k: int, pivots: int) -> None:
+def _sweep(gram: int, size: int, first: int, k: int, pivots: int, ahead: int, last: int) -> int:
     zero, one = every(0.0), every(1.0)
     for i in range(first, size):
         entry = gram + _ENTRY * (i * size + k if i < k else k * size + i)
@@ -79,14 +79,19 @@ def _sweep(gram: int, size: int, first: int, k: int, pivots: int) -> None:
         of = pivots + _ENTRY * i
         ratio, ratio_low = multiply_add(get(of), get(of + BYTES), inverse, inverse_low, zero, zero)
         for j in range(i, size if i != k else i):
+            if ahead < last:
+                fetch(ahead)
+                fetch(ahead + 64)
+                ahead += 128
             to, of = gram + _ENTRY * (i * size + j), pivots + _ENTRY * j
             _store(to, multiply_add(zero - ratio, zero - ratio_low, get(of), get(of + BYTES), get(to), get(to + BYTES)))
         _store(gram + _ENTRY * (i * size + k if i < k else k * size + i), (ratio, ratio_low))
     _store(gram + _ENTRY * (k * size + k), (zero - inverse, zero - inverse_low))
+    return ahead
 
 
 @helper
-def _solve(gram: int, size: int, first: int, rows: int, norms: int, pivots: int, out: int) -> Any:
+def _solve(gram: int, size: int, first: int, rows: int, norms: int, pivots: int, out: int, ahead: int, end: int) -> Any:
     """Write a summary of vectors. Returns a bound on how much collinearity or an extreme scale magnifies rounding."""
     last, row, doubt = size - 1, BYTES * size, every(0.0)
     for j in range(1, size if not first else 0):
@@ -96,7 +101,7 @@ def _solve(gram: int, size: int, first: int, rows: int, norms: int, pivots: int,
         inflation = square / get(gram + _ENTRY * (k * size + k)) + square * every(1e-100) + every(1e-100) / square
         doubt += root(inflation)
         if k < last:
-            _sweep(gram, size, first, k, pivots)
+            ahead = _sweep(gram, size, first, k, pivots, ahead, end)
     variance = get(gram + _ENTRY * (last * size + last)) / every(rows - (last - first))
     put(out + row * NOISE_VARIANCE + BYTES * last, variance)
     deviation = root(variance)
@@ -150,16 +155,25 @@ def _fit_groups(x: Array, y: Array, first: int, out: Array, doubts: Array, memor
         matrices, vectors = address(x) + k * x.strides[0], address(y) + k * y.strides[0]
         _interleave(matrices, x.strides[0], rows * inputs, matrix)
         _interleave(vectors, y.strides[0], rows, vector)
+        # The next group is fetched a little in every stage, so that memory and arithmetic overlap.
+        ahead, last = vectors + BYTES * rows, vectors + 2 * BYTES * rows
+        written, end = address(out) + 8 * k * cells, address(out) + 8 * (k + LANES) * cells
         for j in range(first, size):
             even = odd = every(0.0)
             for i in range(0, rows, 2):
                 a, b = get(columns[j, 0] + i * columns[j, 1]), get(columns[j, 0] + min(i + 1, rows - 1) * columns[j, 1])
                 even, odd = fma(a, a, even), fma(b, b, odd)
+                if ahead < last:
+                    fetch(ahead)
+                    ahead += 64
+                elif written < end:
+                    fetch(written)
+                    written += 64
             put(columns[j, 2], every(2.0) * root(even + odd))  # so that a bias is 4 times any partial sum
-        for line in range(0, BYTES * rows, 64):
-            fetch(vectors + BYTES * rows + line)
-        _sum_products(pairs, rows, matrices + LANES * x.strides[0], matrices + 2 * LANES * x.strides[0])
-        put(address(doubts) + 8 * k, _solve(gram, size, first, rows, norms, pivots, summary))
+        ahead, last = matrices + LANES * x.strides[0], matrices + 2 * LANES * x.strides[0]
+        middle = max(ahead, last - 128 * (size - first - 1) * ((size - first) * (size - first) // 2))
+        _sum_products(pairs, rows, ahead, middle)
+        put(address(doubts) + 8 * k, _solve(gram, size, first, rows, norms, pivots, summary, middle, last))
         for cell in range(0, cells, LANES):
             at = cell if cell + LANES < cells else cells - LANES
             transpose(summary + BYTES * at, BYTES, address(out) + 8 * (k * cells + at), cells)

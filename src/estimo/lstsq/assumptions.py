@@ -55,7 +55,7 @@ class Tests:
             return colour
         states = sliding_window_view(values[: self._bounds[0, 1]], order)[:_MOST_STATES, ::-1]
         least = DOUBLE_ROUNDING**2 * float(np.mean(values**2))  # noise that is wholly predictable has no innovations
-        root = np.linalg.qr(states, mode="r").T / len(states) ** 0.5
+        root = np.asarray(np.linalg.qr(states, mode="r")).T / len(states) ** 0.5
         return colour._replace(variance=max(colour.variance, least), states=root)
 
     def _in_parts(self, colour: Colour, others: Block | None = None) -> Scores:

@@ -238,7 +238,7 @@ class Fit(Result):
             elif self._about.is_weighted:
                 option = "noise_sd" if self._about.level else "weights"
                 raise DataError(
-                    f'The rows differ in their noise. Give {option}= for the new ones, or ask for of="mean".'
+                    f'Each row has its own noise level. Give {option}= for the new ones, or ask for of="mean".'
                 )
             else:
                 noise = self._noise_sd[None]
