@@ -10,14 +10,15 @@ import numpy as np
 from estimo.engines.checking import check
 from estimo.engines.decision import normals
 from estimo.engines.decision.frozen import ScipySource
+from estimo.engines.decision.parameters import read_parameters
 from estimo.engines.decision.rivals import Rivals
-from estimo.engines.decision.sources import Source, TextSource
+from estimo.engines.decision.sources import Source
+from estimo.engines.decision.text import TextSource
 from estimo.engines.expectation.experiment import MOST_ELEMENTS
-from estimo.engines.gaussian.inputs import numbers
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.sampling import MOST_VALUES, record_lengths
-from estimo.errors import DataError, EstimoError, ModelError, listing
-from estimo.inputs import Array, as_numbers, as_priors, whole_number
+from estimo.errors import EstimoError, ModelError, listing
+from estimo.inputs import Array, as_priors, whole_number
 from estimo.model import as_names
 from estimo.models.language import mentioned, read_model
 from estimo.models.specification import Specification
@@ -64,21 +65,16 @@ class Hypotheses(Result):
     def gaussian(cls, means: Any, covs: Any, priors: Any = None) -> Self:
         """Gaussian hypotheses, from a mean and a covariance for each. If any is complex, all are circular complex.
 
-        A covariance is a matrix, its diagonal or one variance. A single one, or a single number for `means`, is shared.
+        A covariance is a matrix, its diagonal or one variance. A single mean or covariance is shared. One symmetric
+        matrix is always that, so give a diagonal for each as [np.diag(first), np.diag(second)].
         """
-        listed = [numbers(mean, f"means[{place}]", 1) for place, mean in enumerate(_listed(means, "means"))]
-        size = max((len(mean) for mean in listed if mean.ndim), default=None)
-        covs = [numbers(cov, f"covs[{place}]", 2) for place, cov in enumerate(_each_cov(covs, len(listed), size))]
-        count = _count(max(len(listed), len(covs)))
-        if {len(listed), len(covs)} - {1, count}:
-            raise ModelError(
-                f"There are {len(listed)} means and {len(covs)} covariances. Give one of each, or share one."
-            )
+        listed, covs = read_parameters(means, covs)
+        count = _count(len(listed))
         shape = next((part.shape[:1] for part in (*listed, *covs) if part.ndim), ())
         is_complex = any(part.dtype.kind == "c" for part in (*listed, *covs))
         found = cls.__new__(cls)
         found._priors = as_priors(priors, count)
-        found._rivals = Rivals(normals.from_numbers(listed * (count // len(listed)), covs, shape, is_complex))
+        found._rivals = Rivals(normals.from_numbers(listed, covs, shape, is_complex))
         kind = "complex Gaussian" if is_complex else "Gaussian"
         found._descriptions = [f"{kind} in {(*shape, 1)[0]} dimension{'s' * (shape > (1,))}"] * count
         return found
@@ -182,35 +178,6 @@ def _read(
     if unused:
         raise ModelError(f"constants gives a value to {min(unused)}, which no hypothesis uses.")
     return spaces
-
-
-def _listed(values: Any, name: str) -> list[Any]:
-    try:
-        return list(values)
-    except TypeError:
-        return [as_numbers(values, name)]
-
-
-def _each_cov(covs: Any, count: int, size: int | None) -> list[Any]:
-    """A covariance for each hypothesis, or a single one for all."""
-    listed = _listed(covs, "covs")
-    shapes = {as_numbers(cov, "covs").shape for cov in listed}
-    if len(listed) != size or shapes not in ({(size,)}, {()}) or size == 1:
-        return listed
-    if count != size:
-        return [listed]
-    # As many rows as hypotheses: a matrix, or a diagonal for each. A diagonal has no zero where a matrix often has.
-    matrix = as_numbers(listed, "covs")
-    if matrix.ndim == 1 or not np.allclose(matrix, matrix.conj().T, atol=0):
-        return listed
-    if not (matrix.real > 0).all() or matrix.imag.any():
-        return [matrix]
-    if np.linalg.eigvalsh(matrix)[0] < -1e-9 * matrix.real.max():
-        return listed
-    raise DataError(
-        f"covs could be one shared {size} by {size} matrix, or a diagonal for each hypothesis. "
-        f"Give a list of {count} matrices."
-    )
 
 
 def _described(given: Any) -> str:

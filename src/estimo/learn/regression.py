@@ -117,14 +117,14 @@ def read_rows(
 ) -> Rows:
     """The arguments of `least_squares` as a problem whose terms are set up."""
     inputs, targets, design = describe(X, y, intercept, text_allowed=True)
-    rows = Rows(inputs, targets, design, missing, _read_noise(inputs, missing, **noise))
+    rows = Rows(inputs, targets, design, missing, read_noise(inputs, missing, **noise))
     if instruments is not None:
         rows.add_instruments(instruments)
     set_up_terms(rows, basis, penalised)
     return rows
 
 
-def _read_noise(
+def read_noise(
     inputs: Columns, missing: Missing, weights: Any = None, noise_sd: Any = None, noise_cov: Any = None
 ) -> Noise | None:
     _require_one(weights=weights, noise_sd=noise_sd, noise_cov=noise_cov)

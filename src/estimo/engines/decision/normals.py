@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from estimo.engines.decision.sources import NO_VALUES, Source, plain_space
+from estimo.engines.decision.sources import Source
+from estimo.engines.decision.spaces import NO_VALUES, complex_columns, plain_space
 from estimo.engines.gaussian.affine import CONSTANT
 from estimo.engines.gaussian.algebra import dense, lengths, squares, times
 from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal, factor
@@ -23,13 +24,6 @@ from estimo.models.expression import INDEX, number, symbol
 
 MOST_CORRELATED = 4096
 _ON_SUPPORT = 1e-12
-
-
-def complex_columns(space: TextProblem) -> Array:
-    """Whether each value of an observation is complex."""
-    spec = space.spec
-    sizes = [spec.lengths[spec.groups[name]] if name in spec.groups else 1 for name in space.variables]
-    return np.repeat([space.is_complex(name) for name in space.variables], sizes)
 
 
 def _real_columns(is_complex: Array) -> Array:
@@ -80,7 +74,7 @@ class GaussianSource(Source):
 
     def log(self, rows: Array) -> Array:
         columns, rank = self.real(rows).T, self.cov.rank
-        offsets = columns - self.mean[:, None]
+        offsets = np.subtract(columns, self.mean[:, None], order="C" if len(columns) < 8 else "K")
         log = -0.5 * (squares(self.cov.split(offsets)[:rank]) + rank * np.log(2 * np.pi)) - self._log_volume
         if self.is_continuous:
             return log
@@ -108,7 +102,8 @@ def from_numbers(
     """One covariance may serve all. Complex ones are circular."""
     size, space, factors = (*shape, 1)[0], plain_space(shape[0] if shape else None, is_complex), []
     for place, given in enumerate(covs):
-        cov = read_covariance(given, name := f"covs[{place}]", size, f"the observation has {size} components")
+        name = f"covs[{place}]" if len(covs) > 1 else "The shared covariance"
+        cov = read_covariance(given, name, size, f"the observation has {size} components")
         if is_complex and cov.ndim == 1:
             cov = np.repeat(cov / 2, 2)
         elif is_complex:

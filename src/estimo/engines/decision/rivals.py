@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from estimo.engines.decision.angles import agree_on_turn
 from estimo.engines.decision.bulk import FEWEST_ROWS, MOST_COLUMNS, Forms, log_densities
 from estimo.engines.decision.frozen import ScipySource
-from estimo.engines.decision.normals import GaussianSource, complex_columns
+from estimo.engines.decision.normals import GaussianSource
 from estimo.engines.decision.sources import Source
+from estimo.engines.decision.spaces import complex_columns
 from estimo.engines.problems.base import Observations
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError, ModelError, PrecisionError, listing
@@ -28,7 +31,9 @@ class Rivals:
         self.sources, self.stated, self.count = sources, stated or sources, len(sources)
         self.space, self.is_complex = space or sources[0].space, complex_columns(sources[0].space)
         for place, source in enumerate(sources):
-            if not np.array_equal(complex_columns(source.space), self.is_complex):
+            if (kinds := complex_columns(source.space)) is not self.is_complex and not np.array_equal(
+                kinds, self.is_complex
+            ):
                 raise ModelError(
                     f"The hypotheses are over different variables: hypothesis 0 observes {_described(sources[0])}, "
                     f"and hypothesis {place} observes {_described(source)}. All must describe the same observation."
@@ -37,6 +42,8 @@ class Rivals:
         self.is_line = self.width == 1 and not self.is_complex[0]
         self.gaussians = [source for source in sources if isinstance(source, GaussianSource)]
         self.is_gaussian = len(self.gaussians) == self.count
+        if not self.is_gaussian:
+            agree_on_turn(sources)
         self.rows_at_once = max(_VALUES_AT_ONCE // self.width, 64)
 
     @cached_property
@@ -89,24 +96,33 @@ class Rivals:
 
     def checked_logs(self, data: Observations, run: slice, which: Array | None = None) -> Array:
         """Those of a run of observations, or of some in it. One whose densities cannot be compared is refused."""
+
+        def named(row: Any) -> str:
+            return data.describe(run.start + int(row if which is None else which[row]))
+
         rows = data.rows[run] if which is None else data.rows[run][which]
         if len(data.rows) >= FEWEST_ROWS and self._bulk and _are_plain(logs := self._bulk(rows)):
             return logs
         if not np.isfinite(rows).all():
             data.require_finite()
+        for source in (source for source in self.sources if source.is_confined):
+            for row in np.flatnonzero(source.is_off_turn(rows))[:1]:
+                span = "-pi to pi" if source.turn else "0 to 2*pi"
+                raise DataError(f"The {named(row)} is not within {span}, where the hypotheses put an angle. Wrap it.")
         if _are_plain(logs := self.logs(rows)):
             return logs
         second, top = np.sort(logs, axis=0)[-2:]
         is_blurred = (top < _FAR_OUT) & ~(top - second > 1e3 * rounding(top[None]))
         for row in np.flatnonzero(np.isnan(top) | is_blurred)[:1]:
-            named = data.describe(run.start + int(row if which is None else which[row]))
             if np.isnan(top[row]):
-                raise PrecisionError(f"The density of the {named} could not be computed.")
+                raise PrecisionError(f"The density of the {named(row)} could not be computed.")
             if top[row] > -np.inf:
-                raise PrecisionError(f"The {named} lies so far out that rounding hides which hypothesis is likelier.")
+                raise PrecisionError(
+                    f"The {named(row)} lies so far out that rounding hides which hypothesis is likelier."
+                )
             raise DataError(
-                f"The {named} is impossible under all the hypotheses: it lies outside their supports, or so far out "
-                "that its log density overflows. Check it, or widen a hypothesis."
+                f"The {named(row)} is impossible under all the hypotheses: it lies outside their supports, or so far "
+                "out that its log density overflows. Check it, or widen a hypothesis."
             )
         return logs
 

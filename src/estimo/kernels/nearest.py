@@ -1,0 +1,120 @@
+"""What both neighbour searches keep for a query, and the vote of the neighbours that they find.
+
+A query has a row of squared distances and one of point numbers. They are a heap with the farthest on top during a
+search, and in ascending order after it. A distance is always that of the differences, each times its column's weight.
+"""
+
+from math import sqrt
+from typing import Any
+
+from estimo.inputs import Array
+from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.machine import address, doubles, integers
+
+# Squared distances are tied if the rounding of their sums, or of the coordinates, could explain the gap. The last
+# part is capped, so that exact data at a large offset is not blurred.
+_SUM_ROUNDING, _COORDINATE_ROUNDING, _WIDEST_TIE = 2.0**-48, 2.0**-49, 2.0**-30
+_TIED_VOTE = 1 - 2.0**-30
+UNDECIDED = -1
+
+
+@helper
+def heap_of(squares: Array, points: Array, row: int) -> tuple[Any, Any]:
+    start = 8 * row * squares.shape[1]
+    return doubles(address(squares) + start), integers(address(points) + start)
+
+
+@helper
+def replace_farthest(squares: Any, points: Any, size: int, square: float, point: int) -> None:
+    place, child = 0, 1
+    while child < size:
+        if child + 1 < size:
+            child += squares[child + 1] > squares[child]
+        if squares[child] <= square:
+            break
+        squares[place], points[place] = squares[child], points[child]
+        place, child = child, 2 * child + 1
+    squares[place], points[place] = square, point
+
+
+@helper
+def sort_heap(squares: Any, points: Any, size: int) -> None:
+    for last in range(size - 1, 0, -1):
+        square, point = squares[last], points[last]
+        squares[last], points[last] = squares[0], points[0]
+        replace_farthest(squares, points, last, square, point)
+
+
+@helper
+def bound_of(squares: Any, size: int, has_spare: bool) -> float:
+    """The squared distance below which points are wanted. A spare place serves only to show a tie with the rest."""
+    if not has_spare:
+        return squares[0]
+    kept = squares[2] if size > 2 and squares[2] > squares[1] else squares[1]
+    tied = kept * (1 + 2 * _WIDEST_TIE) + 1e-307
+    return tied if tied < squares[0] else squares[0]
+
+
+@helper
+def _tie_width(square: float, size: float) -> float:
+    blur, widest = _COORDINATE_ROUNDING * size * sqrt(square), _WIDEST_TIE * square
+    return _SUM_ROUNDING * square + (blur if blur < widest else widest)
+
+
+@kernel
+def share_votes(
+    squares: Array, points: Array, counts: Array, sizes: Array, k: int, by_distance: bool, shares: Array
+) -> None:
+    """Write each neighbour's share. Those tied with the k-th split what the nearer ones leave, so the last has a share
+    only if the tie may reach further. A point stands for `counts` rows, and `sizes` are the lengths of the queries.
+    """
+    found = squares.shape[1]
+    for row in range(len(squares)):
+        last, seen = 0, counts[points[row, 0]]
+        while seen < k:
+            last += 1
+            seen += counts[points[row, last]]
+        edge = squares[row, last]
+        width, nearer, tied, total = _tie_width(edge, sizes[row]), 0.0, 0.0, 0.0
+        for j in range(found):
+            share = counts[points[row, j]] if squares[row, j] <= edge + width else 0.0
+            shares[row, j] = share
+            if squares[row, j] < edge - width:
+                nearer += share
+            else:
+                tied += share
+        for j in range(found):
+            if squares[row, j] >= edge - width:
+                shares[row, j] *= (k - nearer) / tied
+            if by_distance and squares[row, j] > 0:
+                shares[row, j] *= sqrt(squares[row, 0]) / sqrt(squares[row, j])
+            total += shares[row, j]
+        for j in range(found):
+            shares[row, j] /= total
+
+
+@kernel
+def elect(
+    squares: Array, points: Array, sizes: Array, shares: Array, codes: Array, votes: Array, winners: Array
+) -> None:
+    """Add up the votes for each class, and write the winner, if there is room for one.
+
+    Of the classes with the most votes, that with the nearest neighbour wins. If several are left, the row is UNDECIDED
+    and their votes are negated.
+    """
+    for row in range(len(squares)):
+        most = 0.0
+        for j in range(squares.shape[1]):
+            code = codes[points[row, j]]
+            votes[row, code] += shares[row, j]
+            most = votes[row, code] if votes[row, code] > most else most
+        edge = -1.0
+        for j in range(squares.shape[1] if len(winners) else 0):
+            code = codes[points[row, j]]
+            if 0 <= edge < squares[row, j]:
+                break
+            if votes[row, code] >= most * _TIED_VOTE:
+                votes[row, code] = -votes[row, code]
+                winners[row] = code if edge < 0 else UNDECIDED
+                if edge < 0:
+                    edge = squares[row, j] + _tie_width(squares[row, j], sizes[row])

@@ -1,0 +1,179 @@
+"""Gaussian classes: linear and quadratic discriminants, and naive Bayes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimo.engines.decision.bulk import Forms, log_densities
+from estimo.engines.decision.normals import GaussianSource
+from estimo.engines.decision.spaces import plain_space
+from estimo.engines.gaussian.algebra import lengths
+from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal
+from estimo.engines.gaussian.samples import triangular
+from estimo.errors import DataError, listing
+from estimo.inputs import Array, as_numbers, read_only
+from estimo.learn.class_sums import ClassMoments, sum_classes
+from estimo.learn.classifier import Classifier, read_classes
+from estimo.learn.labelled import Features
+from estimo.results import plain
+
+_LEAST_INDEPENDENCE = 1e-12
+_FARTHEST = 1e3
+"""In standard deviations. Two classes that lie further from the first would lose digits to that origin."""
+
+
+class Shape(NamedTuple):
+    """What is assumed of the covariances."""
+
+    shared: bool
+    diagonal: bool
+    shrinkage: float
+
+
+class GaussianClassifier(Classifier):
+    """A Gaussian density for each class, from the Gram matrix of its rows. Complex ones are circular."""
+
+    def __init__(self, features: Features, classes: Array, moments: ClassMoments, shape: Shape, priors: Any) -> None:
+        counts, means, roots, rounding = moments
+        self._means, self._shape, parts = read_only(means), shape, np.sqrt(counts / counts.sum())
+        pooled = np.hstack(list(roots * parts[:, None, None]))
+        spread = _spreads(lengths(pooled), means, parts, rounding)
+        # A column that never varies is the same for all classes, so that any variance cancels.
+        self._idle = spread == 0
+        target = np.where(self._idle, np.maximum(np.abs(means[0]), spread.max() or 1), spread) * shape.shrinkage**0.5
+        owners = [f"class {label}" for label in classes.tolist()]
+        groups = list(zip(roots, np.abs(means), owners, counts.tolist(), counts - 1, strict=True))
+        if shape.shared:
+            groups = [(pooled, np.abs(means).max(axis=0), "", counts.sum(), (counts - 1).sum())]
+        self._roots, covs = [], list[Covariance]()
+        for root, size, owner, rows, freedom in groups:
+            if shape.shrinkage:
+                extra = target[:, None] if shape.diagonal else np.diag(target)
+                root = np.hstack([root * (1 - shape.shrinkage) ** 0.5, extra])
+            self._roots.append(lengths(root) if shape.diagonal else root)
+            real = _real_factor(self._roots[-1], features.is_complex)
+            if not shape.shrinkage:
+                _require_regular(real, rounding * (size + lengths(root)), features.names, owner, rows, freedom)
+            covs.append(Diagonal(real) if shape.diagonal else Dense.of_root(real))
+            if covs[-1].rank < len(real):
+                raise DataError("A covariance is singular to within rounding. Pass a larger shrinkage, such as 0.01.")
+        space = plain_space(None if features.is_flat else len(features.names), features.is_complex)
+        self._sources = [GaussianSource(space, m.view(float), covs[i % len(covs)]) for i, m in enumerate(self._means)]
+        kind = ("shared" if shape.shared else "separate") + " diagonal" * shape.diagonal
+        title = f"Gaussian classifier, {kind} covariance" + "s" * (not shape.shared)
+        title += f", shrinkage {shape.shrinkage:g}" * bool(shape.shrinkage)
+        super().__init__(features, classes, counts, priors, self._sources, title)
+
+    @property
+    def means(self) -> Array:
+        """A row for each class."""
+        return self._means
+
+    @property
+    def covs(self) -> Array:
+        """A matrix for each class, after any sharing and shrinkage."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            covs = np.array([np.diag(root**2) if root.ndim == 1 else root @ root.conj().T for root in self._roots])
+        return np.broadcast_to(covs, (len(self._means), *covs.shape[1:]))
+
+    @cached_property
+    def _forms(self) -> Forms | None:
+        return (_linear_forms if self._shape.shared else log_densities)(self._sources)
+
+    def _relevant(self, rows: Array) -> Array:
+        return np.where(self._idle, 0 * rows + self._means[0], rows) if self._idle.any() else rows
+
+    def _quick_logs(self, rows: Array) -> Array | None:
+        return self._forms(rows) if self._forms else None
+
+    def _summary(self) -> tuple[Sequence[str], Sequence[Sequence[Any]]]:
+        return [f"mean of {name}" for name in self.names], self._means.tolist()
+
+    def to_dict(self) -> dict[str, Any]:
+        shared, diagonal, shrinkage = self._shape
+        found = {"shared_cov": shared, "diagonal": diagonal, "shrinkage": shrinkage}
+        return super().to_dict() | plain(found | {"means": self.means, "covs": self.covs})
+
+
+def _linear_forms(sources: Sequence[GaussianSource]) -> Forms | None:
+    """The log densities under one covariance, less the first, in which the quadratic term cancels."""
+    first = sources[0]
+    white = first.cov.split(np.array([source.mean - first.mean for source in sources]).T).T
+    if len(sources) > 2 and np.abs(white).max() > _FARTHEST:
+        return None
+    terms = np.column_stack([np.tile([0.0, 0.0, 1.0], (len(white), 1)), first.cov.before(white)])
+    return Forms(first, list(terms[..., None]), -0.5 * (white**2).sum(axis=1))
+
+
+def _spreads(within: Array, means: Array, parts: Array, rounding: Array) -> Array:
+    """The standard deviations within the classes, or failing that between them, or 0 if both are mere rounding."""
+    offsets, blur = means - means[0], rounding * np.abs(means).max(axis=0)
+    between = lengths((offsets - parts**2 @ offsets).T * parts)
+    return np.where(within > blur, within, between * (between > blur))
+
+
+def _require_regular(root: Array, blur: Array, names: Sequence[str], owner: str, rows: int, freedom: int) -> None:
+    """Refuse a covariance that is singular to within `blur`, the values' rounding. The shared one has no owner."""
+    start = f"The density of {owner} cannot be fitted" if owner else "The shared covariance cannot be fitted"
+    advice, where = "or pass shrinkage=, such as 0.01.", "that class" if owner else "every class"
+    if freedom < (needed := 1 if root.ndim == 1 else len(names)):
+        raise DataError(
+            f"{start}: too few rows. It has {rows}, and needs at least {needed + rows - freedom} for "
+            f"{len(names)} column{'s' * (len(names) > 1)}. Add rows, {'pass shared_cov=True, ' * bool(owner)}{advice}"
+        )
+    halves = len(root) // len(names)
+    sd, blur = lengths(root), np.repeat(blur, halves)
+    if constant := list(dict.fromkeys(names[j // halves] for j in np.flatnonzero(sd <= blur).tolist())):
+        subject = f"columns {listing(constant)} are" if constant[1:] else f"column {constant[0]} is"
+        raise DataError(f"{start}: {subject} constant within {where}. Drop such columns, {advice}")
+    if root.ndim == 1:
+        return
+    upper = (root / sd[:, None]).T
+    for column in np.flatnonzero(upper.diagonal() < _LEAST_INDEPENDENCE + 2 * blur / sd)[:1].tolist():
+        weights = np.abs(np.linalg.solve(upper[:column, :column], upper[:column, column]))
+        others = listing(dict.fromkeys(names[j // halves] for j in np.flatnonzero(weights > 1e-5).tolist()))
+        raise DataError(
+            f"{start}: within {where}, column {names[column // halves]} is a combination of {others}. "
+            f"Drop one of them, {advice}"
+        )
+
+
+def _real_factor(root: Array, is_complex: bool) -> Array:
+    """A diagonal or a lower triangle, in which a complex column has become its two parts."""
+    if root.ndim == 1:
+        return np.repeat(root * 0.5**0.5, 2) if is_complex else root
+    if is_complex:
+        root = (np.kron(root.real, np.eye(2)) + np.kron(root.imag, [[0, -1], [1, 0]])) * 0.5**0.5
+    return triangular(root) if is_complex or root.shape[1] > len(root) else root
+
+
+def gaussian_classifier(
+    X: Any,
+    labels: Any,
+    shared_cov: bool = False,
+    *,
+    diagonal: bool = False,
+    shrinkage: float = 0.0,
+    priors: Any = None,
+) -> GaussianClassifier:
+    """Fit a Gaussian density to the rows of each class, by maximum likelihood.
+
+    `shared_cov` gives all classes one covariance, and so linear boundaries. `diagonal` makes the columns independent.
+    `shrinkage`, from 0 to 1, moves each covariance that far towards the diagonal of the shared one.
+    `priors` are in the order of the sorted labels, or a mapping from them. By default they are the frequencies.
+
+    Raises DataError, naming the class and the columns, if a covariance is singular.
+    """
+    for name, flag in {"shared_cov": shared_cov, "diagonal": diagonal}.items():
+        if not isinstance(flag, int | np.bool_):
+            raise DataError(f"{name} must be True or False, not {flag!r}.")
+    amount = as_numbers(np.nan if isinstance(shrinkage, str) else shrinkage, "shrinkage")
+    if amount.ndim or amount.dtype.kind in "bc" or not 0 <= amount <= 1:
+        raise DataError(f"shrinkage must be a number from 0 to 1, such as 0.01, not {shrinkage!r}.")
+    inputs, features, classes, codes = read_classes(X, labels)
+    with np.errstate(all="ignore"):
+        moments = sum_classes(inputs, features, codes, len(classes), bool(diagonal)).moments()
+        shape = Shape(bool(shared_cov), bool(diagonal), float(amount))
+        return GaussianClassifier(features, classes, moments, shape, priors)
