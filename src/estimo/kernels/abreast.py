@@ -124,7 +124,8 @@ def fit_abreast(x: Array, y: Array, first: int, out: Array, doubts: Array) -> No
     """Fill the summary of each of at least LANES contiguous problems, and the factor by which it magnifies rounding."""
     rows, size = x.shape[1], x.shape[2] + 2
     # Numba frees its own arrays at their last mention, so memory that is reached by address must come from here.
-    memory = np.zeros(LANES * (rows * (size - 1) + 2 * size * size + 3 * size + out[0].size + 2))
+    vectors = 1 + rows * (size - 1) + 2 * size * size + 3 * size + out[0].size
+    memory = np.zeros(LANES * vectors + 8)  # with room to align it to 64 bytes
     _fit_groups(x, y, first, out, doubts, memory)
 
 

@@ -46,22 +46,22 @@ class Tests:
         self.is_coloured = self.p_values.get("whiteness", 1.0) < LEVEL
         if self.is_coloured:
             self.colour = self._colour_of(values, size)
-            self._scores = self._in_parts(self.colour)
+            self._scores = self._in_parts(self.colour, noise=values)
         self.p_values |= joint_p_values({"variance": self._variance(), "drift": [self._drift()]})
 
     def _colour_of(self, values: Array, spent: int) -> Colour:
         colour = fit_colour(values, self._bounds, spent, len(values) <= _LONGEST_WRITTEN_OUT)
-        if not (order := len(colour.polynomial) - 1):
-            return colour
-        states = sliding_window_view(values[: self._bounds[0, 1]], order)[:_MOST_STATES, ::-1]
         least = DOUBLE_ROUNDING**2 * float(np.mean(values**2))  # noise that is wholly predictable has no innovations
-        root = np.asarray(np.linalg.qr(states, mode="r")).T / len(states) ** 0.5
-        return colour._replace(variance=max(colour.variance, least), states=root)
+        return colour._replace(variance=max(colour.variance, least))
 
-    def _in_parts(self, colour: Colour, others: Block | None = None) -> Scores:
-        (size, count), own = self._rows.shape, partial(_copied, self._rows)
+    def _in_parts(self, colour: Colour, others: Block | None = None, noise: Array | None = None) -> Scores:
+        (size, count), own, states = self._rows.shape, partial(_copied, self._rows), None
         columns, parts = partial(stacked, own, others) if others else own, part_count(count // self._halves, size)
-        return Scores(self._past[0], self._bounds, columns, size, colour, self._regressors, self._halves * parts)
+        if noise is not None and (order := len(colour.polynomial) - 1):
+            windows = sliding_window_view(noise[: self._bounds[0, 1]], order)[:_MOST_STATES, ::-1]
+            states = np.asarray(np.linalg.qr(windows, mode="r")).T / len(windows) ** 0.5
+        parts *= self._halves
+        return Scores(self._past[0], self._bounds, columns, size, colour, self._regressors, parts, states)
 
     def _variance(self) -> list[Outcome]:
         """Against the leverage, against the terms and time, and against the squares of the terms."""
@@ -80,7 +80,7 @@ class Tests:
             rest = self._colour_of(left, shapes.shape[1])
             memory = np.nanmean(rest.innovations**2) / rest.polynomial.sum() ** 2
             if 0 < _LEAST_INDEPENDENT * max(memory, 2 * np.var(left)) <= len(values) * np.var(left):
-                found = self._in_parts(rest).drift()
+                found = self._in_parts(rest, noise=left).drift()
                 return max(plain, found._replace(statistic=found.statistic / _STEP_ALLOWANCE))
         return plain
 

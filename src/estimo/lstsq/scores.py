@@ -30,8 +30,6 @@ class Colour(NamedTuple):
     polynomial: Array
     innovations: Array
     variance: float
-    states: Array | None = None
-    """A factor of the covariance of the noise's last values, newest first, as the record shows it."""
 
 
 class Outcome(NamedTuple):
@@ -49,6 +47,7 @@ class Scores:
     """The sums of `columns` times the residuals, in `parts` parts of the rows. A NaN residual marks a row not in use.
 
     The estimate sets the total to zero for the first `own` columns. They are the regressors, unless those are given.
+    `states` is a factor of the covariance of the noise's last values, newest first, as the record shows it.
     """
 
     def __init__(
@@ -60,6 +59,7 @@ class Scores:
         colour: Colour,
         regressors: Block | None = None,
         parts: int = 1,
+        states: Array | None = None,
     ) -> None:
         self._used, self._colour, self._is_instrumented = ~np.isnan(residuals), colour, regressors is not None
         times = np.flatnonzero(self._used) if parts > 1 else np.zeros(0, int)
@@ -94,8 +94,8 @@ class Scores:
             if order:  # innovations from before the experiment reach into it
                 lead = memory(colour.polynomial, min(_LONGEST_LEAD, end - begin))
                 before = self._backwards(np.zeros((size, lead)), history)[0]
-                if colour.states is not None:  # a hum or a season is nearly all state, which those fall short of
-                    reach = self._reach(history, colour.states)
+                if states is not None:  # a hum or a season is nearly all state, which those fall short of
+                    reach = self._reach(history, states)
                     excess = _excess(reach @ reach.T / colour.variance, before @ before.T)
                     before, self._at_edges = np.hstack([before, excess]), np.linalg.norm(reach[: self._own], 2) ** 2
                 self._add_spread(experiment[0][0], before, np.full(before.shape[1], np.nan))
