@@ -252,3 +252,12 @@ def test_colour_is_allowed_for_across_gaps():
 def test_a_coarse_input_does_not_coarsen_the_output():
     y, u, _ = FIRST_ORDER["MA"].record(2000, rng_of(18))
     assert sysid.arx(y=1e4 + 1e-3 * y, u=u.astype(np.float32), na=1, nb=1).consistency.verdict == "inconsistent"
+
+
+def test_intervals_cover_under_a_hum():
+    hits = []
+    for rng in map(rng_of, range(30)):
+        u, hum = held(rng, 1000, 25), 0.3 * np.sin(rng.uniform(0.3, 1) * np.arange(1000) + rng.uniform(0, 6))
+        model = sysid.fir(y=u + hum + 1e-3 * rng.normal(size=1000), u=u, nb=1, nk=0)
+        hits.append(abs(model.B[0] - 1) < 1.96 * model.stderr["B"][0])
+    assert sum(hits) >= 27

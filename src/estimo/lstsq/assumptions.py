@@ -6,14 +6,13 @@ A complex problem is tested as two real experiments: its real parts, and then it
 from functools import partial
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING
 from estimo.lstsq.background import LEVEL
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.polynomials import ONE
-from estimo.lstsq.residuals import delayed, fit_colour, joint_p_values, lag_count, part_count, stacked
+from estimo.lstsq.residuals import delayed, fit_colour, joint_p_values, lag_count, noise_states, part_count, stacked
 from estimo.lstsq.scores import Block, Colour, Outcome, Scores
 from estimo.lstsq.subsets import orthonormaliser, regress
 
@@ -21,7 +20,7 @@ _LEAST_INDEPENDENT = 40
 """Below so many effectively independent rows, coloured noise can pass for a step or a trend."""
 _LONGEST_SHORT = 200
 """Up to so many rows, a test of whiteness gains much power by allowing exactly for the fit."""
-_MOST_STATES, _LONGEST_WRITTEN_OUT = 2000, 20_000
+_LONGEST_WRITTEN_OUT = 20_000
 _STEP_ALLOWANCE = 2.5
 """Taking out the best step takes some true colour with it. This factor restores the level of the test."""
 
@@ -55,11 +54,9 @@ class Tests:
         return colour._replace(variance=max(colour.variance, least))
 
     def _in_parts(self, colour: Colour, others: Block | None = None, noise: Array | None = None) -> Scores:
-        (size, count), own, states = self._rows.shape, partial(_copied, self._rows), None
+        (size, count), own = self._rows.shape, partial(_copied, self._rows)
         columns, parts = partial(stacked, own, others) if others else own, part_count(count // self._halves, size)
-        if noise is not None and (order := len(colour.polynomial) - 1):
-            windows = sliding_window_view(noise[: self._bounds[0, 1]], order)[:_MOST_STATES, ::-1]
-            states = np.asarray(np.linalg.qr(windows, mode="r")).T / len(windows) ** 0.5
+        states = None if noise is None else noise_states(noise[: self._bounds[0, 1]], colour)
         parts *= self._halves
         return Scores(self._past[0], self._bounds, columns, size, colour, self._regressors, parts, states)
 

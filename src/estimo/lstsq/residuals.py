@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING
@@ -16,6 +17,7 @@ from estimo.lstsq.subsets import nested_losses, regress
 _LONGEST_COLOUR = 32
 _MOST_LAGS = 12
 _MOST_DRIFTING = 400
+_MOST_STATES = 2000
 
 
 def lag_count(freedom: int, signals: int = 1) -> int:
@@ -85,3 +87,11 @@ def fit_colour(residuals: Array, bounds: Array, spent: int = 0, written_out: boo
         innovations[times[start:first]] = np.nan
         squares, count = squares + news[first:stop] @ news[first:stop], count + stop - first
     return Colour(polynomial, innovations, float(squares) / max(count - spent - len(polynomial) + 1, 1))
+
+
+def noise_states(noise: Array, colour: Colour) -> Array | None:
+    """A factor of the covariance of as many successive values as the colour remembers, newest first."""
+    if not (order := len(colour.polynomial) - 1):
+        return None
+    windows = sliding_window_view(noise[~np.isnan(noise)], order)[:_MOST_STATES, ::-1]
+    return np.asarray(np.linalg.qr(windows, mode="r")).T / len(windows) ** 0.5

@@ -11,7 +11,7 @@ from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.lstsq.background import LEVEL
 from estimo.lstsq.polynomials import ONE
-from estimo.lstsq.residuals import fit_colour, stacked
+from estimo.lstsq.residuals import fit_colour, noise_states, stacked
 from estimo.lstsq.scores import Block, Colour, Scores
 from estimo.sysid.orders import Layout, Orders, layout_of
 from estimo.sysid.records import Record
@@ -86,7 +86,8 @@ class Estimate(ABC):
         residuals, instruments, regressors = self.equations[output]
         colour = self.white(output) if white or self.assumes_white_noise else self.colours[output]
         columns = partial(stacked, instruments, others) if others else instruments
-        return Scores(residuals, self.record.bounds, columns, self.layout.size, colour, regressors, parts)
+        states = noise_states(residuals, colour)
+        return Scores(residuals, self.record.bounds, columns, self.layout.size, colour, regressors, parts, states)
 
     @cached_property
     def _sandwiches(self) -> dict[int, Array]:
