@@ -1,5 +1,6 @@
 """Operations that Numba lacks, written as portable LLVM: raw pointers, fused multiply-add and explicit vectors."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -32,13 +33,19 @@ def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return call(builder, f"llvm.fma.v{LANES}f64" if a.type == VECTOR else "llvm.fma.f64", a.type, a, b, c)
 
 
+def emit_fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one operation where the processor has it."""
+    lanes = f"v{a.type.count}" if isinstance(a.type, ir.VectorType) else ""
+    return call(builder, f"llvm.fmuladd.{lanes}f64", a.type, a, b, c)
+
+
 def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
 
 
-def splat(builder: Any, value: Any, vector: Any = VECTOR) -> Any:
-    seed = builder.insert_element(ir.Constant(vector, None), value, INT32(0))
-    return shuffle(builder, seed, seed, [0] * vector.count)
+def splat(builder: Any, value: Any, kind: Any = VECTOR) -> Any:
+    seed = builder.insert_element(ir.Constant(kind, None), value, INT32(0))
+    return shuffle(builder, seed, seed, [0] * kind.count)
 
 
 def lanes_where(builder: Any, condition: Any) -> Any:
@@ -46,20 +53,47 @@ def lanes_where(builder: Any, condition: Any) -> Any:
     return builder.zext(builder.bitcast(condition, ir.IntType(condition.type.count)), ir.IntType(64))
 
 
-def vector_at(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [offset]), VECTOR.as_pointer())
+def lane_numbers(kind: Any = VECTOR) -> Any:
+    return ir.Constant(kind, list(map(float, range(kind.count))))
 
 
-def load(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.load(vector_at(builder, pointer, offset), align=1)
+def keep_rolled(builder: Any) -> None:
+    """Keep LLVM from unrolling or vectorising the present loop. For short loops that costs time, to run and compile."""
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True).attributes.add("convergent")
+
+
+def pointer_to(builder: Any, location: Any) -> Any:
+    return builder.inttoptr(location, DOUBLE.as_pointer())
+
+
+def vector_at(builder: Any, pointer: Any, offset: Any, kind: Any = VECTOR) -> Any:
+    return builder.bitcast(builder.gep(pointer, [offset]), kind.as_pointer())
+
+
+def load(builder: Any, pointer: Any, offset: Any, kind: Any = VECTOR) -> Any:
+    return builder.load(vector_at(builder, pointer, offset, kind), align=1)
 
 
 def store(builder: Any, value: Any, pointer: Any, offset: Any) -> None:
-    builder.store(value, vector_at(builder, pointer, offset), align=1)
+    builder.store(value, vector_at(builder, pointer, offset, value.type), align=1)
 
 
 def times(builder: Any, count: int, value: Any) -> Any:
     return builder.mul(value, value.type(count))
+
+
+@intrinsic
+def fused(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """As `emit_fused`, on real or complex numbers."""
+    kind = types.complex128 if types.complex128 in (a, b, c) else types.float64
+
+    def emit(context: Any, builder: Any, _sig: Any, args: Any) -> Any:
+        if kind == types.float64:
+            return emit_fused(builder, *args)
+        product = context.get_function(operator.mul, kind(kind, kind))(builder, args[:2])
+        return context.get_function(operator.add, kind(kind, kind))(builder, (product, args[2]))
+
+    return kind(kind, kind, kind), emit
 
 
 @intrinsic
@@ -75,7 +109,7 @@ def address(_: Any, array: Any) -> Any:
 @intrinsic
 def doubles(_: Any, location: Any) -> Any:
     """The float64 values that start at an address. Unlike an array, it indexes with no check for negatives."""
-    return POINTER(types.intp), lambda _context, builder, _sig, args: builder.inttoptr(args[0], DOUBLE.as_pointer())
+    return POINTER(types.intp), lambda _context, builder, _sig, args: pointer_to(builder, args[0])
 
 
 @intrinsic
@@ -92,7 +126,7 @@ def copy_vector(_: Any, source: Any, target: Any) -> Any:
     """Copy LANES values from one address to another."""
 
     def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
-        source, target = (builder.inttoptr(location, DOUBLE.as_pointer()) for location in args)
+        source, target = (pointer_to(builder, location) for location in args)
         store(builder, load(builder, source, INT32(0)), target, INT32(0))
 
     return types.void(types.intp, types.intp), emit
@@ -103,7 +137,7 @@ def prefetch(_: Any, location: Any) -> Any:
     """Ask for the cache line at an address, which need not be valid."""
 
     def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
-        line = builder.inttoptr(args[0], DOUBLE.as_pointer())
+        line = pointer_to(builder, args[0])
         call(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(2), INT32(1))
 
     return types.void(types.intp), emit
