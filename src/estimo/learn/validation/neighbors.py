@@ -1,6 +1,6 @@
 """The route for nearest neighbours: one search serves every k, and in leave-one-out every row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -65,6 +65,14 @@ def _count(ballot: Ballot, judge: Judge) -> Array:
 
 class _Others(Voters):
     """Voters who are asked about themselves, and have no vote on that."""
+
+    def poll(self, queries: Array, ks: Sequence[int], count: Callable[[Ballot], Array], like: Array) -> Array:
+        """Repeated rows are not pooled, since each must leave out its own value."""
+        out = np.empty((len(ks), len(queries), *like.shape[1:]), like.dtype)
+        rows, spare = np.arange(len(queries)), 1
+        while len(rows):
+            rows, spare = self._round(queries[rows], rows, ks, spare, count, out), 8 * spare
+        return out
 
     def _in_runs(self, queries: Array, rows: Array, k: int, room: int, width: int, use: Callable[..., None]) -> None:
         def without_own(queries: Array, rows: Array, squares: Array, points: Array) -> None:
