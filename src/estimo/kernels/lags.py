@@ -11,7 +11,7 @@ from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.doubledouble import add_multiple, multiply_add
 from estimo.kernels.gram import LARGEST, SCALE, SHIFT, reach_from, scale_for
 from estimo.kernels.machine import LANES, address, doubles
-from estimo.kernels.tiles import ROW_TILE, TILE, row_products
+from estimo.kernels.tiles import ROW_TILE, TILE, half_row_products, row_products
 
 # A row of the table of signals: where its float64 values start, its least lag, how many lags, and its first column.
 _ADDRESS, _LAG, _COUNT, _COLUMN = range(4)
@@ -39,6 +39,18 @@ def _set_frame(frame: Array, signals: Array, s: int, runs: Array) -> bool:
 
 
 @helper
+def _add_tile(
+    to: int, gap: int, left: int, right: int, pitch: int, wanted: int, steps: int, tile: int, ahead: int
+) -> None:
+    """Add the products of one column with the next few of `wanted` others."""
+    if wanted > ROW_TILE // 2:
+        row_products(left, right, pitch, steps, tile, ROW_TILE, ahead)
+    else:
+        half_row_products(left, right, pitch, steps, tile, ROW_TILE, ahead)
+    add_multiple(to, gap, tile, 8 * TILE * ROW_TILE, 1.0, 0.0, wanted if wanted < ROW_TILE else ROW_TILE)
+
+
+@helper
 def _add_block(frame: Array, signals: Array, start: int, rows: int, block: int, pitch: int, sums: Array) -> None:
     """Add a block's products to `sums`, which has a row for each signal and a last one for the constant."""
     count, width = len(signals), sums.shape[2]
@@ -56,13 +68,12 @@ def _add_block(frame: Array, signals: Array, start: int, rows: int, block: int, 
         ahead = signals[s, _ADDRESS] + 8 * (start + rows)
         for other in range(count):
             for lag in range(0, signals[other, _COUNT], ROW_TILE):
-                row_products(block + 8 * pitch * s, block + 8 * (pitch * other - lag), -1, steps, tile, ROW_TILE, ahead)
-                left = signals[other, _COUNT] - lag
+                left, right = block + 8 * pitch * s, block + 8 * (pitch * other - lag)
                 to = address(sums) + 8 * (s * width + signals[other, _COLUMN] + lag)
-                add_multiple(to, gap, tile, 8 * TILE * ROW_TILE, 1.0, 0.0, left if left < ROW_TILE else ROW_TILE)
+                _add_tile(to, gap, left, right, np.intp(-1), signals[other, _COUNT] - lag, steps, tile, ahead)
         if s % ROW_TILE == 0:
-            row_products(block + 8 * pitch * count, block + 8 * pitch * s, pitch, steps, tile, ROW_TILE, ahead)
-            add_multiple(address(sums) + 8 * (count * width + s), gap, tile, 8 * TILE * ROW_TILE, 1.0, 0.0, ROW_TILE)
+            to = address(sums) + 8 * (count * width + s)
+            _add_tile(to, gap, block + 8 * pitch * count, block + 8 * pitch * s, pitch, count - s, steps, tile, ahead)
 
 
 @helper

@@ -90,6 +90,7 @@ def _products(entries: list[tuple[int, int]]) -> Any:
 square_products = _products([(i, j) for i in range(TILE) for j in range(TILE)])
 triangle_products = _products([(i, j) for i in range(TILE) for j in range(i, TILE)])
 row_products = _products([(0, j) for j in range(ROW_TILE)])
+half_row_products = _products([(0, j) for j in range(ROW_TILE // 2)])
 
 
 @intrinsic

@@ -130,7 +130,8 @@ class Scores:
 
     def _influence(self) -> Array:
         """How the orthonormal parameters move with the sums of their own columns."""
-        return np.linalg.pinv(self._slopes.sum(axis=0)[: self._own], rtol=1e-13)
+        slopes = self._slopes.sum(axis=0)[: self._own]
+        return np.linalg.pinv(slopes, rtol=1e-13) if self._is_instrumented else np.linalg.inv(slopes)
 
     def covariance(self, robust: bool) -> Array:
         """That of the parameters, under changing variance too if `robust`."""

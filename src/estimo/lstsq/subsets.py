@@ -1,5 +1,6 @@
 """What searches, descents and tests ask of a real Gram matrix. Unlike a fit, they pass over dependent columns."""
 
+from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ def nested_losses(gram: Gram, outer: int, targets: int, intercept: bool, trial: 
     rows, floor = judged.rows, judged.sums[0].diagonal()[-targets:] * 1e-24 + 1e-300
     out = np.empty((outer + 1, gram.size - outer - targets, targets, targets))
     kernels.nested_losses(gram.sums, judged.sums if trial else _NO_TRIAL, int(not intercept), out)
-    units = 2 * np.log(gram.frame[SCALE, -targets:]).sum() + targets * np.log(rows)
+    units = 2 * sum(map(log, gram.frame[SCALE, -targets:].tolist())) + targets * log(rows)
     if targets == 1:
         return np.log(np.maximum(out[:, :, 0, 0], floor)) - units
     each = np.arange(targets)

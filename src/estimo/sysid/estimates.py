@@ -106,6 +106,8 @@ class Estimate(ABC):
     @cached_property
     def cov(self) -> Array:
         """The covariance of all the parameters, output by output."""
+        if self.record.outputs == 1 and self._sandwiches and self.rivals is None:
+            return self._sandwiches[0]
         cov, size = self._classical_cov(), self.layout.size
         for output, block in self._sandwiches.items():
             span = slice(output * size, (output + 1) * size)
