@@ -22,16 +22,20 @@ LENGTHS = (10**5, 10**6, 10**7)
 
 
 def seconds(call, y, u):
-    started = perf_counter()
-    call(y=y, u=u)
-    return perf_counter() - started
+    """The better of two runs, since fresh memory is slow, unless one takes a minute."""
+    times = []
+    while len(times) < 2 and sum(times) < 60:
+        started = perf_counter()
+        call(y=y, u=u)
+        times.append(perf_counter() - started)
+    return min(times)
 
 
 def main():
     y, u, _ = SECOND_ORDER["MA"].record(LENGTHS[-1], np.random.default_rng(0))
     print("| Call | " + " | ".join(f"{length:,}" for length in LENGTHS) + " |\n" + "|---" * (len(LENGTHS) + 1) + "|")
     for name, call in CALLS.items():
-        times = [min(seconds(call, y[:length], u[:length]) for _ in range(2)) / length for length in LENGTHS]
+        times = [seconds(call, y[:length], u[:length]) / length for length in LENGTHS]
         print(f"| {name} | " + " | ".join(f"{1e9 * time:,.0f} ns" for time in times) + " |", flush=True)
 
 
