@@ -74,7 +74,6 @@ WORKLOADS = [
     _neighbours(by_pykdtree, None, 300_000, 2, 50_000, 15),
     _neighbours(by_pykdtree, None, 40_000, 7, 10_000, 5),
     _neighbours(by_sklearn, None, 9_000, 200, 2_000, 10),
-    _neighbours(by_sklearn, None, 200, 6, 50, 3),
     _classifier("shared", 15, 1_000_000, 20, 2),
     _classifier("separate", 8, 1_000_000, 20, 2),
     _classifier("diagonal", None, 1_000_000, 20, 2),
