@@ -188,8 +188,9 @@ def test_identify_keeps_time_across_an_empty_row(run):
     y, u, data = plant_file(blank={500})
     y[500] = u[500] = np.nan
     orders = "--structure", "arx", "--na", 1, "--nb", 1, "--nk", 1
-    code, out, _ = run("identify", "data", "--input", "valve", "--output", "level", *orders, "--json", data=data)
+    code, out, err = run("identify", "data", "--input", "valve", "--output", "level", *orders, "--json", data=data)
     assert (code, json.loads(out)["dropped"]) == (0, 2)
+    assert "empty lines: 502. Each is taken as a lost sample" in err
     assert json.loads(out)["A"] == pytest.approx(es.sysid.arx(y=y, u=u, na=1, nb=1).A, rel=1e-14)
 
 
@@ -204,3 +205,8 @@ def test_identify_keeps_time_across_an_empty_row(run):
 def test_identify_refuses_bad_arguments(run, arguments, message):
     code, out, err = run("identify", "data", *arguments, data=plant_file()[2])
     assert (code, out, message in err) == (2, "", True)
+
+
+def test_identify_reads_a_double_spaced_file_as_a_plain_one(run):
+    data, arguments = plant_file()[2], ("identify", "data", "--input", "valve", "--output", "level", "--json")
+    assert result_of(run(*arguments, data=data.replace("\n", "\r\n\r\n"))) == result_of(run(*arguments, data=data))

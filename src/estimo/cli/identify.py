@@ -1,11 +1,12 @@
 """estimo identify."""
 
+import sys
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from estimo.cli.output import AsJson, print_json
-from estimo.errors import DataError
+from estimo.errors import DataError, listing
 
 EXAMPLES = """\b
 Examples:
@@ -46,6 +47,12 @@ def identify(
 
     def signals(paths: list[str]) -> dict[str, Any]:
         tables = [TextTable(path, keep_empty_rows=True) for path in paths]
+        for path, table in zip(paths, tables, strict=True):
+            if table.empty_lines:
+                reading = (
+                    "Each is taken as a lost sample, so the rows around it are not joined. Remove any that is not."
+                )
+                print(f"estimo: note: {path} has empty lines: {listing(table.empty_lines)}. {reading}", file=sys.stderr)
         sides = {"y": outputs, "u": inputs}
         return {side: [table.numbers(chosen, True) for table in tables] for side, chosen in sides.items() if chosen}
 

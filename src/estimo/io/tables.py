@@ -64,8 +64,11 @@ class TextTable:
         if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
             raise DataError(f"{path} has several columns named {show(repeated[0])}. {_FORMAT}")
         filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        if keep_empty_rows and filled.any():
-            filled = filled.cum_max() & filled.cum_max(reverse=True)
+        is_double_spaced = keep_empty_rows and not part and filled.sum() > 2 and (filled.arg_true().diff() == 2).all()
+        self.empty_lines: list[int] = []
+        if keep_empty_rows and filled.any() and not is_double_spaced:
+            among = filled.cum_max() & filled.cum_max(reverse=True)
+            self.empty_lines, filled = [row + 2 + skipped[0] for row in (among & ~filled).arg_true()], among
         self.lines = filled.arg_true().cast(pl.Int64) + 2 + skipped[0]
         self.length, cells, numbers = len(filled), cells.filter(filled), numbers.filter(filled)
         self._rows, self._keys = filled.arg_true(), {name: key for key, name in names.items()}

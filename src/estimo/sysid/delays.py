@@ -81,9 +81,8 @@ def _highest_order(record: Record, most: int) -> int:
         rows = count_rows(record.runs([(j, lag) for j in range(width) for lag in range(order + 2)]))
         if rows >= max(6 * order * width, record.samples / 2 * (order > 2)) or (order == 1 and rows > 2 * width + 3):
             return order
-    raise DataError(
-        f"The record is too short to choose a structure: it has {record.samples} samples. Give the orders to arx."
-    )
+    size = f"{record.samples} samples" + ", with too many gaps among them" * bool(record.missing)
+    raise DataError(f"The record is too short to choose a structure: it has {size}. Give the orders to arx.")
 
 
 def _quiet_start(record: Record, within: int) -> int | None:
