@@ -83,3 +83,9 @@ def axes(ax: Any, xlabel: str, ylabel: str) -> Any:
     ax.set_xlabel(xlabel, parse_math=False)
     ax.set_ylabel(ylabel, parse_math=False)
     return ax
+
+
+def literal_legend(ax: Any, *entries: Any) -> None:
+    """Draw a legend whose labels stay text, since users' names may hold dollar signs."""
+    for text in ax.legend(*entries).get_texts():
+        text.set_parse_math(False)

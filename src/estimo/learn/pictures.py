@@ -7,7 +7,7 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.learn.labelled import Features
-from estimo.results import axes, show
+from estimo.results import axes, literal_legend, show
 
 MOST_DOTS = 2000
 
@@ -36,6 +36,5 @@ def plot_classes(samples: Sequence[Array], classes: Array, features: Features, a
             marks.append(ax.hist(rows[:, 0], 30, density=True, alpha=0.5)[2][0])
         else:
             marks += ax.plot(rows[:, 0], rows[:, 1], ".", alpha=0.5)
-    for text in ax.legend(marks[:20], [f" {show(label)}" for label in classes[:20].tolist()]).texts:
-        text.set_parse_math(False)
+    literal_legend(ax, marks[:20], [f" {show(label)}" for label in classes[:20].tolist()])
     return ax

@@ -8,11 +8,10 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.kernels.gram import LARGEST
-from estimo.lazy import LazyModule
+from estimo.lazy import linalg
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.summing import DROP_ADVICE, Missing, require_paired
 
-_linalg = LazyModule("scipy.linalg")
 # A row whose noise the earlier ones leave less of than this is, to the rounding of the matrix, free of noise.
 _LEAST_INNOVATION = 3e-7
 
@@ -34,7 +33,7 @@ class Noise:
             return
         try:
             part = self.correlation if used.all() else self.correlation[np.ix_(used, used)]
-            lower = _linalg.cholesky(part, lower=True, check_finite=False)
+            lower = linalg.cholesky(part, lower=True, check_finite=False)
         except np.linalg.LinAlgError:
             lower = np.zeros((1, 1))
         if not (lower.diagonal().real > _LEAST_INNOVATION).all():
@@ -48,7 +47,7 @@ class Noise:
         """All the weighted rows in use, with independent noise. The first column, the constant, stays real."""
         if self.lower is None:
             return rows
-        rows = _linalg.solve_triangular(self.lower, rows, lower=True, check_finite=False)
+        rows = linalg.solve_triangular(self.lower, rows, lower=True, check_finite=False)
         return rows * np.exp(-1j * np.angle(rows[:, :1])) if self.lower.dtype.kind == "c" else rows
 
     def log_det(self, used: Array) -> float:

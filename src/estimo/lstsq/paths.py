@@ -8,7 +8,7 @@ from estimo.inputs import Array
 from estimo.kernels.folds import ridge_path
 from estimo.kernels.gram import SCALE, SHIFT, add_gram
 from estimo.kernels.sweep import WORK_ROWS
-from estimo.lazy import LazyModule
+from estimo.lazy import linalg
 from estimo.lstsq.design import Design
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.scatter import origin_of
@@ -20,7 +20,6 @@ from estimo.parallel import share
 _LEAST_SHARE = 2.0**-10
 # Leverages lose the root of the ratio between the penalties that share a factorisation.
 _WIDEST_BAND = 1e8
-_linalg = LazyModule("scipy.linalg")
 _NO_ROWS = np.zeros((2, 0, 0))
 
 
@@ -121,7 +120,7 @@ class Leverages:
             whitener = np.linalg.inv(factor[1:, 1:])
             # NumPy's driver wakes the threads of BLAS, which then spin through the whole pass over the rows.
             stays_serial = 25 < stop < 90 and gram.rows * stop > 2**20
-            _, values, turn = _linalg.svd(whitener, lapack_driver="gesvd") if stays_serial else np.linalg.svd(whitener)
+            _, values, turn = linalg.svd(whitener, lapack_driver="gesvd") if stays_serial else np.linalg.svd(whitener)
             extra = (np.sqrt(penalties[left] - least)[:, None] * values) ** 2
             count = np.count_nonzero(extra.max(axis=1, initial=0) <= _WIDEST_BAND)
             self._bands.append((left[:count], turn.conj() @ whitener.T, 1 / (1 + extra[:count])))

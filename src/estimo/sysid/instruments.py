@@ -1,6 +1,6 @@
 """ARX structures by instrumental variables, which stay consistent under coloured noise."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -95,15 +95,16 @@ class InstrumentalVariables(LinearEstimate):
         clean = clean if self._given else self._simulated()
         colour = fit_colour(self._residuals(self.params[0], 0), record.bounds).polynomial
         if count_rows(record.runs(terms, self.orders.first_row + 4 * len(colour))) > self.rows / 2:
-            self._fit([self._weighted(signal, colour) for signal in clean], terms)
-        else:
-            self._fit(clean, terms)
+            clean = [self._weighted(signal, colour) for signal in clean]
+        self._fit(clean, terms)
         return first
 
-    def _each_experiment(self, numerator: Array, denominator: Array, signal: Array) -> Array:
-        out = np.zeros(len(signal))
-        for start, stop in self.record.bounds.tolist():
-            out[start:stop] = filtered(numerator, denominator, signal[start:stop])
+    def _response(self, numerators: Iterable[Array], denominator: Array, signals: Array) -> Array:
+        """The sum of the signals, each through its numerator and the denominator, from rest in each experiment."""
+        out = np.zeros(self.record.length)
+        for numerator, signal in zip(numerators, signals, strict=True):
+            for start, stop in self.record.bounds.tolist():
+                out[start:stop] += filtered(numerator, denominator, signal[start:stop])
         return out
 
     def _simulated(self) -> list[Array]:
@@ -112,7 +113,7 @@ class InstrumentalVariables(LinearEstimate):
         params = self.params[0] / units(self.record, layout, 0)
         denominator = stabilised(monic(params[layout.a[0]]))
         numerators = (np.r_[np.zeros(nk), params[b]] for nk, b in zip(self.orders.nk, layout.b, strict=True))
-        return [np.sum(list(map(self._each_experiment, numerators, [denominator] * len(inputs), inputs)), 0), *inputs]
+        return [self._response(numerators, denominator, inputs), *inputs]
 
     def _part_from_sources(self, signal: Array) -> Array:
         """What the given signals cause of another, by the simulation of an ARX model."""
@@ -126,7 +127,7 @@ class InstrumentalVariables(LinearEstimate):
         slopes = regress(lagged_gram([*self._sources, signal], terms, runs), True).slopes
         denominator, self._spent = stabilised(monic(-slopes[-order:])), 2 * count * (reach + 1)
         numerators = slopes[:-order].reshape(count, -1)
-        return np.sum(list(map(self._each_experiment, numerators, [denominator] * count, self._sources)), 0)
+        return self._response(numerators, denominator, self._sources)
 
     def _weighted(self, signal: Array, colour: Array) -> Array:
         """The instrument that on the plain data equals filtering both it and the data by `colour`."""

@@ -166,7 +166,7 @@ class IdentifiedModel(Dynamics, Result):
     @property
     def zeros(self) -> Any:
         """The roots of B. With several inputs, a list by input; with several outputs, lists by output and input."""
-        roots = [[np.roots(np.trim_zeros(part)) for part in row] for row in self._system.B]
+        roots = self._system.zeros()
         return roots if len(roots) > 1 else roots[0] if len(roots[0]) > 1 else np.concatenate([[], *roots[0]])
 
     @property
@@ -258,5 +258,5 @@ class IdentifiedModel(Dynamics, Result):
 
     def plot_poles(self, ax: Any = None) -> Any:
         """Draw the poles and the zeros with the unit circle."""
-        zeros = [np.roots(np.trim_zeros(part)) for row in self._system.B for part in row]
+        zeros = [roots for row in self._system.zeros() for roots in row]
         return presenting.plot_roots(self.poles, np.concatenate([[], *zeros]), ax)

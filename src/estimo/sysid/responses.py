@@ -8,7 +8,7 @@ import numpy as np
 
 from estimo.inputs import Array, read_only
 from estimo.lazy import pyplot
-from estimo.results import Result, Table, axes, plain, show
+from estimo.results import Result, Table, axes, literal_legend, plain, show
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,8 +43,8 @@ class Curves(Result):
 
 
 def legend(ax: Any, lines: Sequence[Any], names: Sequence[str]) -> Any:
-    for text in ax.legend(lines, map(show, names)).get_texts() if 0 < len(lines) <= 16 else ():
-        text.set_parse_math(False)
+    if 0 < len(lines) <= 16:
+        literal_legend(ax, lines, map(show, names))
     return ax
 
 

@@ -28,7 +28,7 @@ def simulate_fitted(system: System, y: Array, u: Array, whitened: bool = False) 
     paths = [
         (output, denominator, min(max(system.A.shape[2] + len(denominator) - 1, system.B.shape[2]) - 1, head))
         for output in range(system.outputs)
-        for denominator in {tuple(f): f for f in system.denominators or [ONE]}.values()
+        for denominator in system.distinct_denominators or [ONE]
     ]
     columns = []
     for output, denominator, count in paths:

@@ -50,6 +50,14 @@ class System:
         """Each input's F, without the zeros that pad it."""
         return [np.trim_zeros(row, "b") for row in self.F]
 
+    @cached_property
+    def distinct_denominators(self) -> list[Array]:
+        return list({tuple(f): f for f in self.denominators}.values())
+
+    def zeros(self) -> list[list[Array]]:
+        """The roots of B, by output and input."""
+        return [[np.roots(np.trim_zeros(part)) for part in row] for row in self.B]
+
     def noise_path(self) -> "System":
         """The system from e to y."""
         unit = np.eye(self.outputs)[:, :, None]
@@ -111,7 +119,7 @@ class System:
 
     def fraction(self) -> tuple[Array, Array]:
         """A common denominator, by output and output, and the numerators over it, padded to one length."""
-        distinct = list({tuple(f): f for f in self.denominators}.values())
+        distinct = self.distinct_denominators
         left = np.apply_along_axis(np.convolve, 2, self.A, reduce(np.convolve, distinct, ONE))
         rights = [
             np.apply_along_axis(np.convolve, 1, self.B[:, i], reduce(np.convolve, _without(distinct, f), ONE))

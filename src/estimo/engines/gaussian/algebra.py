@@ -6,9 +6,8 @@ import numpy as np
 
 from estimo.errors import PrecisionError
 from estimo.inputs import Array
-from estimo.lazy import LazyModule
+from estimo.lazy import linalg
 
-linalg = LazyModule("scipy.linalg")
 EPSILON = 2.0**-52
 _SMALL = 48
 _MOST_INFLATION = 1e5

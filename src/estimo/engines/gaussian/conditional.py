@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import adjoint, lengths, linalg, or_one, solve_triangle, squares
+from estimo.engines.gaussian.algebra import adjoint, lengths, or_one, solve_triangle, squares
 from estimo.engines.gaussian.covariance import Whitener
 from estimo.engines.gaussian.updates import Update, update_for
 from estimo.errors import ModelError
 from estimo.inputs import Array, read_only
+from estimo.lazy import linalg
 from estimo.parallel import share
 
 DEPENDENT = 1e-13

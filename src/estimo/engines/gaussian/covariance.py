@@ -11,7 +11,6 @@ from estimo.engines.gaussian.algebra import (
     cholesky,
     difference,
     lengths,
-    linalg,
     or_one,
     solve_triangle,
     squares,
@@ -19,6 +18,7 @@ from estimo.engines.gaussian.algebra import (
 )
 from estimo.errors import ModelError
 from estimo.inputs import Array
+from estimo.lazy import linalg
 
 Signal = Callable[[], Array] | None
 SLACK = 1e-9

@@ -13,9 +13,8 @@ from estimo.filters.kalman.passes import Job, new_work, surprises
 from estimo.filters.kalman.system import System
 from estimo.inputs import Array
 from estimo.kernels.kalman_layout import LOGLIK, OWNER
-from estimo.lazy import LazyModule
+from estimo.lazy import optimize
 
-optimize = LazyModule("scipy.optimize")
 _MOST_STEPS = 300
 _NUDGE = 1e-6
 _MOST_GAIN_LEFT = 1e-4

@@ -10,7 +10,7 @@ from estimo.inputs import Array, read_only
 from estimo.learn.labelled import plain_labels
 from estimo.learn.validation.refitting import Options, classes_of
 from estimo.learn.validation.scoring import Tally
-from estimo.results import Result, Table, axes, plain, show
+from estimo.results import Result, Table, axes, literal_legend, plain, show
 
 
 def in_units(values: Any, tally: Tally) -> Array:
@@ -157,8 +157,7 @@ class _Curve(_Judged):
         line = ax.errorbar(x, risks, np.nan_to_num(self._stderrs[points]), fmt="o-", label=f"held out{label}")
         if self._training is not None:
             ax.plot(x, self._training[points], "--", color=line[0].get_color(), label=f"training{label}")
-        for text in ax.legend().get_texts():
-            text.set_parse_math(False)
+        literal_legend(ax)
 
 
 class Selection(_Curve):
