@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -10,6 +11,7 @@ import typer
 
 from estimo import __version__
 from estimo.cli import detect, filter, fit, identify, solve
+from estimo.cli.groups import with_groups
 from estimo.errors import EstimoError, NotUniqueWarning
 
 _EXAMPLES = """\b
@@ -18,11 +20,9 @@ Examples:
   estimo fit calibration.csv --target y --degree 2"""
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
-app.command(epilog=solve.EXAMPLES)(solve.solve)
-app.command(epilog=fit.EXAMPLES)(fit.fit)
-app.command("detect", epilog=detect.EXAMPLES)(detect.detect)
-app.command("identify", epilog=identify.EXAMPLES)(identify.identify)
-app.command("filter", epilog=filter.EXAMPLES)(filter.filter_file)
+for _name, _module in {"solve": solve, "fit": fit, "detect": detect, "identify": identify}.items():
+    app.command(epilog=_module.EXAMPLES)(with_groups(getattr(_module, _name)))
+app.command("filter", epilog=filter.EXAMPLES)(with_groups(filter.filter_file))
 
 
 def _show_version(wanted: bool) -> None:
@@ -42,6 +42,7 @@ def main() -> None:
     # Most of a run is importing, and searching those objects for garbage, then and at exit, is time lost.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unfinished files are removed
     with warnings.catch_warnings():
         warnings.simplefilter("once", NotUniqueWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"estimo: note: {message}", file=sys.stderr)

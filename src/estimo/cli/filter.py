@@ -1,7 +1,6 @@
 """estimo filter."""
 
 import os
-import signal
 import sys
 from enum import StrEnum
 from inspect import signature
@@ -127,7 +126,6 @@ def filter_file(
     settings = {name: value for name, value in given.items() if value is not None}
     method = _choose(method, taps * len(inputs), settings)
     adaptive = _build(method, taps, len(inputs), settings)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the unfinished file is removed
     power, mse = _stream(adaptive, read_stream(file, columns), out)
     reduction, weights = decibels(power, mse), adaptive.weights
     if as_json:

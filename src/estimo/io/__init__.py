@@ -1,5 +1,11 @@
-"""Reading data files."""
+"""Reading data files, and writing files whole or not at all."""
 
-from estimo.io.tables import read
+from typing import TYPE_CHECKING
+
+from estimo.lazy import exports
+
+if TYPE_CHECKING:
+    from estimo.io.tables import read
 
 __all__ = ["read"]
+__getattr__ = exports(__name__, {"read": "tables"})

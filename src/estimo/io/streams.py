@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from secrets import token_hex
 from typing import NamedTuple
 
 import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
+from estimo.io.writing import failing_as, replacing
 from estimo.lazy import LazyModule
 
 _soundfile, _polars = LazyModule("soundfile"), LazyModule("polars")
@@ -30,23 +30,11 @@ def is_wav(path: str) -> bool:
     return Path(path).suffix.lower() == ".wav"
 
 
-@contextmanager
-def _failing_as(doing: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise DataError(f"Cannot {doing} {path}: {error.strerror or error}.") from None
-    except RuntimeError as error:
-        if not hasattr(error, "error_string"):  # which libsndfile's errors have
-            raise
-        raise DataError(f"Cannot {doing} {path}: {error.error_string.rstrip('.')}.") from None
-
-
 def read_stream(path: str, columns: Sequence[str]) -> Stream:
     """The named columns of a CSV file, or the numbered channels of a WAV file with full scale as 1."""
     if not is_wav(path):
         return Stream(_csv_blocks(path, columns))
-    with _failing_as("read", path), open(path, "rb") as file:
+    with failing_as("read", path), open(path, "rb") as file:
         info = _soundfile.info(file)
     if wrong := [name for name in columns if name not in map(str, range(info.channels))]:
         raise DataError(f"{path} has no channel {wrong[0]}. It has {info.channels}, numbered from 0.")
@@ -54,7 +42,7 @@ def read_stream(path: str, columns: Sequence[str]) -> Stream:
 
 
 def _wav_blocks(path: str, channels: list[int]) -> Iterator[tuple[Array, float]]:
-    with _failing_as("read", path), _soundfile.SoundFile(path) as file:
+    with failing_as("read", path), _soundfile.SoundFile(path) as file:
         while len(block := file.read(_FRAMES, always_2d=True)[:, channels]):
             if not np.isfinite(block).all():
                 row, column = np.argwhere(~np.isfinite(block))[0]
@@ -66,7 +54,7 @@ def _wav_blocks(path: str, channels: list[int]) -> Iterator[tuple[Array, float]]
 def _csv_blocks(path: str, columns: Sequence[str]) -> Iterator[tuple[Array, float]]:
     from estimo.io.tables import TextTable
 
-    with _failing_as("read", path), open(path, "rb") as file:
+    with failing_as("read", path), open(path, "rb") as file:
         header, size = file.readline(), os.fstat(file.fileno()).st_size
         lines = rows = read = last_line = 0
         while (part := file.read(_BYTES) + file.readline()) or not read:
@@ -86,24 +74,9 @@ def _csv_blocks(path: str, columns: Sequence[str]) -> Iterator[tuple[Array, floa
 
 
 @contextmanager
-def _replacing(path: str) -> Iterator[Path]:
-    """A new file that takes the place of `path` if all goes well, and else is removed."""
-    target = Path(path).resolve()
-    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-        raise DataError(f"Cannot write {path}: it is not a file that may be replaced.")
-    draft = target.with_name(f".estimo-{token_hex(8)}.part")
-    draft.touch(target.stat().st_mode if target.exists() else 0o666, exist_ok=False)
-    try:
-        yield draft
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextmanager
 def write_stream(path: str, names: Sequence[str], like: Stream) -> Iterator[Callable[[Array], object]]:
     """A function that appends rows. The file appears once it is complete. WAV is 32-bit float, so nothing clips."""
-    with _failing_as("write", path), _replacing(path) as draft:
+    with replacing(path) as draft:
         if not is_wav(path):
             with open(draft, "wb") as file:
                 file.write(",".join(names).encode() + b"\n")
