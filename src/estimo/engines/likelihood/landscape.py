@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import inf
 
 import numpy as np
 
-from estimo.engines.likelihood.surface import EPSILON, Expansion, Surface
+from estimo.engines.likelihood.surface import EPSILON, Surface
 from estimo.engines.likelihood.tape import Data, Tape, in_parts
 from estimo.errors import ModelError
 from estimo.inputs import Array
-from estimo.models.expression import Expr, apply, nodes, terms_of, total
+from estimo.models.expression import Expr, apply, nodes, symbol, terms_of, total
 from estimo.models.leibniz import full_derivative
 from estimo.models.records import separate_sums
 
@@ -31,13 +32,9 @@ class Landscape:
     def __init__(self, body: Expr, confines: Expr, unknowns: Sequence[str], complex_symbols: frozenset[str]) -> None:
         self.unknowns, self._complex = tuple(unknowns), complex_symbols
         self._body = separate_sums(body, unknowns)
-        terms = terms_of(self._body)
-        self._level = [
-            self._body,
-            confines,
-            total(apply("abs", t) for t in terms if not t.symbols.isdisjoint(unknowns)),
-        ]
-        self.heights = Tape(self._level, unknowns)
+        self._size = total(apply("abs", t) for t in terms_of(self._body) if not t.symbols.isdisjoint(unknowns))
+        self._height = apply("where", apply("eq", confines, 0) & (self._body >= -inf), self._body, -inf)
+        self.heights = Tape([self._height, self._size], unknowns, is_hot=len(unknowns) > 1)
         moving = [node for node in nodes([self._body, confines]) if not node.symbols.isdisjoint(unknowns)]
         self.reads_elements = any(node.op == "sum" for node in moving)
         self.has_integrals = any(node.op == "integral" for node in moving)
@@ -53,7 +50,10 @@ class Landscape:
             for j in range(i, len(names))
         }
         matrix = [bends[min(i, j), max(i, j)] for i in range(len(names)) for j in range(len(names))]
-        return Tape([*self._level, *slopes, *matrix], names)
+        # The terms are rounded, and so is whatever an unknown is added to.
+        reaches = (apply("sqrt", apply("abs", bends[i, i])) * apply("abs", symbol(n)) for i, n in enumerate(names))
+        rounding = 2 * EPSILON * (self._size + total(apply("where", reach < 1e13, reach, 1e13) for reach in reaches))
+        return Tape([self._height, rounding, *slopes, *matrix], names, is_hot=True)
 
 
 class Terrain(Surface):
@@ -65,21 +65,20 @@ class Terrain(Surface):
         self._landscape, self.data, self.low, self.high = landscape, data, low, high
         self.is_scale, self.periods, self.is_costly = is_scale, periods, landscape.has_integrals
         self._width = data.longest if landscape.reads_elements else 1
-        self._least_noise = _INTEGRAL_NOISE * data.longest * landscape.has_integrals
 
-    def _table(self, tape: Tape, rows: Array, points: Array) -> tuple[Array, Array]:
-        (table,) = in_parts(lambda *part: [tape.table(self.data, *part)], self._width, rows, points)
-        return np.where((table[:, 1] == 0) & ~np.isnan(table[:, 0]), table[:, 0], -np.inf), table[:, 2:]
+    def _table(self, tape: Tape, rows: Array, points: Array) -> Array:
+        if tape.is_compiled(self.data):
+            return tape.table(self.data, rows, points)
+        return in_parts(lambda *part: [tape.table(self.data, *part)], self._width, rows, points)[0]
 
     def heights(self, rows: Array, points: Array) -> Array:
-        return self._table(self._landscape.heights, rows, points)[0]
+        return self._table(self._landscape.heights, rows, points)[:, 0]
 
-    def expand(self, rows: Array, points: Array) -> Expansion:
-        (height, table), size = self._table(self._landscape.expansion, rows, points), points.shape[1]
-        slope, curvature = table[:, 1 : 1 + size], table[:, 1 + size :].reshape(-1, size, size)
-        # The terms are rounded, and so is whatever an unknown is added to.
-        reach = np.fmin(np.sqrt(np.abs(table[:, 1 + size :: size + 1])) * np.abs(points), 1e13).sum(axis=1)
-        return Expansion(height, slope, curvature, 2 * EPSILON * (table[:, 0] + reach) + self._least_noise)
+    def expansions(self, rows: Array, points: Array) -> Array:
+        table = self._table(self._landscape.expansion, rows, points)
+        if self.is_costly:
+            table[:, 1] += _INTEGRAL_NOISE * self.data.longest
+        return table
 
     def is_pinpoint(self, rows: Array, points: Array) -> Array:
         if self.is_costly or not (self.is_scale.any() or self._landscape.has_logs):
@@ -88,4 +87,4 @@ class Terrain(Surface):
         return (drop > self.data.longest) & (drop < np.inf)
 
     def is_precise(self, rows: Array, points: Array) -> Array:
-        return ~(EPSILON * self._table(self._landscape.heights, rows, points)[1][:, 0] > 1e-7 * self.data.longest)
+        return ~(EPSILON * self._table(self._landscape.heights, rows, points)[:, 1] > 1e-7 * self.data.longest)

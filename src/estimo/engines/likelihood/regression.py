@@ -57,11 +57,11 @@ class LeastSquares:
 
         def complete(rows: Array, points: Array) -> list[Array]:
             found = surface.project(rows, points)
-            return [found.linear, np.vecdot(found.residual, found.residual), found.size, found.dependent]
+            return [found.linear, found.loss, found.size, found.dependent]
 
         linear, loss, sizes, dependent = in_parts(complete, surface.length, rows, result.point[:, curved])
         result.point[:, self._linear] = linear
-        rounding = surface.local(rows, ends.point).rounding if curved else EPSILON * sizes.sum(axis=1)
+        rounding = surface.local(rows, ends.point)[0].noise if curved else EPSILON * sizes.sum(axis=1)
         result.height = np.where(loss <= rounding**2, 0, loss)
         merging = (sizes[:, 1:] > _CANCELLING * sizes[:, :1]) & np.array(self.residuals.bends_with, bool)
         if (ramps := np.flatnonzero((result.outcome == Outcome.RUNAWAY) & ~result.blame.any(axis=1))).size:
@@ -91,7 +91,7 @@ class LeastSquares:
             step = (
                 result.blame[rows][:, self._curved] * np.abs(point + (point == 0)) * np.linspace(1, 2, point.shape[1])
             )
-            moves = np.abs(surface.local(rows, point).follow @ step[..., None])[..., 0]
+            moves = np.abs(surface.local(rows, point)[1] @ step[..., None])[..., 0]
             result.blame[rows[:, None], self._linear] |= moves > 1e-6 * np.abs(result.point[rows][:, self._linear])
 
     def covariance(self, job: Job) -> tuple[Array, Array, Array, Array]:
@@ -103,14 +103,14 @@ class LeastSquares:
             found, first = surface.project(rows, curved), len(self._linear)
             cov, is_smooth = np.zeros((len(rows), len(self._all), len(self._all))), np.ones(len(rows), bool)
             if self._curved:
-                local = surface.local_at(rows, curved, found)
-                own = inverted(local.newton, np.ones(curved.shape, bool))
-                spread = np.concatenate([-local.follow, np.broadcast_to(np.eye(curved.shape[1]), own.shape)], axis=1)
+                (loss, rounding, pull, newton), follow = surface.local(rows, curved)
+                own = inverted(newton, np.ones(curved.shape, bool))
+                spread = np.concatenate([-follow, np.broadcast_to(np.eye(curved.shape[1]), own.shape)], axis=1)
                 cov += spread @ own @ spread.swapaxes(1, 2)
-                excess = np.vecdot(local.pull, np.vecdot(own, local.pull[:, None]))
-                is_smooth = excess <= 1e-8 * local.loss / surface.length + (10 * local.rounding) ** 2
+                excess = np.vecdot(pull, np.vecdot(own, pull[:, None]))
+                is_smooth = excess <= 1e-8 * loss / surface.length + (10 * rounding) ** 2
             cov[:, :first, :first] += found.inverse @ found.inverse.swapaxes(1, 2)
-            return [cov, np.vecdot(found.residual, found.residual), is_smooth]
+            return [cov, found.loss, is_smooth]
 
         cov, loss, is_smooth = in_parts(invert, surface.length, rows, curved)
         # A constraint may have kept the linear unknowns from their best.

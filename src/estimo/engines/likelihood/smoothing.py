@@ -52,11 +52,11 @@ class Smoothing:
                     point,
                     np.where((soft.heights(each, ahead) > soft.heights(each, point))[:, None], ahead, point),
                 )
-            ends = climb(soft, each, point, 40 if stage else 200, near=1e-3 if stage else 1e-6)
+            ends = climb(soft, each, point, 40 if stage else 200, near=1e-3 if stage else None)
             if not stage:
                 first = ends = diagnose(soft, each, ends)
             if stage in (0, _TELLING):
-                _, slope, curvature, _ = soft.expand(each, ends.point)
+                _, _, slope, curvature = soft.expand(each, ends.point)
                 holds.append((softness * curvature, softness * np.abs(slope)))
                 is_pinned = (ends.point == soft.low) | (ends.point == soft.high)
             if stage < 2:

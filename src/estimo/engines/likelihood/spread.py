@@ -2,18 +2,21 @@
 
 import numpy as np
 
-from estimo.engines.likelihood.climb import SINGULAR, spectrum
 from estimo.engines.likelihood.surface import Surface
 from estimo.inputs import Array
 
 
 def inverted(curvature: Array, free: Array) -> Array:
     """The inverse over the free coordinates. It is NaN for the others, and for all if it is not positive definite."""
+    from estimo.kernels.dense import SINGULAR
+
     unit = np.sqrt(np.where(free, np.einsum("cii->ci", curvature), 1))
-    values, vectors = spectrum(curvature, unit, free)
+    is_inside = free[:, :, None] & free[:, None]
+    scaled = np.where(is_inside, curvature / unit[:, :, None] / unit[:, None], np.eye(free.shape[1]))
+    values, vectors = np.linalg.eigh(np.where(np.isfinite(scaled), scaled, 0))
     vectors = vectors / unit[:, :, None]
     inverse = (vectors / values[:, None]) @ vectors.swapaxes(1, 2)
-    return np.where(free[:, :, None] & free[:, None] & (values[:, :1, None] > SINGULAR), inverse, np.nan)
+    return np.where(is_inside & (values[:, :1, None] > SINGULAR), inverse, np.nan)
 
 
 def covariance(surface: Surface, rows: Array, point: Array) -> Array:

@@ -68,10 +68,14 @@ class Summits:
 
 class Expansion(NamedTuple):
     height: Array
+    noise: Array
     slope: Array
     curvature: Array
     """Minus the Hessian."""
-    noise: Array
+
+    @classmethod
+    def of(cls, table: Array, size: int) -> Self:
+        return cls(table[:, 0], table[:, 1], table[:, 2 : 2 + size], table[:, 2 + size :].reshape(-1, size, size))
 
 
 class Surface(ABC):
@@ -92,7 +96,11 @@ class Surface(ABC):
         """Minus infinity where the function is undefined."""
 
     @abstractmethod
-    def expand(self, rows: Array, points: Array) -> Expansion: ...
+    def expansions(self, rows: Array, points: Array) -> Array:
+        """A row for each point, with the parts of an `Expansion` one after another."""
+
+    def expand(self, rows: Array, points: Array) -> Expansion:
+        return Expansion.of(self.expansions(rows, points), points.shape[1])
 
     @property
     def shares_scans(self) -> bool:

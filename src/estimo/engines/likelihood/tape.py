@@ -4,7 +4,7 @@ Whatever does not depend on the unknowns, such as a sufficient statistic, is com
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,8 @@ class Data:
         which = slice(first, last + 1) if in_order or (scope.origin == first).all() else scope.origin
         values |= {name: record[which] for name, record in scope.records.items()}
         self._values, self._known = values, dict[Expr, Any]()
+        self.bound: dict[Any, Any] = {}
+        """What each tape needs to run on these data sets."""
 
     def record(self, name: str) -> Array:
         return self._values[name]
@@ -74,14 +76,21 @@ class Data:
 
 
 class Tape:
-    """Some expressions, ready to be evaluated at values of the unknowns."""
+    """Some expressions, ready to be evaluated at values of the unknowns.
 
-    def __init__(self, outputs: Sequence[Expr], unknowns: Sequence[str]) -> None:
+    One that `is_hot` is run by a kernel where it can be. The others spare small jobs the loading of Numba.
+    """
+
+    def __init__(self, outputs: Sequence[Expr], unknowns: Sequence[str], is_hot: bool = False) -> None:
         whole = _with_axes(Expr("list", tuple(outputs))) if outputs else Expr("list")
         parts = frontier(whole, lambda node: node.op == "list" or not node.symbols.isdisjoint(unknowns))
         self._fixed = [part for part in parts if part.symbols.isdisjoint(unknowns)]
-        self._program = program(*whole.args, given=[*self._fixed, *map(symbol, unknowns)])
-        self._count = len(outputs)
+        self._outputs, self._unknowns, self._is_hot = whole.args, [*map(symbol, unknowns)], is_hot
+        self._assemblies: dict[Any, Any] = {}
+
+    @cached_property
+    def _program(self) -> Program:
+        return program(*self._outputs, given=[*self._fixed, *self._unknowns])
 
     def __call__(self, data: Data, rows: Array, points: Array, elements: Array | None = None) -> list[Any]:
         """With `elements`, each point reads only that element of each record."""
@@ -93,12 +102,43 @@ class Tape:
         scope = Scope({}, data.scope.origin[rows, None], data.scope.records, data.scope.lengths)
         return self._program(scope, [*given, *points.T[:, :, None]])
 
+    def _bind(self, data: Data, width: int) -> tuple[Any, ...] | None:
+        """The kernel with its first arguments, and the arrays whose addresses those hold."""
+        from estimo.engines.likelihood.assembly import Assembly, tapes
+
+        values = [np.atleast_2d(value) for value in data.known(self._fixed)]
+        length = width if width > 1 else max((value.shape[1] for value in values), default=1)
+        if any(value.dtype != float or value.shape[1] not in (1, length) for value in values):
+            return None
+        if (key := (*(value.shape[1] > 1 for value in values), width > 1)) not in self._assemblies:
+            self._assemblies[key] = Assembly(self._outputs, self._fixed, key[:-1], self._unknowns, key[-1])
+        if (found := self._assemblies[key]).code is None:
+            return None
+        values = [value if value.strides[1] == 8 else np.ascontiguousarray(value) for value in values]
+        return partial(tapes.run, found.code, found.stops, found.inputs(values), length), values
+
+    def stack(self, data: Data, rows: Array, points: Array, width: int = 1, elements: Array | None = None) -> Array:
+        """By point, output and element, of which each output has so many."""
+        stack = np.empty((len(rows), len(self._outputs), width))
+        if elements is None and (bound := self._bound(data, width)):
+            bound[0](np.ascontiguousarray(rows), np.ascontiguousarray(points), stack)
+        else:
+            for place, value in enumerate(self(data, rows, points, elements)):
+                stack[:, place] = value
+        return stack
+
     def table(self, data: Data, rows: Array, points: Array, elements: Array | None = None) -> Array:
         """Outputs that are single numbers, with a row for each point."""
-        table = np.empty((self._count, len(rows), 1))
-        for place, value in enumerate(self(data, rows, points, elements)):
-            table[place] = value
-        return table[:, :, 0].T
+        return self.stack(data, rows, points, 1, elements)[:, :, 0]
+
+    def is_compiled(self, data: Data) -> bool:
+        """Whether `table` does without an array of all the elements for each point."""
+        return self._bound(data, 1) is not None
+
+    def _bound(self, data: Data, width: int) -> Any:
+        if self._is_hot and (self, width) not in data.bound:
+            data.bound[self, width] = self._bind(data, width)
+        return data.bound.get((self, width))
 
 
 def in_parts(compute: Callable[[Array, Array], Sequence[Array]], width: int, rows: Array, points: Array) -> list[Array]:
