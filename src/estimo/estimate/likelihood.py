@@ -82,7 +82,7 @@ class MaximumLikelihood(Estimator):
                     f"start has {listed.shape[-1]} values, but needs one for each of {listing(labels)}. "
                     "To give only some, map their names to values."
                 )
-            start = dict(zip(names, np.moveaxis(listed, -1, 0), strict=False))
+            start = dict(zip(names, (listed[..., place] for place in range(listed.shape[-1])), strict=False))
         point = np.full((*data.shape, len(self._task.coordinates)), np.nan)
         for name, value in start.items():
             if name not in names:

@@ -5,7 +5,6 @@ an address, and the bytes from one value to the next. There are three stages: wh
 of the records block by block, with their sums, and then what follows from those.
 """
 
-from math import nan
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,14 @@ from numba import types
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.dense import dot
+from estimo.kernels.functions import sines, zeta
 from estimo.kernels.machine import address, doubles, intrinsic
 
-WHERE, LESS, AT_MOST, EQUAL, ZETA, DOT, SPREAD, KEEP = range(8)
+SINE, COSINE, WHERE, LESS, AT_MOST, EQUAL, ZETA, DOT, SPREAD, KEEP = range(10)
 """Any other operation is the address of a loop. SPREAD hands a point's value to its elements, and KEEP is an output."""
 BLOCK = 256
 _PITCH = 8 * (BLOCK + 8)
 """NumPy takes arrays that touch to overlap, and then does without vectors."""
-_BERNOULLI = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600)
 
 
 @intrinsic
@@ -36,20 +35,6 @@ def _call_loop(_: Any, loop: Any, places: Any, count: Any, steps: Any, data: Any
 
 
 @helper
-def zeta(order: float, u: float) -> float:
-    """Hurwitz's, for a small whole order. A pole is as near as this comes to a negative argument."""
-    if u < -1e6:
-        return nan
-    total = 0.0
-    while u < 12 + 2 * order:
-        total, u = total + (1 / u) ** int(order), u + 1
-    tail, term = u / (order - 1) + 0.5, order / u
-    for j in range(len(_BERNOULLI)):
-        tail, term = tail + _BERNOULLI[j] * term, term * (order + 2 * j + 1) * (order + 2 * j + 2) / (u * u)
-    return total + (tail * (1 / u) ** int(order) if u < 1e300 else 0.0)
-
-
-@helper
 def _execute(code: Array, places: Array, steps: Array, count: int, point: int, out: int, gap: int, call: Array) -> None:
     """Output j goes to the address out + j * gap. In the middle stage, `point` is the place of the present one."""
     for line in range(len(code)):
@@ -60,6 +45,10 @@ def _execute(code: Array, places: Array, steps: Array, count: int, point: int, o
             call[0], call[1], call[2], call[3] = places[a], places[b], places[c], count
             call[4], call[5], call[6] = steps[a], steps[b], steps[c]
             _call_loop(op, address(call), address(call) + 24, address(call) + 32, data)
+        elif op <= COSINE:
+            sines(places[a], places[to], count if by_x else 1, op - SINE)
+            for k in range(0 if by_x else count):
+                result[k] = result[0]
         elif op == SPREAD:
             places[to], steps[to] = places[a] + steps[a] * point, 0
         elif op == DOT:  # c holds what rounding took from the sum

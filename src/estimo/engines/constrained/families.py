@@ -10,15 +10,16 @@ import numpy as np
 
 from estimo.engines.problems.base import Problem
 from estimo.engines.problems.text import TextProblem
+from estimo.engines.rules.expected import break_points
 from estimo.errors import ModelError, listing
 from estimo.inputs import Array
 from estimo.models.calculus import derivative
 from estimo.models.estimators import formula_text, read_estimators, require_elements
-from estimo.models.expression import INDEX, Expr, is_complex, nodes
+from estimo.models.expression import INDEX, Expr, is_complex, nodes, substitute, symbol
 from estimo.models.joint import require_values
 from estimo.models.language import read_model
 from estimo.models.operations import STEPS, TRUTHS
-from estimo.models.programs import plain_program
+from estimo.models.programs import evaluate, plain_program
 
 MOST_PARAMETERS = 32
 
@@ -38,6 +39,14 @@ class Family(ABC):
     def slopes(self, w: Array, x: Array) -> Array:
         """Their exact derivatives on a last axis, if it `has_slopes`."""
         raise NotImplementedError
+
+    def many(self, points: Array, x: Array) -> Array:
+        """The values for each of some rows of parameters."""
+        return np.array([self.values(w, x) for w in points])
+
+    def bends(self, w: Array) -> list[float]:
+        """Values of a lone observation at which the estimate is known to jump or bend."""
+        return []
 
     def require_usable(self, width: int) -> None:  # noqa: B027
         """Refuse if it does not fit observations of this width, or holds a name that has no value."""
@@ -72,6 +81,10 @@ class Formula(Family):
                 chosen = {self.names[other] for other in (*self.linear, place)}
                 if all(chosen.isdisjoint(slope.symbols) for slope in self._slopes[place :: len(self.names)]):
                     self.linear += (place,)
+        is_lone = problem.is_scalar and not problem.is_complex(problem.variables[0])
+        lone = (substitute(p, {"s": symbol("#"), problem.variables[0]: symbol("s")}) for p in parts if is_lone)
+        roots = (root for part in lone for root in break_points(part))
+        self._breaks = [root for root in roots if root.symbols <= free]
         by_x = _slopes(parts, problem.variables)
         self.is_linear_in_x = by_x is not None and all(slope.symbols.isdisjoint(problem.variables) for slope in by_x)
 
@@ -90,6 +103,16 @@ class Formula(Family):
 
     def values(self, w: Array, x: Array) -> Array:
         return self._run(self.parts, w, x)
+
+    def many(self, points: Array, x: Array) -> Array:
+        if not self._problem.is_scalar:
+            return super().many(points, x)
+        values = self._run(self.parts, points.T.repeat(len(x), axis=1), np.tile(x, (len(points), 1)))
+        return values.reshape(len(points), len(x), -1)
+
+    def bends(self, w: Array) -> list[float]:
+        places = (evaluate(root, **dict(zip(self.names, w, strict=True))) for root in self._breaks)
+        return [float(place) for place in places if np.isrealobj(place) and np.isfinite(place)]
 
     def slopes(self, w: Array, x: Array) -> Array:
         return self._run(self._slopes, w, x).reshape(len(x), len(self.parts), len(w))

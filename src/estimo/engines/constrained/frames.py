@@ -22,7 +22,7 @@ class Sample(NamedTuple):
 def typical(values: Array) -> float:
     """A size that neither heavy tails nor many zeros upset."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    return float(np.quantile(sizes, 0.68)) if sizes.size else 0.0
+    return float(np.partition(sizes, rank := int(0.68 * sizes.size))[rank]) if sizes.size else 0.0
 
 
 class Frame:

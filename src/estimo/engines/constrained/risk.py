@@ -12,7 +12,7 @@ from estimo.engines.constrained.families import Family, can_jump
 from estimo.engines.constrained.frames import Sample
 from estimo.engines.expectation.averages import Estimate
 from estimo.engines.expectation.breaks import Breaks, tally
-from estimo.engines.expectation.integrand import Function, Statistic
+from estimo.engines.expectation.integrand import Bent, Function, Statistic
 from estimo.engines.gaussian.algebra import lengths
 from estimo.errors import PrecisionError
 from estimo.inputs import Array
@@ -85,7 +85,7 @@ class Risk:
                 terms.append(tally(y.T))
             return terms + [tally(truths)] * bool(truths)
 
-        return function, statistic
+        return function, Bent(statistic, [place for w in points for place in family.bends(w)])
 
     def _average(self, points: Array, axes: Array | None) -> Estimate:
         def kinks(y: Array) -> list[Array]:

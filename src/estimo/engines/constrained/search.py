@@ -154,8 +154,8 @@ def _newton(risk: Risk, family: Family, w: Array, frame_at: Callable[[Array], Fr
         # Rounding, as from a large offset, or a risk that is not smooth, sets a floor at which steps stop shrinking.
         rounding = 1e-14 * float(np.linalg.norm(np.abs(np.linalg.inv(axes)) @ np.abs(w)))
         floor = max(30 * enough, rounding, 1e-6 * (number > 12))
-        # This step shrank by some factor, and the next would shrink by at least as much.
-        left = length * (min(length / previous, 1) if risk.is_exact and length < 3e-5 and previous < 0.1 else 1)
+        # This step shrank by some factor, and with an old curvature the next may shrink by several times less.
+        left = length * (min(10 * length / previous, 1) if risk.is_exact and length < 3e-5 and previous < 0.1 else 1)
         if bends[0] > 0 and (left < enough or previous / 2 < length < floor):
             return w + axes @ step, local._replace(risk=local.risk + local.gradient @ step / 2)
         trial = w + axes @ step * min(1, reach / length)

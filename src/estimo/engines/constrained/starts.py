@@ -1,7 +1,5 @@
 """The global search, on a few thousand draws."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from estimo.costs import Cost
@@ -26,8 +24,8 @@ def promising(family: Family, cost: Cost, sample: Sample) -> list[Array]:
     else:
         starts = []
     if not starts or not (cost.kind and any(_mean_cost(family, cost, w, sample) < np.inf for w in starts)):
-        guesses = list(_guesses(family, few))
-        order = np.argsort([_mean_cost(family, cost, w, few) for w in guesses], kind="stable")
+        guesses = _guesses(family, few)
+        order = np.argsort(np.fmin(cost(few.s, family.many(guesses, few.x)).sum(axis=2).mean(axis=1), np.inf), kind="stable")
         starts += [guesses[place] for place in order[: 2 if starts else _FOLLOWED]]
     found = [_descend(family, cost, w, sample) for w in starts if _mean_cost(family, cost, w, sample) < np.inf]
     return _finalists(family, cost, found, sample)
@@ -41,18 +39,21 @@ def _mean_cost(family: Family, cost: Cost, w: Array, sample: Sample) -> float:
     return float(np.fmin(_costs(family, cost, w, sample).mean(), np.inf))
 
 
-def _guesses(family: Family, sample: Sample) -> Iterator[Array]:
+def _guesses(family: Family, sample: Sample) -> Array:
     """Values on every scale that the units of s and x suggest, with the linear parameters fitted."""
     rng, size = np.random.default_rng(0), len(family.names)
     x = sample.x.real if sample.x.size else sample.s
     s_unit, x_unit = (typical(part - np.median(part, axis=0)) or typical(part) or 1.0 for part in (sample.s, x))
     scales = np.outer([1, s_unit], [1, x_unit, 1 / x_unit, x_unit**2, x_unit**-2]).ravel()
-    for number in range(_GUESSES):
-        w = rng.choice(scales, size, p=np.array([4, 3, 3, 1, 1, 3, 0, 3, 0, 1]) / 19)
-        w = w * np.exp(rng.normal(0, 1.2, size)) * rng.choice([1, 1, -1], size)
-        places = np.where(rng.random(size) < 0.7, rng.choice(x.ravel(), size), rng.choice(sample.s.ravel(), size))
-        w = np.where(rng.random(size) < (0.25 if number % 8 else 1), places, w) if number else np.ones(size)
-        yield _fit_linear(family, w, sample, 1) if family.linear and number % 4 < 3 and len(family.linear) < size else w
+    shape, numbers = (_GUESSES, size), np.arange(_GUESSES)
+    w = rng.choice(scales, shape, p=np.array([4, 3, 3, 1, 1, 3, 0, 3, 0, 1]) / 19)
+    w = w * np.exp(rng.normal(0, 1.2, shape)) * rng.choice([1, 1, -1], shape)
+    places = np.where(rng.random(shape) < 0.7, rng.choice(x.ravel(), shape), rng.choice(sample.s.ravel(), shape))
+    w = np.where(rng.random(shape) < np.where(numbers % 8, 0.25, 1)[:, None], places, w)
+    w[0] = 1
+    for number in numbers[numbers % 4 < 3] if 0 < len(family.linear) < size else ():
+        w[number] = _fit_linear(family, w[number], sample, 1)
+    return w
 
 
 def _fit_linear(family: Family, w: Array, sample: Sample, rounds: int) -> Array:

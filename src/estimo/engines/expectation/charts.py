@@ -47,6 +47,8 @@ class Chart(ABC):
     """About how many values those take."""
     target_level: int | None = None
     """The place of the variable that is the target itself, if there is one."""
+    leads_with_observation = False
+    """Whether the outermost variable is the one observation."""
     effort: float = 1
     """The cost of one value of the density, in nodes."""
     slack: float = 1e-7
@@ -91,6 +93,7 @@ class TextChart(Chart):
         self.observed_points = prod(axis.points for axis in axes[: self.observed_depth])
         if len(s) == 1 and s[0].op == "symbol":
             self.target_level = self._names.index(s[0].value)
+        self.leads_with_observation = list(x) == [*map(symbol, self._names[:1])]
         self.effort = _PER_LINE if self._plans[-1].is_nested else 1
 
     def density(self, outer: list[Array]) -> Density:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,16 @@ class Undefined(Exception):
 
 class TooHard(Exception):
     """The quadrature has spent its nodes or its time, or would."""
+
+
+class Bent(NamedTuple):
+    """A statistic of one observation, with the values of that at which it is known to jump or bend."""
+
+    function: Statistic
+    places: Sequence[float]
+
+    def __call__(self, x: Array) -> Array:
+        return self.function(x)
 
 
 @dataclass

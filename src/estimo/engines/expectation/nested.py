@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimo.engines.expectation.charts import Chart
-from estimo.engines.expectation.integrand import Integrand, TooHard, Undefined
+from estimo.engines.expectation.integrand import Bent, Integrand, TooHard, Undefined
 from estimo.engines.expectation.strips import FUNCTIONALS, WEIGHTS, Ground, Strips, beyond, extend, nearest, subdivide
 from estimo.engines.quadrature.density import Points
 from estimo.engines.quadrature.panels import RULE, in_runs, row_sums
@@ -112,6 +112,8 @@ class Nested:
     def _resolve(self, ground: Ground, rows: _Rows) -> tuple[_Measured, Sums]:
         count, level, discrete = len(rows.weight), len(rows.coordinates), ground.density.discrete
         cuts = np.zeros((int(level < self._chart.observed_depth), count))  # many estimators are singular at 0
+        if not level and self._chart.leads_with_observation and isinstance(bent := self._integrand.statistic, Bent):
+            cuts = np.unique([0, *bent.places])[:, None]
         if level == self._chart.target_level and rows.statistic is not None:
             cuts = self._integrand.kinks_of(rows.statistic)
         fresh, parts, tolerance = ground.strips(cuts), [], self._integrand.tolerance

@@ -11,10 +11,12 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.kernels import tapes
 from estimo.lazy import special
-from estimo.models.expression import ZERO, Expr, apply, nodes, number
+from estimo.models.expression import ZERO, Expr, apply, nodes, number, total
 from estimo.models.operations import OPERATIONS
 
 _OWN = {"where": tapes.WHERE, "lt": tapes.LESS, "le": tapes.AT_MOST, "eq": tapes.EQUAL, "zeta": tapes.ZETA}
+_OWN |= {"sin": tapes.SINE, "cos": tapes.COSINE}
+Kinds = tuple[tuple[bool, bool], ...]
 _UFUNCS = {"add": np.add, "pow": np.power, "square": np.square, "fmax": np.fmax}
 
 
@@ -59,41 +61,72 @@ def _plain(op: str, args: tuple[Expr, ...]) -> Expr:
             return apply("where", a, a / b, 0)
         case "softplus", (u,):
             return Expr("add", (apply("max", u, 0), apply("log1p", apply("exp", -apply("abs", u)))))
-        case "logsum", _:
+        case "logsum" | "sumsign", _:
             logs = [Expr("fmax", (log, number(-inf))) for log in args[::2]]
             unit = apply("min", reduce(lambda a, b: apply("max", a, b), logs, number(-1e308)), 1e308)
             terms = (sign * apply("exp", Expr("add", (log, -unit))) for log, sign in zip(logs, args[1::2], strict=True))
-            return Expr("add", (apply("log", apply("abs", _plain("add", tuple(terms)))), unit))
+            whole = _plain("add", tuple(terms))
+            return Expr("add", (apply("log", apply("abs", whole)), unit)) if op == "logsum" else apply("sign", whole)
         case "guard" | "not" | "and" | "or", (a, *rest):
             b = apply("where", rest[0], 1, 0) if rest else ZERO
             return apply("where", a, *{"guard": (0, -inf), "not": (0, 1), "and": (b, 0), "or": (1, b)}[op])
-        case "re" | "conj" | "im" | "peak", (u,):
-            return u if op in ("re", "conj") else ZERO
+        case "peak", _:
+            return ZERO
     return Expr(op, args)
+
+
+def _in_parts(node: Expr, parts: list[tuple[Expr, Expr]]) -> tuple[Expr, Expr]:
+    """The real and the imaginary part of a node, from those of its arguments."""
+    reals, imaginaries = [real for real, _ in parts], [imaginary for _, imaginary in parts]
+    match node.op, parts:
+        case "number", _:
+            return number(node.value.real), number(node.value.imag)
+        case "re" | "im" | "conj", [(a, b)]:
+            return {"re": (a, ZERO), "im": (b, ZERO), "conj": (a, -b)}[node.op]
+        case _ if set(imaginaries) <= {ZERO}:
+            return Expr(node.op, tuple(reals), node.value), ZERO
+        case "add", _:
+            return total(reals), total(imaginaries)
+        case "mul", [(a, b), (c, d)]:
+            return a * c - b * d, a * d + b * c
+        case "div", [(a, b), (c, d)] if d is ZERO:
+            return a / c, b / c
+        case "exp", [(a, b)]:
+            return apply("exp", a) * apply("cos", b), apply("exp", a) * apply("sin", b)
+    return Expr("complex"), ZERO  # there is no such loop
 
 
 class Assembly:
     """The outputs are single numbers or, if they are `wide`, have a value for each element.
 
-    `is_wide` says which of the `fixed` parts have. `code` is None if the interpreter lacks something.
+    `kinds` says of each of the `fixed` parts whether it has, and whether it is complex. `code` is None if the
+    interpreter lacks something.
     """
 
     def __init__(
-        self, outputs: Sequence[Expr], fixed: Sequence[Expr], is_wide: Sequence[bool], unknowns: Sequence[Expr], wide: bool
+        self, outputs: Sequence[Expr], fixed: Sequence[Expr], kinds: Kinds, unknowns: Sequence[Expr], wide: bool
     ) -> None:
-        plain = {node: node for node in [*fixed, *unknowns]}
-        for node in nodes(outputs, lambda node: node not in plain):
-            if node not in plain:
+        parts, inputs = {node: (node, ZERO) for node in unknowns}, {}
+        for node, (is_wide, is_complex) in zip(fixed, kinds, strict=True):
+            parts[node] = Expr("re", (node,)), Expr("im", (node,)) if is_complex else ZERO
+            inputs |= dict.fromkeys(parts[node][: 1 + is_complex], int(is_wide))
+        for node in nodes(outputs, lambda node: node not in parts):
+            if node not in parts:
+                parts[node] = _in_parts(node, [parts[arg] for arg in node.args])
+        outputs, given = [parts[output][0] for output in outputs], {*inputs, *unknowns}
+        plain = {node: node for node in given}
+        for node in nodes(outputs, lambda node: node not in given):
+            if node not in given:
                 plain[node] = _plain(node.op, tuple(plain[arg] for arg in node.args)) if node.args else node
-        outputs, given = [plain[output] for output in outputs], {*fixed, *unknowns}
+        outputs = [plain[output] for output in outputs]
         order = [node for node in nodes(outputs, lambda node: node not in given) if node not in given]
         numbers = list(dict.fromkeys([ZERO, *(node for node in order if node.is_number)]))
         self.numbers = np.array([node.value for node in numbers])
-        self._registers: dict[Any, int] = {node: i for i, node in enumerate([*fixed, *numbers, *unknowns, "ones"])}
-        self._stage = dict.fromkeys([*numbers, *unknowns], 0) | dict(zip(fixed, map(int, is_wide), strict=True))
+        self._registers: dict[Any, int] = {node: i for i, node in enumerate([*inputs, *numbers, *unknowns, "ones"])}
+        self._stage = dict.fromkeys([*numbers, *unknowns], 0) | inputs
         self._lines: list[list[tuple[Any, ...]]] = [[], [], []]
         self.code: Array | None = None
-        if self.numbers.dtype.kind == "f" and all(self._add(node) for node in order if not node.is_number):
+        if all(self._add(node) for node in order if not node.is_number):
             for place, node in enumerate(outputs):
                 if self._stage[node] == 1 + wide:
                     return
@@ -142,6 +175,6 @@ class Assembly:
         self._constants = [(self.numbers.ctypes.data + 8 * place, 0, 0) for place in range(len(self.numbers))]
 
     def inputs(self, values: Sequence[Array]) -> Array:
-        """Where the values of the fixed parts lie. Each is a matrix of doubles whose rows are contiguous."""
+        """Where the real and any imaginary values of the fixed parts lie. Each is a matrix of doubles whose rows are contiguous."""
         own = [(v.ctypes.data, v.strides[0] * (len(v) > 1), 8 * (v.shape[1] > 1)) for v in values]
         return np.array(own + self._constants, np.intp)

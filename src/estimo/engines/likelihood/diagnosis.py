@@ -120,7 +120,7 @@ def _judge(surface: Surface, rows: Array, ends: Summits, polished: Array, drops:
     gains = -np.where((direction < 0)[..., None], inward, outward) * _blur(ends)
     soars = (direction != 0) & surface.is_scale & (gains[..., 2] > 0.3) & (gains[..., 2] > 1.5 * gains[..., 1])
     spiked = ends.has_spike | (ends.height == np.inf) | (drops == -np.inf).any(axis=(1, 2))
-    outcomes: list[tuple[Any, Outcome]] = [
+    outcomes: list[tuple[Any, int]] = [
         (spiked | soars.any(axis=1), Outcome.UNBOUNDED),
         (direction.any(axis=1), Outcome.RUNAWAY),
         (np.logical_or(~is_precise, rises.any(axis=1)), Outcome.UNSETTLED),

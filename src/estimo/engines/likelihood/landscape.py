@@ -67,9 +67,9 @@ class Terrain(Surface):
         self._width = data.longest if landscape.reads_elements else 1
 
     def _table(self, tape: Tape, rows: Array, points: Array) -> Array:
-        if tape.is_compiled(self.data):
-            return tape.table(self.data, rows, points)
-        return in_parts(lambda *part: [tape.table(self.data, *part)], self._width, rows, points)[0]
+        # A kernel needs no array of the elements, so its parts are there only to be shared among threads.
+        width = self._width // 4 if tape.is_compiled(self.data) else self._width
+        return in_parts(lambda *part: [tape.table(self.data, *part)], width, rows, points)[0]
 
     def heights(self, rows: Array, points: Array) -> Array:
         return self._table(self._landscape.heights, rows, points)[:, 0]

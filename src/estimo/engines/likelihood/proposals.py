@@ -11,7 +11,7 @@ from estimo.engines.likelihood.surface import Surface
 from estimo.engines.likelihood.tape import Tape, in_group
 from estimo.inputs import Array
 from estimo.models.calculus import solve
-from estimo.models.expression import INDEX, ZERO, Expr, apply, nodes, substitute, symbol, terms_of, total
+from estimo.models.expression import INDEX, ZERO, Expr, apply, nodes, symbol, terms_of, total
 
 _LEVEL = symbol("#level")
 _UNITLESS = {"peak", "exp", "expm1", "tanh", "erf", "erfc", "atan", "sinh", "cosh", "softplus", "sinc", "log1p"}
@@ -79,6 +79,8 @@ class Proposals:
         """One likely point for each data set. Entries of `start` that are not NaN are kept."""
         low, high = surface.low[rows], surface.high[rows]
         start = np.where(surface.is_scale & (start <= 0), np.nan, start)
+        if not np.isnan(start).any():
+            return start
         point = np.where(np.isnan(start), _default(surface, rows), start)
         for place in self.order:
             if np.isnan(start[:, place]).any():
@@ -90,19 +92,19 @@ class Proposals:
     def _typical(self, surface: Surface, rows: Array, point: Array, place: int) -> Array:
         """The hinted value, or else the median of those that put an element at its peak, or one width from it."""
         if self._exact[place]:
-            return self._tape(self._exact[place]).table(surface.data, rows, np.column_stack([point, rows])).max(axis=1)
+            return self._tape(self._exact[place]).table(surface.data, rows, _with_level(point, 0)).max(axis=1)
         value = np.full(len(rows), np.nan)
         low, high = surface.low[rows, place, None], surface.high[rows, place, None]
         if place in self._edges:  # a little inside the bound that the most extreme element sets
-            mean = self._tape([self._edges[place]]).table(surface.data, rows, np.column_stack([point, rows]))
+            mean = self._tape([self._edges[place]]).table(surface.data, rows, _with_level(point, 0))
             inside = np.where(mean >= high, high + 0.2 * (high - mean), low + 0.2 * (low - mean))
             value = np.where((inside > low) & (inside < high), inside, np.nan)[:, 0]
         for root in (root for root in self._roots[place] if root.is_peak):
             for levels in ((0,), (1, -1)):
                 if not np.isnan(value).any():
                     return value
-                tape = self._tape([substitute(root.value, {_LEVEL.value: ZERO + level}) for level in levels])
-                values = tape(surface.data, rows, np.column_stack([point, rows]))
+                tape = self._tape([root.value])
+                values = (tape(surface.data, rows, _with_level(point, level))[0] for level in levels)
                 found = np.hstack([_thinned(each, len(rows)) for each in values])
                 found = np.sort(np.where((found > low) & (found < high), found, np.nan), axis=1)
                 valid = (~np.isnan(found)).sum(axis=1)
@@ -114,8 +116,8 @@ class Proposals:
         self, surface: Surface, rows: Array, points: Array, place: int, count: int, rng: np.random.Generator
     ) -> Array:
         """`count` values of one unknown for each point. All data sets share the random numbers."""
-        per_row = len(rows) // len(np.unique(rows))
-        uniform = np.tile(rng.random((5, per_row * count)), len(rows) // per_row)
+        per_row = np.count_nonzero(rows == rows[0])
+        uniform = rng.random((5, 1, per_row * count)).repeat(len(rows) // per_row, axis=1).reshape(5, -1)
         rows, points = rows.repeat(count), points.repeat(count, axis=0)
         low, high, now = surface.low[rows, place], surface.high[rows, place], points[:, place]
         sign = np.where(uniform[0] < 0.5, -1, 1)
@@ -129,12 +131,14 @@ class Proposals:
             )
             level = np.where((slot < centred) | (uniform[2] < 0.1), 0, sign * 10 ** (3.3 * uniform[3] - 1.3))
             tape = self._tape([root.value for root in roots])
-            found = tape.table(surface.data, rows, np.column_stack([points, level]), elements.astype(np.intp))
+            found = tape.table(surface.data, rows, _with_level(points, level), elements.astype(np.intp))
             found = np.abs(found) if surface.is_scale[place] else found
             valid = (found > low[:, None]) & (found < high[:, None]) & (found != 0)
             rank = (np.arange(len(roots)) + (uniform[4] * len(roots)).astype(int)[:, None]) % len(roots) + 1
             rank += len(roots) * np.array([root.is_place for root in roots]) * (slot < centred)[:, None]
             value = np.where(valid, found, np.nan)[np.arange(len(rows)), (valid * rank).argmax(axis=1)]
+        if not (period := surface.periods[place]) and not np.isnan(value).any():
+            return value
         factor = 10 ** (5 * uniform[3] - 2.5)
         nearby = np.where(
             np.isfinite(low),
@@ -142,13 +146,18 @@ class Proposals:
             high - np.abs(high - now + (now == high)) * factor,
         )
         nearby = np.where(np.isfinite(nearby), nearby, sign * factor * np.abs(now + (now == 0)))
-        period = surface.periods[place]
         within = (
             low + (high - low) * uniform[1]
             if not period
             else np.where(np.isfinite(high - low), low + (high - low) * uniform[1], now + period * uniform[1])
         )
         return np.where(np.isnan(value) | (period > 0), np.where(np.isfinite(within), within, nearby), value)
+
+
+def _with_level(points: Array, level: Array | float) -> Array:
+    longer = np.empty((len(points), points.shape[1] + 1))
+    longer[:, :-1], longer[:, -1] = points, level
+    return longer
 
 
 def _thinned(values: Array, count: int) -> Array:

@@ -127,7 +127,7 @@ class Region:
             else:
                 bound, tighter = (low, np.maximum) if slope > 0 else (high, np.minimum)
                 bound[:, place] = tighter(bound[:, place], tighter.reduce(root, axis=1) if np.ndim(root) else root)
-        return low, high, (low <= high).all(axis=1) & (np.ravel(broken) == 0)
+        return low, high, (low <= high).all(axis=1) & (np.asarray(broken).ravel() == 0)
 
     def guards(self, names: Sequence[str]) -> Expr:
         """Terms that confine these unknowns, as far as no others are involved."""

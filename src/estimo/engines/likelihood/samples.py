@@ -58,7 +58,7 @@ class Sample(NamedTuple):
             for column, (place, power) in enumerate(self.unknowns):
                 found.point[part, column] = arguments[place] ** power
             found.height[part] = length * level
-            found.outcome[part] = int(Outcome.UNSETTLED) * ~(is_sure & (abs(level) < np.inf))
+            found.outcome[part] = Outcome.UNSETTLED * ~(is_sure & (abs(level) < np.inf))
         return found
 
     def gamma_covariance(self, length: int, point: Array) -> Array:

@@ -86,11 +86,14 @@ class Scanner:
 def _peaks(table: Array, count: int) -> tuple[Array, Array, Array]:
     """The step, the variant and the prominence of the highest peaks in each table of heights by step and variant."""
     ridge = table.max(axis=2)
-    floor = np.median(ridge[:, :: ridge.shape[1] // 16 + 1], axis=1, keepdims=True)
-    padded = np.pad(ridge, ((0, 0), (1, 1)), constant_values=-np.inf)
-    ridge = np.where((ridge > padded[:, :-2]) & (ridge >= padded[:, 2:]), ridge, -np.inf)
+    some = np.sort(ridge[:, :: ridge.shape[1] // 16 + 1], axis=1)
+    floor = (some[:, (some.shape[1] - 1) // 2, None] + some[:, some.shape[1] // 2, None]) / 2
+    is_peak = ridge > -np.inf
+    is_peak[:, 1:] &= ridge[:, 1:] > ridge[:, :-1]
+    is_peak[:, :-1] &= ridge[:, :-1] >= ridge[:, 1:]
+    ridge = np.where(is_peak, ridge, -np.inf)
     step, each = np.argpartition(-ridge, count, axis=1)[:, :count], np.arange(len(table))[:, None]
     step = step[each, np.argsort(-ridge[each, step], axis=1)]
     height = ridge[each, step]
-    share = np.nan_to_num((height - floor) / (height[:, :1] - floor), nan=1.0)
+    share = np.fmin((height - floor) / (height[:, :1] - floor), 1)
     return step, table[each, step].argmax(axis=2), np.where(height > -np.inf, share, -np.inf)

@@ -117,8 +117,8 @@ class Search:
             points = np.stack([points for points, _ in found], axis=2).reshape(len(searching), -1, size)
             is_worthy = np.stack([shares > least for _, shares in found], axis=2).reshape(len(searching), -1)
             row, column = np.nonzero(is_worthy & (is_worthy.cumsum(axis=1) <= effort.climbs))
-            owner, waiting = np.r_[owner, searching[row]], np.vstack([waiting, points[row, column]])
-            steps, new = np.r_[steps, np.full(len(row), _EXPLORING_STEPS)], slice(len(ends.point), None)
+            owner, waiting = np.append(owner, searching[row]), np.vstack([waiting, points[row, column]])
+            steps, new = np.append(steps, np.full(len(row), _EXPLORING_STEPS)), slice(len(ends.point), None)
             if not owner[new].size:
                 break
             ends = Summits.join([ends, self._climb(surface, rows[owner[new]], waiting[new], steps[new])])
@@ -159,7 +159,8 @@ class Search:
         return np.column_stack([f.stride(surface, rows, points) if f else unlimited for f in self._frequencies])
 
     def _climb(self, surface: Surface, rows: Array, starts: Array, steps: Array) -> Summits:
-        return climb(surface, rows, starts, steps, strides=self._strides(surface, rows, starts))
+        strides = self._strides(surface, rows, starts) if any(self._frequencies) else None
+        return climb(surface, rows, starts, steps, strides=strides)
 
 
 def _exceeds(first: Summits, second: Summits) -> Array:
@@ -169,7 +170,8 @@ def _exceeds(first: Summits, second: Summits) -> Array:
 
 def _best(ends: Summits, owner: Array, preferred: Array) -> Array:
     """Each data set's highest end, among the preferred if it has any. Of equals, its first or a settled one."""
-    count = owner.max() + 1
+    if (count := owner.max() + 1) == len(owner):
+        return owner.argsort()
     has_preferred = np.bincount(owner, preferred, count) > 0
     height = np.where(preferred | ~has_preferred[owner], ends.height, -np.inf)
     order = np.lexsort((-height, owner))
@@ -183,6 +185,9 @@ def _best(ends: Summits, owner: Array, preferred: Array) -> Array:
 def _settle(surface: Surface, rows: Array, ends: Summits, owner: Array, finish: Finish, mark: Finish) -> Summits:
     """The best end for each data set, once it is known what it is. Infinite peaks give way to proper summits."""
     is_open = mark(rows[owner], ends).outcome == Outcome.UNSETTLED
+    if not ends.outcome.any():
+        ends.has_spike[:] = False
+        return ends[_best(ends, owner, ends.is_found)]
     for _ in range(_MOST_DISCARDED):
         best = _best(ends, owner, ends.outcome != Outcome.UNBOUNDED)
         if not (pending := best[is_open[best]]).size:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +12,9 @@ from estimo.inputs import Array
 EPSILON = float(np.finfo(float).eps)
 
 
-class Outcome(IntEnum):
+class Outcome:
+    """Plain numbers, since NumPy is slow to compare with an enumeration."""
+
     FOUND = 0
     NOT_UNIQUE = 1
     """The point lies amid a level stretch, or is one of several."""
@@ -42,10 +43,10 @@ class Summits:
     """Whether a point of infinite height was passed over."""
 
     @classmethod
-    def at(cls, point: Array, outcome: Outcome = Outcome.UNSETTLED) -> Self:
+    def at(cls, point: Array, outcome: int = Outcome.UNSETTLED) -> Self:
         count = len(point)
         height, outcomes = np.empty(count), np.empty(count, np.int8)
-        height[:], outcomes[:] = -np.inf, int(outcome)
+        height[:], outcomes[:] = -np.inf, outcome
         return cls(
             point.copy(), height, np.zeros(count), outcomes, np.zeros(point.shape, np.int8), np.zeros(count, bool)
         )

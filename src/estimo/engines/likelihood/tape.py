@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 
 from estimo.engines.symbolic import program
-from estimo.inputs import Array
-from estimo.models.expression import INDEX, Expr, frontier, rewrite, substitute, symbol
+from estimo.inputs import Array, as_double
+from estimo.lazy import LazyModule
+from estimo.models.expression import INDEX, Expr, frontier, nodes, rewrite, substitute, symbol
 from estimo.models.programs import Program, Scope
+from estimo.parallel import share
 
-VALUES_AT_ONCE = 2**15
+VALUES_AT_ONCE, _PARTS_FOR_A_THREAD = 2**15, 16
+_assembly = LazyModule("estimo.engines.likelihood.assembly")
 
 
 def in_group(expr: Expr, group: str | None) -> Expr:
@@ -37,8 +40,11 @@ def _with_axes(expr: Expr) -> Expr:
 
 
 @lru_cache(maxsize=1024)
-def _program(parts: tuple[Expr, ...]) -> Program:
-    return program(*parts)
+def _program(parts: tuple[Expr, ...]) -> tuple[Program, list[Expr]]:
+    """With the lists that it reads straight through, which it is to be given."""
+    takes = (node for node in nodes(parts) if node.op == "take" and node.args[0].op == "symbol")
+    lists = [node for node in takes if node.args[0].value.startswith("#") and node.args[0].indexed]
+    return program(*parts, given=lists), lists
 
 
 class Data:
@@ -46,7 +52,7 @@ class Data:
 
     def __init__(self, scope: Scope) -> None:
         self.scope, self.count, self.longest = scope, len(scope.origin), max(scope.lengths.values(), default=1)
-        values: dict[str, Any] = {name: np.reshape(value, (-1, 1)) for name, value in scope.values.items()}
+        values: dict[str, Any] = {name: np.asarray(value).reshape(-1, 1) for name, value in scope.values.items()}
         first, last = scope.origin[0], scope.origin[-1]
         in_order = self.count == 1 or (np.diff(scope.origin) == 1).all()
         which = slice(first, last + 1) if in_order or (scope.origin == first).all() else scope.origin
@@ -61,12 +67,14 @@ class Data:
     def known(self, parts: Sequence[Expr]) -> list[Any]:
         """The values of expressions that hold no unknown."""
         if missing := tuple(part for part in parts if part not in self._known):
-            for group, length in self.scope.lengths.items():
+            (run, lists), lengths = _program(missing), self.scope.lengths
+            for group, length in lengths.items():
                 self._values[f"#length {group}."] = float(length)
                 if any("#" + group in part.symbols for part in missing):
                     self._values["#" + group] = np.arange(float(length))[None]
-            scope = Scope(self._values, self.scope.origin[:, None], self.scope.records, self.scope.lengths)
-            self._known.update(zip(missing, _program(missing)(scope), strict=True))
+            given = [as_double(node.value.entries[None, : lengths[node.args[0].value[1:]]]) for node in lists]
+            scope = Scope(self._values, self.scope.origin[:, None], self.scope.records, lengths)
+            self._known.update(zip(missing, run(scope, given), strict=True))
         return [self._known[part] for part in parts]
 
     def given(self, rows: Array | slice, names: Iterable[str], points: Array) -> Scope:
@@ -96,7 +104,7 @@ class Tape:
         """With `elements`, each point reads only that element of each record."""
         given = data.known(self._fixed)
         if elements is not None:
-            given = [v[rows % len(v), elements % v.shape[1]][:, None] if np.ndim(v) else v for v in given]
+            given = [v[rows % len(v), elements % v.shape[1], None] if np.ndim(v) else v for v in given]
         elif data.count > 1:
             given = [value.take(rows, axis=0) if np.ndim(value) and len(value) > 1 else value for value in given]
         scope = Scope({}, data.scope.origin[rows, None], data.scope.records, data.scope.lengths)
@@ -104,18 +112,18 @@ class Tape:
 
     def _bind(self, data: Data, width: int) -> tuple[Any, ...] | None:
         """The kernel with its first arguments, and the arrays whose addresses those hold."""
-        from estimo.engines.likelihood.assembly import Assembly, tapes
-
-        values = [np.atleast_2d(value) for value in data.known(self._fixed)]
+        values = [np.array(value, ndmin=2, copy=None) for value in data.known(self._fixed)]
         length = width if width > 1 else max((value.shape[1] for value in values), default=1)
-        if any(value.dtype != float or value.shape[1] not in (1, length) for value in values):
+        if any(value.dtype.char not in "dD" or value.shape[1] not in (1, length) for value in values):
             return None
-        if (key := (*(value.shape[1] > 1 for value in values), width > 1)) not in self._assemblies:
-            self._assemblies[key] = Assembly(self._outputs, self._fixed, key[:-1], self._unknowns, key[-1])
+        kinds = tuple((value.shape[1] > 1, value.dtype.char == "D") for value in values)
+        if (key := (kinds, width > 1)) not in self._assemblies:
+            self._assemblies[key] = _assembly.Assembly(self._outputs, self._fixed, kinds, self._unknowns, width > 1)
         if (found := self._assemblies[key]).code is None:
             return None
-        values = [value if value.strides[1] == 8 else np.ascontiguousarray(value) for value in values]
-        return partial(tapes.run, found.code, found.stops, found.inputs(values), length), values
+        values = [part for value in values for part in ((value.real, value.imag) if value.dtype == complex else [value])]
+        values = [value if value.strides[1] == 8 and value.flags.aligned else value.copy() for value in values]
+        return partial(_assembly.tapes.run, found.code, found.stops, found.inputs(values), length), values
 
     def stack(self, data: Data, rows: Array, points: Array, width: int = 1, elements: Array | None = None) -> Array:
         """By point, output and element, of which each output has so many."""
@@ -146,5 +154,9 @@ def in_parts(compute: Callable[[Array, Array], Sequence[Array]], width: int, row
     size = max(1, VALUES_AT_ONCE // max(width, 4))
     if len(rows) <= size:
         return list(compute(rows, points))
-    parts = [compute(rows[start : start + size], points[start : start + size]) for start in range(0, len(rows), size)]
+
+    def work(first: int, last: int) -> list[Sequence[Array]]:
+        return [compute(rows[at : at + size], points[at : at + size]) for at in range(first * size, last * size, size)]
+
+    parts = [part for some in share(work, -(-len(rows) // size), _PARTS_FOR_A_THREAD) for part in some]
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
