@@ -109,7 +109,7 @@ def _is_summit(now: Array, own: Array, step: Array, is_scale: Array, least: floa
         length, before, reach = length + part * part, before + last * last, reach + whole * whole
         is_steady &= abs(sharp - now[_WAS, i]) <= 0.1 * now[_WAS, i]
         # At 0, the curvature of an unknown that enters by its square may be mere rounding.
-        is_zero |= now[_FREE, i] > 0 and whole < 1e-9
+        is_zero |= now[_FREE, i] > 0 and (whole < 1e-6 if now[LOW, i] == 0 else whole < 1e-9 and not is_lone)
     share, is_rounding = sqrt(length / reach), own[NOISE] > 1e-4
     # On a slope that levels out for ever the steps do not shrink, and the curvature keeps fading.
     shrinks = sqrt(length) < 0.03 * sqrt(before) and is_steady
@@ -117,7 +117,7 @@ def _is_summit(now: Array, own: Array, step: Array, is_scale: Array, least: floa
     rests = (rests or (is_rounding and share < 1e-14)) and least > 10 * SINGULAR
     # Beside a curved ridge the least eigenvalue is about as large as the way to the ridge.
     is_clear = least > 100 * min(share if is_rounding else moved, own[_DISTANCE])
-    return rests and (near > NEAR or (is_clear and (not is_zero or is_rounding or is_lone)))
+    return rests and (near > NEAR or (is_clear and (not is_zero or is_rounding)))
 
 
 @helper
@@ -183,7 +183,11 @@ def advance(
             own[HEIGHT], own[NOISE] = found[0], found[1]
             for i in range(size):
                 now[POINT, i], now[_SLOPE, i], now[_FREE, i] = trial[i], found[2 + i], spare[_OPEN, i]
-                now[_LAST, i], now[_WAS, i], now[_UNIT, i] = step[i] if taken else 0.0, now[_SHARP, i], now[_UNIT, i] / 2
+                now[_LAST, i], now[_WAS, i], now[_UNIT, i] = (
+                    step[i] if taken else 0.0,
+                    now[_SHARP, i],
+                    now[_UNIT, i] / 2,
+                )
                 for j in range(size):
                     now[ROWS + i, j] = found[2 + size + i * size + j]
         is_last = _propose(now, own, is_scale, near, is_lone, spare) and isfinite(own[HEIGHT])

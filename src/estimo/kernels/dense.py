@@ -15,7 +15,7 @@ _MOST_SWEEPS = 30
 
 
 @intrinsic
-def _add_in_any_order(_: Any, a: Any, b: Any) -> Any:
+def add_in_any_order(_: Any, a: Any, b: Any) -> Any:
     """A loop that sums with this can keep a total in each lane."""
     return a(a, b), lambda _context, builder, _sig, args: builder.fadd(*args, flags=("reassoc",))
 
@@ -27,7 +27,7 @@ def dot(first: int, second: int, count: int) -> float:
     for start in range(0, count, _RUN):
         a, b, part = doubles(first + 8 * start), doubles(second + 8 * start), 0.0
         for k in range(min(_RUN, count - start)):
-            part = _add_in_any_order(part, a[k] * b[k])
+            part = add_in_any_order(part, a[k] * b[k])
         total += part
     return total
 

@@ -1,7 +1,6 @@
 """The expected cost of a member of a family, with its gradient and its curvature."""
 
 from collections.abc import Callable, Sequence
-from itertools import combinations
 from time import monotonic
 from typing import NamedTuple, Protocol
 
@@ -14,6 +13,7 @@ from estimo.engines.expectation.averages import Estimate
 from estimo.engines.expectation.breaks import Breaks, tally
 from estimo.engines.expectation.integrand import Bent, Function, Statistic
 from estimo.engines.gaussian.algebra import lengths
+from estimo.engines.stencils import quadratic, stencil
 from estimo.errors import PrecisionError
 from estimo.inputs import Array
 from estimo.models.calculus import derivative
@@ -113,16 +113,12 @@ class Risk:
             steps = np.vstack([0 * eye[:1], h * eye[: size * is_curved]])
             picks = np.eye(len(steps) * (size + 1)).reshape(len(steps), size + 1, -1)[:, 1:]
             return steps, picks[0], (picks[1:] - picks[0]) / h
-        h, pairs = 0.05 if is_drawn else self.spacing, list(combinations(range(size), 2)) * is_curved
-        corners = [sign * (eye[i] + eye[j]) for i, j in pairs for sign in (1, -1)]
-        steps = h * np.vstack([0 * eye[:1], *(step * eye for step in (1, -1, 2, -2, 3, -3)), *corners])
-        picks = np.eye(len(steps))
-        up, down = picks[1 : 1 + 6 * size].reshape(3, 2, size, -1).swapaxes(0, 1)
-        bends = up[0] + down[0] - 2 * picks[0]
-        curvature = eye[..., None] * bends
-        for (i, j), both in zip(pairs, picks[1 + 6 * size :].reshape(-1, 2, len(steps)), strict=True):
-            curvature[i, j] = curvature[j, i] = (both.sum(axis=0) - 2 * picks[0] - bends[i] - bends[j]) / 2
-        return steps, np.tensordot([45, -9, 1], up - down, 1) / (60 * h), curvature / h**2
+        h, inner = 0.05 if is_drawn else self.spacing, stencil(size)
+        corners = inner[(np.count_nonzero(inner, axis=1) > 1) & is_curved]
+        steps = np.vstack([0 * eye[:1], *(step * eye for step in (1, -1, 2, -2, 3, -3)), corners])
+        up, down = np.eye(len(steps))[1 : 1 + 6 * size].reshape(3, 2, size, -1).swapaxes(0, 1)
+        curvature = quadratic((steps[:, None] == inner).all(axis=2) * 1.0, size)[1].T
+        return h * steps, np.tensordot([45, -9, 1], up - down, 1) / (60 * h), curvature / h**2
 
     def near(self, w: Array, axes: Array, is_curved: bool) -> Local:
         steps, to_gradient, to_curvature = self._stencil(len(w), is_curved)

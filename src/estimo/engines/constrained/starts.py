@@ -25,7 +25,9 @@ def promising(family: Family, cost: Cost, sample: Sample) -> list[Array]:
         starts = []
     if not starts or not (cost.kind and any(_mean_cost(family, cost, w, sample) < np.inf for w in starts)):
         guesses = _guesses(family, few)
-        order = np.argsort(np.fmin(cost(few.s, family.many(guesses, few.x)).sum(axis=2).mean(axis=1), np.inf), kind="stable")
+        order = np.argsort(
+            np.fmin(cost(few.s, family.many(guesses, few.x)).sum(axis=2).mean(axis=1), np.inf), kind="stable"
+        )
         starts += [guesses[place] for place in order[: 2 if starts else _FOLLOWED]]
     found = [_descend(family, cost, w, sample) for w in starts if _mean_cost(family, cost, w, sample) < np.inf]
     return _finalists(family, cost, found, sample)

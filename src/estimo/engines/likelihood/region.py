@@ -71,6 +71,12 @@ class Region:
             margin = line[1] * symbol(min(names)) if line and line[0] is ZERO else margin
         return self._sign(margin, condition.op == "lt", True)
 
+    def is_positive(self, expr: Expr) -> bool:
+        """Whether it is a product or a ratio of positive numbers and unknowns."""
+        if expr.op in ("mul", "div"):
+            return all(map(self.is_positive, expr.args))
+        return expr.op in ("symbol", "number") and self._sign(expr, True) is ONE
+
     def _sign(self, expr: Expr, strict: bool, whole: bool = False) -> Expr:
         """A simpler expression that is positive where this one is."""
         match expr.op, expr.args:

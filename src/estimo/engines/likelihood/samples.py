@@ -1,4 +1,4 @@
-"""A plain sample of a family with all its parameters free, where the likelihood equations have a single root."""
+"""A plain sample of a family with its parameters free, where the likelihood equations are solved directly."""
 
 from collections.abc import Callable, Sequence
 from math import log, pi
@@ -8,11 +8,12 @@ import numpy as np
 
 from estimo.engines.likelihood.surface import Outcome, Summits
 from estimo.inputs import Array
-from estimo.lazy import special
+from estimo.lazy import LazyModule, special
 from estimo.models.distributions import Named
 from estimo.models.expression import apply, symbol
 from estimo.models.specification import Specification
 
+_kernels = LazyModule("estimo.kernels.student")
 _VALUES_AT_ONCE = 2**15
 _MOST_STEPS = 12
 _LAST_STEP = 1e-6
@@ -30,6 +31,8 @@ class Sample(NamedTuple):
     family: str
     unknowns: list[tuple[int, float]]
     """For each unknown, the place of its argument and the power of that argument that it is."""
+    known: tuple[float, ...] = ()
+    """Student's degrees of freedom, if the model gives them."""
 
     @classmethod
     def of(cls, spec: Specification, unknowns: Sequence[str], observed: Sequence[str]) -> "Sample | None":
@@ -44,9 +47,13 @@ class Sample(NamedTuple):
             for form, power in ((unknown, 1.0), (1 / unknown, -1.0), (apply("sqrt", unknown), 2.0))
             if value is form and (power == 1 or place == len(law.values) - 1)
         }
-        signs = {unknown > 0 for unknown, (place, _) in found.items() if place or law.name not in _LOCATED}
-        is_free = len(found) == len(symbols) == len(law.values) and {rule for rule, _ in spec.assumptions} <= signs
-        return cls(law.name, list(found.values())) if is_free else None
+        known = tuple(
+            df.value for df in law.values[:1] if law.name == "StudentT" and df.is_number and 1 < df.value < 1e3
+        )
+        signs = {unknown > 0 for unknown, (place, _) in found.items() if place != _LOCATIONS.get(law.name)}
+        is_free = len(found) == len(symbols) == len(law.values) - len(known)
+        is_free &= {rule for rule, _ in spec.assumptions} <= signs
+        return cls(law.name, list(found.values()), known) if is_free else None
 
     def solve(self, rows: Array) -> Summits:
         """A sample that is degenerate, or in any doubt, comes back unsettled."""
@@ -54,11 +61,11 @@ class Sample(NamedTuple):
         found, run = Summits.at(np.empty((count, len(self.unknowns)))), max(1, _VALUES_AT_ONCE // length)
         for first in range(0, count, run):
             part = slice(first, first + run) if min(count, run) > 1 else first  # NumPy's scalars beat its arrays
-            arguments, level, is_sure = _SOLVERS[self.family](rows[part])
+            arguments, level, is_sure = _SOLVERS[self.family](rows[part], *self.known)
             for column, (place, power) in enumerate(self.unknowns):
                 found.point[part, column] = arguments[place] ** power
             found.height[part] = length * level
-            found.outcome[part] = Outcome.UNSETTLED * ~(is_sure & (abs(level) < np.inf))
+            found.outcome[part] = _unless(is_sure & (abs(level) < np.inf), Outcome.UNSETTLED)
         return found
 
     def gamma_covariance(self, length: int, point: Array) -> Array:
@@ -84,6 +91,10 @@ def _beside(values: Any) -> Any:
 
 def _any(truths: Any) -> bool:
     return bool(truths.any() if truths.ndim else truths)
+
+
+def _unless(truths: Any, value: int) -> Any:
+    return value * ~truths if truths.ndim else 0 if truths else value
 
 
 def _centred(x: Array) -> tuple[Any, Array, Any]:
@@ -182,7 +193,15 @@ def _cauchy(x: Array) -> Root:
     return (median + z.real, z.imag), level, (abs(step) <= _LAST_STEP) & (firmness > 1e-3) & (z.imag > 1e-100)
 
 
-_SOLVERS: dict[str, Callable[[Array], Root]] = {
+def _student(x: Array, df: float = 0.0) -> Root:
+    ordered = np.array(x, ndmin=2, order="C")
+    ordered.sort()
+    _kernels.fit(ordered, df, found := np.empty((4, len(ordered))))
+    *arguments, level = found if x.ndim > 1 else found[:, 0]
+    return tuple(arguments), level, True
+
+
+_SOLVERS: dict[str, Callable[..., Root]] = {
     "Normal": _normal,
     "LogNormal": _log_normal,
     "Exponential": _exponential,
@@ -190,6 +209,7 @@ _SOLVERS: dict[str, Callable[[Array], Root]] = {
     "Weibull": _weibull,
     "Beta": _beta,
     "Cauchy": _cauchy,
+    "StudentT": _student,
 }
-_LOCATED = {"Normal", "LogNormal", "Cauchy"}
-"""The families whose first argument may be negative."""
+_LOCATIONS = {"Normal": 0, "LogNormal": 0, "Cauchy": 0, "StudentT": 1}
+"""The place of an argument that may be negative."""

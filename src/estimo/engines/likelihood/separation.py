@@ -32,7 +32,10 @@ def separate_block(region: Region, complex_symbols: frozenset[str]) -> Block | N
             common, own = separate(term)
             if own.op == "abs":
                 factor, inner = separate(own.args[0])
-                common, own = common * apply("abs", factor), apply("abs", inner)
+                common, own = (
+                    common * (factor if region.is_positive(factor) else apply("abs", factor)),
+                    apply("abs", inner),
+                )
             is_squared = own.op == "pow" and own.args[1].value == 2
             if (is_squared or own.op == "abs") and not own.symbols.isdisjoint(region.unknowns):
                 losses += [(-common, Piece(part, group), is_squared) for part in _parts(own, complex_symbols)]

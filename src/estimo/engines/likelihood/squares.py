@@ -149,7 +149,9 @@ class Squares(Surface):
             return super().scan(rows, pool)
         # Every data set is the first plus a difference, which matrix products project for all points at once.
         calm = pool[:, np.argmax(self.heights(rows[:1].repeat(pool.shape[1]), pool[0]))].repeat(len(rows), axis=0)
-        (offsets,) = in_parts(lambda *part: [self._stacked(self._residuals.design, *part)[:, 0]], self.length, rows, calm)
+        (offsets,) = in_parts(
+            lambda *part: [self._stacked(self._residuals.design, *part)[:, 0]], self.length, rows, calm
+        )
         differences = offsets - offsets[0]
         own = np.vecdot(differences, differences)
 

@@ -121,7 +121,9 @@ class Tape:
             self._assemblies[key] = _assembly.Assembly(self._outputs, self._fixed, kinds, self._unknowns, width > 1)
         if (found := self._assemblies[key]).code is None:
             return None
-        values = [part for value in values for part in ((value.real, value.imag) if value.dtype == complex else [value])]
+        values = [
+            part for value in values for part in ((value.real, value.imag) if value.dtype == complex else [value])
+        ]
         values = [value if value.strides[1] == 8 and value.flags.aligned else value.copy() for value in values]
         return partial(_assembly.tapes.run, found.code, found.stops, found.inputs(values), length), values
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from estimo.engines.vector.climbing import quadratic, stencil
+from estimo.engines.stencils import quadratic, stencil
 from estimo.engines.vector.cubature import TOLERANCE, Cubature
 from estimo.engines.vector.decisions import PartsCost
 from estimo.engines.vector.space import Space

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimo.costs import Cost, couples_parts
-from estimo.engines.vector.climbing import descend, quadratic, stencil
+from estimo.engines.stencils import descend, quadratic, stencil
 from estimo.engines.vector.samples import Sample
 from estimo.errors import ModelError, NoEstimate
 from estimo.inputs import Array

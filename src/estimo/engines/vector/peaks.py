@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from estimo.engines.quadrature.panels import row_maximum
-from estimo.engines.vector.climbing import climb, stencil
+from estimo.engines.stencils import climb, stencil
 from estimo.engines.vector.space import Space
 from estimo.engines.vector.unknowns import POOL
 from estimo.inputs import Array

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from estimo.engines.vector.climbing import descend
+from estimo.engines.stencils import descend
 from estimo.engines.vector.decisions import Decision, spread_of, stderr_of_minimum
 from estimo.engines.vector.importance import SCRAMBLES, Importance, weigh
 from estimo.engines.vector.samples import Sample

@@ -13,20 +13,22 @@ from estimo.inputs import Array
 
 _STRIDES = np.array([1 / 256, 1 / 32, 1 / 4, 1 / 2, 1, 2, 4, 16, 128])
 _MOST_ROUNDS = 120
+_pairs = cache(np.triu_indices)
 
 
 @cache
 def stencil(size: int) -> Array:
     """As rows: the origin, then the axes and their pairwise sums, then the opposites of those."""
-    axes, (i, j) = np.eye(size), np.triu_indices(size, 1)
+    axes, (i, j) = np.eye(size), _pairs(size, 1)
     half = np.vstack([axes, axes[i] + axes[j]])
     return np.vstack([np.zeros(size), half, -half])
 
 
 def quadratic(values: Array, size: int) -> tuple[Array, Array]:
     """The gradients and the Hessians that fit values at the stencil, which lie on the last axis."""
-    forward, backward = np.split(values[..., 1:] - values[..., :1], 2, axis=-1)
-    bend, (i, j), diagonal = forward + backward, np.triu_indices(size, 1), np.arange(size)
+    rise, half = values[..., 1:] - values[..., :1], values.shape[-1] // 2
+    forward, backward = rise[..., :half], rise[..., half:]
+    bend, (i, j), diagonal = forward + backward, _pairs(size, 1), np.arange(size)
     hessian = np.empty((*values.shape[:-1], size, size))
     hessian[..., diagonal, diagonal] = bend[..., :size]
     hessian[..., i, j] = hessian[..., j, i] = (bend[..., size:] - bend[..., i] - bend[..., j]) / 2
