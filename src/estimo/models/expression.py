@@ -9,9 +9,11 @@ Besides the operations of `estimo.models.operations` there are:
 - `integral`, the logarithm of the integral of exp(body) over one variable, with its arguments put into the body.
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import inf, pi
+from threading import RLock
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -23,6 +25,10 @@ from estimo.models.operations import OPERATIONS, take
 Operand: TypeAlias = "Expr | complex"
 INDEX = "[k]"
 REDUCTIONS = frozenset({"sum", "least", "greatest", "median"})
+_ENTERING = RLock()
+"""Without it, two threads could each enter their own copy of one node."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_ENTERING.acquire, after_in_parent=_ENTERING.release, after_in_child=_ENTERING.release)
 
 
 class Expr:
@@ -56,10 +62,11 @@ class Expr:
         )
         node.depth = 1 + max((arg.depth for arg in args), default=0)
         node.size = 1 + sum(arg.size for arg in args)
-        return cls._known.setdefault(key, node)
+        with _ENTERING:
+            return cls._known.setdefault(key, node)
 
     def __reduce__(self) -> Any:
-        return Expr, (self.op, self.args, self.value)
+        return Expr, (self.op, self.args, self.value, self.origin if self.origin and not _is_plain(self) else None)
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(repr, self.args))})" if self.args else str(self.value)

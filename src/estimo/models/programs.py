@@ -61,6 +61,7 @@ class Program:
     def __init__(
         self, outputs: Sequence[Expr], integrator: Integrator | None = None, given: Sequence[Expr] = ()
     ) -> None:
+        self._recipe = outputs, integrator, given
         slots = {node: slot for slot, node in enumerate(given)}
         self._start: list[Any] = [None] * len(given)
         steps: list[tuple[int, Callable[..., Any], bool, list[int]]] = []
@@ -82,6 +83,9 @@ class Program:
         # Freeing each array after its last use lets the next one reuse memory that is still in the cache.
         last_use = {slot: number for number, step in enumerate(steps) for slot in step[3] if slot not in self._outputs}
         self._steps = [(*step, [slot for slot in step[3] if last_use.get(slot) == n]) for n, step in enumerate(steps)]
+
+    def __reduce__(self) -> Any:
+        return Program, self._recipe
 
     def __call__(self, scope: Scope, given: Sequence[Any] = ()) -> list[Any]:
         memory = self._start.copy()

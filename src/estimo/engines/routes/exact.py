@@ -1,6 +1,5 @@
 """The route by closed forms."""
 
-from contextlib import suppress
 from functools import partial
 
 from estimo.engines.exact import estimators
@@ -25,9 +24,10 @@ class ExactRoute(Route):
 
     def apply(self, data: Observations, rule: Rule) -> Array:
         if (key := (rule.kind, rule.level, rule.cost)) not in self._forms:
-            self._forms[key] = None
-            with suppress(NoClosedForm):
+            try:
                 self._forms[key] = estimators.summary(self.problem, rule, self._route_of)
+            except NoClosedForm:
+                self._forms[key] = None
         numeric = partial(self._numeric.apply, rule=rule)
         return closed.apply(data, numeric) if (closed := self._forms[key]) else numeric(data)
 
