@@ -12,6 +12,8 @@ Array: TypeAlias = NDArray[Any]
 
 def as_numbers(values: Any, name: str) -> Array:
     """`values` as a numeric array, without a copy if it is one. Masked entries become NaN."""
+    if type(values) is float or (type(values) is np.ndarray and values.dtype.kind in "fc"):
+        return np.asarray(values)
     try:
         array = np.asarray(values)
         if array.dtype.kind == "O":
@@ -23,7 +25,7 @@ def as_numbers(values: Any, name: str) -> Array:
     if array.dtype.kind not in "biufc":
         kind = "text" if array.dtype.kind in "SUT" else f"values of type {array.dtype}"
         raise DataError(f"{name} holds {kind}. Convert it to numbers first.")
-    return np.where(values.mask, np.nan, array) if np.any(getattr(values, "recordmask", False)) else array
+    return np.where(values.mask, np.nan, array) if hasattr(values, "recordmask") and values.mask.any() else array
 
 
 def as_double(array: Array) -> Array:

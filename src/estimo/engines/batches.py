@@ -7,8 +7,10 @@ import numpy as np
 
 from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.quadrature.density import Answer, Density, Fault
+from estimo.engines.quadrature.integrate import TOLERANCE
 from estimo.engines.quadrature.panels import in_runs
 from estimo.engines.rules import Rule
+from estimo.engines.rules.summaries import tolerance_for
 from estimo.engines.symbolic import ROWS_AT_ONCE
 from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, PrecisionError, warn_of_tie
 from estimo.inputs import Array
@@ -16,7 +18,7 @@ from estimo.parallel import share
 
 LARGE = 1024
 """From this many scalar observations on, a table pays."""
-_VALUES_AT_ONCE = 2**18
+_VALUES_AT_ONCE, _FEWEST_SHARED = 2**18, 400
 T = TypeVar("T")
 
 
@@ -28,11 +30,15 @@ def observe(problem: Problem, x: object) -> Observations:
 
 def apply_rule(problem: Problem, data: Observations, rule: Rule) -> Array:
     """The answers, in the shape of the batch."""
+    is_many = data.is_scalar and len(data.rows) >= min(LARGE, 4 * rule.rows_at_once) and data.rows.dtype.kind == "f"
+    plain, missing = (None, 1) if is_many else _on_tape(problem, data.rows, rule)
+    if plain is not None and not missing:
+        return plain[0].reshape(data.shape)[()]
     with np.errstate(all="ignore"):
-        if data.is_scalar and len(data.rows) >= min(LARGE, 4 * rule.rows_at_once) and data.rows.dtype.kind == "f":
+        if is_many:
             values, has_ties = _many_scalars(problem, data, rule)
         else:
-            values, _, fault = _directly(problem, data, rule, hasty=True)
+            values, _, fault = _completed(problem, data, rule, plain, hasty=True)
             has_ties = settle(fault, data, rule.quantity)
     if has_ties:
         warn_of_ties(rule.quantity)
@@ -48,7 +54,8 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
     x = np.ascontiguousarray(data.rows[:, 0])
 
     def solve(points: Array, hasty: bool = False) -> Answer:
-        return _directly(problem, data._replace(rows=points[:, None]), rule, hasty)
+        rows = points[:, None]
+        return _completed(problem, data._replace(rows=rows), rule, _on_tape(problem, rows, rule)[0], hasty)
 
     sample, breaks = np.sort(x[:: len(x) // 2048 | 1]), problem.breaks()
     values, has_ties = np.empty(len(x)), False
@@ -81,16 +88,28 @@ def each_run(
     return in_runs(lambda run: compute(problem.density(data.rows[run], data.is_scalar)), rows.start, rows.stop, size)
 
 
-def _directly(problem: Problem, data: Observations, rule: Rule, hasty: bool) -> Answer:
-    """The answer for every row. If `hasty`, the rows after a fault may be left undone."""
-    count = len(data.rows)
-    result = Answer(np.full(count, np.nan), np.zeros(count), np.zeros(count, np.int8))
+def _on_tape(problem: Problem, rows: Array, rule: Rule) -> tuple[Array | None, int]:
+    """The kernel's values and spreads, if it serves, and how many rows it leaves."""
+    if not rule.is_plain or (tape := problem.tape(rows)) is None:
+        return None, len(rows)
+    asked = rule.kind, rule.level, TOLERANCE if rule.level == 0.5 else tolerance_for(rule.level)
+    if len(rows) < 2 * _FEWEST_SHARED:
+        return tape(rows, *asked)
+    parts = share(lambda first, last: tape(rows[first:last], *asked), len(rows), _FEWEST_SHARED)
+    return np.hstack([found for found, _ in parts]), sum(missing for _, missing in parts)
+
+
+def _completed(problem: Problem, data: Observations, rule: Rule, plain: Array | None, hasty: bool) -> Answer:
+    """The answer for every row, given the plain ones. If `hasty`, the rows after a fault may be left undone."""
+    values, spreads = np.full((2, len(data.rows)), np.nan) if plain is None else plain
+    result, left = Answer(values, spreads, np.zeros(len(values), np.int8)), np.flatnonzero(np.isnan(values))
+    count, data = len(left), data if plain is None else data._replace(rows=data.rows[left])
 
     def work(first: int, last: int) -> None:
         for run, answer in each_run(problem, data, rule.compute, range(first, last), rule.rows_at_once):
-            result.value[run], result.spread[run] = answer.value, answer.spread
-            result.fault[run] = answer.faults()
-            if hasty and result.fault[run].max() > Fault.NOT_UNIQUE:
+            rows = left[run]
+            values[rows], spreads[rows], result.fault[rows] = answer.value, answer.spread, answer.faults()
+            if hasty and result.fault[rows].max() > Fault.NOT_UNIQUE:
                 break
 
     share(work, count, _run_size(data, rule.rows_at_once) if problem.is_transparent else count + 1)

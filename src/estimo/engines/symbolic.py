@@ -1,9 +1,10 @@
 """Densities given by an expression, whose landmarks are read from that expression."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,7 +32,13 @@ from estimo.models.operations import COMPARISONS
 from estimo.models.programs import Program, Scope
 from estimo.models.records import reduce_sums
 
+if TYPE_CHECKING:
+    from estimo.engines.tapes import Tape
+
 ROWS_AT_ONCE = 2560
+FEWEST_TAPED = 200
+"""Rows for which the kernel is loaded."""
+_INNER_TOLERANCE = 2e-11
 _MOST_AT_ONCE = 64
 """Landmarks from one record."""
 _ANCHOR, _OFFSET, _INSIDE = map(symbol, ("#anchor", "#offset", "#inside"))
@@ -48,15 +55,31 @@ def _integral(integrand: Integrand, args: Sequence[Any], scope: Scope) -> Array:
     values = {name: column.ravel() for name, column in zip(integrand.parameters, columns, strict=True)}
     whole = replace(scope, values=values, origin=origin.ravel(), elements=None)
 
+    logs = _taped_integrals(plan, whole) if origin.size >= FEWEST_TAPED else np.full(origin.size, np.nan)
+    left = np.flatnonzero(np.isnan(logs))
+
     def compute(run: slice) -> Array:
-        density = SymbolicDensity(plan, whole.columns(run))
-        integrals = integrate(density, tolerance=2e-11)
+        density = SymbolicDensity(plan, whole.columns(left[run]))
+        integrals = integrate(density, tolerance=_INNER_TOLERANCE)
         outcomes = [integrals.fault == fault for fault in (Fault.NONE, Fault.IMPOSSIBLE, Fault.IMPROPER)]
         log = integrals.log_total + density.log_constant()
         return np.select(outcomes, [log, -np.inf, np.inf], np.nan)
 
-    logs = [log for _, log in in_runs(compute, 0, origin.size, ROWS_AT_ONCE)]
-    return np.concatenate([np.empty(0), *logs]).reshape(origin.shape)
+    for run, log in in_runs(compute, 0, len(left), ROWS_AT_ONCE):
+        logs[left[run]] = log
+    return logs.reshape(origin.shape)
+
+
+def _taped_integrals(plan: "Plan", scope: Scope) -> Array:
+    """NaN for the rows that are not plain."""
+    logs, records = np.full(len(scope.origin), np.nan), scope.records if plan.reads_records else {}
+    parts = {name: value[:, None] for name, value in scope.values.items()} | dict(records)
+    columns = dict(zip(parts, accumulate((part.shape[1] for part in parts.values()), initial=0), strict=False))
+    if not any(part.dtype.kind == "c" for part in parts.values()) and (tape := plan.tape(columns, scope.lengths)):
+        for run in (slice(start, start + 2**14) for start in range(0, len(logs), 2**14)):
+            rows = np.hstack([part[scope.origin[run] if name in records else run] for name, part in parts.items()])
+            logs[run] = tape(rows, "log_evidence", 0.0, _INNER_TOLERANCE)[0][0]
+    return logs
 
 
 @lru_cache(maxsize=256)
@@ -75,6 +98,8 @@ class _Mark:
 
 class Plan:
     """Everything about a density that does not depend on the data."""
+
+    trial = _ANCHOR, _OFFSET, _INSIDE
 
     def __init__(self, log_density: Expr, variable: str, discrete: bool) -> None:
         self.variable, self.discrete = variable, discrete
@@ -173,6 +198,14 @@ class Plan:
         ]
         named = [abs(node.value) for node in nodes(erratic) if node.is_number and 0 < abs(node.value) < np.inf]
         return int(min(2 * max([128, *named, *(1 / size for size in named)]), 2**15)) if erratic else 1
+
+    def tape(self, columns: Mapping[str, int], lengths: Mapping[str, int]) -> "Tape | None":
+        """The same for the kernel, if all its landmarks are known. `columns` places the symbols in a row of data."""
+        if self.discrete or self.is_nested or self.searches or self.angles or self.normaliser.outputs[0] is not ZERO:
+            return None
+        from estimo.engines.tapes import tape_for  # it loads Numba, which small jobs never need
+
+        return tape_for(self, tuple(columns.items()), tuple(lengths.items()))
 
     def places(self, scope: Scope) -> Array:
         """The place and the width of each bound and landmark, for a density that has one row and no records."""

@@ -61,7 +61,7 @@ class Program:
     def __init__(
         self, outputs: Sequence[Expr], integrator: Integrator | None = None, given: Sequence[Expr] = ()
     ) -> None:
-        self._recipe = outputs, integrator, given
+        self.outputs, self._recipe = outputs, (outputs, integrator, given)
         slots = {node: slot for slot, node in enumerate(given)}
         self._start: list[Any] = [None] * len(given)
         steps: list[tuple[int, Callable[..., Any], bool, list[int]]] = []

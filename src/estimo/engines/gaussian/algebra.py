@@ -1,5 +1,6 @@
 """Matrix steps that keep their digits in any units. Small, well-conditioned problems need NumPy alone."""
 
+from cmath import isfinite
 from functools import cached_property
 
 import numpy as np
@@ -85,8 +86,10 @@ def cholesky(matrix: Array) -> Array | None:
 
 def is_finite(array: Array) -> bool:
     """A sum of squares settles it in one quick pass, unless that overflows."""
+    if array.size == 1:
+        return isfinite(array.item())
     flat = array.ravel("K")
-    return bool(abs(np.vdot(flat, flat)) < np.inf or np.isfinite(flat).all())
+    return isfinite(np.vdot(flat, flat)) or bool(np.isfinite(flat).all())
 
 
 class Basis:

@@ -2,13 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from estimo.engines.gaussian.algebra import is_finite
 from estimo.engines.quadrature.density import Density
 from estimo.errors import DataError
 from estimo.inputs import Array, as_double, as_numbers
+
+if TYPE_CHECKING:
+    from estimo.engines.tapes import Tape
 
 
 class Observations(NamedTuple):
@@ -21,7 +26,7 @@ class Observations(NamedTuple):
     @classmethod
     def of(cls, array: Array, is_scalar: bool) -> "Observations":
         shape = array.shape if is_scalar else array.shape[:-1]
-        return cls(array.reshape(int(np.prod(shape)), 1 if is_scalar else array.shape[-1]), shape, is_scalar)
+        return cls(array.reshape(prod(shape), 1 if is_scalar else array.shape[-1]), shape, is_scalar)
 
     def value(self, row: int) -> str:
         words = [format(value, ".15g" if self.is_scalar else ".8g") for value in self.rows[row, :4]] + ["..."] * (
@@ -41,7 +46,7 @@ class Observations(NamedTuple):
         return values.reshape(self.shape + values.shape[1:] * is_vector)[()]
 
     def require_finite(self) -> None:
-        if not np.isfinite(self.rows).all():
+        if not is_finite(self.rows):
             row, column = np.argwhere(~np.isfinite(self.rows))[0]
             part = "The" if self.is_scalar else f"Element {column} of the"
             problem = "missing (NaN)" if np.isnan(self.rows[row, column]) else "infinite"
@@ -77,6 +82,10 @@ class Problem(ABC):
     @abstractmethod
     def density(self, rows: Array, is_scalar: bool) -> Density:
         """The joint density, as a function of a real scalar target, for each row."""
+
+    def tape(self, rows: Array) -> "Tape | None":
+        """The same density for the kernel, if there is one and it has come to be worth loading."""
+        return None
 
     @abstractmethod
     def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]: ...

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.quadrature.density import Density
 from estimo.engines.sampling import draw_all
-from estimo.engines.symbolic import SymbolicDensity, plan_for
+from estimo.engines.symbolic import FEWEST_TAPED, Plan, SymbolicDensity, plan_for
 from estimo.errors import DataError, ModelError, listing, suggest
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.models.expression import INDEX, Expr, is_complex, log_integral
@@ -17,6 +18,11 @@ from estimo.models.joint import Joint, joint, require_values
 from estimo.models.programs import Scope
 from estimo.models.roles import choose_observed
 from estimo.models.specification import Specification, shown
+
+if TYPE_CHECKING:
+    from estimo.engines.tapes import Tape
+
+_ROWS_PER_CALL = 4
 
 
 class TextProblem(Problem):
@@ -27,6 +33,7 @@ class TextProblem(Problem):
         self.observed = choose_observed(spec, targets, observed)
         self.variables = [variable for name in self.observed for variable in spec.members[name]]
         self.is_scalar = len(self.variables) == 1 and self.variables[0] not in spec.groups
+        self._asked, self._tapes = 0, dict[int, "Tape | None"]()
 
     @cached_property
     def targets(self) -> tuple[str, ...]:
@@ -93,6 +100,8 @@ class TextProblem(Problem):
                 "The model observes nothing. Add an observation, such as x ~ Normal(s, 1), or pass observed=."
             )
         data = Observations.of(array if self.is_scalar else np.atleast_1d(array), self.is_scalar)
+        if data.rows.shape[1] in self._tapes and array.dtype.kind != "c":  # that width has passed before
+            return data
         for variable, columns in self._columns(data.rows.shape[1]).items():
             if data.rows.dtype.kind == "c" and not self.is_complex(variable) and data.rows[:, columns].imag.any():
                 raise DataError(f"The observation of {shown(variable)} is complex, but the model makes it real.")
@@ -144,7 +153,7 @@ class TextProblem(Problem):
             )
         if free and length > (longest := spec.longest.get(spec.groups[free[0]], length)):
             raise DataError(f"{shown(free[0])} has {length} values, but a list that it uses serves only {longest}.")
-        stops = np.cumsum([size or length for size in sizes]).tolist()
+        stops = accumulate(size or length for size in sizes)
         return {
             name: slice(stop - (size or length), stop)
             for name, size, stop in zip(self.variables, sizes, stops, strict=True)
@@ -165,10 +174,26 @@ class TextProblem(Problem):
         """That of the observed records, if the model leaves it to the data."""
         return next((length for group, length in scope.lengths.items() if group not in self.spec.lengths), None)
 
-    def density(self, rows: Array, is_scalar: bool) -> Density:
+    @property
+    def _plan(self) -> Plan:
         found, (target,) = self.joint, self.targets
-        plan = plan_for(found.log_density, target, target in found.discrete)
-        return SymbolicDensity(plan, self.scope(rows), found.values.get(target))
+        return plan_for(found.log_density, target, target in found.discrete)
+
+    def density(self, rows: Array, is_scalar: bool) -> Density:
+        return SymbolicDensity(self._plan, self.scope(rows), self.joint.values.get(self.targets[0]))
+
+    def tape(self, rows: Array) -> "Tape | None":
+        self._asked += len(rows) + _ROWS_PER_CALL
+        if self._asked < FEWEST_TAPED or rows.dtype.kind == "c":
+            return None
+        if (width := rows.shape[1]) not in self._tapes:
+            columns = {variable: place.start for variable, place in self._columns(width).items()}
+            self._tapes[width] = self._plan.tape(columns, self.scope(rows[:0]).lengths)
+        return self._tapes[width]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts afresh, so that it answers as the original first did, and need not load the kernel."""
+        return vars(self) | {"_asked": 0, "_tapes": {}}
 
     def breaks(self) -> Array | None:
         (variable,), spec = self.variables, self.spec

@@ -20,18 +20,20 @@ class Rule(NamedTuple):
     level: float = 0.5
     """Of a quantile."""
     cost: Cost | None = None
+    is_plain: bool = False
+    """Whether its kind says all, so that the kernel can answer."""
 
 
-MEAN = Rule("mean", "posterior mean", summaries.mean)
-MODE = Rule("mode", "posterior mode", summaries.mode)
-SD = Rule("sd", "posterior variance", summaries.sd)
-LOG_EVIDENCE = Rule("log_evidence", "evidence", summaries.log_evidence)
-LOG_MASS = Rule("log_mass", "posterior", summaries.log_mass)
+MEAN = Rule("mean", "posterior mean", summaries.mean, is_plain=True)
+MODE = Rule("mode", "posterior mode", summaries.mode, is_plain=True)
+SD = Rule("sd", "posterior variance", summaries.sd, is_plain=True)
+LOG_EVIDENCE = Rule("log_evidence", "evidence", summaries.log_evidence, is_plain=True)
+LOG_MASS = Rule("log_mass", "posterior", summaries.log_mass, is_plain=True)
 
 
 def quantile(q: float) -> Rule:
     quantity = "posterior median" if q == 0.5 else f"posterior {q:g}-quantile"
-    return Rule("quantile", quantity, partial(summaries.quantile, q), level=q)
+    return Rule("quantile", quantity, partial(summaries.quantile, q), level=q, is_plain=1e-4 <= q <= 1 - 1e-4)
 
 
 def optimum_of(cost: Cost) -> Rule:
