@@ -160,7 +160,9 @@ def _(n):
 
     (X, y), new = table(20_000, 3), normal(n, 1, 3, seed=3)
     ours, tree = es.learn.nearest_neighbors(X, y, k=3), KDTree(X)
-    return Contest(lambda: [ours.predict(q) for q in new], lambda: [y[tree.query(q, 3)[1]].mean(1) for q in new], unit=1)
+    return Contest(
+        lambda: [ours.predict(q) for q in new], lambda: [y[tree.query(q, 3)[1]].mean(1) for q in new], unit=1
+    )
 
 
 @survey("`learning_curve`, {} x 7", "scikit-learn", 211, 54_321)
@@ -189,7 +191,9 @@ def _(n):
     from statsmodels.tsa.arima.model import ARIMA
 
     y, _ = plant(n)
-    return Contest(lambda: -es.sysid.armax(y=y, na=2, nc=1).A[1:], lambda: ARIMA(y, order=(2, 0, 1)).fit().arparams, 0.03)
+    return Contest(
+        lambda: -es.sysid.armax(y=y, na=2, nc=1).A[1:], lambda: ARIMA(y, order=(2, 0, 1)).fit().arparams, 0.03
+    )
 
 
 @survey("`simulate`, {} samples", "`lfilter`", 311, 2_345_678)
@@ -208,9 +212,7 @@ def _(n):
     y, u = plant(n)
     model = es.sysid.armax(y=y[:999], u=u[:999], na=2, nb=2, nc=1, offset=False)
     A, B, C = model.A, model.B, model.C
-    return Contest(
-        lambda: model.predict(y=y, u=u)[99:], lambda: (y - lfilter(A, C, y) + lfilter(B, C, u))[99:], unit=1
-    )
+    return Contest(lambda: model.predict(y=y, u=u)[99:], lambda: (y - lfilter(A, C, y) + lfilter(B, C, u))[99:], unit=1)
 
 
 @survey("`frequency_response`, {} points", "python-control", 101, 54_321)
@@ -269,7 +271,10 @@ def _(n):
     x, d = np.column_stack(echo(n, 37)).astype(np.float32).T
     rows = toeplitz(x, np.zeros(37))
     return Contest(
-        lambda: es.filters.LMS(37, 0.01).run(x, d).error, lambda: FilterLMS(37, 0.01, w="zeros").run(d, rows)[1], 1e-5, 1
+        lambda: es.filters.LMS(37, 0.01).run(x, d).error,
+        lambda: FilterLMS(37, 0.01, w="zeros").run(d, rows)[1],
+        1e-5,
+        1,
     )
 
 

@@ -157,3 +157,12 @@ TONE = np.sin(0.3 * np.arange(100))
 def test_refusals(call, message):
     with pytest.raises(es.DataError, match=message):
         call()
+
+
+@pytest.mark.parametrize("turn", [0, 1j])
+@pytest.mark.parametrize(("length", "taps"), [(5, 9), (311, 38), (300_001, 19), (300_001, 700), (1500, 3000)])
+def test_every_route_to_the_output_is_the_convolution(length, taps, turn):
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=length), rng.normal(size=taps) + turn * rng.normal(size=taps)
+    fixed = es.filters.wiener_from_correlation(np.eye(1, taps)[0], weights)
+    assert np.abs(fixed.predict(x) - np.convolve(x, weights)[:length]).max() < 1e-11

@@ -12,6 +12,7 @@ from scipy import stats
 
 import estimo as es
 from estimo import detect
+from estimo.engines.chisquare import QuadraticForm
 from tests.test_detection import COUNTS, LAPLACES, RAMPS, SHIFT, Q, close
 
 LABELS, SCORES = [0, 0, 0, 0, 1, 1, 1, 1], np.array([0, 0, 1, 2, 1, 1, 2, 2])
@@ -170,3 +171,11 @@ def test_many_tied_scores_are_counted(is_spoilt):
     scores[7] = np.nan
     with pytest.raises(es.EstimoError, match="row 7 is missing"):
         es.detect.roc_from_scores(labels, scores)
+
+
+@pytest.mark.parametrize(("n", "pfa", "snr_db"), [(1, 1e-200, 5), (3, 0.3, -9), (4000, 1e-40, -12), (10**6, 1e-9, -22)])
+def test_the_square_law_series_against_the_saddlepoint_integral(n, pfa, snr_db):
+    expected = QuadraticForm(1.0, 2 * n, 2 * n * 10 ** (snr_db / 10)).tails(stats.chi2.isf(pfa, 2 * n))[1]
+    options = {"pfa": pfa, "n": n, "detector": "square_law", "signal": "complex"}
+    assert detect.detection_probability(snr_db, **options) == close(expected, 1e-9)
+    assert detect.required_snr(expected, **options) == pytest.approx(snr_db, abs=1e-8)

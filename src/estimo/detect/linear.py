@@ -13,9 +13,10 @@ from estimo.engines.gaussian.inputs import numbers, read_covariance
 from estimo.errors import DataError, ModelError
 from estimo.inputs import Array, as_double, as_numbers, as_probability
 from estimo.lazy import special
+from estimo.parallel import share
 from estimo.results import Result, Table, axes, plain
 
-_DEPENDENT = 1e-11
+_DEPENDENT, _BLOCK = 1e-11, 2**16
 
 
 class Glrt(Result):
@@ -62,15 +63,26 @@ class Glrt(Result):
     def statistic(self, x: Any) -> Any:
         """The logarithm of the ratio of the two greatest likelihoods, for records that lie along the last axis."""
         data = observe(self._space, x)
-        white = self._noise.split((data.rows if self._parts == 2 else data.rows.real).T).T
+        rows, out = data.rows if self._parts == 2 else data.rows.real, np.empty(len(data.rows))
+        height = max(_BLOCK // rows.shape[1], 64)
+
+        def fill(first: int, last: int) -> None:
+            for start in range(first, last, height):
+                block = slice(start, min(start + height, last))
+                out[block] = self._statistic(self._noise.split(rows[block].T).T)
+
+        with np.errstate(all="ignore"):
+            share(fill, len(rows), 4 * height)
+        return data.shaped(out, False)
+
+    def _statistic(self, white: Array) -> Array:
         along = white @ self._basis.conj()
         inside = lengths(along[:, -self._count :])
-        with np.errstate(all="ignore"):
-            if self._is_known:
-                return data.shaped(self._parts / 2 * inside**2, False)
-            # What is mere rounding of the interference is no signal.
-            ratio = np.where(inside > 2.0**-48 * lengths(along), inside / lengths(white - along @ self._basis.T), 0)
-            return data.shaped(self._parts * white.shape[1] / 2 * np.log1p(ratio**2), False)
+        if self._is_known:
+            return self._parts / 2 * inside**2
+        # What is mere rounding of the interference is no signal.
+        ratio = np.where(inside > 2.0**-48 * lengths(along), inside / lengths(white - along @ self._basis.T), 0)
+        return self._parts * white.shape[1] / 2 * np.log1p(ratio**2)
 
     def __call__(self, x: Any) -> Any:
         return (self.statistic(x) > self._threshold) * 1

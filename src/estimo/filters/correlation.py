@@ -1,6 +1,8 @@
 """Wiener filters and linear prediction, from correlations."""
 
 from collections.abc import Callable
+from functools import reduce
+from itertools import product
 from math import frexp
 from typing import Any
 
@@ -16,7 +18,7 @@ from estimo.inputs import Array, as_numbers, whole_number
 from estimo.kernels.levinson import levinson
 from estimo.parallel import share
 
-MOST_LAGS, _FEW_LAGS = 2**16, 16
+MOST_LAGS, _FEW_LAGS = 2**16, 32
 _BATCH = 2**15
 """The samples of each signal that are taken at a time, so that they stay in the cache."""
 _LEAST_POWER = 1e-14
@@ -31,18 +33,25 @@ def correlations(signals: list[Array], sources: int, lags: int) -> tuple[Array, 
     The signals are checked, of one type, and zero outside the record.
     """
     length = len(signals[0])
-    sums = (_by_products if lags <= _FEW_LAGS and length > _BATCH else _by_transforms)(signals, sources, lags)
-    return sums / length, np.array([np.vdot(signal, signal).real for signal in signals]) / length
+    sums = (_by_products if lags <= _FEW_LAGS else _by_transforms)(signals, sources, lags)
+    powers = [*sums[0].diagonal().real, *(np.vdot(signal, signal).real for signal in signals[sources:])]
+    return sums / length, np.array(powers) / length
 
 
 def _by_products(signals: list[Array], sources: int, lags: int) -> Array:
-    sums = np.zeros((lags, sources, len(signals)), signals[0].dtype)
-    for start in range(0, len(signals[0]), _BATCH):
-        pieces = [np.ascontiguousarray(signal[start : start + _BATCH + lags]) for signal in signals]
-        for lag, a, b in np.ndindex(sums.shape):
-            later = pieces[b][lag : lag + _BATCH]
-            sums[lag, a, b] += np.vdot(pieces[a][: len(later)], later)
-    return sums
+    def add_part(first: int, last: int) -> Array:
+        sums = np.zeros((lags, sources, len(signals)), signals[0].dtype)
+        for start in range(first, last, _BATCH):
+            count = min(_BATCH, last - start)
+            pieces = np.zeros((len(signals), count + lags - 1), sums.dtype)
+            for piece, signal in zip(pieces, signals, strict=True):
+                values = signal[start:][: len(piece)]
+                piece[: len(values)] = values
+            for a, b in product(range(sources), range(len(signals))):
+                sums[:, a, b] += np.correlate(pieces[b], pieces[a, :count])
+        return sums
+
+    return reduce(np.add, share(add_part, len(signals[0]), 4 * _BATCH))
 
 
 def _by_transforms(signals: list[Array], sources: int, lags: int) -> Array:
@@ -192,4 +201,4 @@ def linear_prediction(x: Any, order: int, steps: int = 1) -> Predictor:
     last = -(weights if steps == 1 else solve(lags[1 : order + 1, 0])[0])[-1]
     mse = _least_error(lags[0, 0, 0].real, cross, weights) * unit * unit
     fit = f"Linear predictor, {len(x)} samples", Layout(order, None), weights, mse, lags[:order] * unit * unit
-    return Predictor(*fit, steps=steps, reflection=np.r_[reflection, last])
+    return Predictor(*fit, steps=steps, reflection=np.append(reflection, last))

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from estimo.filters.convolution import convolve
 from estimo.filters.signals import Layout, output_type, whole_signal, working_type
 from estimo.inputs import Array, read_only
-from estimo.lazy import LazyModule
 from estimo.lstsq.columns import spans
 from estimo.results import Result, Table, axes, plain, show
 
-_signal = LazyModule("scipy.signal")
-_MOST_SHOWN, _MOST_DIRECT = 16, 512
+_MOST_SHOWN = 16
 
 
 def weight_labels(shape: tuple[int, ...]) -> Iterator[str]:
@@ -54,9 +53,8 @@ class FittedFilter(Result):
         x, kind = self._input(x)
         if self._layout.holds_rows(x) or not len(x):
             return (x.reshape(-1, self._layout.width) @ self._weights.ravel()).astype(kind, copy=False)
-        convolve = np.convolve if self._layout.taps <= _MOST_DIRECT else _signal.oaconvolve
         first, *others = map(convolve, x.reshape(len(x), -1).T, self._weights.reshape(self._layout.taps, -1).T)
-        return sum(others, first)[: len(x)].astype(kind, copy=False)
+        return sum(others, first).astype(kind, copy=False)
 
     def _columns(self) -> dict[str, Array]:
         return {"weights": self._weights}

@@ -18,6 +18,21 @@ def add_scaled(target: int, source: int, factor: float, count: int) -> None:
 
 
 @helper
+def _add_four(target: int, oldest: int, taps: int, count: int) -> None:
+    """Four taps share one load and one store of the target."""
+    to, of, a, b, c, d = (
+        doubles(target),
+        doubles(oldest),
+        doubles(taps)[0],
+        doubles(taps)[1],
+        doubles(taps)[2],
+        doubles(taps)[3],
+    )
+    for t in range(count):
+        to[t] = fused(d, of[t], fused(c, of[t + 1], fused(b, of[t + 2], fused(a, of[t + 3], to[t]))))
+
+
+@helper
 def convolve(target: int, source: int, count: int, taps: int, length: int) -> None:
     """target[t] = sum_k taps[k] source[t - k], from addresses. The source's history is read from before its start."""
     for start in range(0, count, _BLOCK):
@@ -25,7 +40,9 @@ def convolve(target: int, source: int, count: int, taps: int, length: int) -> No
         to, of, first = doubles(target + 8 * start), doubles(source + 8 * start), doubles(taps)[0]
         for t in range(rows):
             to[t] = first * of[t]
-        for k in range(1, length):
+        for k in range(1, length - 3, 4):
+            _add_four(target + 8 * start, source + 8 * (start - k - 3), taps + 8 * k, rows)
+        for k in range(length - (length - 1) % 4, length):
             add_scaled(target + 8 * start, source + 8 * (start - k), doubles(taps)[k], rows)
 
 
@@ -57,6 +74,22 @@ def recur(target: int, source: int, count: int, denominator: int, order: int) ->
 def convolve_past(source: Array, taps: Array, target: Array) -> None:
     """Fill `target` with the last of the values that `taps` give wholly inside `source`."""
     convolve(address(target), address(source) + 8 * (len(source) - len(target)), len(target), address(taps), len(taps))
+
+
+@kernel
+def filter_from_rest(numerator: Array, denominator: Array, values: Array, out: Array) -> None:
+    """`out` has room for the denominator's history, and then gets the filtered values."""
+    order, count = len(denominator) - 1, len(values)
+    lead, target = min(len(numerator) - 1, count), address(out) + 8 * order
+    for t in range(order + lead):
+        out[t] = 0.0
+    for k in range(lead):
+        add_scaled(target + 8 * k, address(values), numerator[k], lead - k)
+    recur(target, target, lead, address(denominator), order)
+    for start in range(lead, count, _BLOCK):
+        rows, at = min(_BLOCK, count - start), target + 8 * start
+        convolve(at, address(values) + 8 * start, rows, address(numerator), len(numerator))
+        recur(at, at, rows, address(denominator), order)
 
 
 @kernel

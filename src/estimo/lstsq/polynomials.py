@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from estimo.inputs import Array
-from estimo.kernels.recursions import convolve_past, is_stable, recur_rows
+from estimo.inputs import Array, read_only
+from estimo.kernels.recursions import convolve_past, filter_from_rest, is_stable
 
 ONE = np.ones(1)
 _NEAREST_TO_CIRCLE = 1e-6
@@ -19,12 +19,9 @@ def moving_sum(taps: Array, values: Array) -> Array:
 
 def filtered(numerator: Array, denominator: Array, values: Array) -> Array:
     """numerator(q) / denominator(q) values, from rest."""
-    order = len(denominator) - 1
-    out = np.empty((1, order + len(values)))
-    out[0, :order] = 0.0
-    convolve_past(np.concatenate([np.zeros(len(numerator) - 1), values]), np.array(numerator), out[0, order:])
-    recur_rows(out, np.array(denominator))
-    return out[0, order:]
+    out, values = np.empty(len(denominator) - 1 + len(values)), np.ascontiguousarray(values, float)
+    filter_from_rest(np.array(numerator, float), np.array(denominator, float), read_only(values.view()), out)
+    return out[len(denominator) - 1 :]
 
 
 def monic(coefficients: Array) -> Array:

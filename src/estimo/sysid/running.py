@@ -12,10 +12,12 @@ _LONGEST_HEAD = 2**17
 
 def from_equilibrium(system: System, u: Array, before: Array) -> Array:
     """The output after a long time at the input `before`. An unstable system has no such past, and starts from zero."""
-    change, steady = system.drive(u - before), system.steady_drive(before)
+    change, steady = system.drive(u - before if before.any() else u), system.steady_drive(before)
     if not system.is_stable:
         return system.respond(change + steady)
-    return system.respond(change) + np.linalg.solve(system.A.sum(axis=2), steady)
+    output = system.respond(change)
+    output += np.linalg.solve(system.A.sum(axis=2), steady)
+    return output
 
 
 def simulate_fitted(system: System, y: Array, u: Array, whitened: bool = False) -> Array:
@@ -61,13 +63,16 @@ def _state(system: System, columns: Array, unknown: Array, whitened: bool, y: Ar
 def predict(system: System, y: Array, u: Array, steps: int, history: int) -> Array:
     """Each output from the inputs and the outputs `steps` earlier. The first `history` outputs are taken as given."""
     drive = simulate_fitted(system, y, u, whitened=True) if system.F.shape[1] > 1 else system.drive(u) + system.offset
-    drive = np.column_stack([moving_sum(system.D, column) for column in drive.T])
-    filled, errors, left = np.array(y, order="C"), np.zeros(y.shape), system.left_side()
+    if len(system.D) > 1:
+        drive = np.column_stack([moving_sum(system.D, column) for column in drive.T])
+    filled, errors, left = np.array(y, order="C"), np.zeros(y.shape), system.left_side
     gaps = np.flatnonzero(np.isnan(y).any(axis=1)) if len(left) > 1 else np.zeros(0, int)
     # The recursion starts after the first stretch of outputs that is long enough to be its history.
     starts = np.r_[0, gaps + 1]
     first = starts[np.r_[gaps, np.inf] - starts >= history][0] + history
-    innovate(filled, errors, drive, left, np.array(system.C), int(first))
+    innovate(filled, errors, np.ascontiguousarray(drive), left, np.array(system.C), int(first))
+    if steps == 1:
+        return np.subtract(filled, errors, out=filled)
     noise = system.noise_path()
     response = noise.impulse_response(noise.settling(1e-18, min(steps, len(y))))
     for output, source in np.ndindex(response.shape[1:]):

@@ -84,6 +84,8 @@ class System:
 
     def drive(self, u: Array) -> Array:
         """B/F u from rest. Here and below, samples run along the first axis."""
+        if self.B.shape[:2] == (1, 1):
+            return filtered(self.B[0, 0], self.denominators[0], u[:, 0])[:, None]
         total = np.zeros((len(u), self.outputs))
         for output, i in np.ndindex(self.outputs, self.inputs):
             total[:, output] += filtered(self.B[output, i], self.denominators[i], u[:, i])
@@ -91,12 +93,15 @@ class System:
 
     def respond(self, drive: Array) -> Array:
         """The solution of A y = drive from rest."""
+        if self.A.shape[2] == 1:
+            return drive
         if self.outputs == 1:
             return filtered(ONE, self.A[0, 0], drive[:, 0])[:, None]
         outputs = np.full(drive.shape, np.nan)
-        innovate(outputs, np.zeros(drive.shape), np.array(drive, order="C"), self.left_side(), ONE, 0)
+        innovate(outputs, np.zeros(drive.shape), np.array(drive, order="C"), self.left_side, ONE, 0)
         return outputs
 
+    @cached_property
     def left_side(self) -> Array:
         """D A, with the powers along the first axis."""
         return np.ascontiguousarray(np.apply_along_axis(np.convolve, 2, self.A, self.D).transpose(2, 0, 1))
@@ -115,6 +120,8 @@ class System:
         """By frequency in cycles a sample, output and input."""
         delay = np.exp(-2j * np.pi * cycles)
         A, B, F = (np.polynomial.polynomial.polyval(delay, part.T).T for part in (self.A, self.B, self.F))
+        if self.outputs == 1 and A.all():
+            return B / (F[:, None] * A)
         return np.linalg.solve(A, B / F[:, None])
 
     def fraction(self) -> tuple[Array, Array]:
