@@ -179,3 +179,8 @@ def test_the_square_law_series_against_the_saddlepoint_integral(n, pfa, snr_db):
     options = {"pfa": pfa, "n": n, "detector": "square_law", "signal": "complex"}
     assert detect.detection_probability(snr_db, **options) == close(expected, 1e-9)
     assert detect.required_snr(expected, **options) == pytest.approx(snr_db, abs=1e-8)
+
+
+def test_an_energy_detector_states_its_threshold_in_energy():
+    fading = es.Hypotheses(["x[k] ~ ComplexNormal(0, var=2)", "x[k] ~ ComplexNormal(0, var=7)"], n=10)
+    assert f"|x|^2 is {stats.chi2.isf(1e-6, 20):.8g}." in repr(detect.neyman_pearson(fading, 1e-6))

@@ -75,7 +75,7 @@ def sentences(detector: "Detector") -> list[str]:
         ]
         if found:
             return [*found, f"These are where L = log p(x | 1) - log p(x | 0) passes {' and '.join(levels)}."]
-        return [f"With L = log p(x | 1) - log p(x | 0){_kind(detector)}:", *rules]
+        return [f"With L = log p(x | 1) - log p(x | 0){_kind(detector)}:", *rules, *_in_energy(detector)]
     if found or detector.rule == "written":
         return found
     if len(detector._deciders) > 1:
@@ -87,6 +87,17 @@ def sentences(detector: "Detector") -> list[str]:
 def _kind(detector: "Detector") -> str:
     judge = detector._first.gaussian
     return "" if judge is None else ", a matched filter" if getattr(judge, "is_linear", False) else ", a quadratic form"
+
+
+def _in_energy(detector: "Detector") -> list[str]:
+    """The threshold as a receiver would set it, where only the power of the samples counts."""
+    if detector.threshold is None or (form := detector.discriminant) is None or form.linear.any():
+        return []
+    weight = form.quadratic.flat[0].real
+    unit = np.eye(len(form.linear)) if form.quadratic.ndim == 2 else 1
+    if not weight or np.abs(form.quadratic - weight * unit).max() > 1e-12 * abs(weight):
+        return []
+    return [f"L is at its threshold where the sum of |x|^2 is {show((detector.threshold - form.constant) / weight)}."]
 
 
 def table(detector: "Detector") -> Table:
