@@ -63,6 +63,8 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
     if breaks is not None and len(np.unique(sample)) > min(256, len(sample) // 2):
         from estimo.engines.table import tabulate  # it loads Numba, which small jobs never need
 
+        if rule.is_plain:
+            problem.tape(data.rows)  # and so the kernel serves its few nodes too
         values, missing, has_ties = tabulate(solve, x, sample, breaks, problem.is_transparent)
         left = np.flatnonzero(np.isnan(values)) if missing else slice(0)
     distinct = np.unique(x[left])

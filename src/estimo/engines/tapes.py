@@ -2,72 +2,40 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, reduce
-from math import inf, log, nan
-from typing import TYPE_CHECKING, Any
+from math import log
 
 import numpy as np
 
+from estimo.engines.likelihood.assembly import in_plain_terms, inner_loop
 from estimo.engines.quadrature.chebyshev import Rule, basis
+from estimo.engines.symbolic import Plan
 from estimo.inputs import Array
 from estimo.kernels import plain_panels as panels
 from estimo.kernels.plain_posteriors import KINDS, summarise
 from estimo.kernels.registers import CODES, WIDTH
-from estimo.models.expression import INDEX, NEVER, ONE, ZERO, Expr, apply, frontier, number, total
+from estimo.models.expression import INDEX, NEVER, ONE, ZERO, Expr, apply, frontier, number
 from estimo.models.features import Trait
-
-if TYPE_CHECKING:
-    from estimo.engines.symbolic import Plan
 
 _LONGEST_RECORD, _MOST_STEPS = 128, 1000
 
 
-def _where(*args: Any) -> Expr:
-    return apply("where", *args)
+def _lowered(node: Expr) -> Expr:
+    """The same value from operations that the kernel has."""
+    match node.op, node.args:
+        case "re", (u,):
+            return u
+        case "sin" | "cos", args:
+            return Expr(f"numpy_{node.op}", args)
+        case "square", (u,):
+            return Expr("mul", (u, u))
+        case "whole", (u,):
+            return apply("eq", apply("floor", u), u)
+    return in_plain_terms(node.op, node.args)
 
 
-def _power(base: Expr, exponent: Expr) -> Expr | None:
-    if exponent.value in range(2, 9):
-        return reduce(Expr.__mul__, [base] * int(exponent.value))
-    return 1 / base**-exponent if exponent.value in range(-8, 0) else None
-
-
-def _log1p(u: Expr) -> Expr:
-    rounded = Expr("add", (Expr("copy", (u,)), ONE))
-    return apply("log", rounded) + _where(apply("abs", u) < 0.5, (u - (Expr("copy", (rounded,)) - 1)) / rounded, 0)
-
-
-def _log_sum(*pairs: Expr) -> Expr:
-    logs = [_where(log > -inf, log, -inf) for log in pairs[::2]]
-    unit = reduce(lambda a, b: _where(a < b, b, a), logs, number(-1e308))
-    terms = (sign * apply("exp", log - unit) for log, sign in zip(logs, pairs[1::2], strict=True))
-    return apply("log", apply("abs", total(terms))) + unit
-
-
-def _log_beta(a: Expr, b: Expr) -> Expr:
-    """Where this would cancel, NaN hands the row on."""
-    return _where(a + b < 1e4, apply("gammaln", a) + apply("gammaln", b) - apply("gammaln", a + b), nan)
-
-
-_IN_OTHER_TERMS: dict[str, Callable[..., Expr | None]] = {
-    "pow": _power,
-    "log1p": _log1p,
-    "logsum": _log_sum,
-    "betaln": _log_beta,
-    **dict.fromkeys(["re", "copy"], lambda u: u),
-    "peak": lambda _: ZERO,
-    "guard": lambda condition: _where(condition, 0, NEVER),
-    "and": lambda a, b: _where(a, _where(b, 1, 0), 0),
-    "or": lambda a, b: _where(a, 1, _where(b, 1, 0)),
-    "not": lambda a: _where(a, 0, 1),
-    "whole": lambda a: apply("eq", apply("floor", a), a),
-    "min": lambda a, b: _where(a < b, a, _where(b <= a, b, nan)),
-    "max": lambda a, b: _where(a < b, b, _where(b <= a, a, nan)),
-    "sign": lambda a: _where(a > 0, 1, _where(a < 0, -1, a)),
-    "xlogy": lambda a, b: _where(a, a * apply("log", b), 0),
-    "xlog1py": lambda a, b: _where(a, a * apply("log1p", b), 0),
-    "softplus": lambda u: apply("max", u, 0) + apply("log1p", apply("exp", -apply("abs", u))),
-    "expit": lambda u: 1 / (1 + apply("exp", -u)),
-}
+def _is_moving(node: Expr) -> bool:
+    """Whether it differs from lane to lane."""
+    return any(part.value in node.symbols for part in Plan.trial)
 
 
 class _Unsuitable(Exception):
@@ -78,18 +46,18 @@ class _Writer:
     def __init__(self, columns: Mapping[str, int], lengths: Mapping[str, int]) -> None:
         self._columns, self._lengths = columns, lengths
         self.steps: list[Sequence[int]] = []
-        self.constants, self.tables, self.noted = [0.0] * (panels.FIRST_FREE // WIDTH), [0.0], 0
+        self.constants, self.tables, self.noted = [0.0] * (panels.FIRST_FREE // WIDTH), list[Array](), 0
         self.known: dict[Expr, int] = {}
 
     def fresh(self, value: float = 0.0) -> int:
         self.constants.append(value)
         return (len(self.constants) - 1) * WIDTH
 
-    def step(self, name: str, *operands: int, out: int | None = None) -> int:
-        if name not in CODES or len(self.constants) > _MOST_STEPS:
+    def step(self, code: str | int, *operands: int, out: int | None = None, location: int = 0) -> int:
+        if len(self.constants) > _MOST_STEPS:
             raise _Unsuitable
         out = self.fresh() if out is None else out
-        self.steps.append([CODES[name], out, *operands, *operands[:1] * 2][:5])
+        self.steps.append([CODES[code] if isinstance(code, str) else code, out, *(*operands, 0, 0)[:3], location])
         return out
 
     def copy(self, node: Expr, out: int | None = None) -> int:
@@ -109,22 +77,25 @@ class _Writer:
                 return self.step("index", 0, 0)
             case "symbol":
                 return self.step("read", self._columns[node.value], node.indexed)
-            case "take" if node.value.entries.dtype.kind != "c":
-                self.tables += [len(node.value.entries), *node.value.entries.tolist()]
-                place = self.fresh(len(self.tables) - len(node.value.entries) - 1)
-                return self.step("take", self(node.args[0]), place)
+            case "take" if node.value.entries.dtype.kind != "c" and not _is_moving(node):
+                self.tables.append(table := np.ascontiguousarray(node.value.entries, float))
+                return self.step("take", self(node.args[0]), len(table), location=table.ctypes.data)
             case "sum":
                 return self._sum(node.args[0], node.value)
             case "add":
                 return reduce(self._add, node.args[1:], self(node.args[0]))
-            case op if op in _IN_OTHER_TERMS and (other := _IN_OTHER_TERMS[op](*node.args)):
+            case _ if node.value is None and (other := _lowered(node)) is not node:
                 return self(other)
             case op if op in CODES and op != "take":
                 return self.step(op, *map(self, node.args))
+            case op if (loop := inner_loop(op)) and loop[0] > len(CODES):
+                operands, _, out = [*map(self, node.args)], self.fresh(), self.fresh()  # NumPy wants a gap
+                lanes = WIDTH if _is_moving(node) else 1
+                return self.step(loop[0], *(*operands, out)[:2], lanes, out=out, location=loop[1])
         raise _Unsuitable
 
     def _add(self, first: int, term: Expr, out: int | None = None) -> int:
-        if term.op == "mul" and term not in self.known:
+        if term.op == "mul" and _is_moving(term) and term not in self.known:  # the data's own steps round as written
             return self.step("fused", *map(self, term.args), first, out=out)
         return self.step("add", first, self(term), out=out)
 
@@ -179,7 +150,7 @@ def _rule() -> Array:
 class Tape:
     """`columns` says where in a row of the data each symbol lies."""
 
-    def __init__(self, plan: "Plan", columns: Mapping[str, int], lengths: Mapping[str, int]) -> None:
+    def __init__(self, plan: Plan, columns: Mapping[str, int], lengths: Mapping[str, int]) -> None:
         writer, (guards, constant, *per_row) = _Writer(columns, lengths), plan.rows.outputs
         for bound in plan.bounds:
             writer.note(panels.BOUND, bound.group, bound.program.outputs)
@@ -194,8 +165,9 @@ class Tape:
         writer.copy(guards + constant, panels.LOG)
         once, (body, confines) = writer.taken(), plan.nodes.outputs
         writer.known |= zip(plan.trial, (panels.ANCHOR, panels.OFFSET, panels.INSIDE), strict=True)
-        writer.copy(_where(confines, NEVER, body), panels.LOG)
-        self._parts = once, writer.taken(), np.array(writer.constants, float), np.array(writer.tables, float), _rule()
+        writer.copy(apply("where", confines, NEVER, body), panels.LOG)
+        self._parts = once, writer.taken(), np.array(writer.constants, float), _rule()
+        self._tables = writer.tables  # the steps hold their addresses
 
     def __call__(self, rows: Array, kind: str, level: float, tolerance: float) -> tuple[Array, int]:
         """A row of values and one of spreads, and the number of values that are NaN because they are not plain."""
@@ -204,7 +176,7 @@ class Tape:
 
 
 @lru_cache(maxsize=128)
-def tape_for(plan: "Plan", columns: tuple[tuple[str, int], ...], lengths: tuple[tuple[str, int], ...]) -> Tape | None:
+def tape_for(plan: Plan, columns: tuple[tuple[str, int], ...], lengths: tuple[tuple[str, int], ...]) -> Tape | None:
     try:
         return Tape(plan, dict(columns), dict(lengths))
     except (_Unsuitable, RecursionError):

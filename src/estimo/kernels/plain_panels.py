@@ -8,9 +8,9 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, inlined
 from estimo.kernels.machine import address, doubles
-from estimo.kernels.registers import WIDTH, dot, exponentiate, greatest, run
+from estimo.kernels.registers import WIDTH, dot, exponentiate, fill, greatest, rescale, run
 
-ANCHOR, OFFSET, INSIDE, LOG, SPARE, FIRST_FREE = range(0, 6 * WIDTH, WIDTH)
+SPARE, ANCHOR, OFFSET, INSIDE, LOG, FIRST_FREE = range(0, 6 * WIDTH, WIDTH)
 """The registers that the tape shares with its caller."""
 BOUND, SINGULAR, EDGE, CENTRE = range(4)
 """The kinds of notes. A bound has its root, its slope and whether it holds at 0; the others a place and a width."""
@@ -73,7 +73,7 @@ def _probe(
         offset = units[side] / distance if is_inward else units[side] * distance
         registers[ANCHOR + lane], registers[OFFSET + lane] = anchors[side], offset
         registers[INSIDE + lane] = anchors[side] + offset
-    run(tape[0], tape[1], tape[2], tape[3], 0)
+    run(tape, np.intp(0))
     for side in range(2):
         if units[side]:
             reach, octave = _reach(registers, LOG + side * _PROBES, power, is_inward, depth), 0.0
@@ -81,7 +81,9 @@ def _probe(
                 return len(edges)
             while octave < reach or not (octave or is_inward):
                 octave += 1.2 if octave == 2 else 2.0  # two panels of 4 and 5 units hold a Gaussian
-                count = _insert(edges, count, anchors[side] + units[side] * 2 ** (-octave if is_inward else octave), 0.0)
+                count = _insert(
+                    edges, count, anchors[side] + units[side] * 2 ** (-octave if is_inward else octave), 0.0
+                )
     return count
 
 
@@ -135,34 +137,48 @@ def tail_of(rule: Array, values: int) -> float:
 
 
 @helper
+def _excess(logs: Any, roughness: float) -> float:
+    """How far above 0 a log density might rise between the nodes."""
+    excess = 0.0
+    for end, step in ((0, 1), (WIDTH - 1, -1)):  # an end off the line from within may hide a rise beside it
+        inner = logs[end + step]
+        continued = inner + (inner - logs[end + 2 * step]) / 2.98
+        bound = continued if logs[end] <= continued else 2 * logs[end] - max(continued, inner - 1e3)
+        excess = bound if bound > excess else excess
+    for i in range(1, WIDTH - 1):
+        if logs[i - 1] < logs[i] >= logs[i + 1]:
+            # A concave function rises by less than it falls in two nodes. One that is not resolved could do far more.
+            least = min(logs[max(i - 2, 0)], logs[i - 1], logs[i + 1], logs[min(i + 2, WIDTH - 1)])
+            excess = max(excess, 2 * logs[i] - least + (1e3 * roughness if 1 < roughness < math.inf else 0.0))
+    return excess
+
+
+@helper
 def measure(tape: Any, rule: Array, location: int, low: float, high: float) -> None:
     """Fill in the panel at an address. Its mass is NaN if the density is undefined or infinite at a node."""
-    registers, panel, nodes, width = doubles(tape[2]), doubles(location), doubles(address(rule)), high - low
-    for lane in range(WIDTH):
-        registers[ANCHOR + lane], registers[INSIDE + lane] = low, low + width / 2
-    for lane in range(WIDTH):
-        registers[OFFSET + lane] = nodes[lane] * width
-    run(tape[0], tape[1], tape[2], tape[3], 0)
-    top, heights = max(greatest(tape[2] + 8 * LOG), -1e308), tape[2] + 8 * SPARE
-    for lane in range(WIDTH):
-        panel[lane] = registers[LOG + lane] - top
-    exponentiate(location, doubles(heights))
+    heights, panel, nodes, width = tape[2], doubles(location), doubles(address(rule)), high - low
+    fill(tape[2] + 8 * ANCHOR, low)
+    fill(tape[2] + 8 * INSIDE, low + width / 2)
+    rescale(tape[2] + 8 * OFFSET, address(rule), width, 0.0)
+    run(tape, np.intp(0))
+    top = max(greatest(tape[2] + 8 * LOG), -1e308)
+    rescale(location, tape[2] + 8 * LOG, 1.0, -top)
+    exponentiate(heights, location)
     for power in range(3):
         panel[MASS + power] = dot(row_of(rule, MOMENTS + power), heights)
     panel[LOW], panel[HIGH], panel[TOP], panel[ERROR] = low, high, top, tail_of(rule, heights)
     panel[ROUGHNESS], excess, first, last = tail_of(rule, location), 0.0, 0, WIDTH - 1
     if panel[ERROR] > 1e-6 * panel[MASS]:
-        for lane in range(WIDTH):  # beside a summit, a concave function rises by less than it falls in two nodes
-            here, before, after = panel[lane], panel[max(lane - 1, 0)], panel[min(lane + 1, WIDTH - 1)]
-            if before <= here >= after and here > -math.inf:
-                excess = max(excess, 2 * here - min(before, after, panel[max(lane - 2, 0)], panel[min(lane + 2, last)]))
-                if 0 < lane < last and 1 < panel[ROUGHNESS] < math.inf:  # it could be doing far more than the nodes show
-                    excess = max(excess, 1e3 * panel[ROUGHNESS])
+        excess = _excess(panel, panel[ROUGHNESS])
         while first < last and panel[first + 1] < -30:
             first += 1
         while first < last and panel[last - 1] < -30:
             last -= 1
-    panel[EXCESS], panel[START], panel[STOP] = excess, nodes[first] * (first > 0), nodes[last] if last < WIDTH - 1 else 1
+    panel[EXCESS], panel[START], panel[STOP] = (
+        excess,
+        nodes[first] * (first > 0),
+        nodes[last] if last < WIDTH - 1 else 1,
+    )
 
 
 @helper
@@ -176,6 +192,8 @@ def divide(tape: Any, rule: Array, panels: Array, count: int, which: int, notes:
         for i in range(noted):
             if notes[i, 0] == SINGULAR:
                 start, stop = 0.125 if notes[i, 1] == low else start, 0.875 if notes[i, 1] == high else stop
+    elif stop < 0.25 or start > 0.75:  # at an end, halving too keeps the next cut from being just beside this one
+        start, stop = (stop, 0.5) if start == 0 else (0.5, start) if stop == 1 else (start, stop)
     left, place = low, which
     for share in (start, stop, 1.0):
         right = high if share == 1 else low + share * (high - low)

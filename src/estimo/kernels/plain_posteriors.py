@@ -10,7 +10,7 @@ from estimo.kernels import plain_panels as at
 from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.machine import address, doubles
 from estimo.kernels.plain_panels import EXCESS, HIGH, LOW, MASS, ROUGHNESS, SHARE, TOP, row_of
-from estimo.kernels.registers import WIDTH, dot, exponentiate, run
+from estimo.kernels.registers import WIDTH, dot, exponentiate, fill, run
 
 KINDS = {kind: code for code, kind in enumerate(["log_mass", "mean", "sd", "log_evidence", "quantile", "mode"])}
 _LOG_MASS, _MEAN, _SD, _LOG_EVIDENCE, _QUANTILE, _MODE = range(6)
@@ -59,7 +59,7 @@ def _interpolate(rule: Array, values: int, t: float, spare: int) -> float:
 
 @helper
 def _crossing(rule: Array, matrix: int, source: int, goal: float, scratch: int) -> tuple[float, float]:
-    """Where a matrix of the rule times the values at `source` rises through `goal`, and how steeply. NaN if it falls."""
+    """Where a matrix of the rule times the `source` rises through `goal`, and its slope. NaN if it falls."""
     values, nodes, lane = doubles(scratch), doubles(address(rule)), 0
     for row in range(WIDTH):
         values[row] = dot(row_of(rule, matrix + row), source) - goal
@@ -68,7 +68,8 @@ def _crossing(rule: Array, matrix: int, source: int, goal: float, scratch: int) 
                 return math.nan, math.nan
             lane += 1
     if lane == 0 or lane == WIDTH:
-        return lane / WIDTH, abs(values[min(lane, WIDTH - 1)])
+        end, inner = (0, 1) if lane == 0 else (WIDTH - 1, WIDTH - 2)
+        return lane / WIDTH, abs(values[end]) + (values[inner] - values[end]) / (nodes[inner] - nodes[end])
     low, high, below, above = nodes[lane - 1], nodes[lane], values[lane - 1], values[lane]
     for _ in range(18):
         middle = (low + high) / 2
@@ -86,7 +87,7 @@ def _quantile(rule: Array, panels: Array, count: int, level: float, spread: floa
             short -= panels[j, SHARE] * panels[j, MASS] * (panels[j, LOW] < panels[i, LOW])
         if 0 <= short < panels[i, SHARE] * panels[i, MASS]:
             heights = scratch + 16 * WIDTH
-            exponentiate(row_of(panels, i), doubles(heights))
+            exponentiate(heights, row_of(panels, i))
             t, height = _crossing(rule, np.intp(at.CUMULATIVE), heights, short / panels[i, SHARE], scratch)
             width = panels[i, HIGH] - panels[i, LOW]
             # A gap may begin where a panel ends, or where the density is thin.
@@ -97,7 +98,7 @@ def _quantile(rule: Array, panels: Array, count: int, level: float, spread: floa
 
 @helper
 def _mode(rule: Array, panels: Array, count: int, top: float, spread: float, scratch: int) -> float:
-    mode, best, rival = math.nan, -math.inf, -math.inf
+    mode, best, rival, was_end = math.nan, -math.inf, -math.inf, False
     for i in range(count):
         if panels[i, TOP] + 1 < top:
             continue
@@ -108,11 +109,12 @@ def _mode(rule: Array, panels: Array, count: int, top: float, spread: float, scr
         point = (low if t < 0.5 else high) if is_end else low + t * (high - low)
         height = panels[i, TOP] + (0.0 if is_end else _interpolate(rule, row_of(panels, i), t, scratch))
         doubt = 30 * (high - low) * (panels[i, ROUGHNESS] + _ROUNDING * (1 + abs(top))) / steepness
-        is_other = abs(point - mode) > 1e-10 * spread
-        rival = max(rival, height if not doubt < 1e-9 * max(abs(point), spread) else -math.inf)
-        rival = max(rival, min(height, best) if is_other else -math.inf)
-        if height > best:
-            mode, best = point, height
+        rival = max(rival, -math.inf if abs(doubt) < 1e-9 * max(abs(point), spread) else height)
+        # A turning point is known far better than the heights can tell it from its neighbour's end.
+        is_beside = is_end != was_end and abs(point - mode) < 1e-3 * spread and abs(height - best) < 1e-9
+        rival = max(rival, min(height, best) if abs(point - mode) > 1e-10 * spread and not is_beside else -math.inf)
+        if was_end if is_beside else height > best:
+            mode, best, was_end = point, height, is_end
     return mode if rival < best - 1e-9 else math.nan
 
 
@@ -148,9 +150,7 @@ def _summary(
 
 
 @kernel
-def summarise(
-    once: Array, steps: Array, constants: Array, tables: Array, rule: Array, data: Array, asked: Any, out: Array
-) -> int:
+def summarise(once: Array, steps: Array, constants: Array, rule: Array, data: Array, asked: Any, out: Array) -> int:
     """Fill `out` with the value and the spread of each row, and return how many are NaN.
 
     The steps that run `once` take the notes and leave the density's constant in LOG. `constants` are the registers'
@@ -159,13 +159,13 @@ def summarise(
     space, notes = np.empty((len(constants) + 1) * WIDTH), np.empty((at.MOST_PANELS, 4))
     edges, panels = np.empty(at.MOST_PANELS // 2), np.empty((at.MOST_PANELS, at.COLUMNS))
     registers, missing = (address(space) + 63) & -64, 0
-    for place in range(len(constants) * WIDTH):
-        doubles(registers)[place] = constants[place // WIDTH]
+    for place in range(len(constants)):
+        fill(registers + 8 * WIDTH * place, constants[place])
     for row in range(len(data)):
-        noted = run(once, tables, registers, row_of(data, row), address(notes))
+        noted = run((len(once), address(once), registers, row_of(data, row)), address(notes))
         constant, value, spread = doubles(registers)[at.LOG], math.nan, 0.0
         if math.isfinite(constant):
-            tape = steps, tables, registers, row_of(data, row)
+            tape = len(steps), address(steps), registers, row_of(data, row)
             value, spread = _summary(tape, rule, notes, noted, edges, panels, asked)
         out[0, row], out[1, row] = value + constant if asked[0] == _LOG_EVIDENCE else value, spread
         missing += value != value

@@ -7,9 +7,22 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from estimo.inputs import Array
 from estimo.kernels.compiling import helper
-from estimo.kernels.machine import DOUBLE, INT32, POINTER, call, doubles, emit_fused, intrinsic, load, store
+from estimo.kernels.machine import (
+    DOUBLE,
+    INT32,
+    POINTER,
+    call,
+    doubles,
+    emit_fused,
+    integers,
+    intrinsic,
+    load,
+    pointer_to,
+    splat,
+    store,
+)
+from estimo.kernels.tapes import call_loop
 
 WIDTH = 32
 _WIDE, _BITS = ir.VectorType(DOUBLE, WIDTH), ir.VectorType(ir.IntType(64), WIDTH)
@@ -67,16 +80,6 @@ def _log(b: Any, x: Any, *_: Any) -> Any:
     return _unless(b, x, "==", 0.0, -math.inf, _unless(b, x, "==", math.inf, math.inf, value))
 
 
-def _bessel(b: Any, x: Any, *_: Any) -> Any:
-    """i0e, by its power series and then by its asymptotic one."""
-    size, fact = _library("fabs")(b, x), math.factorial
-    near = _series(b, b.fmul(size, size), [1 / (4**n * fact(n) ** 2) for n in range(38)])
-    inverse = b.fdiv(_all(1.0), size)
-    far = _series(b, inverse, [fact(2 * n) ** 2 / (32**n * fact(n) ** 3) / math.sqrt(math.tau) for n in range(26)])
-    near, far = b.fmul(near, _exp(b, b.fneg(size))), b.fmul(far, _library("sqrt")(b, inverse))
-    return b.select(b.fcmp_ordered("<", size, _all(20.0)), near, far)
-
-
 _AT_ONCE: dict[str, Callable[..., Any]] = {
     "add": lambda b, x, y, _: b.fadd(x, y),
     "mul": lambda b, x, y, _: b.fmul(x, y),
@@ -87,13 +90,11 @@ _AT_ONCE: dict[str, Callable[..., Any]] = {
     "add_exponent": lambda b, x, y, _: b.fadd(x, _parts(b, y)[1]),
     **{"lt": _truth("<"), "le": _truth("<="), "eq": _truth("==")},
     **{"abs": _library("fabs"), "sqrt": _library("sqrt"), "floor": _library("floor")},
-    **{"exp": _exp, "log": _log, "i0e": _bessel},
+    **{"exp": _exp, "log": _log},
 }
-_ONE_BY_ONE = ("pow", "take", "gammaln", "expm1", "sin", "cos", "tanh", "atan", "erf", "erfc")
-CODES = {name: code for code, name in enumerate([*_AT_ONCE, "read", "index", "next", "note", *_ONE_BY_ONE])}
-_READ, _INDEX, _NEXT, _NOTE, _POW, _TAKE, _GAMMALN, _EXPM1, _SIN, _COS, _TANH, _ATAN, _ERF, _ = range(
-    len(_AT_ONCE), len(CODES)
-)
+CODES = {name: code for code, name in enumerate([*_AT_ONCE, "read", "index", "take", "next", "note"])}
+"""Any other code is the address of one of NumPy's or SciPy's inner loops."""
+_READ, _INDEX, _TAKE, _NEXT, _NOTE = range(len(_AT_ONCE), len(CODES))
 
 
 @intrinsic
@@ -112,15 +113,30 @@ def _at_once(_: Any, code: Any, registers: Any, out: Any, x: Any, y: Any, z: Any
 
 
 def _register(builder: Any, location: Any) -> Any:
-    return load(builder, builder.inttoptr(location, DOUBLE.as_pointer()), INT32(0), _WIDE)
+    return load(builder, pointer_to(builder, location), INT32(0), _WIDE)
+
+
+def _writing(compute: Callable[..., Any]) -> Callable[..., None]:
+    return lambda _context, b, _sig, args: store(b, compute(b, *args[1:]), pointer_to(b, args[0]), INT32(0))
 
 
 @intrinsic
-def exponentiate(_: Any, location: Any, out: Any) -> Any:
-    def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
-        store(builder, _exp(builder, _register(builder, args[0])), args[1], INT32(0))
+def fill(_: Any, out: Any, value: Any) -> Any:
+    """Numba would unroll a loop of this fixed length, and not vectorise it."""
+    return types.void(types.intp, types.float64), _writing(lambda b, value: splat(b, value, _WIDE))
 
-    return types.void(types.intp, POINTER), emit
+
+@intrinsic
+def rescale(_: Any, out: Any, source: Any, factor: Any, shift: Any) -> Any:
+    def compute(b: Any, source: Any, *numbers: Any) -> Any:
+        return emit_fused(b, _register(b, source), *(splat(b, number, _WIDE) for number in numbers))
+
+    return types.void(types.intp, types.intp, types.float64, types.float64), _writing(compute)
+
+
+@intrinsic
+def exponentiate(_: Any, out: Any, source: Any) -> Any:
+    return types.void(types.intp, types.intp), _writing(lambda b, source: _exp(b, _register(b, source)))
 
 
 @intrinsic
@@ -142,43 +158,38 @@ def greatest(_: Any, location: Any) -> Any:
 
 
 @helper
-def _one(code: int, x: float, y: float, tables: Array) -> float:
-    if code == _TAKE:  # y is the place of a table's length, which its entries follow
-        return tables[int(y + 1 + x)] if 0 <= x < tables[int(y)] and x == int(x) else math.nan
-    if code <= _EXPM1:
-        return math.pow(x, y) if code == _POW else math.lgamma(x) if code == _GAMMALN else math.expm1(x)
-    if code <= _TANH:
-        return math.sin(x) if code == _SIN else math.cos(x) if code == _COS else math.tanh(x)
-    return math.atan(x) if code == _ATAN else math.erf(x) if code == _ERF else math.erfc(x)
+def run(tape: Any, notes_at: int) -> int:
+    """Run some steps, and return how many notes they took. The first register is scratch.
 
-
-@helper
-def run(steps: Array, tables: Array, registers_at: int, data_at: int, notes_at: int) -> int:
-    """Each step is a code, the place of its result and three operands. Returns how many notes were taken.
-
-    A loop over a record ends in "next". A "note" appends its kind and the first value of each operand to the notes.
+    `tape` is the number of steps and the addresses of those, of the registers and of a row of data. A step is a code,
+    the place of its result, three operands and an address. A loop over a record ends in "next". A "note" appends its
+    kind and the first value of each operand to the notes.
     """
+    count, steps_at, registers_at, data_at = tape
     registers, notes, place, element, noted = doubles(registers_at), doubles(notes_at), 0, 0, 0
-    while place < len(steps):
-        code, out, x, y, z = steps[place, 0], steps[place, 1], steps[place, 2], steps[place, 3], steps[place, 4]
+    while place < count:
+        step = integers(steps_at + 48 * place)
+        code, out, x, y, z = step[0], step[1], step[2], step[3], step[4]
         place += 1
         if code < _READ:
             _at_once(code, registers, out, x, y, z)
         elif code <= _INDEX:
-            value = doubles(data_at)[x + y * element] if code == _READ else float(element)
-            for lane in range(WIDTH):
-                registers[out + lane] = value
+            fill(registers_at + 8 * out, doubles(data_at)[x + y * element] if code == _READ else float(element))
+        elif code == _TAKE:  # from a table of y entries
+            index = registers[x]
+            is_there = 0 <= index < y and index == int(index)
+            fill(registers_at + 8 * out, doubles(step[5])[int(index)] if is_there else math.nan)
         elif code == _NEXT:
             element, place = (element + 1, y) if element + 1 < x else (0, place)
         elif code == _NOTE:
             notes[4 * noted], notes[4 * noted + 1] = out, registers[x]
             notes[4 * noted + 2], notes[4 * noted + 3] = registers[y], registers[z]
             noted += 1
-        else:
-            first, second, value = math.nan, math.nan, math.nan
-            for lane in range(WIDTH):
-                if registers[x + lane] != first or registers[y + lane] != second:
-                    first, second = registers[x + lane], registers[y + lane]
-                    value = _one(code, first, second, tables)
-                registers[out + lane] = value
+        else:  # z lanes differ. The result follows the operands, so y names it if there is only one.
+            call = integers(registers_at)
+            call[0], call[1], call[2] = registers_at + 8 * x, registers_at + 8 * y, registers_at + 8 * out
+            call[3], call[4], call[5], call[6] = z, 8, 8, 8
+            call_loop(code, registers_at, registers_at + 24, registers_at + 32, step[5])
+            if z == 1:
+                fill(call[2], registers[out])
     return noted

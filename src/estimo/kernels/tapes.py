@@ -25,7 +25,7 @@ _PITCH = 8 * (BLOCK + 8)
 
 
 @intrinsic
-def _call_loop(_: Any, loop: Any, places: Any, count: Any, steps: Any, data: Any) -> Any:
+def call_loop(_: Any, loop: Any, places: Any, count: Any, steps: Any, data: Any) -> Any:
     def emit(_context: Any, builder: Any, _sig: Any, args: Any) -> None:
         pointer = ir.IntType(8).as_pointer()
         function = builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [pointer] * 4).as_pointer())
@@ -44,7 +44,7 @@ def _execute(code: Array, places: Array, steps: Array, count: int, point: int, o
         if op > KEEP:  # the result of a loop comes right after its operands, so c names it if there are two
             call[0], call[1], call[2], call[3] = places[a], places[b], places[c], count
             call[4], call[5], call[6] = steps[a], steps[b], steps[c]
-            _call_loop(op, address(call), address(call) + 24, address(call) + 32, data)
+            call_loop(op, address(call), address(call) + 24, address(call) + 32, data)
         elif op <= COSINE:
             sines(places[a], places[to], count if by_x else 1, op - SINE)
             for k in range(0 if by_x else count):

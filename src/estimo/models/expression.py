@@ -56,12 +56,12 @@ class Expr:
             return node
         node = super().__new__(cls)
         node.op, node.args, node.value, node.origin = *key, origin
-        node.symbols = frozenset([value] if op == "symbol" else ()).union(*(arg.symbols for arg in args))
-        node.indexed = (
-            value.endswith(INDEX) if op == "symbol" else op not in REDUCTIONS and any(arg.indexed for arg in args)
-        )
-        node.depth = 1 + max((arg.depth for arg in args), default=0)
-        node.size = 1 + sum(arg.size for arg in args)
+        symbols, indexed = (frozenset([value]), value.endswith(INDEX)) if op == "symbol" else (frozenset(), False)
+        depth = size = 0
+        for arg in args:
+            symbols, indexed = symbols | arg.symbols if symbols else arg.symbols, indexed or arg.indexed
+            depth, size = max(depth, arg.depth), size + arg.size
+        node.symbols, node.indexed, node.depth, node.size = symbols, indexed and op not in REDUCTIONS, depth + 1, size + 1
         with _ENTERING:
             return cls._known.setdefault(key, node)
 
@@ -162,9 +162,11 @@ ZERO, ONE, NEVER, PI = number(0), number(1), number(-inf), number(pi)
 
 def apply(op: str, *operands: Operand, value: Any = None) -> Expr:
     """The node for an operation, simplified where that changes no rounding."""
-    args = tuple(operand if isinstance(operand, Expr) else number(operand) for operand in operands)
-    if (op in OPERATIONS or op == "take") and all(arg.is_number for arg in args):
+    args = tuple([operand if isinstance(operand, Expr) else number(operand) for operand in operands])
+    if (op in OPERATIONS or op == "take") and args[0].op == "number" and all(arg.is_number for arg in args):
         values = [arg.value for arg in args]
+        if op == "mul" and type(values[0]) is type(values[1]) is float:  # the commonest needs no NumPy
+            return number(values[0] * values[1], (op, args))
         with np.errstate(all="ignore"):
             if op == "take":
                 return number(take(value.entries, *values))

@@ -14,6 +14,7 @@ TRUTHS = COMPARISONS | {"and", "or", "not", "whole", "close"}
 STEPS = frozenset({"sign", "floor"})
 # Discrete values that went through arithmetic, such as 0.1 * 3, still count as what they were meant to be.
 _CLOSE = 1e-12
+_BESSEL_SERIES = np.array([prod((2 * i + 1) ** 2 / (8 * i + 8) for i in range(k)) for k in range(14)])
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -35,11 +36,10 @@ def _bessel_slope(order: float, u: Any) -> Any:
     n, size = int(order), np.abs(u)
     bessels = [special.i0e(size), special.i1e(size), *(special.ive(j, size) for j in range(2, n + 1))]
     near = sum((-1) ** j * comb(2 * n, n + j) * bessels[abs(j)] for j in range(-n, n + 1)) / 2**n
-    series = [
-        prod((2 * i + 1) ** 2 / (8 * i + 8) for i in range(k)) * prod(k + 0.5 + i for i in range(n)) for k in range(14)
-    ]
-    far = np.polyval(series[::-1], 1 / size) * size ** (-0.5 - n) / sqrt(2 * pi)
-    return np.where(size > 50, far, near) * np.where(u < 0, 1, (-1) ** n)
+    if np.any(size > 50):
+        series = _BESSEL_SERIES * np.prod(np.arange(14)[:, None] + 0.5 + np.arange(n), axis=1)
+        near = np.where(size > 50, np.polyval(series[::-1], 1 / size) * size ** (-0.5 - n) / sqrt(2 * pi), near)
+    return np.where(u < 0, near, (-1) ** n * near)
 
 
 def _scaled_sum(logs: Any, signs: Any) -> tuple[Any, Any]:

@@ -17,7 +17,7 @@ from estimo.models.operations import OPERATIONS
 _OWN = {"where": tapes.WHERE, "lt": tapes.LESS, "le": tapes.AT_MOST, "eq": tapes.EQUAL, "zeta": tapes.ZETA}
 _OWN |= {"sin": tapes.SINE, "cos": tapes.COSINE}
 Kinds = tuple[tuple[bool, bool], ...]
-_UFUNCS = {"add": np.add, "pow": np.power, "square": np.square, "fmax": np.fmax}
+_UFUNCS = {"add": np.add, "pow": np.power, "square": np.square, "fmax": np.fmax, "numpy_sin": np.sin, "numpy_cos": np.cos}
 
 
 class _Ufunc(ctypes.Structure):
@@ -31,7 +31,7 @@ class _Ufunc(ctypes.Structure):
 
 
 @cache
-def _loop(op: str) -> tuple[int, int] | None:
+def inner_loop(op: str) -> tuple[int, int] | None:
     """The addresses of an operation's inner loop for doubles and of that loop's data, if it has one."""
     if op in _OWN:
         return _OWN[op], 0
@@ -46,7 +46,7 @@ def _loop(op: str) -> tuple[int, int] | None:
     return fields.functions[place], fields.data[place] if fields.data else 0
 
 
-def _plain(op: str, args: tuple[Expr, ...]) -> Expr:
+def in_plain_terms(op: str, args: tuple[Expr, ...]) -> Expr:
     """The same real value, from operations that have a loop."""
     match op, args:
         case "add", _:
@@ -65,7 +65,7 @@ def _plain(op: str, args: tuple[Expr, ...]) -> Expr:
             logs = [Expr("fmax", (log, number(-inf))) for log in args[::2]]
             unit = apply("min", reduce(lambda a, b: apply("max", a, b), logs, number(-1e308)), 1e308)
             terms = (sign * apply("exp", Expr("add", (log, -unit))) for log, sign in zip(logs, args[1::2], strict=True))
-            whole = _plain("add", tuple(terms))
+            whole = in_plain_terms("add", tuple(terms))
             return Expr("add", (apply("log", apply("abs", whole)), unit)) if op == "logsum" else apply("sign", whole)
         case "guard" | "not" | "and" | "or", (a, *rest):
             b = apply("where", rest[0], 1, 0) if rest else ZERO
@@ -117,7 +117,7 @@ class Assembly:
         plain = {node: node for node in given}
         for node in nodes(outputs, lambda node: node not in given):
             if node not in given:
-                plain[node] = _plain(node.op, tuple(plain[arg] for arg in node.args)) if node.args else node
+                plain[node] = in_plain_terms(node.op, tuple(plain[arg] for arg in node.args)) if node.args else node
         outputs = [plain[output] for output in outputs]
         order = [node for node in nodes(outputs, lambda node: node not in given) if node not in given]
         numbers = list(dict.fromkeys([ZERO, *(node for node in order if node.is_number)]))
@@ -146,13 +146,13 @@ class Assembly:
     def _add(self, node: Expr) -> bool:
         stages = {self._stage[arg] for arg in node.args}
         if node.op in ("total", "dot"):
-            (add, data), self._stage[node] = _loop("add") or (0, 0), 2
+            (add, data), self._stage[node] = inner_loop("add") or (0, 0), 2
             for part in ("sum", node), ("lost", node):
                 self._lines[0].append((tapes.WHERE, 0, ZERO, ZERO, ZERO, part))
             self._lines[1].append((tapes.DOT, 0, *(*node.args, "ones")[:2], ("lost", node), ("sum", node)))
             self._lines[2].append((add, data, ("sum", node), ("lost", node), node, node))
             return stages == {1} and bool(add)
-        if not (loop := _loop(node.op)) or {1, 2} <= stages or (node.op == "zeta" and node.args[0].value not in range(2, 9)):
+        if not (loop := inner_loop(node.op)) or {1, 2} <= stages or (node.op == "zeta" and node.args[0].value not in range(2, 9)):
             return False
         self._stage[node] = stage = max(stages)
         operands = [self._seen(arg, stage) for arg in node.args]

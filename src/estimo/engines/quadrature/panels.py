@@ -1,7 +1,7 @@
 """Panels: stretches of the line that belong to a row. Those of a discrete variable end on half-integers."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -55,12 +55,13 @@ class Panels:
         return len(self.row)
 
     def __getitem__(self, which: Any) -> Self:
-        index = np.flatnonzero(which) if getattr(which, "dtype", None) == np.bool_ else which
-        return type(self)(*(getattr(self, part.name)[..., index] for part in fields(self)))
+        index = which.nonzero()[0] if getattr(which, "dtype", None) == np.bool_ else which
+        return type(self)(*[part[..., index] for part in vars(self).values()])
 
     @classmethod
     def join(cls, parts: list[Any]) -> Self:
-        return cls(*(np.concatenate([getattr(one, part.name) for one in parts], axis=-1) for part in fields(cls)))
+        names = cls.__dataclass_fields__
+        return cls(*[np.concatenate([getattr(one, name) for one in parts], axis=-1) for name in names])
 
     @property
     def width(self) -> Array:

@@ -1,0 +1,62 @@
+"""The kernel for plain posteriors, against the general quadrature, which answers the first few calls on a model."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import estimo as es
+from estimo.engines import rules
+from estimo.engines.symbolic import FEWEST_TAPED
+
+MODELS = [
+    "s ~ Laplace(0, 1); x[k] ~ StudentT(4, s, 1) for k < 10",
+    "s ~ Cauchy(0, 1); x ~ Cauchy(s, 0.01)",
+    "s ~ Gamma(1.5, rate=1); x[k] ~ Poisson(s*(k + 1)) for k < 3",
+    "s ~ Gamma(0.5, rate=1); x ~ Normal(0, var=s)",
+    "s ~ Beta(2, 3); x ~ Binomial(20, s)",
+    "s ~ Rayleigh(30); x ~ Rice(s, 1)",
+    "s ~ Mixture([0.3, 0.7], [Normal(0, 1), Normal(3, 1e-4)]); x ~ Normal(s, 1)",
+    "s ~ Normal(0.1, 1); x ~ Normal(s^3, 0.01)",
+    "s ~ Pareto(2.5, 1); x[k] ~ Uniform(0, s) for k < 3",
+    "s ~ Laplace(0, 1); x[k] ~ Normal(s*cos(k), 1) for k < 5",
+    "s ~ Laplace(1e9, 1); x ~ Normal(s, 0.5)",
+    "s ~ Laplace(0, 1e-30); x ~ Normal(s, 1e-33)",
+]
+
+
+@pytest.mark.parametrize("text", MODELS)
+def test_the_kernel_agrees_with_the_general_quadrature(text):
+    problem = (model := es.Model(text))._problem
+    rows = problem.arrange(model.sample(FEWEST_TAPED)["x"]).rows
+    tape, rows = problem.tape(rows), rows[:20]
+    for rule in (rules.MEAN, rules.SD, rules.LOG_EVIDENCE, rules.quantile(0.9), rules.MODE):
+        (values, _), missing = tape(rows, rule.kind, rule.level, 2e-10)
+        with np.errstate(all="ignore"):
+            right = rule.compute(problem.density(rows, problem.is_scalar))
+        is_answered = ~np.isnan(values)
+        assert missing == 20 - is_answered.sum() <= (20 if rule is rules.MODE and "Mixture" in text else 3)
+        assert not right.fault[is_answered].any()
+        assert (np.abs(values - right.value) <= 2e-9 * np.maximum(np.abs(right.value), right.spread))[is_answered].all()
+
+
+@pytest.mark.parametrize(
+    ("text", "rule", "good", "bad", "outcome"),
+    [
+        ("s ~ Uniform(0, 1); x ~ Uniform(0, s)", "mmse", 0.5, 1.5, pytest.raises(es.DataError, match="index 300")),
+        ("s ~ Cauchy(0, 1); x ~ Normal(tanh(s), 0.01)", "mmse", 0.0, 0.0, pytest.raises(es.NoEstimate)),
+        ("s ~ Normal(0, 1); x ~ Normal(s^2, 0.1)", "map", -1.0, 2.0, pytest.warns(es.NotUniqueWarning)),
+        ("s ~ Uniform(0, 1); x ~ Uniform(s - 1, s + 1)", "map", 0.5, 0.5, pytest.warns(es.NotUniqueWarning)),
+    ],
+)
+def test_what_is_not_plain_is_still_reported(text, rule, good, bad, outcome):
+    with outcome:
+        getattr(es.estimate, rule)(es.Model(text))([good] * 300 + [bad])
+
+
+@given(st.floats(0.6, 50), st.integers(-30, 30), st.integers(0, 500))
+def test_a_poisson_rate_in_any_units(shape, power, count):
+    model = es.Model("s ~ Gamma(a, scale=u); x ~ Poisson(s/u)", constants={"a": shape, "u": (unit := 10.0**power)})
+    posterior = model.posterior(np.full(FEWEST_TAPED, count))
+    assert posterior.mean()[0] == pytest.approx((shape + count) / 2 * unit, rel=1e-9, abs=0)
+    assert posterior.var()[0] == pytest.approx((shape + count) / 4 * unit**2, rel=1e-8, abs=0)
