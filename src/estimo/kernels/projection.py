@@ -125,7 +125,7 @@ def differentiate(
     shared, twist, gauss, matters = work[:size], work[size:], square[:size], square[size]
     for point in range(count):
         out, inverse, residual, across = result[point], inverses[point], address(stack[point]), address(slopes[point])
-        newton, rounding, is_free = out[2 + size :], 0.0, True
+        newton, rounding, is_free = out[2 + size :], 0.0, size > 0
         for i in range(first + 1):
             rounding += table[point, 1 + i]
         for i in range(size):

@@ -18,6 +18,7 @@ _OWN = {"where": tapes.WHERE, "lt": tapes.LESS, "le": tapes.AT_MOST, "eq": tapes
 _OWN |= {"sin": tapes.SINE, "cos": tapes.COSINE}
 Kinds = tuple[tuple[bool, bool], ...]
 _UFUNCS = {"add": np.add, "pow": np.power, "square": np.square, "fmax": np.fmax}
+_UFUNCS |= {"numpy_sin": np.sin, "numpy_cos": np.cos}
 
 
 class _Ufunc(ctypes.Structure):

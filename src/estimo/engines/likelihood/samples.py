@@ -159,11 +159,11 @@ def _weibull(x: Array) -> Root:
 def _beta(x: Array) -> Root:
     (mean, _, sd), log_a, log_b = _centred(x), _mean(np.log(x)), _mean(np.log1p(-x))
     weight = mean * (1 - mean) / sd**2 - 1
-    a, b, digamma, zeta = mean * weight, (1 - mean) * weight, special.digamma, special.zeta
+    a, b = mean * weight, (1 - mean) * weight
     for _ in range(_MOST_STEPS):
-        both, shared = digamma(a + b), zeta(2.0, a + b)
-        slope_a, slope_b = log_a + both - digamma(a), log_b + both - digamma(b)
-        bend_a, bend_b = zeta(2.0, a) - shared, zeta(2.0, b) - shared
+        first, second = special.digamma(each := np.array((a, b, a + b))), special.zeta(2.0, each)
+        slope_a, slope_b, shared = log_a + first[2] - first[0], log_b + first[2] - first[1], second[2]
+        bend_a, bend_b = second[0] - shared, second[1] - shared
         determinant = bend_a * bend_b - shared**2
         step_a = (bend_b * slope_a + shared * slope_b) / determinant / a
         step_b = (bend_a * slope_b + shared * slope_a) / determinant / b

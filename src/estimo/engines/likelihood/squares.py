@@ -172,7 +172,7 @@ class Squares(Surface):
     def _differentiated(self, rows: Array, points: Array, of_height: bool = True) -> tuple[Array, Array]:
         found, (tape, pairs) = self.project(rows, points), self._residuals.derivatives
         slopes = self._stacked(tape, rows, np.concatenate([found.linear, points], axis=1))
-        rows, points = np.ascontiguousarray(rows), np.ascontiguousarray(points)
+        rows, points = rows.copy(), points.copy()
         return _kernels.differentiate(*found, slopes, pairs, points, rows, self._bounds, of_height)  # type: ignore[no-any-return]
 
     def local(self, rows: Array, points: Array) -> tuple[Expansion, Array]:

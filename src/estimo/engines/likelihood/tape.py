@@ -131,7 +131,7 @@ class Tape:
         """By point, output and element, of which each output has so many."""
         stack = np.empty((len(rows), len(self._outputs), width))
         if elements is None and (bound := self._bound(data, width)):
-            bound[0](np.ascontiguousarray(rows), np.ascontiguousarray(points), stack)
+            bound[0](rows.copy(), points.copy(), stack)
         else:
             for place, value in enumerate(self(data, rows, points, elements)):
                 stack[:, place] = value
