@@ -75,9 +75,9 @@ FAMILIES = {
 }
 
 
-def sample(law, peer):
+def sample(law, peer, size=100):
     family, truth, held, cost = FAMILIES[law]
-    x = family.rvs(**truth, size=100, random_state=0)
+    x = family.rvs(**truth, size=size, random_state=0)
     estimator = es.estimate.ml(es.Model(f"x[k] ~ {law}", [*"abc"[: len(truth)]]))
     limits = [ANY if name == "loc" else POSITIVE for name in truth]
     free = [0, 2] if held.keys() == {"floc"} else range(len(truth))
@@ -92,12 +92,11 @@ def decay(t, a, b, c, d):
     return a * np.exp(-b * t) + c * np.exp(-d * t)
 
 
-def curves(count, size, search, given=200):
+def curves(count, size, search, given=200, layout=np.asarray):
     """Two decays, from a start that is off by up to a factor of two."""
     t, start = np.linspace(0, 10, size), [3, 0.5, 5, 2]
-    y = decay(t, 5, 0.3, 3, 3) + 0.02 * np.random.default_rng(0).standard_normal((count, size))
-    model = es.Model("y[k] ~ Normal(a*exp(-b*t[k]) + c*exp(-d*t[k]), sigma)", [*"abcd"], constants={"t": t})
-    estimator = es.estimate.ml(model)
+    y = layout(decay(t, 5, 0.3, 3, 3) + 0.02 * np.random.default_rng(0).standard_normal((count, size)))
+    estimator = _estimator("y[k] ~ Normal(a*exp(-b*t[k]) + c*exp(-d*t[k]), sigma)", "abcd", t=t)
 
     def theirs():
         return [optimize.least_squares(lambda b, row=row: decay(t, *b) - row, start).x for row in y[:given]]
@@ -105,7 +104,83 @@ def curves(count, size, search, given=200):
     return Contest(lambda: estimator.fit(y, start, search=search).params, theirs, 1e-5, fraction=min(1, given / count))
 
 
-LEAST_SQUARES = "scipy least_squares"
+def _estimator(text, names, **constants):
+    return es.estimate.ml(es.Model(text, [*names], constants=constants))
+
+
+def _with_errors(fit):
+    return np.r_[fit.params, fit.stderr]
+
+
+def bump(t, a, m, w, c):
+    return a * np.exp(-((t - m) ** 2) / (2 * w**2)) + c
+
+
+def a_bump(size, search):
+    """From a start, both sides give errors too. Without one, the peer is handed a box and polishes its best point."""
+    t, start = np.linspace(0, 10, size), [1, 3.5, 1, 0]
+    y = bump(t, 2, 4, 0.7, 1) + 0.05 * np.random.default_rng(0).standard_normal(size)
+    estimator = _estimator("y[k] ~ Normal(a*exp(-(t[k] - m)^2/(2*w^2)) + c, sigma)", "amwc", t=t)
+
+    def locally():
+        params, cov = optimize.curve_fit(bump, t, y, start)
+        return np.r_[params, np.sqrt(np.diag(cov))]
+
+    def losses(params):
+        return np.square(bump(t, *params[..., None]) - y).sum(axis=-1)
+
+    def globally():
+        box = [(0, 5), (0, 10), (0.05, 5), (-5, 5)]
+        return optimize.differential_evolution(losses, box, rng=0, vectorized=True, updating="deferred").x
+
+    if search:
+        return Contest(lambda: estimator(y), globally, 1e-4)
+    return Contest(lambda: _with_errors(estimator.fit(y, start, search=False)), locally, 0.03)
+
+
+def tone(size):
+    """The peer trusts the highest line of a padded FFT. We try every frequency and phase."""
+    k = np.arange(size)
+    y = np.cos(0.77 * k + 1) + 0.5 * np.random.default_rng(0).standard_normal(size)
+    estimator = _estimator("y[k] ~ Normal(a*cos(w*k + p), sigma)", "awp")
+
+    def theirs():
+        lines = np.fft.rfft(y, 8 * size)
+        top = np.abs(lines).argmax()
+        start = 2 * abs(lines[top]) / size, np.pi * top / (4 * size), np.angle(lines[top])
+        return optimize.curve_fit(lambda k, a, w, p: a * np.cos(w * k + p), k, y, start)[0]
+
+    return Contest(lambda: estimator(y), theirs, 1e-4)
+
+
+def logistic(size):
+    from statsmodels.discrete.discrete_model import Logit
+
+    rng = np.random.default_rng(0)
+    u, v = rng.standard_normal((2, size))
+    y, design = 1.0 * (rng.random(size) < special.expit(u - v + 0.3)), np.column_stack([np.ones(size), u, v])
+    estimator = _estimator("y[k] ~ Bernoulli(1/(1 + exp(-(a + b*u[k] + c*v[k]))))", "abc", u=u, v=v)
+
+    def theirs():
+        found = Logit(y, design).fit(disp=0)
+        return np.r_[found.params, found.bse]
+
+    return Contest(lambda: _with_errors(estimator.fit(y)), theirs, 1e-6)
+
+
+def gumbel(size):
+    """A written density, which gets the global search."""
+    x = np.random.default_rng(0).gumbel(1, 3, size)
+    estimator = _estimator("p(x[k] | a, b) = exp(-(x[k] - a)/b - exp(-(x[k] - a)/b))/b; b > 0", "ab")
+
+    def cost(a, b):
+        return np.sum((x - a) / b + np.exp((a - x) / b)) + size * np.log(b)
+
+    return Contest(lambda: estimator(x), lambda: migrad(cost, [1, 3], [ANY, POSITIVE]), **LOOSE)
+
+
+LEAST_SQUARES, LOOP = "scipy least_squares", "a loop over it"
+AWKWARD = partial(np.asfortranarray, dtype=np.float32)
 WORKLOADS = [
     Workload("ML of a Gamma sample of 100", "iminuit", 2, partial(gamma, 100, by_minuit)),
     Workload("ML of a Gamma sample of 100", "scipy.stats.fit", 2, partial(gamma, 100, by_scipy)),
@@ -116,7 +191,19 @@ WORKLOADS = [
         for law in FAMILIES
         for peer in ("iminuit", "SciPy's own fit")
     ),
-    Workload("A curve through 200 points, from a start", LEAST_SQUARES, None, partial(curves, 1, 200, False)),
+    Workload(
+        "ML of a StudentT sample of 77,777", "iminuit", 2, partial(sample, "StudentT(a, b, c)", "iminuit", 77_777)
+    ),
+    Workload("ML of a written Gumbel density, 301 values", "iminuit", None, partial(gumbel, 301)),
+    Workload("ML of a logistic regression with errors, 999 x 3", "statsmodels", None, partial(logistic, 999)),
+    Workload("ML of a logistic regression with errors, 300,001 x 3", "statsmodels", 2, partial(logistic, 300_001)),
+    Workload("A curve through 200 points, from a start", LEAST_SQUARES, 2, partial(curves, 1, 200, False)),
     Workload("The same, with the global search", LEAST_SQUARES, None, partial(curves, 1, 200, True)),
-    Workload("5,000 such curves, with the global search", "a loop over it", None, partial(curves, 5000, 200, True)),
+    Workload("5,000 such curves, with the global search", LOOP, 2, partial(curves, 5000, 200, True)),
+    Workload("777 curves of 53, float32, Fortran order", LOOP, 2, partial(curves, 777, 53, False, layout=AWKWARD)),
+    Workload("A curve through 200,001 points, from a start", LEAST_SQUARES, 2, partial(curves, 1, 200_001, False)),
+    Workload("A bump curve of 333 points with errors, from a start", "curve_fit", None, partial(a_bump, 333, False)),
+    Workload("A bump curve of 333 points, global search", "differential_evolution", 2, partial(a_bump, 333, True)),
+    Workload("The curve of a tone, 333 samples", "FFT and curve_fit", None, partial(tone, 333)),
+    Workload("The curve of a tone, 33,333 samples", "FFT and curve_fit", None, partial(tone, 33_333)),
 ]

@@ -96,6 +96,18 @@ def logistic(size=6, count=100):
     )
 
 
+def built_level():
+    """The same job: the model is stated beforehand, and the peer finds its own box, by Laplace's method."""
+    x, estimator = RECORDS[0], es.estimate.mmse(es.Model(LEVEL, target=["m", "s"]))
+
+    def theirs():
+        fit = optimize.minimize(lambda u: -level_log(x, u[0], np.exp(u[1])), [0, 0])
+        low, high = fit.x + np.outer([-10, 10], np.sqrt(np.diag(fit.hess_inv)))
+        return cubature_mean(partial(level_log, x), [(m, np.exp(u)) for m, u in (low, high)])
+
+    return Contest(lambda: estimator(x), theirs, **AGREEMENT)
+
+
 def _level_by_cubature(x):
     return cubature_mean(partial(level_log, x), LEVEL_BOX)
 
@@ -103,6 +115,7 @@ def _level_by_cubature(x):
 WORKLOADS = [
     Workload("Mean and spread of a normal", "dblquad", 2, partial(level, 1, dblquad_mean)),
     Workload("Mean and spread of a normal", "cubature", None, partial(level, 1, _level_by_cubature)),
+    Workload("Mean and spread of a normal, model built", "minimize and cubature", None, built_level),
     Workload("The same for 200 records", "cubature", 2, partial(level, 200, _level_by_cubature)),
     Workload("A line in Student noise, 3 unknowns", "cubature", 2, line),
     Workload("Logistic regression, 6 unknowns", "qmc_quad", 2, logistic),

@@ -73,10 +73,10 @@ def climb(log: Callable[[Array, Array], Array], centre: Array, frame: Array) -> 
     return centre, frame, height
 
 
-def descend(objective: Callable[[Array], Array], start: Array, frame: Array, finest: float) -> Array:
+def descend(objective: Callable[[Array], Array], start: Array, frame: Array, finest: float, rounds: int = 360) -> Array:
     """A nearby minimum of a function of rows of points. Unless that is smooth, it is found to `finest` of the frame."""
     size, centre, reach, before = len(start), start, 0.25, np.nan
-    for _ in range(3 * _MOST_ROUNDS):
+    for _ in range(rounds):
         offsets = reach * stencil(size)
         values = objective(centre + offsets @ frame.T)
         gradient, hessian = quadratic(values, size)

@@ -6,7 +6,7 @@ from math import log
 
 import numpy as np
 
-from estimo.engines.likelihood.assembly import in_plain_terms, inner_loop
+from estimo.engines.loops import in_plain_terms, inner_loop
 from estimo.engines.quadrature.chebyshev import Rule, basis
 from estimo.engines.symbolic import Plan
 from estimo.inputs import Array

@@ -44,7 +44,7 @@ def _orthogonalise(basis: int, count: int, row: int, length: int, weights: Array
 
 @lean_kernel
 def project(stack: Array, is_shared: bool, inverses: Array, table: Array) -> None:
-    """Turn each offset into the residuals, and the columns into an orthonormal basis, with zeros where one adds nothing.
+    """Turn each offset into residuals, and the columns into an orthonormal basis, with 0 for one that adds nothing.
 
     An inverse takes coordinates in the basis to linear unknowns. If the columns are shared, only the first point's
     change. A row of the table, which starts as zeros, has the loss, the length of the offset, and then for the linear

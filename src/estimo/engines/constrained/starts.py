@@ -6,6 +6,7 @@ from estimo.costs import Cost
 from estimo.engines.constrained.families import Family
 from estimo.engines.constrained.frames import Frame, Sample, typical
 from estimo.engines.gaussian.algebra import lengths, or_one
+from estimo.engines.stencils import descend
 from estimo.inputs import Array
 from estimo.lazy import optimize
 
@@ -25,9 +26,7 @@ def promising(family: Family, cost: Cost, sample: Sample) -> list[Array]:
         starts = []
     if not starts or not (cost.kind and any(_mean_cost(family, cost, w, sample) < np.inf for w in starts)):
         guesses = _guesses(family, few)
-        order = np.argsort(
-            np.fmin(cost(few.s, family.many(guesses, few.x)).sum(axis=2).mean(axis=1), np.inf), kind="stable"
-        )
+        order = np.argsort(_mean_costs(family, cost, guesses, few), kind="stable")
         starts += [guesses[place] for place in order[: 2 if starts else _FOLLOWED]]
     found = [_descend(family, cost, w, sample) for w in starts if _mean_cost(family, cost, w, sample) < np.inf]
     return _finalists(family, cost, found, sample)
@@ -37,8 +36,12 @@ def _costs(family: Family, cost: Cost, w: Array, sample: Sample) -> Array:
     return cost(sample.s, family.values(w, sample.x)).sum(axis=1)
 
 
+def _mean_costs(family: Family, cost: Cost, points: Array, sample: Sample) -> Array:
+    return np.fmin(cost(sample.s, family.many(points, sample.x)).sum(axis=2).mean(axis=1), np.inf)
+
+
 def _mean_cost(family: Family, cost: Cost, w: Array, sample: Sample) -> float:
-    return float(np.fmin(_costs(family, cost, w, sample).mean(), np.inf))
+    return float(_mean_costs(family, cost, w[None], sample)[0])
 
 
 def _guesses(family: Family, sample: Sample) -> Array:
@@ -81,26 +84,17 @@ def _descend(family: Family, cost: Cost, w: Array, sample: Sample) -> Array:
         axes, costs = Frame(family, w, sample).axes, _costs(family, cost, w, sample)
         unit = np.abs(costs - np.median(costs)).mean() or abs(least) or 1.0
 
-        def gain(u: Array) -> float:
-            return min((_mean_cost(family, cost, w + axes @ u, sample) - least) / unit, 1e6)  # noqa: B023
+        def gains(steps: Array, w: Array = w, axes: Array = axes, least: float = least, unit: float = unit) -> Array:
+            return np.clip((_mean_costs(family, cost, w + steps @ axes.T, sample) - least) / unit, -1e6, 1e6)
 
-        simplex = {
-            "initial_simplex": np.eye(size + 1, size, -1) / 2,
-            "xatol": 0.01,
-            "fatol": 1e-3,
-            "adaptive": size > 2,
-        }
         if size <= 3 or not family.has_slopes or cost.kind == "hit_or_miss":
-            found = optimize.minimize(
-                gain, np.zeros(size), method="Nelder-Mead", options=simplex | {"maxfev": 40 * size}
-            )
+            step = descend(gains, np.zeros(size), 2 * np.eye(size), 0.005, rounds=max(3, 40 // size))
         else:
-            found = optimize.minimize(
-                gain, np.zeros(size), method="BFGS", options={"gtol": 3e-3, "eps": 1e-5, "maxiter": 30}
-            )
-        if found.fun < 0:
-            w, least = w + axes @ found.x, least + found.fun * unit
-        if not -1e6 < found.fun < -3e-3:
+            options = {"gtol": 3e-3, "eps": 1e-5, "maxiter": 30}
+            step = optimize.minimize(lambda u: gains(u[None])[0], np.zeros(size), method="BFGS", options=options).x
+        if (gain := gains(step[None])[0]) < 0:
+            w, least = w + axes @ step, least + gain * unit
+        if not -1e6 < gain < -3e-3:
             break
     return w
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,8 @@ class TooHard(Exception):
     """The quadrature has spent its nodes or its time, or would."""
 
 
-class Bent(NamedTuple):
+@dataclass
+class Bent:
     """A statistic of one observation, with the values of that at which it is known to jump or bend."""
 
     function: Statistic
@@ -72,7 +73,8 @@ class Integrand:
             return x
         rows, start, parts = x if live.all() else x[live], 0, [self._example[:0] * 1.0]
         while start < len(rows):  # runs grow, so that a slow statistic shows itself soon
-            run, started = rows[start : start + 16 * self._longest], monotonic()
+            brief = min(0.5, (self.deadline - (started := monotonic())) / 8) / (self._pace + 1e-9)
+            run = rows[start : start + max(16 * self._longest, int(brief))]
             # Short runs overstate the pace, so they are not trusted far ahead.
             waiting = min(max(len(rows) - start, self.rows_ahead), np.inf if self._longest >= 512 else len(run))
             if started + self._pace * waiting > self.deadline:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator
 
-from estimo.engines.likelihood.forms import Piece, log_odds
+from estimo.engines.likelihood.forms import Piece
+from estimo.engines.likelihood.rearranging import log_odds
 from estimo.models.calculus import derivative
 from estimo.models.distributions import Categorical, Mixture, Named
 from estimo.models.expression import ONE, Expr, apply, nodes, symbol
@@ -24,18 +25,11 @@ def has_one_peak(spec: Specification, log: Expr, unknowns: Collection[str], obse
         law = factor.source
         if isinstance(law, Categorical) and all(_is_line(p, unknowns) for p in law.probabilities):
             continue
-        if not isinstance(law, Named) or (law.name in _MANY_PEAKS and not _is_free_student(law, spec, unknowns)):
+        if not isinstance(law, Named) or law.name in _MANY_PEAKS:
             return False
         arguments += law.values
     is_apart = all(sum(name in argument.symbols for argument in arguments) < 2 for name in unknowns)
     return is_apart and all(_is_monotone(argument, unknowns) for argument in arguments)
-
-
-def _is_free_student(law: Named, spec: Specification, unknowns: Collection[str]) -> bool:
-    """With the location and the scale both free, and known df > 1, there is one stationary point (Kent and Tyler)."""
-    df, *free = law.values
-    is_free = len(spec.factors) == 1 and not spec.assumptions and {*free} == {*map(symbol, unknowns)}
-    return is_free and law.name == "StudentT" and df.is_number and df.value > 1
 
 
 def _is_line(expr: Expr, names: Collection[str]) -> bool:

@@ -15,10 +15,11 @@ from estimo.engines.likelihood import scalar, spread
 from estimo.engines.likelihood.centring import centred
 from estimo.engines.likelihood.climb import climb
 from estimo.engines.likelihood.enumeration import Enumeration, thresholds
-from estimo.engines.likelihood.forms import Piece, angle_of, joined, stepping, with_log1p, without_gaussian_integrals
+from estimo.engines.likelihood.forms import Piece, angle_of, joined, stepping
 from estimo.engines.likelihood.general import General
 from estimo.engines.likelihood.jobs import Job
 from estimo.engines.likelihood.labels import Swap, put_in_order, swaps_of
+from estimo.engines.likelihood.rearranging import with_log1p, without_gaussian_integrals
 from estimo.engines.likelihood.region import Region
 from estimo.engines.likelihood.separation import separate_block
 from estimo.engines.likelihood.stages import Stages

@@ -5,7 +5,8 @@ from math import inf
 
 import numpy as np
 
-from estimo.engines.likelihood.forms import Piece, is_even, joined, log_odds, period_of, pieces_of, steadied
+from estimo.engines.likelihood.forms import Piece, is_even, joined, period_of, pieces_of
+from estimo.engines.likelihood.rearranging import log_odds, steadied
 from estimo.engines.likelihood.tape import Data, Tape, in_group
 from estimo.inputs import Array
 from estimo.models.calculus import coefficients, solve

@@ -175,22 +175,8 @@ def _beta(x: Array) -> Root:
 
 
 def _cauchy(x: Array) -> Root:
-    """Seen from z = loc + 1j*scale, the points (x - z)/(x - conj(z)) of the unit circle balance at its centre."""
-    ordered, length = np.sort(x, axis=-1).T, x.shape[-1]
-    median, z = ordered[length // 2], (ordered[-1 - length // 4] - ordered[length // 4]) * 0.5j
-    x = x - _beside(median)
-    for _ in range(_MOST_STEPS):
-        gaps = x - _beside(z)
-        circle = gaps / gaps.conj()
-        first, second = _mean(circle), _mean(circle * circle)
-        firmness = 1 - abs(second) ** 2
-        step = (first + first.conjugate() * second) / firmness
-        step = step / (1 + 4 * abs(step) ** 2) ** 0.5  # it must stay inside the circle
-        z = (z - step * z.conjugate()) / (1 - step)
-        if not _any(abs(step) > _LAST_STEP):
-            break
-    level = np.log(z.imag / pi) - _mean(np.log((x - _beside(z.real)) ** 2 + _beside(z.imag) ** 2))
-    return (median + z.real, z.imag), level, (abs(step) <= _LAST_STEP) & (firmness > 1e-3) & (z.imag > 1e-100)
+    (_, *arguments), level, is_sure = _student(x, 1.0)
+    return tuple(arguments), level, is_sure
 
 
 def _student(x: Array, df: float = 0.0) -> Root:

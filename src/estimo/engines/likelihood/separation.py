@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from estimo.engines.likelihood.forms import Piece, joined, pieces_of, steadied
+from estimo.engines.likelihood.forms import Piece, joined, pieces_of
+from estimo.engines.likelihood.rearranging import steadied
 from estimo.engines.likelihood.region import Region
 from estimo.models.calculus import coefficients
 from estimo.models.expression import ONE, Expr, apply, is_complex, symbol, total

@@ -173,7 +173,7 @@ class Squares(Surface):
         found, (tape, pairs) = self.project(rows, points), self._residuals.derivatives
         slopes = self._stacked(tape, rows, np.concatenate([found.linear, points], axis=1))
         rows, points = rows.copy(), points.copy()
-        return _kernels.differentiate(*found, slopes, pairs, points, rows, self._bounds, of_height)  # type: ignore[no-any-return]
+        return _kernels.differentiate(*found, slopes, pairs, points, rows, self._bounds, of_height)
 
     def local(self, rows: Array, points: Array) -> tuple[Expansion, Array]:
         """The loss as a height, the rounding of the residuals as noise, and minus the slope and the Hessian of half

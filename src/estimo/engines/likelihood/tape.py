@@ -111,7 +111,7 @@ class Tape:
         return self._program(scope, [*given, *points.T[:, :, None]])
 
     def _bind(self, data: Data, width: int) -> tuple[Any, ...] | None:
-        """The kernel with its first arguments, and the arrays whose addresses those hold."""
+        """The kernel with its first arguments, and the owners of the addresses that those hold."""
         values = [np.array(value, ndmin=2, copy=None) for value in data.known(self._fixed)]
         length = width if width > 1 else max((value.shape[1] for value in values), default=1)
         if any(value.dtype.char not in "dD" or value.shape[1] not in (1, length) for value in values):
@@ -125,7 +125,7 @@ class Tape:
             part for value in values for part in ((value.real, value.imag) if value.dtype == complex else [value])
         ]
         values = [value if value.strides[1] == 8 and value.flags.aligned else value.copy() for value in values]
-        return partial(_assembly.tapes.run, found.code, found.stops, found.inputs(values), length), values
+        return partial(_assembly.tapes.run, found.code, found.stops, found.inputs(values), length), values, found
 
     def stack(self, data: Data, rows: Array, points: Array, width: int = 1, elements: Array | None = None) -> Array:
         """By point, output and element, of which each output has so many."""

@@ -1,0 +1,78 @@
+"""The compiled routes of maximum likelihood, against NumPy, mpmath and the general search."""
+
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import estimo as es
+from estimo.engines.likelihood.tape import Data, Tape
+from estimo.models.expression import apply, symbol
+from estimo.models.programs import Scope
+
+A, B, X, Z = map(symbol, ["a", "b", "x[k]", "z[k]"])
+U = A * X + B
+FORMS = {
+    **{op: apply(op, U) for op in ("exp", "log", "sin", "cos", "tanh", "gammaln", "erfc", "softplus", "sign")},
+    **{op: apply(op, X, U) for op in ("xlogy", "xlog1py", "xdiv", "pow", "min", "lt", "le", "eq", "and", "or")},
+    "powers": U**2 + U**3 + U**4 + apply("cos", A),
+    "guard": apply("guard", U > 0) + apply("not", U),
+    "mixture": apply("logsum", -(U**2), 0.3, apply("log", U), 0.7) * apply("sumsign", U, 1, X, -1),
+    "complex": apply("im", apply("conj", Z) * apply("exp", (B + 1j * A) * X) / 2),
+}
+
+
+def data_of(x):
+    return Data(Scope({}, np.arange(len(x)), {"x[k]": x, "z[k]": x + 1j}, {"g": x.shape[1]}))
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize(("length", "count"), [(2, 600), (515, 3)])
+def test_the_interpreter_agrees_with_numpy(name, length, count):
+    rng, form = np.random.default_rng(0), FORMS[name]
+    data = data_of(np.asfortranarray(rng.normal(size=(4, length)).round(1)))
+    rows, points = rng.integers(4, size=count), np.vstack([[0, 0], rng.normal(size=(count - 1, 2))])
+    for outputs, width in ([form, A * B], length), ([B * apply("sum", form, value="g"), A], 1):
+        hot, cold = (Tape(outputs, ["a", "b"], is_hot) for is_hot in (True, False))
+        with np.errstate(all="ignore"):
+            found, wanted = (tape.stack(data, rows, points, width) for tape in (hot, cold))
+        assert data.bound[hot, width]
+        np.testing.assert_allclose(found, wanted, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("form", "truth", "x"),
+    [
+        *((apply(op, U), getattr(mpmath, op), np.arange(-1e6, 1e6, 9973) * np.pi / 2) for op in ("sin", "cos")),
+        *((apply(op, U), getattr(mpmath, op), np.linspace(-7, 7, 101)) for op in ("sin", "cos")),
+        (apply("sin", U), mpmath.sin, np.geomspace(1e-300, 1e300, 61)),
+        (apply("zeta", 2, U), lambda u: mpmath.psi(1, u), np.geomspace(1e-9, 1e12, 43)),
+        (apply("zeta", 3, U), lambda u: -mpmath.psi(2, u) / 2, np.geomspace(1e-9, 1e12, 43)),
+    ],
+)
+def test_special_functions_keep_their_digits(form, truth, x):
+    found = Tape([form], ["a", "b"], True).stack(data_of(x[None]), np.arange(1), np.array([[1.0, 0]]), len(x))
+    np.testing.assert_allclose(found[0, 0], [float(truth(value)) for value in x], rtol=1e-15, atol=1e-30)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 999), st.integers(20, 200), st.sampled_from([1.5, 3, 6]), st.floats(0, 0.45), st.integers(-5, 0))
+def test_a_student_sample_gets_what_the_general_search_finds(seed, size, df, share, tightness):
+    rng = np.random.default_rng(seed)
+    x = 5 + rng.standard_t(df, size) * np.where(rng.random(size) < share, 10.0**tightness, 1)
+    x[:2] = -5, 15  # these keep the best df finite
+    direct, general = (
+        es.estimate.ml(es.Model(f"x[k] ~ StudentT(a, b, c){bound}", [*"abc"])).fit(x) for bound in ("", "; b < 99")
+    )
+    np.testing.assert_allclose(direct.params, general.params, rtol=1e-8)
+    assert direct.loglik == pytest.approx(stats.t.logpdf(x, *direct.params).sum(), rel=1e-10)
+
+
+def test_a_summit_without_curvature_rests_on_its_bound():
+    """Samples that are lighter in the tail than Rayleigh's have a Rice amplitude, and the others have exactly none."""
+    noise = np.random.default_rng(0).normal(size=(2, 150, 20))
+    x = np.hypot(*noise)
+    amplitude = es.estimate.ml(es.Model("x[k] ~ Rice(a, b)", ["a", "b"]))(x)[:, 0]
+    np.testing.assert_array_equal(amplitude == 0, (x**4).mean(axis=1) > 2 * (x**2).mean(axis=1) ** 2)
