@@ -474,3 +474,11 @@ def test_the_likelihood_ignores_the_prior(is_complex):
         assert found.loglik[0] == close(exact_posterior(H, 0 * C, R, found.params[0], x[0])[2])
     with pytest.raises(es.NoEstimate, match="not identifiable"):
         generalised_least_squares(problem_of(linear(np.ones((5, 2)), 1, 1)).model, x)
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 1), (7, 3), (5, 11)])
+def test_a_large_batch_is_weighted_as_its_rows_are(count, size):
+    rng = np.random.default_rng(0)
+    estimator = es.estimate.mmse(es.Gaussian.linear(rng.standard_normal((count, size)), 1, 1, np.arange(size)))
+    x = rng.standard_normal((2**19 // count + 3, count))
+    assert np.abs(estimator(x) - estimator(np.repeat(x, 2, axis=0)[::2])).max() < 1e-12

@@ -19,7 +19,7 @@ IMPOSSIBLE = -1
 """The label of values that no hypothesis gives."""
 Labeller = Callable[[Array, Array, Array], Array]
 """From the rows of some rules, values of the observation and their log densities."""
-_SHARES = np.linspace(0, 1, 33)[:, None]
+_SHARES, _FINE_SHARES = np.linspace(0, 1, 33)[:, None], np.linspace(0, 1, 129)[:, None]
 _MOST_COUNTED, _MOST_CHANGES = 2**14, 200_000
 
 
@@ -151,7 +151,7 @@ class Survey:
             row, low, high, before, after = (part[~done] for part in (row, low, high, before, after))
             if not len(row):
                 return found
-            x = self._sections(low, high, _SHARES if len(row) < 64 else _SHARES[::8])
+            x = self._sections(low, high, _FINE_SHARES if len(row) < 4 else _SHARES[:: 1 if len(row) < 64 else 8])
             inner = x[1:-1].ravel()
             labels = label(np.tile(row, len(x) - 2), inner, self.logs_at(inner)).reshape(-1, len(row))
             labels, column = np.vstack([before, labels, after]), np.arange(len(row))

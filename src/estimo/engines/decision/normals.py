@@ -35,8 +35,11 @@ class GaussianSource(Source):
     def __init__(self, space: TextProblem, mean: Array, cov: Covariance) -> None:
         self.space, self.mean, self.cov = space, mean, cov
         self.is_complex = complex_columns(space)
-        self._kept = _real_columns(self.is_complex)
         self.is_continuous = cov.rank == len(mean)
+
+    @cached_property
+    def _kept(self) -> Array:
+        return _real_columns(self.is_complex)
 
     def real(self, rows: Array) -> Array:
         """Observations in the real coordinates."""

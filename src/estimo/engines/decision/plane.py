@@ -14,7 +14,7 @@ from estimo.engines.decision.rivals import Rivals
 from estimo.engines.decision.sampling import SampleJudge
 from estimo.engines.decision.sources import Source
 from estimo.engines.decision.spaces import NO_VALUES
-from estimo.engines.decision.text import TextSource
+from estimo.engines.decision.text import Formula, TextSource
 from estimo.engines.expectation.charts import circular
 from estimo.engines.gaussian.algebra import dense
 from estimo.engines.quadrature.density import Density, Equation, Fault
@@ -126,6 +126,7 @@ class _Slices(Judge):
     def __init__(self, rivals: Rivals, logs: Sequence[Expr]) -> None:
         super().__init__(rivals)
         self._logs, self.marks, self.start, self._spent = logs, np.empty(0), 0.0, 0
+        self._formulas = [Formula(log) for log in logs]
         self._known: dict[bytes, Tally] = {}
 
     @cached_property
@@ -184,7 +185,12 @@ class _Slices(Judge):
         return Tally(mass, error + _ACCURACY * mass + floor * ((mass > 0) | is_unbounded))
 
     def _at(self, u: Array, v: Array) -> tuple[Array, Array]:
-        return (rows := plane_rows(self.rivals, u, v)), self.rivals.logs(rows)
+        """The observations and their log densities. What depends on u alone is computed once for each u."""
+        rows, scope = plane_rows(self.rivals, u, v), Scope({"u": u, "v": v}, NO_VALUES.origin)
+        logs = np.empty((len(self._formulas), *np.broadcast_shapes(u.shape, v.shape)))
+        for log, formula in zip(logs, self._formulas, strict=True):
+            np.minimum(formula(scope), 1e300, out=log)
+        return rows, logs.reshape(len(logs), -1)
 
     def _across(self, policy: Policy, u: Array) -> Array:
         """The integral over v of each hypothesis's density at each label, with a column for each u."""

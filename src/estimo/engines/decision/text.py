@@ -25,7 +25,7 @@ from estimo.models.operations import OPERATIONS
 from estimo.models.programs import Program, Scope
 
 
-class _Formula:
+class Formula:
     """A log density that is minus infinity wherever a guard fails, whatever its other terms are there."""
 
     def __init__(self, log: Expr) -> None:
@@ -51,7 +51,7 @@ class ElementSource(Source):
     """One element of a part."""
 
     def __init__(self, log: Expr, discrete: bool) -> None:
-        self._log, self._formula, self.is_continuous = log, _Formula(log), not discrete
+        self._log, self._formula, self.is_continuous = log, Formula(log), not discrete
         self.space, self.depth = plain_space(None), self._formula.depth
 
     def log(self, rows: Array) -> Array:
@@ -84,11 +84,11 @@ class TextSource(Source):
         if (closed := close_phase_integrals(log)) is log:
             return log
         scope = self.space.scope(self.draw(16, np.random.default_rng(0)))
-        return closed if np.allclose(_Formula(closed)(scope), _Formula(log)(scope), 1e-12, 1e-11) else log
+        return closed if np.allclose(Formula(closed)(scope), Formula(log)(scope), 1e-12, 1e-11) else log
 
     @cached_property
-    def _formula(self) -> _Formula:
-        return _Formula(self.expression)
+    def _formula(self) -> Formula:
+        return Formula(self.expression)
 
     @cached_property
     def _levels(self) -> dict[str, list[Expr]]:

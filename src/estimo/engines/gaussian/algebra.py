@@ -85,11 +85,9 @@ def cholesky(matrix: Array) -> Array | None:
 
 
 def is_finite(array: Array) -> bool:
-    """A sum of squares settles it in one quick pass, unless that overflows."""
-    if array.size == 1:
-        return isfinite(array.item())
+    """A sum, or one of squares, settles it in one quick pass, unless that overflows."""
     flat = array.ravel("K")
-    return isfinite(np.vdot(flat, flat)) or bool(np.isfinite(flat).all())
+    return isfinite(sum(flat.tolist()) if len(flat) < 32 else np.vdot(flat, flat)) or bool(np.isfinite(flat).all())
 
 
 class Basis:

@@ -130,10 +130,11 @@ class Conditional(Normal):
 
 def affine(rows: Array, centre: Array, weights: Array, level: Array) -> Array:
     """level + weights @ (row - centre) for each row. Centring first keeps the digits of data with a large offset."""
-    run = max(_BLOCK // max(*weights.shape), 256)
-    if len(rows) <= run:
-        return (rows - centre) @ weights.T + level
+    if len(rows) <= 256 or len(rows) <= (run := max(_BLOCK // max(*weights.shape), 256)):
+        return (rows - centre).dot(weights.T) + level
     out = np.empty((len(rows), len(weights)), np.result_type(rows, centre, weights, level))
+    if weights.size < 256 and out.dtype == float and rows.size >= 16 * _BLOCK and rows.flags.c_contiguous:
+        return _by_kernel(rows, centre, weights, level, out)
     product = np.multiply if rows.shape[1] == 1 else np.matmul
     # Arrays of one shape are added in a single loop, where broadcasting would start one for each short row.
     centres, levels = (np.tile(vector, (run, 1)) if vector.any() else None for vector in (centre, level))
@@ -147,6 +148,20 @@ def affine(rows: Array, centre: Array, weights: Array, level: Array) -> Array:
                 result += levels[: len(block)]
 
     share(work, len(rows), 16 * run if weights.size < 256 else len(rows) + 1)  # BLAS shares larger products itself
+    return out
+
+
+def _by_kernel(rows: Array, centre: Array, weights: Array, level: Array, out: Array) -> Array:
+    from estimo.kernels.machine import LANES
+    from estimo.kernels.weighting import weigh
+
+    table = np.pad(np.vstack([weights.T, level]), ((0, 0), (0, -len(weights) % LANES))).copy()
+
+    def work(first: int, last: int) -> None:
+        weigh(read_only(rows[first : last - LANES]), centre.copy(), table, out[first:last])
+        out[last - LANES : last] = (rows[last - LANES : last] - centre) @ weights.T + level
+
+    share(work, len(rows), 2**18 // rows.shape[1])
     return out
 
 

@@ -47,9 +47,8 @@ class LogpdfProblem(Problem):
         if not array.size or not np.isfinite(array).all():
             return Observations.of(array, is_scalar=True)
         as_scalars = self._trial(np.resize(array.flat[:64], 61))
-        vectors = np.resize(array.reshape(-1, array.shape[-1])[:8], (61, array.shape[-1])) if array.ndim else None
-        if as_scalars is not True and vectors is not None:
-            as_vectors = self._trial(vectors)
+        if as_scalars is not True and array.ndim:
+            as_vectors = self._trial(np.resize(array.reshape(-1, array.shape[-1])[:8], (61, array.shape[-1])))
             if as_vectors is True or (as_vectors is False and as_scalars is not False):
                 return Observations.of(array, is_scalar=False)
         if isinstance(as_scalars, Exception):
