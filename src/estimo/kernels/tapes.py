@@ -88,7 +88,11 @@ def run(code: Array, stops: Array, given: Array, length: int, rows: Array, point
             if i < first and not given[i, 1]:
                 places[i], steps[i] = given[i, 0], 0
             for k in range(some if i >= first or (given[i, 1] and not given[i, 2]) else 0):
-                value = points[begin + k, i - first] if i >= first else doubles(given[i, 0] + given[i, 1] * rows[begin + k])[0]
+                value = (
+                    points[begin + k, i - first]
+                    if i >= first
+                    else doubles(given[i, 0] + given[i, 1] * rows[begin + k])[0]
+                )
                 doubles(places[i])[k] = value
         _execute(code[: stops[0]], places, steps, some, np.intp(0), here, out.strides[1], call)
         call[7] = 1

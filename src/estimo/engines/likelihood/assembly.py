@@ -17,7 +17,8 @@ from estimo.models.operations import OPERATIONS
 _OWN = {"where": tapes.WHERE, "lt": tapes.LESS, "le": tapes.AT_MOST, "eq": tapes.EQUAL, "zeta": tapes.ZETA}
 _OWN |= {"sin": tapes.SINE, "cos": tapes.COSINE}
 Kinds = tuple[tuple[bool, bool], ...]
-_UFUNCS = {"add": np.add, "pow": np.power, "square": np.square, "fmax": np.fmax, "numpy_sin": np.sin, "numpy_cos": np.cos}
+_UFUNCS = {"add": np.add, "pow": np.power, "square": np.square, "fmax": np.fmax}
+_UFUNCS |= {"numpy_sin": np.sin, "numpy_cos": np.cos}
 
 
 class _Ufunc(ctypes.Structure):
@@ -152,7 +153,11 @@ class Assembly:
             self._lines[1].append((tapes.DOT, 0, *(*node.args, "ones")[:2], ("lost", node), ("sum", node)))
             self._lines[2].append((add, data, ("sum", node), ("lost", node), node, node))
             return stages == {1} and bool(add)
-        if not (loop := inner_loop(node.op)) or {1, 2} <= stages or (node.op == "zeta" and node.args[0].value not in range(2, 9)):
+        if (
+            not (loop := inner_loop(node.op))
+            or {1, 2} <= stages
+            or (node.op == "zeta" and node.args[0].value not in range(2, 9))
+        ):
             return False
         self._stage[node] = stage = max(stages)
         operands = [self._seen(arg, stage) for arg in node.args]

@@ -149,7 +149,9 @@ class Squares(Surface):
             return super().scan(rows, pool)
         # Every data set is the first plus a difference, which matrix products project for all points at once.
         calm = pool[:, np.argmax(self.heights(rows[:1].repeat(pool.shape[1]), pool[0]))].repeat(len(rows), axis=0)
-        (offsets,) = in_parts(lambda *part: [self._stacked(self._residuals.design, *part)[:, 0]], self.length, rows, calm)
+        (offsets,) = in_parts(
+            lambda *part: [self._stacked(self._residuals.design, *part)[:, 0]], self.length, rows, calm
+        )
         differences = offsets - offsets[0]
         own = np.vecdot(differences, differences)
 
@@ -170,7 +172,7 @@ class Squares(Surface):
     def _differentiated(self, rows: Array, points: Array, of_height: bool = True) -> tuple[Array, Array]:
         found, (tape, pairs) = self.project(rows, points), self._residuals.derivatives
         slopes = self._stacked(tape, rows, np.concatenate([found.linear, points], axis=1))
-        rows, points = np.ascontiguousarray(rows), np.ascontiguousarray(points)
+        rows, points = rows.copy(), points.copy()
         return _kernels.differentiate(*found, slopes, pairs, points, rows, self._bounds, of_height)  # type: ignore[no-any-return]
 
     def local(self, rows: Array, points: Array) -> tuple[Expansion, Array]:
