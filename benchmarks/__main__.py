@@ -5,6 +5,8 @@ from pkgutil import iter_modules
 import benchmarks
 from benchmarks.harness import measure
 
+HEAD = "| Workload | Peer | Peer's time | estimo | Ratio | Target |\n|---|---|---|---|---|---|"
+
 
 def duration(seconds):
     unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
@@ -12,8 +14,8 @@ def duration(seconds):
 
 
 def main(words):
-    print("| Workload | Peer | Peer's time | estimo | Ratio | Target |\n|---|---|---|---|---|---|")
-    all_agree = True
+    print(HEAD)
+    all_agree, rows = True, []
     modules = (
         import_module(f"benchmarks.{module.name}")
         for module in iter_modules(benchmarks.__path__)
@@ -27,8 +29,11 @@ def main(words):
                 f"{workload.target:,.5g}x" + " (missed)" * (theirs / ours < workload.target) if workload.target else ""
             )
             cells = workload.name, workload.peer, duration(theirs), duration(ours), ratio, target
-            print(f"| {' | '.join(cells)} |", flush=True)
+            rows.append((theirs / ours, f"| {' | '.join(cells)} |"))
+            print(rows[-1][1], flush=True)
             all_agree &= agree
+    if slow := [row for ratio, row in sorted(rows) if ratio < 2]:
+        print("\nUnder 2x, from the worst:\n", HEAD, *slow, sep="\n")
     return not all_agree
 
 
