@@ -15,7 +15,7 @@ from estimo.models.programs import Scope
 A, B, X, Z = map(symbol, ["a", "b", "x[k]", "z[k]"])
 U = A * X + B
 FORMS = {
-    **{op: apply(op, U) for op in ("exp", "log", "sin", "cos", "tanh", "gammaln", "erfc", "softplus", "sign")},
+    **{op: apply(op, U) for op in ("exp", "log", "sin", "cos", "tanh", "gammaln", "erfc", "softplus", "expit", "sign")},
     **{op: apply(op, X, U) for op in ("xlogy", "xlog1py", "xdiv", "pow", "min", "lt", "le", "eq", "and", "or")},
     "powers": U**2 + U**3 + U**4 + apply("cos", A),
     "guard": apply("guard", U > 0) + apply("not", U),
@@ -78,3 +78,10 @@ def test_a_summit_without_curvature_rests_on_its_bound():
     is_heavy = (x**4).mean(axis=1) > 2 * (x**2).mean(axis=1) ** 2
     assert ((amplitude == 0) & is_heavy | (amplitude > 0.05)).all()
     assert (amplitude[is_heavy] == 0).mean() > 0.9
+
+
+def test_a_start_that_leads_nowhere_is_no_ground_for_a_refusal():
+    t = np.linspace(0, 10, 53)
+    estimator = es.estimate.ml(es.Model("y[k] ~ Normal(a*exp(-b*t[k]) + c, s)", [*"abc"], constants={"t": t}))
+    y = 5 * np.exp(-0.3 * t) + 1 + 0.02 * np.random.default_rng(0).normal(size=53)
+    np.testing.assert_allclose(estimator.fit(y, [1, 1e5, 1], search=False).params, estimator(y), rtol=1e-8)

@@ -56,8 +56,11 @@ def in_plain_terms(op: str, args: tuple[Expr, ...]) -> Expr:
             return apply("where", a, a * apply(op[1:-1], u), 0)
         case "xdiv", (a, b):
             return apply("where", a, a / b, 0)
+        case "expit", (u,):
+            return 1 / (1 + apply("exp", -u))
         case "softplus", (u,):
-            return Expr("add", (apply("max", u, 0), apply("log1p", apply("exp", -apply("abs", u)))))
+            size = apply("abs", u.args[1] if u.op == "mul" and u.args[0].value == -1 else u)  # shared with that of -u
+            return Expr("add", (apply("max", u, 0), apply("log1p", apply("exp", -size))))
         case "logsum" | "sumsign", _:
             logs = [Expr("fmax", (log, number(-inf))) for log in args[::2]]
             unit = apply("min", reduce(lambda a, b: apply("max", a, b), logs, number(-1e308)), 1e308)

@@ -15,8 +15,8 @@ _TAIL = (-691 / 4, 31 / 2, -17 / 8, 1 / 2, -1 / 4, 1 / 2)
 
 
 @helper
-def _settle(x: Array, df: float, loc: float, scale: float) -> tuple[float, float]:
-    """The best location and scale for these degrees of freedom, or NaN."""
+def _settle(x: Array, df: float, loc: float, scale: float, last: float) -> tuple[float, float]:
+    """The best location and scale for these degrees of freedom, to the square of the `last` step, or NaN."""
     for _ in range(_MOST_STEPS):
         mass, pull, push, lean, bend, rate = 0.0, 0.0, 0.0, 0.0, 0.0, 1 / scale
         for k in range(len(x)):
@@ -30,7 +30,7 @@ def _settle(x: Array, df: float, loc: float, scale: float) -> tuple[float, float
         shift, growth = (other * pull - both * excess) / determinant, (own * excess - both * pull) / determinant
         if not (determinant > 1e-3 * mass * other and abs(shift) + abs(growth) < 0.5):  # a step of EM always gains
             shift, growth = pull / mass, 0.5 * log(push / mass)
-        elif abs(shift) + abs(growth) < 1e-7:
+        elif abs(shift) + abs(growth) < last:
             return loc + scale * shift, scale * exp(growth)
         loc, scale = loc + scale * shift, scale * exp(growth)
     return nan, nan
@@ -40,9 +40,12 @@ def _settle(x: Array, df: float, loc: float, scale: float) -> tuple[float, float
 def _mean_log(x: Array, df: float, loc: float, scale: float) -> float:
     """Of 1 + z^2/df. Products spare most of the logarithms."""
     total, product, rate = 0.0, 1.0, 1 / (scale * sqrt(df))
-    for k in range(len(x)):
-        z = (x[k] - loc) * rate
-        product *= 1 + z * z
+    for start in range(0, len(x), 4):
+        part = 1.0
+        for k in range(4):
+            z = (x[start + k] - loc) * rate if start + k < len(x) else 0.0
+            part *= 1 + z * z
+        product *= part
         if product > 1e100:
             total, product = total + log(product), 1.0
     return (total + log(product)) / len(x)
@@ -79,7 +82,7 @@ def _best_df(x: Array, loc: float, scale: float) -> tuple[float, float, float]:
     near, far, near_slope, far_slope, near_loc, near_scale = nan, nan, nan, nan, nan, nan
     for rung in range(_RUNGS):
         df = float(1 << rung)
-        loc, scale = _settle(x, df, loc, scale)
+        loc, scale = _settle(x, df, loc, scale, 1e-3)
         slope = _slope(x, df, loc, scale)
         if slope < 0 and far != far:
             near, near_slope, near_loc, near_scale = 1 / df, slope, loc, scale
@@ -88,13 +91,13 @@ def _best_df(x: Array, loc: float, scale: float) -> tuple[float, float, float]:
         elif far != far:
             far, far_slope = 1 / df, slope
     low, high, loc, scale = far, near, near_loc, near_scale
-    for _ in range(_MOST_STEPS):  # the secant method
+    for count in range(_MOST_STEPS):  # the secant method, whose first two slopes are rough
         step = near_slope * (far - near) / (near_slope - far_slope)
         far, far_slope, near = near, near_slope, near + step
         if not low <= near <= high:
             break
-        loc, scale = _settle(x, 1 / near, loc, scale)
-        if abs(step) < 1e-9 * near:
+        loc, scale = _settle(x, 1 / near, loc, scale, 1e-7)
+        if abs(step) < 1e-9 * near and count > 1:
             return 1 / near, loc, scale
         near_slope = _slope(x, 1 / near, loc, scale)
     return nan, nan, nan
@@ -113,7 +116,7 @@ def fit(ordered: Array, known: float, found: Array) -> None:
             x[k] -= median
         df, scale = known, (x[length - 1 - length // 4] - x[length // 4]) / 2
         if known:
-            loc, scale = _settle(x, df, 0.0, scale)
+            loc, scale = _settle(x, df, 0.0, scale, 1e-7)
         else:
             df, loc, scale = _best_df(x, 0.0, scale)
         level = lgamma((df + 1) / 2) - lgamma(df / 2) - log(scale * sqrt(df * pi))

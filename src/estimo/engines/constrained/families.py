@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from estimo.engines.jumps import can_jump
 from estimo.engines.problems.base import Problem
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.rules.expected import break_points
@@ -15,10 +16,9 @@ from estimo.errors import ModelError, listing
 from estimo.inputs import Array
 from estimo.models.calculus import derivative
 from estimo.models.estimators import formula_text, read_estimators, require_elements
-from estimo.models.expression import INDEX, Expr, is_complex, nodes, substitute, symbol
+from estimo.models.expression import INDEX, Expr, is_complex, substitute, symbol
 from estimo.models.joint import require_values
 from estimo.models.language import read_model
-from estimo.models.operations import STEPS, TRUTHS
 from estimo.models.programs import evaluate, plain_program
 
 MOST_PARAMETERS = 32
@@ -50,11 +50,6 @@ class Family(ABC):
 
     def require_usable(self, width: int) -> None:  # noqa: B027
         """Refuse if it does not fit observations of this width, or holds a name that has no value."""
-
-
-def can_jump(expr: Expr, names: Iterable[str]) -> bool:
-    names = set(names)
-    return any(node.op in STEPS | TRUTHS | {"take", "choose"} and names & node.symbols for node in nodes([expr]))
 
 
 class Formula(Family):

@@ -7,12 +7,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from estimo.costs import Cost
-from estimo.engines.constrained.families import Family, can_jump
+from estimo.engines.constrained.families import Family
 from estimo.engines.constrained.frames import Sample
 from estimo.engines.expectation.averages import Estimate
 from estimo.engines.expectation.breaks import Breaks, tally
 from estimo.engines.expectation.integrand import Bent, Function, Statistic
 from estimo.engines.gaussian.algebra import lengths
+from estimo.engines.jumps import can_jump
 from estimo.engines.stencils import quadratic, stencil
 from estimo.errors import PrecisionError
 from estimo.inputs import Array

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterator
 
+from estimo.engines.jumps import can_jump
 from estimo.engines.likelihood.forms import Piece
 from estimo.engines.likelihood.rearranging import log_odds
 from estimo.models.calculus import derivative
 from estimo.models.distributions import Categorical, Mixture, Named
 from estimo.models.expression import ONE, Expr, apply, nodes, symbol
-from estimo.models.operations import STEPS, TRUTHS
 from estimo.models.specification import Specification
 
 _MANY_PEAKS = {"Cauchy", "StudentT", "VonMises"}
@@ -33,7 +33,7 @@ def has_one_peak(spec: Specification, log: Expr, unknowns: Collection[str], obse
 
 
 def _is_line(expr: Expr, names: Collection[str]) -> bool:
-    if any(node.op in STEPS | TRUTHS | {"take"} and not node.symbols.isdisjoint(names) for node in nodes([expr])):
+    if can_jump(expr, names):
         return False
     slopes = (derivative(expr, name) for name in expr.symbols.intersection(names))
     return all(slope is not None and slope.symbols.isdisjoint(names) for slope in slopes)

@@ -15,7 +15,6 @@ from estimo.models.expression import (
     terms_of,
     total,
 )
-from estimo.models.operations import STEPS, TRUTHS
 
 
 class Piece(NamedTuple):
@@ -71,12 +70,6 @@ def kinks(expr: Expr, unknowns: Collection[str], complex_symbols: frozenset[str]
         if part.expr.op in ("abs", "min", "max")
         and not (part.expr.op == "abs" and (part.expr in rounded or is_complex(part.expr.args[0], complex_symbols)))
     ]
-
-
-def stepping(expr: Expr) -> frozenset[str]:
-    """The symbols with which an expression can jump."""
-    found = [node.symbols for node in nodes([expr]) if node.op in STEPS | TRUTHS]
-    return frozenset().union(*found)
 
 
 def angle_of(node: Expr) -> Expr | None:

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from estimo.engines.jumps import stepping
 from estimo.engines.likelihood import scalar, spread
 from estimo.engines.likelihood.centring import centred
 from estimo.engines.likelihood.climb import climb
 from estimo.engines.likelihood.enumeration import Enumeration, thresholds
-from estimo.engines.likelihood.forms import Piece, angle_of, joined, stepping
+from estimo.engines.likelihood.forms import Piece, angle_of, joined
 from estimo.engines.likelihood.general import General
 from estimo.engines.likelihood.jobs import Job
 from estimo.engines.likelihood.labels import Swap, put_in_order, swaps_of

@@ -2,7 +2,7 @@
 
 from math import pi
 
-from estimo.engines.likelihood.forms import stepping
+from estimo.engines.jumps import stepping
 from estimo.models.calculus import derivative
 from estimo.models.expression import (
     ONE,

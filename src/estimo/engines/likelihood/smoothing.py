@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from estimo.engines.jumps import can_jump
 from estimo.engines.likelihood.climb import climb
 from estimo.engines.likelihood.diagnosis import diagnose, mark_pinpoints
-from estimo.engines.likelihood.forms import Piece, joined, kinks, stepping
+from estimo.engines.likelihood.forms import Piece, joined, kinks
 from estimo.engines.likelihood.landscape import Landscape, Terrain
 from estimo.engines.likelihood.region import Region
 from estimo.engines.likelihood.surface import Outcome, Summits, Surface
@@ -24,7 +25,7 @@ class Smoothing:
     def __init__(self, region: Region, complex_symbols: frozenset[str]) -> None:
         found = kinks(region.body, region.unknowns, complex_symbols)
         self.is_needed, self.has_kinks = bool(found or region.margins), bool(found)
-        self._has_jumps = not stepping(region.body).isdisjoint(region.unknowns)
+        self._has_jumps = can_jump(region.body, region.unknowns)
         gaps = {node: node.args[0] if node.op == "abs" else node.args[0] - node.args[1] for node, _ in found}
         widths = {node: symbol(f"#width {place}") for place, node in enumerate(gaps)}
         groups = dict(found)

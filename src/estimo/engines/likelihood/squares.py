@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimo.engines.likelihood.forms import Piece, stepping
+from estimo.engines.jumps import stepping
+from estimo.engines.likelihood.forms import Piece
 from estimo.engines.likelihood.landscape import slope_of
 from estimo.engines.likelihood.surface import Expansion, Surface
 from estimo.engines.likelihood.tape import Data, Tape, in_group, in_parts

@@ -116,8 +116,14 @@ class TextTask(Task):
 
     def solve(self, rows: Array, start: Array | None, search: bool) -> Summits:
         def in_general(which: Array | slice) -> Summits:
-            scope = self._problem.scope(rows[which])
-            return self.maximiser.solve(scope, start if start is None else start[which], search, hasty=True)
+            scope, first = self._problem.scope(rows[which]), start if start is None else start[which]
+            found = self.maximiser.solve(scope, first, search, hasty=search)
+            # A climb that has lost its way does not show that there is no maximum.
+            if not search and (lost := np.flatnonzero(~found.is_found)).size:
+                found[lost] = self.maximiser.solve(
+                    scope.columns(lost), None if first is None else first[lost], hasty=True
+                )
+            return found
 
         if not self._sample:
             return in_general(slice(None))
