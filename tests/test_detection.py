@@ -497,3 +497,14 @@ def test_results_show_themselves():
 def test_mistakes_are_named(call, message):
     with pytest.raises(es.EstimoError, match=message):
         call()
+
+
+@pytest.mark.parametrize("arc", ["-pi, pi", "0, 2*pi", "2, 5"])
+def test_a_uniform_part_of_an_angle_is_periodic_too(arc):
+    texts = [f"x ~ Mixture([0.5, 0.5], [VonMises(3, 2), Uniform({arc})])", "x ~ VonMises(-2.5, 4)"]
+    hypotheses, width = es.Hypotheses(texts), 3 if arc == "2, 5" else 2 * np.pi
+    densities = np.exp(hypotheses.loglik(-3 + 2 * np.pi * np.arange(-1, 2))[:, 0])
+    assert densities == pytest.approx((stats.vonmises.pdf(-3, 2, loc=3) + 1 / width) / 2)
+    assert es.detect.ml(hypotheses).confusion.sum(axis=0) == pytest.approx(1)
+    with pytest.raises(es.ModelError, match="makes this observation an angle"):
+        es.Hypotheses([texts[0].replace("Uniform", "Normal"), texts[1]])

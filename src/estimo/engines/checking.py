@@ -95,6 +95,7 @@ class _Check:
         known = {*self._draws.values, *factor.variables, INDEX} - self._unsure
         for condition, place in self._pending:
             within = {self._spec.groups.get(name) for name in condition.symbols} <= {None, group}
+            within &= bool(group) or INDEX not in condition.symbols
             if self._draws.count and within and condition.symbols <= known and len(factor.variables) == 1:
                 outside = factor.log_mass(factor.unnormalised + guard(apply("not", condition)))
                 if (self._draws.evaluate(outside, group) > -np.inf).any():

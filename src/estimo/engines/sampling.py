@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from estimo.engines.gaussian.algebra import is_finite
 from estimo.engines.quadrature.density import Fault
 from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.panels import in_runs
@@ -115,6 +116,9 @@ def draw_all(spec: Specification, count: int, rng: np.random.Generator, length: 
     result = {}
     for name, parts in names.items():
         columns = draws.columns(parts)
+        if columns.dtype.kind in "fc" and not is_finite(columns) and np.isnan(columns).any():
+            hint = "Give the variables in it distributions that keep it defined."
+            raise spec.places[parts[0]].error(f"{name} is undefined (NaN) for some draws", hint)
         result[name] = columns[:, 0] if parts == (name,) else columns
     return result
 

@@ -41,6 +41,15 @@ class Law(ABC):
     """A distribution with its arguments."""
 
     @property
+    def is_angle(self) -> bool:
+        """Whether an observation counts modulo 2 pi."""
+        return False
+
+    def objection(self) -> tuple[str, str] | None:
+        """Why it cannot be observed, and a hint."""
+        return None
+
+    @property
     @abstractmethod
     def kind(self) -> Kind: ...
 
@@ -296,6 +305,10 @@ class Named(Law):
     def kind(self) -> Kind:
         return FAMILIES[self.name].kind
 
+    @property
+    def is_angle(self) -> bool:
+        return FAMILIES[self.name].circular
+
     def arguments(self) -> tuple[Expr, ...]:
         return self.values
 
@@ -372,8 +385,23 @@ class Mixture(Law):
         return tuple(argument for law in (self.choice, *self.components) for argument in law.arguments())
 
     def log_density(self, x: Expr, observed: bool) -> Expr:
-        pairs = zip(self.choice.probabilities, self.components, strict=True)
-        return guard(self.choice.nonnegative()) + log_sum(_log(p) + law.log_density(x, observed) for p, law in pairs)
+        logs = (
+            _on_circle(x, law) if observed and self.is_angle and not law.is_angle else law.log_density(x, observed)
+            for law in self.components
+        )
+        pairs = zip(self.choice.probabilities, logs, strict=True)
+        return guard(self.choice.nonnegative()) + log_sum(_log(p) + log for p, log in pairs)
+
+    @property
+    def is_angle(self) -> bool:
+        return any(law.is_angle for law in self.components)
+
+    def objection(self) -> tuple[str, str] | None:
+        for law in self.components if self.is_angle else ():
+            if law.objection() or not (law.is_angle or _is_arc(law)):
+                problem = "VonMises makes this observation an angle, but another part of the mixture is not one"
+                return problem, "Mix it with VonMises, or with a Uniform between numbers at most 2*pi apart."
+        return None
 
     def requirements(self) -> list[Requirement]:
         return [requirement for law in (self.choice, *self.components) for requirement in law.requirements()]
@@ -385,6 +413,18 @@ class Mixture(Law):
     def outcomes(self) -> int | None:
         counts = [law.outcomes() for law in self.components]
         return max(count or 0 for count in counts) if all(counts) else None
+
+
+def _is_arc(law: Law) -> bool:
+    is_fixed = isinstance(law, Named) and law.name == "Uniform" and all(end.is_number for end in law.values)
+    return is_fixed and law.arguments()[1].value - law.arguments()[0].value < 2 * pi + 1e-9
+
+
+def _on_circle(x: Expr, arc: Law) -> Expr:
+    """The log density of a uniform angle."""
+    low, high = arc.arguments()
+    beyond = x - low - 2 * pi * apply("floor", (x - low) / (2 * pi))
+    return guard(ONE if (high - low).value > 2 * pi - 1e-9 else beyond <= high - low) - _log(high - low)
 
 
 def normal_chain(variables: Sequence[Expr], mean: Sequence[Expr], cov: Sequence[Sequence[Expr]]) -> list[Law]:

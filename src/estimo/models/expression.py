@@ -61,7 +61,12 @@ class Expr:
         for arg in args:
             symbols, indexed = symbols | arg.symbols if symbols else arg.symbols, indexed or arg.indexed
             depth, size = max(depth, arg.depth), size + arg.size
-        node.symbols, node.indexed, node.depth, node.size = symbols, indexed and op not in REDUCTIONS, depth + 1, size + 1
+        node.symbols, node.indexed, node.depth, node.size = (
+            symbols,
+            indexed and op not in REDUCTIONS,
+            depth + 1,
+            size + 1,
+        )
         with _ENTERING:
             return cls._known.setdefault(key, node)
 

@@ -86,16 +86,14 @@ class _Elimination:
         self._spec, self._kinds, self._targets = spec, spec.kinds, tuple(targets)
         self._integrate, self._plain = integrate, plain
         kept = [*observed, *targets]
-        needed = {name for variable in kept for name in spec.expression(variable).symbols}
+        factors, needed = spec.ancestry(kept)
         # The terms of the log density: those of one element of each group of records, and under None the rest.
         self._terms: dict[str | None, list[Expr]] = {None: []}
         self._outcomes: dict[str, int | None] = {}
-        for factor in reversed(spec.factors):
-            if not needed.isdisjoint(factor.variables):
-                name, source = factor.variables[0], factor.source
-                needed |= {*factor.parents, *factor.variables}
-                self._add(spec.groups.get(name), factor.log_density(name in observed, plain))
-                self._outcomes[name] = source.outcomes() if isinstance(source, Law) else None
+        for factor in reversed(factors):
+            name, source = factor.variables[0], factor.source
+            self._add(spec.groups.get(name), factor.log_density(name in observed, plain))
+            self._outcomes[name] = source.outcomes() if isinstance(source, Law) else None
         for condition, _ in spec.assumptions:
             if condition.symbols <= needed:
                 self._add(spec.group_of(condition), guard(condition))

@@ -1,5 +1,6 @@
 """What a model text says, once read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -47,16 +48,20 @@ class Factor:
         return self.source.log_size + guard(self.source.sign >= 0)
 
     def log_density(self, observed: bool, plain: bool = False) -> Expr:
-        log = self.unnormalised
         if isinstance(self.source, Law):
-            return self.source.log_density(symbol(self.variables[0]), observed) if observed else log
-        log = self.source.plain if plain else log
+            if not observed:
+                return self.unnormalised
+            if problem := self.source.objection():
+                raise self.place.error(*problem)
+            return self.source.log_density(symbol(self.variables[0]), observed)
+        log = self.source.plain if plain else self.unnormalised
         return log - self.log_mass(log) if self.source.proportional else log
 
     @cached_property
     def parents(self) -> frozenset[str]:
         """The other names on which it depends."""
-        return self.unnormalised.symbols - {*self.variables, INDEX}
+        parts = self.source.arguments() if isinstance(self.source, Law) else [self.unnormalised]
+        return frozenset().union(*(part.symbols for part in parts)) - {*self.variables, INDEX}
 
 
 @dataclass
@@ -98,6 +103,20 @@ class Specification:
     def group_of(self, expr: Expr) -> str | None:
         """The group of the records in an expression, if it holds any."""
         return next(filter(None, map(self.groups.get, expr.symbols)), None)
+
+    def ancestry(self, variables: Iterable[str]) -> tuple[list[Factor], set[str]]:
+        """The factors on which some variables depend, in order, and all the names in those."""
+        factors, names = [], {name for variable in variables for name in self.expression(variable).symbols}
+        for factor in reversed(self.factors):
+            if not names.isdisjoint(factor.variables):
+                factors.append(factor)
+                names |= {*factor.parents, *factor.variables}
+        return factors[::-1], names
+
+    @property
+    def angles(self) -> set[str]:
+        """The variables that, when observed, count modulo 2 pi."""
+        return {f.variables[0] for f in self.factors if isinstance(f.source, Law) and f.source.is_angle}
 
     def is_random(self, variable: str) -> bool:
         return not self.expression(variable).symbols.isdisjoint(self.kinds)

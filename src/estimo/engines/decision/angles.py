@@ -27,4 +27,4 @@ def agree_on_turn(sources: Sequence[Source]) -> None:
             "Keep that one within -pi to pi, or within 0 to 2*pi."
         )
     for source in sources:
-        source.turn, source.is_confined = starts[0], True
+        source.confine(starts[0])

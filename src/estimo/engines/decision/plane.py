@@ -15,7 +15,6 @@ from estimo.engines.decision.sampling import SampleJudge
 from estimo.engines.decision.sources import Source
 from estimo.engines.decision.spaces import NO_VALUES
 from estimo.engines.decision.text import Formula, TextSource
-from estimo.engines.expectation.charts import circular
 from estimo.engines.gaussian.algebra import dense
 from estimo.engines.quadrature.density import Density, Equation, Fault
 from estimo.engines.quadrature.integrate import integrate
@@ -62,7 +61,7 @@ def _in_plane(source: Source) -> Expr | None:
         cov = [[number(entry) for entry in row] for row in dense(source.root) @ dense(source.root).T]
         laws = normal_chain([_U, _V], [number(entry) for entry in source.mean], cov)
         return total(law.log_density(name, True) for law, name in zip(laws, (_U, _V), strict=True))
-    if not isinstance(source, TextSource) or circular(source.space.spec):
+    if not isinstance(source, TextSource) or source.space.spec.angles:
         return None
     names = source.space.variables
     if not source.space.has_record:

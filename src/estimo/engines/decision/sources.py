@@ -40,6 +40,9 @@ class Source(ABC):
         """Which values of an observation have a periodic density."""
         return np.zeros(len(complex_columns(self.space)), bool)
 
+    def confine(self, turn: float) -> None:
+        self.turn, self.is_confined = turn, True
+
     def wrapped(self, rows: Array) -> Array:
         """With the angles in their turn."""
         return (

@@ -8,7 +8,7 @@ import numpy as np
 from estimo.engines.decision.phases import close_phase_integrals
 from estimo.engines.decision.sources import Part, Source
 from estimo.engines.decision.spaces import NO_VALUES, for_columns, plain_space
-from estimo.engines.expectation.charts import circular, is_discrete
+from estimo.engines.expectation.charts import is_discrete
 from estimo.engines.expectation.generator import Generator
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.quadrature.density import Density
@@ -110,7 +110,7 @@ class TextSource(Source):
 
     @cached_property
     def angles(self) -> Array:
-        return for_columns(self.space, circular(self._spec).__contains__)
+        return for_columns(self.space, self._spec.angles.__contains__)
 
     def log(self, rows: Array) -> Array:
         return self.confined(rows, self._formula(self.space.scope(rows)))
@@ -135,15 +135,12 @@ class TextSource(Source):
         """An angle's density repeats along the line, so it is integrated over one turn."""
         angle = symbol(variable)
         within = guard((self.turn <= angle) & (angle <= self.turn + 2 * np.pi))
-        return log + within if variable in circular(self._spec) else log
+        return log + within if variable in self._spec.angles else log
 
     def parts(self) -> list[Part] | None:
         spec, found, seen = self._spec, [], set[str]()
         for name in self.space.variables:
-            needed = set(spec.expression(name).symbols)
-            for factor in reversed(spec.factors):
-                needed |= {*factor.parents, *factor.variables} if needed & {*factor.variables} else set()
-            needed &= spec.kinds.keys()
+            needed = spec.ancestry([name])[1] & spec.kinds.keys()
             is_shared = needed & seen or (name in spec.groups and needed - spec.groups.keys())
             if is_shared or self.space.is_complex(name) or self._levels.get(name):
                 return None

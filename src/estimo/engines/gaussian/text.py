@@ -24,13 +24,7 @@ _recognised: "WeakKeyDictionary[TextProblem, LinearText | None]" = WeakKeyDictio
 
 def needed_factors(problem: TextProblem) -> tuple[list[Factor], set[str]]:
     """Those on which the targets and the observations depend, in order, and all the names in them."""
-    spec, factors = problem.spec, list[Factor]()
-    needed = {name for variable in (*problem.targets, *problem.variables) for name in spec.expression(variable).symbols}
-    for factor in reversed(spec.factors):
-        if not needed.isdisjoint(factor.variables):
-            factors.insert(0, factor)
-            needed |= {*factor.parents, *factor.variables}
-    return factors, needed
+    return problem.spec.ancestry([*problem.targets, *problem.variables])
 
 
 class Chain:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estimo.engines.expectation.generator import InOrder
 from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.quadrature.density import Density
 from estimo.engines.sampling import draw_all
@@ -91,7 +92,7 @@ class TextProblem(Problem):
             raise self.spec.places[given[0]].error(f"the model is conditional on {shown(given[0])}", hint)
 
     def sample(self, count: int, rng: np.random.Generator, length: int | None) -> dict[str, Array]:
-        return draw_all(self.spec, count, rng, length)
+        return draw_all(self.spec, count, InOrder(rng.bit_generator), length)
 
     def arrange(self, x: Any) -> Observations:
         array = self._by_name(x) if isinstance(x, Mapping) else as_double(as_numbers(x, "The observation"))

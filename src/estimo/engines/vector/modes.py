@@ -10,9 +10,9 @@ from estimo.engines.likelihood.surface import Outcome, Summits
 from estimo.engines.problems.base import Observations
 from estimo.engines.quadrature.density import Fault
 from estimo.engines.quadrature.panels import ordering, ranks, row_maximum
+from estimo.engines.stencils import stencil
 from estimo.engines.symbolic import program
 from estimo.engines.vector.chart import chart_for
-from estimo.engines.stencils import stencil
 from estimo.engines.vector.nested import integrated, log_joint
 from estimo.engines.vector.peaks import find_peaks
 from estimo.engines.vector.rewriting import is_linear
