@@ -1,6 +1,7 @@
 """Detection. Our time includes stating the hypotheses and designing the detector."""
 
 from functools import partial
+from math import exp, pi, sqrt
 
 import numpy as np
 import polars as pl
@@ -97,6 +98,20 @@ def scalar_design():
     return Contest(lambda: es.detect.neyman_pearson(es.Hypotheses(texts), 1e-6).pd, theirs)
 
 
+def two_observations():
+    """The peer integrates the lesser density, and is asked for 6 digits only."""
+    texts = ["x ~ Gamma(2, rate=1); y ~ Normal(0, 1)", "x ~ Gamma(3, rate=1); y ~ Laplace(1, 1)"]
+
+    def lesser(y, x):
+        return x * exp(-x) * min(exp(-y * y / 2) / sqrt(2 * pi), x * exp(-abs(y - 1)) / 4) / 2
+
+    return Contest(
+        lambda: es.detect.ml(es.Hypotheses(texts)).risk,
+        lambda: integrate.dblquad(lesser, 0, 40, -9, 9, epsabs=1e-8, epsrel=1e-6)[0],
+        tolerance=1e-5,
+    )
+
+
 def phase_keying(count, snr):
     """The peer is told of the symmetry, and simulates 1,000,000 symbols. Ours is the whole confusion matrix."""
 
@@ -129,5 +144,6 @@ WORKLOADS = [
     Workload("Quadratic detector at pfa 1e-9, 8 dimensions", "100,000 trials", 1, partial(quadratic_design, 8)),
     Workload("Quadratic detector at pfa 1e-9, 256 dimensions", "100,000 trials", 1, partial(quadratic_design, 256)),
     Workload("Neyman-Pearson detector, random amplitude", "`quad` in `brentq`", None, scalar_design),
+    Workload("Error rate from two observations", "`dblquad`", None, two_observations),
     Workload("Error rate of 8-PSK", "1,000,000 trials", None, partial(phase_keying, 8, 30)),
 ]

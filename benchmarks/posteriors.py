@@ -1,7 +1,7 @@
 """Bayes estimates. Our time includes reading the model and, where there is one, building the table."""
 
 from functools import partial
-from math import exp
+from math import exp, log
 
 import numpy as np
 from scipy import integrate, optimize, stats
@@ -55,6 +55,53 @@ def one_mean():
         lambda: estimator(1.3),
         lambda: quad(lambda s, x: s * sparse_density(s, x), 1.3, np.inf) / quad(sparse_density, 1.3, np.inf),
     )
+
+
+def one_mode():
+    estimator = es.estimate.map(es.Model(HEAVY))
+    return Contest(
+        lambda: estimator(1.3),
+        lambda: optimize.minimize_scalar(lambda s: 2 * log(3 + s * s) + (1.3 - s) ** 2 / 2, (0, 1), tol=1e-9).x,
+        **AGREEMENT,
+    )
+
+
+def one_posterior(length):
+    """The mean from one record, in float32, for a model that is already read."""
+    model = es.Model("s ~ Normal(0, 3); x[k] ~ Cauchy(s, 1)")
+    x = model.sample(1, length=length)["x"][0].astype(np.float32)
+
+    def theirs():
+        values, reach = x.astype(float), 15 / length**0.5
+        centre = np.median(values)
+        peak = np.log1p((values - centre) ** 2).sum()
+
+        def moment(s, power):
+            return (s - centre) ** power * exp(peak - np.log1p((values - s) ** 2).sum() - s * s / 18)
+
+        mass, shift = (integrate.quad(moment, centre - reach, centre + reach, (power,))[0] for power in (0, 1))
+        return centre + shift / mass
+
+    return Contest(lambda: model.posterior(x).mean(), theirs, tolerance=1e-6, unit=1)
+
+
+def rates(count):
+    """Whole counts in Fortran order, under a prior that is not conjugate."""
+    text = "s ~ LogNormal(1, 0.5); x[k] ~ Poisson(s*(k + 1)) for k < 7"
+    x = np.asfortranarray(es.Model(text).sample(count)["x"])
+
+    def theirs():
+        total = x.sum(axis=1)
+        guess = (total + 1) / 28
+
+        def moments(s):
+            weight = np.exp(total * np.log(s / guess) - 28 * (s - guess) - 2 * (log(s) - 1) ** 2) / s
+            return np.stack([weight, s * weight])
+
+        mass, moment = integrate.quad_vec(moments, 0, 2 * guess.max(), epsrel=1e-9, norm="max")[0]
+        return moment / mass
+
+    return Contest(lambda: es.estimate.mmse(es.Model(text))(x), theirs, **AGREEMENT)
 
 
 def medians(count, given=1000):
@@ -116,8 +163,13 @@ WORKLOADS = [
     _mean("1,000,000 observations", 200, means, 1_000_000),
     _mean("100,000 observations, from SciPy distributions", None, means, 100_000, from_scipy),
     _mean("100,000 observations, from a log density", None, means, 100_000, from_logpdf),
+    _mean("77 observations", None, means, 77),
     _mean("2,000 observations", None, means, 2000),
     Workload("Posterior mean, one observation", "`quad`", None, one_mean),
+    Workload("Posterior mode, one observation", "`minimize_scalar`", None, one_mode),
+    Workload("Posterior mean, one record of 13", "`quad`", None, partial(one_posterior, 13)),
+    Workload("Posterior mean, one record of 5,003", "`quad`", None, partial(one_posterior, 5003)),
+    _mean("777 records of 7 counts", None, rates, 777),
     Workload("Posterior median, 1,000,000 observations", "`quad` in `brentq`", 10_000, partial(medians, 1_000_000)),
     _mode("Laplace prior", SPARSE, lambda s: -np.sign(s)),
     _mode("Student prior", HEAVY, lambda s: -4 * s / (3 + s * s)),

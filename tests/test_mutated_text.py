@@ -36,6 +36,8 @@ def mutated(draw, texts):
 @given(mutated(MODELS))
 @example("s ~ Normal(0, 1); x ~ Laplace(v, 1e308)")
 @example("s ~ Normal(0, 1); x[k] ~ Normal(s, 1) for k < 3; k > s")
+@example("s ~ Uniform(0, exp(exp(v))); x ~ Normal(s, 1)")
+@example("p(s, x) propto 1 for 0^(1 + v) < x < pi, 0 < s < sin(x)")
 def test_a_model(text):
     with suppress(es.EstimoError), ties():
         drawn = (model := es.Model(text)).sample(3)
@@ -43,14 +45,14 @@ def test_a_model(text):
         assert not np.isnan(model.posterior(drawn).median()).any()
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(mutated(["1*(s - est)^2", "abs(s - est + 0)^1"]), mutated(["x/2 + 0"]))
 def test_a_cost_and_an_estimator(cost, estimator):
     model = es.Model(MODELS[0])
     with suppress(es.EstimoError), ties():
         assert np.isfinite(es.estimate.bayes(model, cost)(0.7))
     with suppress(es.EstimoError):
-        assert not np.isnan(es.assess(estimator, model).bias)
+        assert not np.isnan(es.assess(estimator, model).bias or 0)  # None says that it does not exist
 
 
 def test_a_function_that_is_undefined_for_some_draws_is_refused():

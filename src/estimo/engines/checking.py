@@ -63,7 +63,7 @@ class _Check:
             if self._draws.count and not self._needed.isdisjoint(factor.variables):
                 try:
                     self._draws.draw(factor)
-                except ValueError:  # valid arguments can still be too extreme for NumPy's samplers
+                except (ValueError, OverflowError):  # valid arguments can still be too extreme for NumPy's samplers
                     return
                 self._draws.keep(np.isfinite([self._draws.values[name][:, 0] for name in factor.variables]).all(axis=0))
                 self._assume()

@@ -149,7 +149,7 @@ def draw_factors(
     for factor in spec.factors:
         try:
             draws.draw(factor)
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise factor.place.error(
                 f"this cannot be drawn from: {error}", "Check the range of its arguments."
             ) from None

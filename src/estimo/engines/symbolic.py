@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 ROWS_AT_ONCE = 2560
 FEWEST_TAPED = 200
-"""Rows for which the kernel is loaded."""
+"""Rows for which the kernel is loaded. Inner integrals wait for more, since even small jobs have hundreds."""
 _INNER_TOLERANCE = 2e-11
 _MOST_AT_ONCE = 64
 """Landmarks from one record."""
@@ -55,7 +55,7 @@ def _integral(integrand: Integrand, args: Sequence[Any], scope: Scope) -> Array:
     values = {name: column.ravel() for name, column in zip(integrand.parameters, columns, strict=True)}
     whole = replace(scope, values=values, origin=origin.ravel(), elements=None)
 
-    logs = _taped_integrals(plan, whole) if origin.size >= FEWEST_TAPED else np.full(origin.size, np.nan)
+    logs = _taped_integrals(plan, whole) if origin.size >= 10 * FEWEST_TAPED else np.full(origin.size, np.nan)
     left = np.flatnonzero(np.isnan(logs))
 
     def compute(run: slice) -> Array:

@@ -170,7 +170,7 @@ class _Plan:
     def cycles(self, low: Array, high: Array) -> tuple[Array, Array]:
         """Edges that leave at most one turn of any angle in a panel."""
         rate = self.marks.angular_rate(low + NODES[::3] * (high - low)) if self.marks.angular_rate else 0.0
-        turns = np.nan_to_num(np.ceil((high - low) * rate / (2 * np.pi)), posinf=0.0)
+        turns = np.nan_to_num(np.ceil((high - low) * rate / (2 * np.pi)), posinf=0.0).clip(0)
         too_many = turns > self.density.most_panels / (10 if self.marks.is_staircase else 1)
         if not self.marks.is_staircase:
             self.fault = flag(self.fault, too_many, Fault.IMPRECISE)
