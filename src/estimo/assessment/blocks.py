@@ -12,7 +12,6 @@ from estimo.engines.expectation.nested import Nested
 from estimo.engines.symbolic import program
 from estimo.errors import listing
 from estimo.inputs import Array
-from estimo.models.distributions import Kind
 from estimo.models.expression import (
     INDEX,
     ZERO,
@@ -27,6 +26,7 @@ from estimo.models.expression import (
     terms_of,
     total,
 )
+from estimo.models.families import Kind
 from estimo.models.leibniz import full_derivative
 from estimo.models.programs import Program, Scope
 from estimo.models.specification import shown

@@ -8,11 +8,11 @@ import numpy as np
 
 from estimo.assessment.blocks import Block
 from estimo.assessment.regularity import beyond_reach, irregular, variable_of
-from estimo.engines.expectation.charts import circular, is_discrete
+from estimo.engines.expectation.charts import is_discrete
 from estimo.engines.expectation.experiment import TextExperiment, with_constants
 from estimo.inputs import Array
-from estimo.models.distributions import Kind
 from estimo.models.expression import INDEX, ZERO, Expr, nodes, substitute, symbol, terms_of, total
+from estimo.models.families import Kind
 from estimo.models.likelihood import likelihood
 
 
@@ -50,7 +50,7 @@ class Scores:
             length = self._experiment.lengths[spec.groups[observed[0]]] if observed[0] in spec.groups else 1
             if not log.symbols.isdisjoint(self.unknowns):
                 kinds = {name: self._kind(name) for name in observed}
-                blocks.append(Block(log, kinds, circular(spec), self.unknowns, length))
+                blocks.append(Block(log, kinds, spec.angles, self.unknowns, length))
         return blocks
 
     def _kind(self, variable: str) -> Kind:

@@ -90,7 +90,8 @@ def _probe(
 @helper
 def lay_out(tape: Any, notes: Array, noted: int, edges: Array, order: int, is_peak: bool, depth: float) -> int:
     """Fill in the first edges, and return their number."""
-    low, high, scale, count = -math.inf, math.inf, math.inf, np.intp(0)
+    low, high, scale = -math.inf, math.inf, math.inf
+    count: Any = np.intp(0)  # a plain 0 would have Numba compile each helper twice
     for i in range(noted):
         kind, place, size = notes[i, 0], notes[i, 1], notes[i, 2]
         if kind != BOUND:
@@ -117,8 +118,10 @@ def lay_out(tape: Any, notes: Array, noted: int, edges: Array, order: int, is_pe
     if units[0] or units[1]:
         count = _probe(tape, edges, count, (first, last), units, order + 1.0, np.bool_(False), depth)
     for i in range(noted):
-        point = notes[i, 1]
-        if notes[i, 0] == SINGULAR and low <= point <= high and math.isfinite(point):
+        point, is_new = notes[i, 1], notes[i, 0] == SINGULAR
+        for earlier in range(i if is_new else 0):
+            is_new &= notes[earlier, 0] != SINGULAR or notes[earlier, 1] != point
+        if is_new and low <= point <= high and math.isfinite(point):
             at = 0
             while at < count - 1 and edges[at] < point:
                 at += 1

@@ -10,7 +10,6 @@ from estimo.models.expression import ONE, ZERO, Expr, Operand, apply, is_complex
 from estimo.models.operations import STEPS, TRUTHS
 
 _LINEAR = ("re", "im", "conj")
-_JUMPS = STEPS | TRUTHS | {"take", "choose"}
 _STILL = STEPS | TRUTHS | {"take", "guard", "peak", "sumsign"}
 # The derivative of each function of one argument, from that argument u and the function's value f.
 _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -65,12 +64,6 @@ _INVERSES: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr], Expr]]] = {
     "asin": (lambda y: apply("sin", y), lambda y: (y >= -pi / 2) & (y <= pi / 2)),
     "acos": (lambda y: apply("cos", y), lambda y: (y >= 0) & (y <= pi)),
 }
-
-
-def stepping(expr: Expr) -> frozenset[str]:
-    """The symbols with which an expression can jump."""
-    steps = (node.args[0] if node.op == "choose" else node for node in nodes([expr]) if node.op in _JUMPS)
-    return frozenset().union(*(step.symbols for step in steps))
 
 
 def derivative(

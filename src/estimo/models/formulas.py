@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from estimo.errors import ModelError, suggest
-from estimo.models.distributions import COMPOUNDS, FAMILIES, select
+from estimo.models.distributions import COMPOUNDS, select
 from estimo.models.expression import Expr, Table, apply, every, is_complex, nodes, number, symbol
+from estimo.models.families import FAMILIES
 from estimo.models.tokens import MOST_DEPTH, Place, Token, place_of, too_deep
 
 MOST_NODES = 20_000

@@ -7,15 +7,14 @@ from math import inf
 from estimo.errors import suggest
 from estimo.models.distributions import (
     COMPOUNDS,
-    FAMILIES,
     Categorical,
     Law,
     Mixture,
     Named,
-    Requirement,
     normal_chain,
 )
 from estimo.models.expression import ZERO, Expr, nodes, symbol
+from estimo.models.families import FAMILIES, Requirement
 from estimo.models.formulas import MOST_NODES, Formula
 
 MOST_COMPONENTS = 32

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from estimo.models.distributions import Kind, Law
+from estimo.models.distributions import Law
 from estimo.models.expression import INDEX, Expr, Table, guard, log_integral, symbol
+from estimo.models.families import Kind
 from estimo.models.tokens import Place
 
 

@@ -15,7 +15,7 @@ from estimo.engines.symbolic import SymbolicDensity, plan_for
 from estimo.errors import ModelError
 from estimo.inputs import Array
 from estimo.models.calculus import derivative
-from estimo.models.distributions import FAMILIES, Law, Mixture, Named
+from estimo.models.distributions import Law
 from estimo.models.expression import (
     INDEX,
     ZERO,
@@ -132,7 +132,7 @@ class TextCharts:
         self, truths: Sequence[Expr], random: Sequence[str], observed: Sequence[str]
     ) -> Iterator[TextChart]:
         spec = self._spec
-        if not circular(spec).isdisjoint(observed):  # its density repeats along the whole line
+        if not spec.angles.isdisjoint(observed):  # its density repeats along the whole line
             return
         if any(name in spec.definitions and is_discrete(spec, name) for name in observed):
             return
@@ -220,17 +220,6 @@ def is_discrete(spec: Specification, variable: str) -> bool:
     function = spec.expression(variable)
     continuous = (name for name in function.symbols if spec.kinds.get(name, "integer") != "integer")
     return all(derivative(function, name) is ZERO for name in continuous)
-
-
-def circular(spec: Specification) -> set[str]:
-    """The variables that, when observed, count modulo 2 pi."""
-
-    def is_circular(law: object) -> bool:
-        if isinstance(law, Mixture):
-            return any(map(is_circular, law.components))
-        return isinstance(law, Named) and FAMILIES[law.name].circular
-
-    return {factor.variables[0] for factor in spec.factors if is_circular(factor.source)}
 
 
 def _element(variable: str, place: int | None) -> str:

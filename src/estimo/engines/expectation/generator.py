@@ -1,7 +1,6 @@
 """A source of random numbers for simulations."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ class Generator(np.random.Generator):
     is_by_element = True
 
     def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._scaled(partial(super().laplace, 0.0, 1.0), loc, scale, size)
+        return self._scaled(lambda size: super(Generator, self).laplace(size=size), loc, scale, size)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         return self._scaled(self.standard_normal, loc, scale, size)
