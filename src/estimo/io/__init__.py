@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from estimo.lazy import exports
 
 if TYPE_CHECKING:
-    from estimo.io.tables import read
+    from estimo.io.sources import read
 
 __all__ = ["read"]
-__getattr__ = exports(__name__, {"read": "tables"})
+__getattr__ = exports(__name__, {"read": "sources"})

@@ -1,155 +1,284 @@
-"""Comma-separated tables with one header line."""
+"""The cells of a file or of a piece of one, each of which can be traced to its place."""
 
-from codecs import BOM_UTF8
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import nullcontext
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from io import BytesIO
-from os import PathLike
-from pathlib import Path
+from itertools import accumulate
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
-from estimo.errors import DataError, suggest
+from estimo.errors import DataError, listing
+from estimo.inputs import Array
+from estimo.io import times
+from estimo.io.columns import COMPLEX, MISSING, Column, others, resolve
 from estimo.results import show
 
-_MISSING = ["NA", "N/A", "#N/A", "null"]
 _FILL_OR_DROP = "Fill it in, or pass --missing drop."
-_FORMAT = "The file must be comma-separated UTF-8 text, with the column names on its first line."
+_NOUNS = {"time": "a time like those above it", "duration": "a duration like those above it"}
 
 
-def read(path: str | PathLike[str]) -> pl.DataFrame:
-    """A CSV file as a Polars frame. A column of numbers is float64, with null for an empty cell; any other is text."""
-    return TextTable(path).frame()
+@dataclass(frozen=True)
+class Passed:
+    """What was not taken as data, and how evenly the rest is timed. Those of consecutive pieces add up."""
+
+    blank: int = 0
+    comments: int = 0
+    headers: int = 0
+    lost: int = 0
+    footer: tuple[str, ...] = ()
+    spacing: times.Spacing | None = None
+
+    def __add__(self, later: "Passed") -> "Passed":
+        spacing = self.spacing.then(later.spacing) if self.spacing and later.spacing else self.spacing or later.spacing
+        names = ("blank", "comments", "headers", "lost", "footer")
+        return Passed(**{name: getattr(self, name) + getattr(later, name) for name in names}, spacing=spacing)
+
+    def notes(self) -> list[str]:
+        counts = {"blank row": self.blank, "comment line": self.comments, "repeated header": self.headers}
+        passed = [counted(count, noun) for noun, count in counts.items() if count]
+        notes = [f"Passed over {listing(passed)}."] if passed else []
+        if self.footer:
+            lines = listing((repr(line[:60]) for line in self.footer), 3)
+            notes.append(
+                f"Passed over {counted(len(self.footer), 'line')} under the table: {lines}. --footer 0 keeps all."
+            )
+        if self.lost:
+            notes.append(f"Took {counted(self.lost, 'empty row')} as lost samples, so the rows around are not joined.")
+        if (spacing := self.spacing) and not spacing.is_even:
+            steps = f"from {spacing.shortest:.6g} to {spacing.longest:.6g}"
+            notes.append(f"The samples are not evenly spaced: the steps of {show(spacing.name)} range {steps}.")
+        return notes
 
 
-class TextTable:
-    """The cells of a file, each of which can be traced to its line.
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
-    Empty rows are passed over. In a signal they are lost samples, so `keep_empty_rows` keeps those among others.
-    A `part` is the header line and some later lines, with `skipped` lines and data rows left out between them.
-    """
 
-    def __init__(
-        self,
-        path: str | PathLike[str],
-        keep_empty_rows: bool = False,
-        part: bytes | None = None,
-        skipped: tuple[int, int] = (0, 0),
-    ) -> None:
-        self._path, self._first_row = path, skipped[1]
-        try:
-            with open(path, "rb") if part is None else nullcontext(BytesIO(part)) as file:
-                head = file.read(2)
-                # Polars takes a first name such as x^2 for the start of a zlib stream, unless a mark comes before it.
-                mark = BOM_UTF8 * (head == b"x^")
-                in_place = part is None and file.seekable() and not mark
-                self._data = Path(path).resolve() if in_place else mark + head + file.read()
-        except OSError as error:
-            raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
-        header = self._parse(n_rows=1).row(0, named=True)
-        try:
-            numbers = pl.read_csv(self._data, schema=dict.fromkeys(header, pl.Float64), glob=False)
-        except pl.exceptions.PolarsError:  # some cell is not a bare number
-            numbers = self._text.select(pl.all().cast(pl.Float64, strict=False))
-        # Cells are kept as text only if some are not numbers, since that takes several times as long.
-        cells = self._text if any(numbers.null_count().row(0)) else numbers
-        names = {
-            key: name or f"column {i}" for i, (key, name) in enumerate(header.items(), 1) if name or cells[key].count()
-        }
-        self._unnamed = [name for key, name in names.items() if not header[key]]
-        if len(self._unnamed) == len(names):
-            raise DataError(f"The first line of {path} is empty. {_FORMAT}")
-        if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
-            raise DataError(f"{path} has several columns named {show(repeated[0])}. {_FORMAT}")
-        filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        is_double_spaced = keep_empty_rows and not part and filled.sum() > 2 and (filled.arg_true().diff() == 2).all()
-        self.empty_lines: list[int] = []
-        if keep_empty_rows and filled.any() and not is_double_spaced:
-            among = filled.cum_max() & filled.cum_max(reverse=True)
-            self.empty_lines, filled = [row + 2 + skipped[0] for row in (among & ~filled).arg_true()], among
-        self.lines = filled.arg_true().cast(pl.Int64) + 2 + skipped[0]
-        self.length, cells, numbers = len(filled), cells.filter(filled), numbers.filter(filled)
-        self._rows, self._keys = filled.arg_true(), {name: key for key, name in names.items()}
-        # The series get their names last, because Polars reads some of them as patterns.
-        self._columns = {name: (cells[key], numbers[key]) for key, name in names.items()}
+class Cells(NamedTuple):
+    """Some columns of one piece, as values or still as text, with the number of each row's line."""
 
-    def _parse(self, n_rows: int | None = None) -> pl.DataFrame:
-        """The first rows as text, the header among them."""
-        try:
-            cells = pl.read_csv(self._data, has_header=False, infer_schema=False, n_rows=n_rows, glob=False)
-        except pl.exceptions.PolarsError as error:
-            cause = str(error).splitlines()[0].rstrip(".").replace("defined in 'Schema'", "the first line has")
-            raise DataError(f"Cannot read {self._path}: {cause}. {_FORMAT}") from None
-        return cells.select(pl.all().str.strip_chars().replace("", None))
+    columns: dict[str, pl.Series]
+    line: Callable[[int], int]
+    passed: Passed = Passed()
+    lost: Sequence[int] = ()
 
-    @cached_property
-    def _text(self) -> pl.DataFrame:
-        return self._parse()[1:]
 
-    def _first_text(self, name: str) -> int | None:
-        text, numbers = self._columns[name]
-        if numbers.null_count() == text.null_count():
-            return None
-        rows = (numbers.is_null() & ~text.is_in(_MISSING)).arg_true()
-        return rows[0] if len(rows) else None
+class Piece(ABC):
+    """Consecutive rows of a file. It can be pickled, and loaded on any thread or in another process."""
 
-    def frame(self) -> pl.DataFrame:
-        return pl.DataFrame({name: pair[self._first_text(name) is None] for name, pair in self._columns.items()})
+    name: str
+    columns: Sequence[Column]
+    size: int
+    is_first: bool
+    row_noun: str = "line"
+    file: int = 0
+    time: str | None = None
+
+    @abstractmethod
+    def cells(self, names: Sequence[str], as_text: bool = False) -> Cells: ...
+
+    def load(self, columns: Sequence[str] | None = None) -> "Table":
+        return Table([self], columns)
+
+
+class File(ABC):
+    """One file, opened far enough to know its columns."""
+
+    columns: Sequence[Column]
+    notes: Sequence[str] = ()
+    rate: float | None = None
+
+    @abstractmethod
+    def pieces(self, size: int) -> Iterator[Piece]:
+        """At least one piece, each of about `size` bytes."""
+
+
+class Table:
+    """Consecutive pieces, loaded."""
+
+    def __init__(self, pieces: Sequence[Piece], names: Sequence[str] | None = None) -> None:
+        self._pieces, self._path, self._time = pieces, pieces[0].name, pieces[0].time
+        self._columns = {column.name: column for column in pieces[0].columns}
+        self.names = list(self._columns if names is None else dict.fromkeys(map(self.resolve, names)))
+        loaded = list(dict.fromkeys([*self.names, *filter(None, [self._time])])) or list(self._columns)[:1]
+        self._cells = [piece.cells(loaded) for piece in pieces]
+        *self._starts, self.height = accumulate((len(cells.columns[loaded[0]]) for cells in self._cells), initial=0)
+        self._converted: dict[str, tuple[pl.Series, pl.Series]] = {}
+
+    def resolve(self, name: str) -> str:
+        return name if name in self._columns else resolve(name, self._columns.values(), self._path)
 
     def others(self, names: Sequence[str]) -> list[str]:
         """The columns that are not among these."""
-        rest = [name for name in self._columns if name not in names]
-        if unnamed := [name for name in rest if name in self._unnamed]:
-            problem = f"In {self._path}, {unnamed[0]} has no name, and may be a row number."
-            raise DataError(f"{problem} Name it, or choose the columns with --input.")
-        return rest
+        return others(names, list(self._columns.values()), self._path)
+
+    @cached_property
+    def passed(self) -> Passed:
+        total = sum((cells.passed for cells in self._cells), Passed())
+        if self._time:
+            clock, ends = _as_numbers(self._values(self._time)[0]).to_numpy(), [*self._starts[1:], self.height]
+            for piece, start, end in zip(self._pieces, self._starts, ends, strict=True):
+                total += Passed(spacing=times.Spacing.of(self._time, piece.name, clock[start:end]))
+        return total
+
+    @property
+    def empty_lines(self) -> list[int]:
+        """The lines of a signal that were taken as lost samples."""
+        return [cells.line(row) for cells in self._cells for row in cells.lost]
+
+    def elapsed(self, name: str) -> Array:
+        """A time column with NaN for any bad cell. Timestamps count from the first, which keeps all their digits."""
+        values = self._values(name)[0]
+        if values.dtype.is_temporal() and values.count():
+            return times.seconds(values, values.drop_nulls().to_physical()[0]).to_numpy()
+        numbers = _as_numbers(values).to_numpy()
+        return np.where(np.abs(numbers) < 1e300, numbers, np.nan)
+
+    def place(self, row: int) -> str:
+        index = bisect_right(self._starts, row) - 1
+        piece = self._pieces[index]
+        return f"In {piece.name}, {piece.row_noun} {self._cells[index].line(row - self._starts[index])}"
+
+    def _cell(self, row: int, name: str) -> str:
+        is_counted = self._pieces[0].is_first and not self._pieces[0].file and self._pieces[0].row_noun == "line"
+        return f"{self.place(row)}{f' (data row {row}, counting from 0)' * is_counted}, column {show(name)},"
+
+    def _parts(self, name: str, as_text: bool = False) -> list[pl.Series]:
+        return [
+            cells.columns[name]
+            if name in cells.columns and (cells.columns[name].dtype == pl.String or not as_text)
+            else piece.cells([name], as_text).columns[name]
+            for piece, cells in zip(self._pieces, self._cells, strict=True)
+        ]
+
+    def _values(self, name: str) -> tuple[pl.Series, pl.Series]:
+        """The values of a column, and the rows whose text is none."""
+        if name not in self._converted:
+            parts, bad = [], pl.Series(dtype=pl.Int64)
+            for piece, start, part in zip(self._pieces, self._starts, self._parts(name), strict=True):
+                column = next(column for column in piece.columns if column.name == name)
+                if column.doubt:
+                    raise DataError(column.doubt)
+                values = column.convert(part) if part.dtype == pl.String else part
+                if values.null_count() > part.null_count():
+                    bad.append((values.is_null() & ~part.is_in(MISSING)).arg_true().cast(pl.Int64) + start)
+                parts.append(values)
+            self._converted[name] = _joined(parts, name), bad
+        return self._converted[name]
+
+    def _text(self, name: str) -> pl.Series:
+        return _joined([part.cast(pl.String) for part in self._parts(name, as_text=True)], name)
+
+    def _refuse_text(self, name: str, advice: str) -> None:
+        if len(bad := self._values(name)[1]):
+            cell, column = self._text(name)[bad[0]], self._columns[name]
+            for mark in ".,":
+                if column.kind == "number" and column._replace(decimal=mark).convert(pl.Series([cell])).count():
+                    advice = f"Correct it, or if its mark is the decimal one throughout, pass --decimal '{mark}'."
+            noun = _NOUNS.get(column.kind, "a number")
+            raise DataError(f"{self._cell(bad[0], name)} holds {cell[:40]!r}, which is not {noun}. {advice}")
+
+    def frame(self, text: Collection[str] = ()) -> pl.DataFrame:
+        """Every column as what it mostly holds, but those named as `text`."""
+        columns, text = {}, set(map(self.resolve, text))
+        for name in self.names:
+            if name in text or self._columns[name].kind == "text" or self._is_mostly_text(name):
+                columns[name] = self._text(name)
+            else:
+                self._refuse_text(name, f"Correct it, or keep the column as it is with text=[{name!r}].")
+                columns[name] = _for_users(self._values(name)[0])
+        return pl.DataFrame(columns)
+
+    def _is_mostly_text(self, name: str) -> bool:
+        values, bad = self._values(name)
+        return len(bad) > values.count()
+
+    def _checked(self, name: str, missing_allowed: bool, remedy: str, or_else: str = "") -> pl.Series:
+        self._refuse_text(name, f"Correct it, or choose the columns with --input.{or_else}")
+        values = _as_numbers(self._values(name)[0])
+        parts = values.struct.unnest().get_columns() if values.dtype == COMPLEX else [values]
+        for part in parts:
+            if part.null_count() or not np.isfinite(part.sum()):
+                if len(rows := part.is_infinite().arg_true()):
+                    raise DataError(f"{self._cell(rows[0], name)} is infinite. Correct or remove that row.")
+                if not missing_allowed and len(rows := part.is_nan().fill_null(True).arg_true()):
+                    raise DataError(f"{self._cell(rows[0], name)} is missing. {remedy}")
+        return values
 
     def numbers(
         self, names: Sequence[str], missing_allowed: bool, remedy: str = _FILL_OR_DROP, or_else: str = ""
     ) -> pl.DataFrame:
-        """Some columns. A cell that is not a finite number is refused by its line."""
-        for name in names:
-            if name not in self._columns:
-                advice = suggest(name, map(show, self._columns))
-                raise DataError(f"{self._path} has no column {name}. {advice}" + f" {_FORMAT}" * (advice[-1] != "?"))
-            text, values = self._columns[name]
-            if (row := self._first_text(name)) is not None:
-                advice = f"Correct it, or choose the columns with --input.{or_else}"
-                raise DataError(f"{self._cell(row, name)} holds {text[row][:40]!r}, which is not a number. {advice}")
-            if len(rows := values.is_infinite().arg_true()):
-                raise DataError(f"{self._cell(rows[0], name)} is infinite. Correct or remove that row.")
-            if not missing_allowed and len(rows := values.is_nan().fill_null(True).arg_true()):
-                raise DataError(f"{self._cell(rows[0], name)} is missing. {remedy}")
-        return pl.DataFrame({name: self._columns[name][1] for name in names})
+        """Some columns, with times as seconds. A cell that is not a finite number is refused by its line."""
+        real_names = map(self.resolve, names)
+        return pl.DataFrame({n: _for_users(self._checked(n, missing_allowed, remedy, or_else)) for n in real_names})
+
+    def array(self, names: Sequence[str], missing_allowed: bool, remedy: str = _FILL_OR_DROP) -> Array:
+        """The same as the columns of a real or complex array, with NaN for what is missing."""
+        columns = [self._checked(name, missing_allowed, remedy) for name in map(self.resolve, names)]
+        kind = complex if any(values.dtype == COMPLEX for values in columns) else float
+        array = np.empty((self.height, len(columns)), kind, order="F")
+        for target, values in zip(array.T, columns, strict=True):
+            np.concatenate([_as_array(chunk) for chunk in values.get_chunks()] or [[]], out=target)
+        return array
+
+    def words(self, name: str, missing_allowed: bool) -> pl.Series:
+        """A column as it is written."""
+        words = self._text(name := self.resolve(name)).replace([*MISSING, "NaN", "nan"], None)
+        if not missing_allowed and words.null_count():
+            raise DataError(f"{self._cell(words.is_null().arg_true()[0], name)} is missing. {_FILL_OR_DROP}")
+        return words
+
+    def labels(self, name: str, missing_allowed: bool) -> pl.Series:
+        """A column of whole numbers, of other numbers, or else of words."""
+        if self._columns[name := self.resolve(name)].kind != "number" or len(self._values(name)[1]):
+            return self.words(name, missing_allowed)
+        labels = self._checked(name, missing_allowed, _FILL_OR_DROP).fill_nan(None)
+        if (labels.abs() >= 2**53).any():  # as doubles, long codes would run together
+            return self.words(name, missing_allowed)
+        return labels.cast(pl.Int64) if (labels == labels.round()).all() else labels
 
     def regressors(self, names: Sequence[str], categories: Sequence[str], missing_allowed: bool) -> pl.DataFrame:
         """Some columns. Those named as `categories`, or that hold text and no number, are kept as words."""
-        columns = {}
-        for name in names:
-            if name in self._columns and (name in categories or self._is_text(name)):
-                text, values = self._columns[name]
-                text = self._text[self._keys[name]].gather(self._rows) if text.dtype != pl.String else text
-                words = text.replace([*_MISSING, "NaN", "nan"], None)
-                if not missing_allowed and len(rows := words.is_null().arg_true()):
-                    raise DataError(f"{self._cell(rows[0], name)} is missing. {_FILL_OR_DROP}")
-                # Codes that are numbers keep their order as numbers.
-                order = words.gather(values.arg_sort()).drop_nulls().unique(maintain_order=True)
-                columns[name] = (
-                    words.cast(pl.Enum(order if not values.null_count() else order.sort()))
-                    if name in categories
-                    else words
-                )
+        columns, categories, or_else = {}, list(map(self.resolve, categories)), " For labels, pass --category."
+        for name in map(self.resolve, names):
+            if name in categories:
+                words = self.words(name, missing_allowed)
+                order = words.drop_nulls().unique().sort()
+                codes = self._columns[name].convert(order)  # those that are numbers keep their order as numbers
+                columns[name] = words.cast(pl.Enum(order if codes.null_count() else order.gather(codes.arg_sort())))
+            elif self._columns[name].kind != "text":
+                columns[name] = _for_users(self._checked(name, missing_allowed, _FILL_OR_DROP, or_else))
+            elif len(rows := self._values(name)[0].is_finite().arg_true()):
+                self._refuse_text(name, f"Correct it, or choose the columns with --input.{or_else}")
+                raise DataError(f"{self._cell(rows[0], name)} holds a number among words.{or_else}")
             else:
-                columns[name] = self.numbers(
-                    [name], missing_allowed, or_else=" For labels, pass --category."
-                ).to_series()
+                columns[name] = self.words(name, missing_allowed)
         return pl.DataFrame(columns)
 
-    def _is_text(self, name: str) -> bool:
-        return self._first_text(name) is not None and not self._columns[name][1].is_finite().any()
 
-    def _cell(self, row: int, name: str) -> str:
-        line, row = self.lines[row], self._first_row + row
-        return f"In {self._path}, line {line} (data row {row}, counting from 0), column {show(name)},"
+def _joined(parts: Sequence[pl.Series], name: str) -> pl.Series:
+    if any(part.dtype != parts[0].dtype for part in parts):  # from files of several formats
+        parts = [_as_numbers(part) for part in parts]
+    return (pl.concat(parts, rechunk=False) if parts[1:] else parts[0]).alias(name)
+
+
+def _as_numbers(values: pl.Series) -> pl.Series:
+    return times.seconds(values).alias(values.name) if values.dtype.is_temporal() else values
+
+
+def _as_array(values: pl.Series) -> Array:
+    return (
+        values.struct.unnest().to_numpy(order="c").view(complex)[:, 0] if values.dtype == COMPLEX else values.to_numpy()
+    )
+
+
+def _for_users(values: pl.Series) -> pl.Series:
+    """Polars has no complex type, so such a column holds Python's numbers."""
+    return pl.Series(values.name, _as_array(values).tolist(), pl.Object) if values.dtype == COMPLEX else values
+
+
+from estimo.io.old import TextTable as TextTable  # noqa: E402

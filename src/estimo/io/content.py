@@ -1,0 +1,66 @@
+"""The bytes of an input, wherever they come from."""
+
+import gzip
+import os
+import shutil
+import stat
+import sys
+import weakref
+import zlib
+from codecs import iterdecode
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from tempfile import mkstemp
+from typing import IO
+
+from estimo.errors import DataError
+from estimo.io.writing import failing_as
+
+GZIP = b"\x1f\x8b"
+
+
+class Content:
+    """A file that can be read again and again. Standard input and pipes are copied to a temporary one."""
+
+    def __init__(self, name: str) -> None:
+        self.name = "standard input" if name == "-" else name
+        with failing_as("read", self.name), nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
+            self.is_copy = name == "-" or not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            self.path = self._copy(file) if self.is_copy else os.path.realpath(name)
+        with self.opened() as file:
+            self.magic, self.size = file.read(128), os.fstat(file.fileno()).st_size
+
+    def _copy(self, file: IO[bytes] | gzip.GzipFile) -> str:
+        descriptor, path = mkstemp(prefix="estimo-")
+        weakref.finalize(self, os.unlink, path)
+        with failing_as("write", path), open(descriptor, "wb") as copy:
+            shutil.copyfileobj(file, copy, 2**20)
+        return path
+
+    @contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
+        with failing_as("read", self.name), open(self.path, "rb") as file:
+            yield file
+
+    def text(self, size: int, encoding: str | None) -> Iterator[tuple[bytes, int]]:
+        """Blocks of unpacked UTF-8, each with how far into the file it reaches."""
+        with self.opened() as file:
+            stream = gzip.GzipFile(fileobj=file) if self.magic.startswith(GZIP) else file
+            blocks: Iterator[bytes] = iter(partial(stream.read, size), b"")
+            try:
+                for block in map(str.encode, iterdecode(blocks, encoding)) if encoding else blocks:
+                    yield block, file.tell()
+            except (EOFError, zlib.error) as error:
+                raise DataError(f"Cannot read {self.name}: it is damaged or cut short ({error}).") from None
+            except UnicodeError:
+                raise DataError(f"{self.name} is not {encoding} text. Name its encoding with --encoding.") from None
+
+
+def decoded(data: bytes, name: str, lines_before: Callable[[], int] = int) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1 + lines_before()
+        advice = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        raise DataError(f"In {name}, line {line} is not UTF-8 text. {advice}") from None

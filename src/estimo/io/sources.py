@@ -1,0 +1,163 @@
+"""Opening data files of any format as one table."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from glob import glob
+from typing import Any
+from warnings import warn
+
+import numpy as np
+import polars as pl
+
+from estimo.errors import DataError, listing
+from estimo.io.columns import Kind, others, resolve
+from estimo.io.content import Content
+from estimo.io.options import Options
+from estimo.io.tables import File, Passed, Piece, Table
+from estimo.io.text import TextFile
+from estimo.io.writing import AnyPath
+from estimo.results import show
+
+PIECE = 2**23
+_TIME = re.compile(
+    r"(?i)(t|time|times|timestamp|zeit|temps|tiempo|seconds|elapsed)([ _]?(\(.*\)|\[.*\])|[ _/](m?s|sec|min))?"
+)
+
+
+def read(
+    path: AnyPath | Sequence[AnyPath],
+    *,
+    columns: Sequence[str] | None = None,
+    text: Collection[str] = (),
+    separator: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    header: bool | None = None,
+    skip: int | None = None,
+    footer: int | None = None,
+    sheet: str | None = None,
+    variable: str | None = None,
+    encoding: str | None = None,
+    time_format: str | None = None,
+) -> pl.DataFrame:
+    """A data file, or all that match a pattern, as a Polars frame.
+
+    It reads text tables (also gzipped, or "-" for standard input), Excel, Parquet, NumPy, MATLAB and WAV files.
+    Numbers are float64, with null for an empty cell. A column that is mostly numbers may hold nothing else, unless it
+    is named in `text`. The other keywords settle what a file leaves open, as the commands' options of those names do.
+    """
+    options = Options(separator, decimal, thousands, header, skip, footer, sheet, variable, encoding, time_format)
+    table = open_table(path, options).load([columns] if isinstance(columns, str) else columns)
+    frame = table.frame([text] if isinstance(text, str) else text)
+    for note in Passed(footer=table.passed.footer).notes():
+        warn(note, stacklevel=2)
+    return frame
+
+
+def open_table(
+    paths: AnyPath | Sequence[AnyPath], reading: Sequence[Any] | None = None, signal: bool = False
+) -> "Source":
+    """Files, patterns or "-", with the `Options` in order. In a `signal` an empty row is a lost sample, and is kept."""
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    matched = [path for pattern in given for path in _matches(os.fspath(pattern))]
+    if not matched or matched.count("-") > 1:
+        raise DataError("Name at least one file, and standard input at most once.")
+    options = Options(*reading or ()).checked()
+    return Source(matched, [Content(path) for path in matched], options, signal)
+
+
+def _matches(pattern: str) -> list[str]:
+    if os.path.lexists(pattern) or not re.search(r"[*?[]", pattern):
+        return [pattern]
+    if not (paths := [path for path in glob(pattern, recursive=True) if not os.path.isdir(path)]):
+        raise DataError(f"No file matches {pattern}.")
+    return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(30), path), path))
+
+
+def _open(content: Content, options: Options, signal: bool) -> File:
+    return TextFile(content, options, signal)
+
+
+class Source:
+    """Files with the same columns, one after another. The first decides what each column holds."""
+
+    def __init__(self, paths: list[str], contents: list[Content], options: Options, signal: bool) -> None:
+        self.paths, self._contents, self._options, self._signal = paths, contents, options, signal
+        self._first, self._name = _open(contents[0], options, signal), contents[0].name
+        self._columns, self.rate = self._first.columns, self._first.rate
+        self.size = sum(content.size for content in contents)
+        self.names = [column.name for column in self._columns]
+        self.units = {column.name: column.unit for column in self._columns if column.unit}
+        self.kinds: dict[str, Kind] = {column.name: column.kind for column in self._columns}
+        self._notes = {0: self._first.notes}
+
+    @property
+    def notes(self) -> list[str]:
+        """What was assumed of the files that have been opened."""
+        files: dict[str, list[str]] = {}
+        for index, notes in self._notes.items():
+            for note in notes:
+                files.setdefault(note, []).append(self._contents[index].name)
+        return [f"{listing(names, 3)}: {note}" if self.paths[1:] else note for note, names in files.items()]
+
+    def resolve(self, name: str) -> str:
+        return resolve(name, self._columns, self._name)
+
+    def others(self, taken: Sequence[str]) -> list[str]:
+        return others(taken, self._columns, self._name)
+
+    def apart(self) -> list["Source"]:
+        """A source for each file."""
+        pairs = zip(self.paths, self._contents, strict=True)
+        return (
+            [Source([path], [content], self._options, self._signal) for path, content in pairs]
+            if self.paths[1:]
+            else [self]
+        )
+
+    @cached_property
+    def time(self) -> str | None:
+        """The column that times the rows: the first of timestamps or durations, or of numbers named as a time."""
+        usable = [column for column in self._columns if not column.doubt]
+        timed = [column.name for column in usable if column.kind in ("time", "duration")]
+        named = [column.name for column in usable if column.kind == "number" and _TIME.fullmatch(column.name)]
+        return next(filter(self._step_of, timed + named), None)
+
+    @property
+    def step(self) -> float | None:
+        """The usual time between rows at the start: in seconds, or in the unit of a column of numbers."""
+        return 1 / self.rate if self.rate else self.time and self._step_of(self.time) or None
+
+    def _step_of(self, name: str) -> float | None:
+        steps = np.diff(next(self._first.pieces(2**18)).load([name]).elapsed(name))
+        steps = steps[np.isfinite(steps)]
+        if not len(steps) or np.mean(steps > 0) < 0.9:
+            return None
+        usual = np.quantile(steps, 0.5, method="lower")
+        return float(f"{steps[abs(steps - usual) < 0.6 * usual].mean():.12g}")  # the mean undoes the rounding of times
+
+    def pieces(self, size: int | None = None) -> Iterator[Piece]:
+        time = self.time if self._signal else None
+        for index in range(len(self.paths)):
+            for piece in (self._later(index) if index else self._first).pieces(size or PIECE):
+                piece.file, piece.time = index, time
+                yield piece
+
+    def _later(self, index: int) -> File:
+        name = self._contents[index].name
+        file = _open(self._contents[index], self._options, self._signal)
+        self._notes[index], kinds = file.notes, {column.name: column.kind for column in file.columns}
+        if odd := sorted(kinds.keys() ^ self.kinds.keys()):
+            raise DataError(f"{self._name} and {name} must have the same columns, but only one has {show(odd[0])}.")
+        if odd := [
+            key for key, kind in kinds.items() if kind != self.kinds[key] and "text" not in (kind, self.kinds[key])
+        ]:
+            raise DataError(f"{show(odd[0])} is a {self.kinds[odd[0]]} column in {self._name}, but not in {name}.")
+        if file.rate != self.rate:
+            raise DataError(f"{self._name} and {name} have different sample rates.")
+        return file
+
+    def load(self, columns: Sequence[str] | None = None) -> Table:
+        return Table(list(self.pieces(4 * PIECE)), columns)

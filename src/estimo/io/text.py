@@ -1,0 +1,201 @@
+"""Text tables of any length, cut into pieces at the ends of rows."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import polars as pl
+
+from estimo.errors import DataError
+from estimo.io import layout, records
+from estimo.io.columns import survey
+from estimo.io.content import GZIP, Content, decoded
+from estimo.io.options import Options
+from estimo.io.tables import Cells, File, Passed, Piece
+from estimo.io.writing import failing_as
+
+SAMPLE = 2**18
+# The longest quoted cell that may hold a line break, and the least that is left for the last piece.
+MARGIN = 2**16
+
+
+@dataclass
+class TextPiece(Piece):
+    """Some lines: a range of the file at `path`, or else the `data` themselves, under `lines_before` others."""
+
+    form: records.Format
+    size: int
+    is_first: bool
+    is_last: bool
+    footer: int | None
+    path: str = ""
+    start: int = 0
+    data: bytes = b""
+    lines_before: int = 0
+    row_noun: str = "line"
+
+    def __post_init__(self) -> None:
+        self.name, self.columns = self.form.name, [column for column in self.form.columns if column.name]
+
+    def _read(self) -> bytes:
+        if not self.path:
+            return self.data
+        with failing_as("read", self.name), open(self.path, "rb") as file:
+            file.seek(self.start)
+            if len(data := file.read(self.size)) < self.size:
+                raise DataError(f"{self.name} became shorter while it was read.")
+        return data
+
+    def _count_lines_before(self) -> int:
+        if not self.path:
+            return self.lines_before
+        with failing_as("read", self.name), open(self.path, "rb") as file:
+            return sum(file.read(min(2**22, self.start - done)).count(b"\n") for done in range(0, self.start, 2**22))
+
+    def cells(self, names: Sequence[str], as_text: bool = False) -> Cells:
+        data, before, passed = self._read(), cache(self._count_lines_before), Passed()
+        if self.is_last:
+            data, footer = records.cut_footer(data, self.form, self.footer)
+            if data.endswith((b"\n\n", b"\n\r\n")):
+                end = data.find(b"\n", len(data.rstrip())) + 1
+                data, passed = data[:end], Passed(blank=data.count(b"\n", end))
+            passed = replace(passed, footer=footer)
+        if data and self.form.is_regular and (found := records.regular(data, self.form, names, as_text)) is not None:
+            return Cells(found, lambda row: before() + row + 1, passed)
+        cells = records.careful(data, self.form, names, before, (self.is_first, self.is_last))
+        return cells._replace(passed=cells.passed + passed)
+
+
+class TextFile(File):
+    """A file of text, or else the `text` that stands for a sheet of it."""
+
+    def __init__(self, content: Content, options: Options, signal: bool, text: bytes | None = None) -> None:
+        self._content, self._options, self._text = content, options, text
+        self._row_noun = "line" if text is None else "row"
+        self._has_bare_returns = False
+        head, is_whole = self._head()
+        if b"\r" in head.rstrip() and b"\n" not in head:
+            self._has_bare_returns = True
+            head, is_whole = self._head()
+        lines = decoded(head.removeprefix(BOM_UTF8), content.name).split("\n")
+        if b"\0" in head[:1024]:
+            raise DataError(f"{content.name} is not a table in UTF-8 text. If it is UTF-16, pass --encoding utf-16-le.")
+        found = layout.find(lines, content.name, options)
+        rest = head.split(b"\n", found.start)[found.start :] or [b""]
+        body = rest[0] if found.start else rest[0].removeprefix(BOM_UTF8)
+        self._start, self._lines_before, self.notes = len(head) - len(body), found.start, found.notes
+        self._body = body if is_whole else None
+        filled = [index for index, line in enumerate(lines[found.start : found.start + 2000]) if line.strip()]
+        is_double_spaced = len(filled) > 2 and filled == list(range(filled[0], filled[-1] + 1, 2))
+        form = records.Format(content.name, found.separator, found.columns, found.header, signal, is_double_spaced)
+        self._form = self._surveyed(
+            form, body if is_whole else body[: _end_of_row(body, 0, len(body) - MARGIN)], is_whole
+        )
+        self.columns = [column for column in self._form.columns if column.name]
+
+    def _blocks(self, size: int) -> Iterator[tuple[bytes, int]]:
+        blocks = self._content.text(size, self._options.encoding) if self._text is None else [(self._text, 0)]
+        return ((block.replace(b"\r", b"\n") if self._has_bare_returns else block, end) for block, end in blocks)
+
+    def _head(self) -> tuple[bytes, bool]:
+        """Enough whole lines to judge the file by, and whether they are all of it."""
+        head = b""
+        for block, _ in self._blocks(SAMPLE):
+            if len(head) >= SAMPLE and head.count(b"\n") > 20 + (self._options.skip or 0):
+                return head[: head.rfind(b"\n") + 1], False
+            if len(head) > 2**24 and b"\n" not in head:
+                if b"\r" in head:
+                    return head, False
+                raise DataError(f"{self._content.name} is not a table: its first line is longer than 16 MB.")
+            head += block
+        return head, True
+
+    def _surveyed(self, form: records.Format, sample: bytes, is_whole: bool) -> records.Format:
+        """The format with what each column holds."""
+        names, options = [column.name for column in form.columns], self._options
+        is_plain = form.separator != ";" and not (options.decimal or options.time_format) and b'"' not in sample
+        numbers = records.regular(sample, form, names) if is_plain and sample else None
+        if numbers and all(values.count() for values in numbers.values()):
+            return form
+        if is_whole:
+            sample = (
+                records.cut_footer(
+                    sample,
+                    form._replace(
+                        columns=[
+                            c._replace(kind="text") if i == 0 and len(names) > 1 else c
+                            for i, c in enumerate(form.columns)
+                        ]
+                    ),
+                    options.footer,
+                )[0]
+                if options.footer
+                else sample
+            )
+        cells = records.careful(
+            sample, form._replace(signal=False), names, lambda: self._lines_before, (True, True), lenient=True
+        )
+        texts: list[pl.Series] = list(cells.columns.values())
+        columns = survey(
+            form.columns,
+            texts,
+            options,
+            form.separator,
+            lambda row: f"In {form.name}, {self._row_noun} {cells.line(row)}",
+        )
+        columns = [
+            c if c.is_named or text.count() else c._replace(name="") for c, text in zip(columns, texts, strict=True)
+        ]
+        if not any(column.name for column in columns):
+            raise DataError(f"{form.name} is empty.")
+        return form._replace(columns=columns)
+
+    def pieces(self, size: int) -> Iterator[Piece]:
+        content = self._content
+        if self._body is not None:
+            yield self._piece(content.size, True, True, data=self._body, lines_before=self._lines_before)
+        elif content.is_copy or content.magic.startswith(GZIP) or self._options.encoding or self._has_bare_returns:
+            yield from self._streamed(size)
+        else:
+            yield from self._ranges(size)
+
+    def _piece(self, size: int, is_first: bool, is_last: bool, **where: object) -> TextPiece:
+        return TextPiece(self._form, size, is_first, is_last, self._options.footer, row_noun=self._row_noun, **where)  # type: ignore[arg-type]
+
+    def _ranges(self, size: int) -> Iterator[Piece]:
+        start, total = self._start, self._content.size
+        with self._content.opened() as file:
+            while start < total:
+                end = total
+                if start + size + 2 * MARGIN < total:
+                    file.seek(near := max(start, start + size - MARGIN))
+                    window = file.read(start + size + MARGIN - near)
+                    if b'"' in window:  # only those from the start of a row tell what is inside quotes
+                        file.seek(near := start)
+                        window = file.read(size + MARGIN)
+                    if not (end := _end_of_row(window, 0, start + size - near)):
+                        end = len(window) + len(file.readline())
+                    end += near
+                yield self._piece(end - start, start == self._start, end >= total, path=self._content.path, start=start)
+                start = end
+
+    def _streamed(self, size: int) -> Iterator[Piece]:
+        data, skip, lines, done = b"", self._start, self._lines_before, 0
+        for block, reached in self._blocks(size):
+            data, skip = data + block[skip:], max(skip - len(block), 0)
+            if len(data) > 2 * MARGIN and (end := _end_of_row(data, 0, len(data) - 2 * MARGIN)) and end < len(data):
+                yield self._piece(
+                    reached - done, lines == self._lines_before, False, data=data[:end], lines_before=lines
+                )
+                data, lines, done = data[end:], lines + data.count(b"\n", 0, end), reached
+        yield self._piece(self._content.size - done, lines == self._lines_before, True, data=data, lines_before=lines)
+
+
+def _end_of_row(data: bytes, start: int, least: int) -> int:
+    """The first end of a line after `least` that is outside quotes, or 0 if there is no end of a line."""
+    first = end = data.find(b"\n", max(least, 0)) + 1
+    quotes = data.count(b'"', start, end) if b'"' in data else 0
+    while quotes % 2 and (later := data.find(b"\n", end) + 1):
+        quotes, end = quotes + data.count(b'"', end, later), later
+    return first if quotes % 2 else end  # a quote that is never closed is a character like any other
