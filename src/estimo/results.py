@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from estimo.inputs import Array
 from estimo.lazy import pyplot
+
+_STRETCHES, _MOST_DRAWN, _CELLS, _AT_ONCE = 1000, 4000, 200, 2**16
 
 
 class Table(NamedTuple):
@@ -89,3 +92,55 @@ def literal_legend(ax: Any, *entries: Any) -> None:
     """Draw a legend whose labels stay text, since users' names may hold dollar signs."""
     for text in ax.legend(*entries).get_texts():
         text.set_parse_math(False)
+
+
+def trace(ax: Any, x: Any, y: Array, style: str = "-", **look: Any) -> list[Any]:
+    """`ax.plot` for any number of points. A long line keeps the ends of each stretch, and dots keep every outlier.
+
+    x is None for the row numbers. y may have a column for each line.
+    """
+    lines = []
+    for values in y.T if y.ndim > 1 else [y]:
+        kept = np.arange(min(len(values), _MOST_DRAWN))
+        if len(values) > _MOST_DRAWN:
+            is_line = any(mark in style for mark in "-:")
+            kept = _extremes(values) if is_line else _apart(np.arange(len(values)) if x is None else x, values)
+        lines += ax.plot(kept if x is None else x[kept], values[kept], style, **look)
+    return lines
+
+
+def band(ax: Any, x: Any, low: Array, high: Array, **look: Any) -> Any:
+    """`ax.fill_between` for any number of points. A long band is as wide as it gets in each stretch."""
+    places = np.arange(min(len(low), _MOST_DRAWN))
+    if len(low) > _MOST_DRAWN:
+        starts = np.arange(0, len(low), len(low) // _STRETCHES)
+        places = np.column_stack([starts, np.append(starts[1:], len(low)) - 1]).ravel()
+        low, high = np.fmin.reduceat(low, starts).repeat(2), np.fmax.reduceat(high, starts).repeat(2)
+    return ax.fill_between(places if x is None else x[places], low, high, **{"alpha": 0.2, "linewidth": 0} | look)
+
+
+def _extremes(values: Array) -> Array:
+    """The places of the least and the greatest finite value in each stretch, or of a gap that fills it."""
+    kept, width = [0, len(values) - 1], len(values) // _STRETCHES
+    for start in range(0, len(values), width):
+        part = values[start : start + width]
+        ends = np.array([part.argmin(), part.argmax()])
+        if not np.isfinite(part[ends]).all() and (known := np.flatnonzero(np.isfinite(part))).size:
+            ends = known[[part[known].argmin(), part[known].argmax()]]
+        kept += list(start + ends)
+    return np.unique(kept)
+
+
+def _apart(x: Array, y: Array) -> Array:
+    """The places of the extremes of y, and of one point in each cell of a grid that is finer than a dot."""
+    kept, owners = _extremes(y), np.full((_CELLS + 1) ** 2, -1)
+    finite = [part[ends][np.isfinite(part[ends])] for part, ends in ((x, _extremes(x)), (y, kept))]
+    spans = [(ends.min() / 2, np.ptp(ends / 2) or 1) if ends.size else (0, 1) for ends in finite]
+    for start in range(0, len(y), _AT_ONCE):
+        pairs = zip((x, y), spans, strict=True)
+        across, up = (
+            np.floor((part[start : start + _AT_ONCE] / 2 - low) / span * _CELLS) for part, (low, span) in pairs
+        )
+        known = np.flatnonzero(np.isfinite(across) & np.isfinite(up))
+        owners[(across[known] * (_CELLS + 1) + up[known]).astype(np.intp)] = start + known
+    return np.union1d(kept, owners[owners >= 0])
