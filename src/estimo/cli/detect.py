@@ -1,14 +1,17 @@
 """estimo detect."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import estimo as es
 from estimo.cli.arguments import At, Constants, Observed, constant, model_text, numbers, observations
-from estimo.cli.output import AsJson, print_json
+from estimo.cli.output import Outputs, print_json
 from estimo.errors import ModelError
+
+if TYPE_CHECKING:
+    from estimo.report import Page
 
 EXAMPLES = """\b
 Examples:
@@ -45,12 +48,14 @@ def detect(
     const: Constants = None,
     length: Annotated[int | None, Option(metavar="N", min=1, help="The length of a record that states none.")] = None,
     formulas: Annotated[bool, Option("--formulas", help="Look for closed forms too.")] = False,
-    as_json: AsJson = False,
+    *,
+    outputs: Outputs,
 ) -> None:
     """Find the best decision among hypotheses: the rule in words, and how often it errs."""
     from estimo.hypotheses import rivals_of
     from estimo.results import Table, plain, show
 
+    outputs.check(hypotheses)
     stated = es.Hypotheses(
         [model_text(text) for text in hypotheses],
         None if priors is None else [_prior(text) for text in _entries(priors)],
@@ -59,7 +64,7 @@ def detect(
         n=length,
     )
     detector = _detector(stated, rule, pfa, None if costs is None else _matrix(costs), decide)
-    result, parts = detector.to_dict(), [repr(detector)]
+    result, parts, table = detector.to_dict(), [repr(detector)], None
     if formulas:
         result["formulas"] = {name: str(formula) for name, formula in detector.formulas.items()}
         lines = [f"{name} = {formula}" for name, formula in result["formulas"].items()]
@@ -71,8 +76,16 @@ def detect(
         header = [", ".join(stated.observed), "decision", *(f"P({h} | x)" for h in range(len(stated)))]
         odds = detector._odds(rivals_of(stated).observe(x))
         words = [" or ".join(f"{d}" + f" ({show(p)})" * bool(p < 1) for d, p in enumerate(own) if p) for own in odds]
-        parts.append(Table("Decisions", header, list(zip(at, words, *posterior.T, strict=True))).text())
-    if as_json:
+        table = Table("Decisions", header, list(zip(at, words, *posterior.T, strict=True)))
+        parts.append(table.text())
+
+    def page() -> "Page":
+        from estimo.report import detect_page
+
+        return detect_page(detector, detector.formulas if formulas else None, table)
+
+    outputs.write(detector, page)
+    if outputs.as_json:
         print_json(plain(result))
     else:
         print("\n\n".join(parts))

@@ -1,39 +1,36 @@
-"""Self-contained HTML pages."""
+"""Self-contained HTML pages: `write` for any result, and a page for each command."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-from estimo.report.page import Page
-from estimo.report.rows import Rows
-from estimo.report.signals import Signals
-from estimo.results import Result, Table
+from estimo.lazy import exports
 
-__all__ = ["Page", "Rows", "Signals", "apply_page", "filter_page", "fit_page", "identify_page"]
+if TYPE_CHECKING:
+    from estimo.report.detecting import detect_page
+    from estimo.report.filtering import apply_page, filter_page
+    from estimo.report.fitting import fit_page
+    from estimo.report.general import write
+    from estimo.report.identifying import identify_page
+    from estimo.report.page import Page
+    from estimo.report.rows import Rows
+    from estimo.report.signals import Signals
+    from estimo.report.solving import solve_page
 
+__all__ = [
+    "Page",
+    "Rows",
+    "Signals",
+    "apply_page",
+    "detect_page",
+    "filter_page",
+    "fit_page",
+    "identify_page",
+    "solve_page",
+    "write",
+]
 
-def fit_page(
-    model: Any,
-    data: Rows | tuple[Any, Any] | None = None,
-    *,
-    diagnosis: Result | None = None,
-    judged: Iterable[Result | str] = (),
-    predictions: Table | None = None,
-    notes: Sequence[str] = (),
-) -> Page:
-    return Page([diagnosis or model, *judged, *filter(None, [predictions]), *notes])
-
-
-def identify_page(model: Any, records: Mapping[str, Any] | None = None, *, notes: Sequence[str] = ()) -> Page:
-    return Page([model, *notes])
-
-
-def filter_page(
-    adaptive: Any, signals: Signals, table: Table, *, rate: float | None = None, notes: Sequence[str] = ()
-) -> Page:
-    return Page([table, *notes])
-
-
-def apply_page(
-    saved: Any, signals: Signals, *, counts: Mapping[Any, int] | None = None, notes: Sequence[str] = ()
-) -> Page:
-    return Page([saved, *notes])
+__getattr__ = exports(
+    __name__,
+    {"Page": "page", "Rows": "rows", "Signals": "signals", "write": "general"}
+    | {"solve_page": "solving", "detect_page": "detecting", "fit_page": "fitting", "identify_page": "identifying"}
+    | dict.fromkeys(["apply_page", "filter_page"], "filtering"),
+)

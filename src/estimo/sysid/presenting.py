@@ -1,23 +1,28 @@
 """A model as difference equations, and its plots."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from estimo.inputs import Array
 from estimo.lazy import pyplot
-from estimo.results import axes, show
+from estimo.results import axes, show, trace
 from estimo.sysid.estimates import Estimate
 from estimo.sysid.responses import legend
 from estimo.sysid.system import System
 
 _LAGS = 25
-_MOST_POINTS = 2000
+Term: TypeAlias = tuple[float, str, int | None]
+"""A coefficient, a signal and its lag, which is None for the offset."""
 
 
 def equations(system: System, names: Sequence[str]) -> list[str]:
-    """One line for each output, then one for each input that has its own poles, and one for coloured noise."""
+    return [_line(name, terms) for name, terms in balances(system, names)]
+
+
+def balances(system: System, names: Sequence[str]) -> list[tuple[str, list[Term]]]:
+    """The terms of each output, then of each input that has its own poles, and of coloured noise."""
     names, outputs = [show(name) for name in names], system.outputs
 
     def unused(name: str) -> str:
@@ -30,62 +35,74 @@ def equations(system: System, names: Sequence[str]) -> list[str]:
             driven = _terms(system.B[output, i], names[outputs + i])
             if len(denominator) > 1:
                 part = unused("w" + str(i + 1) * (system.inputs > 1))
-                later.append(_line(part, _terms(-denominator, part, 1) + driven))
-                driven = [(1.0, f"{part}(t)")]
+                later.append((part, _terms(-denominator, part, 1) + driven))
+                driven = [(1.0, part, 0)]
             right += driven
-        right += [(system.offset[output], "")] * bool(system.offset[output])
+        right += [(system.offset[output], "", None)] * bool(system.offset[output])
         noise = _terms(system.C, unused("e" + str(output + 1) * (outputs > 1)))
         if len(system.D) > 1:
-            later.append(_line(unused("v"), _terms(-system.D, unused("v"), 1) + noise))
-            noise = [(1.0, f"{unused('v')}(t)")]
-        lines.append(_line(name, right + noise))
+            later.append((unused("v"), _terms(-system.D, unused("v"), 1) + noise))
+            noise = [(1.0, unused("v"), 0)]
+        lines.append((name, right + noise))
     return lines + later
 
 
-def _terms(coefficients: Array, name: str, first: int = 0) -> list[tuple[float, str]]:
-    return [(c, f"{name}(t-{k})" if k else f"{name}(t)") for k, c in enumerate(coefficients) if c and k >= first]
+def _terms(coefficients: Array, name: str, first: int = 0) -> list[Term]:
+    return [(c, name, k) for k, c in enumerate(coefficients) if c and k >= first]
 
 
-def _line(name: str, terms: Iterable[tuple[float, str]]) -> str:
+def _line(name: str, terms: Iterable[Term]) -> str:
+    written = [(c, "" if k is None else f"{signal}(t-{k})" if k else f"{signal}(t)") for c, signal, k in terms]
     words = [
         f"{'-' if c < 0 else '+'} {signal if abs(c) == 1 and signal else f'{abs(c):.6g} {signal}'}"
-        for c, signal in terms
+        for c, signal in written
     ]
     right = " ".join(word.rstrip() for word in words)
     return f"{name}(t) = {right[2:] if right[0] == '+' else '-' + right[2:]}"
 
 
 def plot_signals(ax: Any, dt: float, curves: Sequence[Array], names: Sequence[str], label: str) -> Any:
-    """Long signals are drawn as the least and the greatest value of each of many short stretches."""
-    ax, lines = axes(ax, "time", label), []
-    for values in curves:
-        times = np.arange(0, len(values), -(-len(values) // _MOST_POINTS))
-        if len(times) < len(values):
-            ends = np.fmin.reduceat(values, times), np.fmax.reduceat(values, times)
-            times, values = times.repeat(2), np.column_stack(ends).ravel()
-        lines += ax.plot(times * dt, values, linewidth=0.8)
+    ax = axes(ax, "time", label)
+    lines = [line for values in curves for line in trace(ax, np.arange(len(values)) * dt, values, linewidth=0.8)]
     return legend(ax, lines, names)
 
 
 def plot_residuals(estimate: Estimate, output: int, ax: Any) -> Any:
+    plots = [plot_errors, plot_own_lags, plot_input_lags][: 2 + bool(estimate.record.inputs)]
+    row = pyplot.subplots(len(plots), layout="constrained", figsize=(6.4, 6.4))[1] if ax is None else ax
+    for place, plot in enumerate(plots):
+        plot(estimate, output, row[place])
+    return row
+
+
+def plot_errors(estimate: Estimate, output: int, ax: Any) -> None:
     record, residuals = estimate.record, estimate.equations[output].residuals
-    row = pyplot.subplots(2 + bool(record.inputs), layout="constrained", figsize=(6.4, 6.4))[1] if ax is None else ax
-    plot_signals(row[0], record.dt, [residuals * record.frame[1][output]], [record.names[output]], "residual")
-    known, reach = np.nan_to_num(residuals), min(_LAGS, estimate.rows // 3)
-    own = _correlation(known, known, range(reach + 1))
-    axes(row[1], "lag", "autocorrelation").stem(range(1, reach + 1), own[1:], basefmt=" ")
-    row[1].axhspan(*np.array([-1.96, 1.96]) / estimate.rows**0.5, color="grey", alpha=0.2)
-    lines, lags = [], range(-reach, reach + 1)
+    plot_signals(ax, record.dt, [residuals * record.frame[1][output]], [record.names[output]], "residual")
+
+
+def _own_lags(estimate: Estimate, output: int) -> tuple[Array, Array]:
+    """The residuals, and their autocorrelation from lag 0."""
+    known = np.nan_to_num(estimate.equations[output].residuals)
+    return known, _correlation(known, known, range(min(_LAGS, estimate.rows // 3) + 1))
+
+
+def plot_own_lags(estimate: Estimate, output: int, ax: Any) -> None:
+    own = _own_lags(estimate, output)[1]
+    axes(ax, "lag", "autocorrelation").stem(range(1, len(own)), own[1:], basefmt=" ")
+    ax.axhspan(*np.array([-1.96, 1.96]) / estimate.rows**0.5, color="grey", alpha=0.2, linewidth=0)
+
+
+def plot_input_lags(estimate: Estimate, output: int, ax: Any) -> None:
+    record, (known, own) = estimate.record, _own_lags(estimate, output)
+    ax, lines = axes(ax, "lag of the input (feedback shows left of 0)", "correlation"), []
+    lags = range(1 - len(own), len(own))
     for signal in record.centred[record.outputs :]:
         signal = signal - signal.mean()
-        lines += axes(row[2], "lag of the input (feedback shows left of 0)", "correlation").plot(
-            lags, _correlation(known, signal, lags), ".-"
-        )
+        lines += ax.plot(lags, _correlation(known, signal, lags), ".-")
         # Bartlett's variance of a correlation between two coloured signals.
-        spread = max(2 * own @ _correlation(signal, signal, range(reach + 1)) - 1, 0.0) / estimate.rows
-        row[2].axhspan(*np.array([-1.96, 1.96]) * spread**0.5, color=lines[-1].get_color(), alpha=0.15)
-        legend(row[2], lines, record.names[record.outputs :][: len(lines)])
-    return row
+        spread = max(2 * own @ _correlation(signal, signal, range(len(own))) - 1, 0.0) / estimate.rows
+        ax.axhspan(*np.array([-1.96, 1.96]) * spread**0.5, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
+    legend(ax, lines, record.names[record.outputs :])
 
 
 def _correlation(values: Array, earlier: Array, lags: range) -> Array:

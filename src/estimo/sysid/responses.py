@@ -8,7 +8,7 @@ import numpy as np
 
 from estimo.inputs import Array, read_only
 from estimo.lazy import pyplot
-from estimo.results import Result, Table, axes, literal_legend, plain, show
+from estimo.results import Result, Table, axes, band, literal_legend, plain, show, trace
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,8 +37,8 @@ class Curves(Result):
     def _draw(self, ax: Any, along: Array, *parts: Array, names: Sequence[str] = ()) -> Any:
         lines = []
         for value, low, high in zip(*(part.reshape(len(along), -1).T for part in parts), strict=True):
-            lines += ax.plot(along, value)
-            ax.fill_between(along, low, high, color=lines[-1].get_color(), alpha=0.25, linewidth=0)
+            lines += trace(ax, along, value)
+            band(ax, along, low, high, color=lines[-1].get_color(), alpha=0.25)
         return legend(ax, lines, names or self.names)
 
 

@@ -1,0 +1,106 @@
+"""Formulas as MathML, which browsers set without scripts."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from html import unescape
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import tostring
+
+from markupsafe import Markup
+
+from estimo.results import show
+
+_MOST_TERMS = 40
+_EQUALS = Markup("<mo>=</mo>")
+
+
+class Formula(NamedTuple):
+    """MathML in pieces, between which a line may break, and the same as text to copy."""
+
+    pieces: Sequence[Markup]
+    text: str = ""
+
+
+def name(text: str) -> Markup:
+    """A user's name, letter for letter."""
+    return Markup("<mi>{}</mi>" if len(text) == 1 else "<mtext>{}</mtext>").format(show(text))
+
+
+def estimate_of(symbol: Any, index: str = "") -> Markup:
+    """A letter wears a hat, and a longer name is spelt out."""
+    written = typeset(symbol)
+    if "<mtext>" in written:
+        return name(f"estimate of {symbol}" + f"[{index}]" * bool(index))
+    hatted = Markup('<mover accent="true">{}<mo stretchy="false">ˆ</mo></mover>').format(written)
+    return Markup("<msub>{}<mn>{}</mn></msub>").format(hatted, index) if index else hatted
+
+
+def power(base: Markup, exponent: Any) -> Markup:
+    return Markup("<msup>{}<mn>{}</mn></msup>").format(base, str(exponent).replace("-", "−"))
+
+
+def number(text: str) -> Markup:
+    if scientific := re.fullmatch(r"([\d.]+)e([-+]\d+)", text):
+        return Markup("<mn>{}</mn><mo>×</mo>{}").format(scientific[1], power(Markup("<mn>10</mn>"), int(scientific[2])))
+    return Markup("<mn>{}</mn>").format(text.replace("-", "−"))
+
+
+def weighted_sum(left: Markup, terms: Iterable[tuple[Any, float, Markup]]) -> Formula:
+    """left = the sum of terms, each a coefficient, its standard error and what it multiplies."""
+    pieces = [left + _EQUALS]
+    for place, (coefficient, spread, factor) in enumerate(terms):
+        if place == _MOST_TERMS:
+            return Formula([*pieces, _signed("+", Markup("<mo>⋯</mo>"))])
+        is_negative = not coefficient.imag and coefficient.real < 0
+        size = coefficient if coefficient.imag else abs(coefficient.real)
+        digits = show(size, spread) if 0 < spread < abs(size) * 1e-5 else f"{size:.6g}"
+        written = number(f"({digits.strip('()')})" if size.imag else digits)
+        product = factor if size == 1 and factor else written + Markup('<mspace width="0.2em"></mspace>') + factor
+        pieces.append(_signed("−" if is_negative else "+", product, is_first=not place))
+    return Formula(pieces)
+
+
+def _signed(sign: str, term: Markup, is_first: bool = False) -> Markup:
+    if is_first and sign == "+":
+        return term
+    return Markup('<mo form="{}">{}</mo>{}').format("prefix" if is_first else "infix", sign, term)
+
+
+def equation(left: Markup, expr: Any) -> Formula:
+    """left = a SymPy expression."""
+    terms = expr.as_ordered_terms() if getattr(expr, "is_Add", False) else [expr]
+    pieces = [left + _EQUALS]
+    for place, term in enumerate(terms[:_MOST_TERMS]):
+        is_negative = len(terms) > 1 and term.as_coeff_Mul()[0].is_negative and not (-term).is_Add
+        pieces.append(_signed("−" if is_negative else "+", typeset(-term if is_negative else term), not place))
+    return Formula(pieces + [_signed("+", Markup("<mo>⋯</mo>"))] * (len(terms) > _MOST_TERMS), str(expr))
+
+
+def typeset(expr: Any) -> Markup:
+    """A SymPy expression. SymPy's own MathML lacks cases and products, so it goes by way of LaTeX."""
+    from latex2mathml.converter import convert_to_element
+
+    (row,) = convert_to_element(_printer().doprint(expr), display="block")
+    for node in row.iter():
+        node.text = node.text and unescape(node.text)  # it holds character references, but is not escaped
+    return Markup(tostring(row, "unicode", method="html"))
+
+
+@cache
+def _printer() -> Any:
+    from sympy.printing.latex import LatexPrinter, greek_letters_set
+
+    class Printer(LatexPrinter):  # type: ignore[misc]
+        def _print_Symbol(self, symbol: Any, style: str = "plain") -> str:
+            """SymPy would read the ends of "local" and "alarm" as fonts."""
+            parts = re.fullmatch(r"([^\W\d_]+)(\d*|_[^\W_]{1,2})", symbol.name)
+            if parts and (len(parts[1]) == 1 or parts[1] in greek_letters_set):
+                return super()._print_Symbol(symbol, style)
+            return rf"\text{{{symbol.name}}}"
+
+        def _print_Float(self, value: Any) -> str:
+            digits, _, exponent = show(float(value)).partition("e")
+            return digits + (rf" \times 10^{{{int(exponent)}}}" if exponent else "")
+
+    return Printer({"imaginary_unit": "j"})
