@@ -153,6 +153,8 @@ def resolve(name: str, columns: Iterable[Column], file: str) -> str:
             if matches[1:]:
                 raise DataError(f"In {file}, {show(name)} may be any of {listing(map(show, matches))}. Say which.")
             return matches[0]
+    if list(known) == list(map(str, range(len(known)))):
+        raise DataError(f"{file} has no channel {show(name)}. It has {len(known)}, numbered from 0.")
     advice = suggest(name, map(show, known))
     if "column_1" in known and known["column_1"].is_named:
         advice = f"It has no header, so its columns are {listing(known)}. If it has one, pass --header."

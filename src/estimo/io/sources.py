@@ -12,6 +12,8 @@ import numpy as np
 import polars as pl
 
 from estimo.errors import DataError, listing
+from estimo.io import arrays
+from estimo.io.stores import Parquet, Wav
 from estimo.io.columns import Kind, others, resolve
 from estimo.io.content import Content
 from estimo.io.options import Options
@@ -77,6 +79,24 @@ def _matches(pattern: str) -> list[str]:
 
 
 def _open(content: Content, options: Options, signal: bool) -> File:
+    """The file in the format that its first bytes show, or else its suffix."""
+    magic, suffix = content.magic, os.path.splitext(content.name)[1].lower()
+    if magic.startswith(b"PAR1") or suffix == ".parquet":
+        return Parquet(content, options)
+    if magic[8:12] == b"WAVE" or suffix == ".wav":
+        return Wav(content, options)
+    if magic.startswith(b"\x93NUMPY") or suffix == ".npy":
+        return arrays.Npy(content, options)
+    if magic.startswith((b"MATLAB 7.3", b"\x89HDF")):
+        return arrays.Mat73(content, options)
+    if magic.startswith(b"MATLAB 5.0") or (suffix == ".mat" and b"\0" in magic):
+        return arrays.Mat(content, options)
+    if magic.startswith(b"PK\3\4") and (suffix == ".npz" or b".npy" in magic):
+        return arrays.Npz(content, options)
+    if magic.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        from estimo.io.sheets import open_workbook
+
+        return open_workbook(content, options, signal)
     return TextFile(content, options, signal)
 
 

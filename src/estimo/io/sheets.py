@@ -1,0 +1,55 @@
+"""Workbooks. A sheet is put as comma-separated text, so that its titles, units and totals are found the same way."""
+
+from typing import Any
+
+import fastexcel
+import polars as pl
+
+from estimo.errors import DataError, listing, suggest
+from estimo.io.content import Content
+from estimo.io.options import Options
+from estimo.io.stores import reading_as
+from estimo.io.text import TextFile
+
+
+def open_workbook(content: Content, options: Options, signal: bool) -> TextFile:
+    with reading_as("a workbook", content.name), content.opened() as file:
+        book = fastexcel.read_excel(file.read())
+        name = _choose(book, options.sheet, content.name)
+        text = _as_text(book, name, options)
+    sheet = TextFile(content, options._replace(separator=",", encoding=None), signal, text)
+    sheet.notes = [f"Read the sheet {name!r}."] * (len(book.sheet_names) > 1) + list(sheet.notes)
+    return sheet
+
+
+def _load(book: Any, name: str, dtype: str, rows: int | None = None) -> Any:
+    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype, n_rows=rows)
+
+
+def _choose(book: Any, wanted: str | None, file: str) -> str:
+    """The sheet that is named or numbered from 1, or else the only one with a table of numbers."""
+    names = book.sheet_names
+    if wanted is not None:
+        known = {str(i): name for i, name in enumerate(names, 1)} | {name.casefold(): name for name in names}
+        if str(wanted).casefold() not in known:
+            raise DataError(f"{file} has no sheet {wanted}. {suggest(str(wanted), names)}")
+        return known[str(wanted).casefold()]
+    tables = []
+    for name in names if names[1:] else ():
+        sheet = _load(book, name, "float", 200)
+        if sheet.visible == "visible" and any(column.count() > 1 for column in sheet.to_polars()):
+            tables.append(name)
+    if tables[1:]:
+        raise DataError(f"{file} has tables on several sheets: {listing(tables)}. Choose one with --sheet.")
+    return (tables or names)[0]
+
+
+def _as_text(book: Any, name: str, options: Options) -> bytes:
+    texts, numbers = (_load(book, name, dtype).to_polars() for dtype in ("string", "float"))
+    columns = {}
+    for text, number in zip(texts, numbers, strict=True):
+        # As text, the library rounds numbers.
+        exact = number.cast(pl.String).str.strip_suffix(".0").str.replace(".", options.decimal or ".", literal=True)
+        is_number = (text.cast(pl.Float64, strict=False) - number).abs() < 1e-6 * (1 + number.abs())
+        columns[text.name] = exact.zip_with(is_number.fill_null(False), text.str.replace_all(r"[\r\n]+", " "))
+    return pl.DataFrame(columns).write_csv(include_header=False).encode() if columns else b""
