@@ -135,7 +135,7 @@ def test_read_gives_numbers_and_text(tmp_path):
         (["solve", "s ~ Cauchy(x, 1)", "--at", 3], None, "does not exist"),
         (["fit", "absent.csv", "--target", "y"], None, "No such file"),
         (["fit", ".", "--target", "y"], None, "Cannot read"),
-        (["fit", "data", "--target", "Y"], LINE, "Did you mean y"),
+        (["fit", "data", "--target", "yy"], LINE, "Did you mean y"),
         (["fit", "data", "--target", "y"], "", "empty"),
         (["fit", "data", "--target", "y"], b"x,y\n\xff,1\n", "UTF-8"),
         (["fit", "data", "--target", "y"], LINE + "\n4,\n", "line 7"),

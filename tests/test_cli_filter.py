@@ -9,7 +9,7 @@ import soundfile
 from numpy.testing import assert_allclose
 
 import estimo as es
-from estimo.io import streams
+from estimo.io import sources, text
 from tests.test_adaptive import simulate
 from tests.test_cli import result_of
 
@@ -20,8 +20,9 @@ COMMAND = ["filter", "data", "--input", "x", "--desired", "d", "--taps", 4, "--o
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(streams, "_BYTES", 4000)
-    monkeypatch.setattr(streams, "_FRAMES", 64)
+    monkeypatch.setattr(sources, "PIECE", 1000)
+    monkeypatch.setattr(text, "SAMPLE", 1000)
+    monkeypatch.setattr(text, "MARGIN", 100)
 
 
 @pytest.mark.parametrize(
@@ -57,14 +58,14 @@ LONG = "x,d\n" + "1,2\n" * 1001
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        (LONG + "1,2\n1,\n", [], "line 1004 (data row 1002, counting from 0), column d, is missing. Fill it in."),
+        (LONG + "1,2\n1,\n", [], "line 1004, column d, is missing. Fill it in."),
         (LONG + "1,2\n,\n1,2\n", [], "line 1004"),
-        (LONG + ",\n1,2\n", [], "line 1003 is empty"),
+        (LONG + ",\n1,2\n", [], "line 1003, column x, is missing"),
         (LONG + "one,2\n", [], "'one', which is not a number"),
         (LONG, ["--method", "lms", "--step", 9], "diverges at sample"),
         (LONG, ["--method", "lms"], "needs --step"),
         (LONG, ["--method", "rls", "--step", 1], "--step does not apply"),
-        (LONG, ["--desired", "D"], "Did you mean d?"),
+        (LONG, ["--desired", "dd"], "Did you mean d?"),
         (LONG, ["--desired", "x"], "twice"),
         (LONG, ["--out", "./data"], "names the input"),
         (LONG, ["--out", "o.wav"], "sample rate"),
@@ -83,7 +84,7 @@ def test_a_refusal_leaves_the_files_as_they_were(run, tmp_path, data, options, m
 @pytest.mark.parametrize(
     ("name", "channel", "message"),
     [
-        ("nan.wav", 1, "sample 99 of channel 1"),
+        ("nan.wav", 1, "sample 99, column 1"),
         ("nan.wav", 2, "no channel 2"),
         ("text.wav", 1, "Cannot read"),
         ("no.wav", 1, "No such file"),

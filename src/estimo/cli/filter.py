@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from estimo.cli.output import Outputs, print_json
 from estimo.cli.reading import Reading, notes
-from estimo.lazy import LazyModule
 from estimo.errors import DataError
+from estimo.lazy import LazyModule
 
 if TYPE_CHECKING:
     from estimo.filters.online import AdaptiveFilter
@@ -87,7 +87,9 @@ def _stream(
 
 
 def filter_file(
-    files: Annotated[list[str], Argument(help="A data file or a pattern, or - for standard input. Several are one signal.")],
+    files: Annotated[
+        list[str], Argument(help="A data file or a pattern, or - for standard input. Several are one signal.")
+    ],
     inputs: Annotated[
         list[str],
         Option("--input", metavar="NAME", help="The input's column, or channel from 0. Repeat it for several."),

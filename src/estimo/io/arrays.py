@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from estimo.errors import DataError, listing, suggest
-from estimo.io.blocks import as_series
+from estimo.io.columns import as_series
 from estimo.io.options import Options
 from estimo.io.stores import Store
 from estimo.lazy import LazyModule
@@ -84,7 +84,9 @@ def _chosen(variables: Mapping[str, Any], wanted: str | None, file: str) -> list
             raise DataError(f"{file} has no variable {name}. {suggest(name, variables)}")
         chosen += [name] if name in usable else [path for path in matches if path in usable]
     if not chosen:
-        advice = "Save plain vectors, matrices or a struct of them; from a MATLAB table, use table2struct or writetable."
+        advice = (
+            "Save plain vectors, matrices or a struct of them; from a MATLAB table, use table2struct or writetable."
+        )
         raise DataError(f"{file} has no vector or matrix{f' in {wanted}' * bool(wanted)}. {advice}")
     return chosen
 
@@ -106,7 +108,11 @@ def _axes(shapes: Mapping[str, tuple[int, ...]], file: str, is_asked: bool) -> t
     along = {}
     for path, (first, *rest) in long_axes.items():
         rows, columns = shapes[path][first], shapes[path][rest[0]] if rest else 0
-        is_wide = columns in vectors and (rows not in vectors or columns > rows) or (columns >= 10 * rows and rows not in vectors)
+        is_wide = (
+            columns in vectors
+            and (rows not in vectors or columns > rows)
+            or (columns >= 10 * rows and rows not in vectors)
+        )
         along[path] = rest[0] if rest and is_wide else first
     lengths = {path: shapes[path][axis] for path, axis in along.items()}
     length = max(lengths.values())

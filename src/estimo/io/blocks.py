@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from estimo.errors import DataError
-from estimo.io.columns import COMPLEX
+from estimo.io.columns import COMPLEX, as_series
 from estimo.io.writing import AnyPath, replacing
 from estimo.lazy import LazyModule
 
@@ -46,18 +46,6 @@ def write_blocks(
                 yield lambda block: write({name: as_series(values) for name, values in block.items()})
         except pl.exceptions.PolarsError as error:  # as which it passes on some failures of the disk
             raise DataError(f"Cannot write {path}: {str(error).splitlines()[0]}") from None
-
-
-def as_series(values: Any) -> pl.Series:
-    if isinstance(values, pl.Series) and values.dtype != pl.Object:
-        return values.cast(pl.String) if values.dtype in (pl.Enum, pl.Categorical) else values
-    array = np.asarray(values)
-    array = (
-        np.asarray(array.tolist()) if array.dtype == object and len(array) and isinstance(array[0], complex) else array
-    )
-    if array.dtype.kind == "c":
-        return pl.DataFrame({"real": array.real, "imag": array.imag}).cast(pl.Float64).to_struct()
-    return pl.Series(array.tolist() if array.dtype == object else array)
 
 
 def _as_cells(values: pl.Series) -> pl.Series:

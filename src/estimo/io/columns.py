@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple
 from unicodedata import normalize
 
+import numpy as np
 import polars as pl
 
 from estimo.errors import DataError, listing, suggest
@@ -54,8 +56,24 @@ class Column(NamedTuple):
         return cell if self.decimal == "." else cell.str.replace_many([",", "."], [".", ","])
 
 
+def as_series(values: Any) -> pl.Series:
+    """An array or a series of any kind, with labels as text and complex numbers as pairs."""
+    if isinstance(values, pl.Series) and values.dtype != pl.Object:
+        return values.cast(pl.String) if values.dtype in (pl.Enum, pl.Categorical) else values
+    array = np.asarray(values)
+    array = (
+        np.asarray(array.tolist()) if array.dtype == object and len(array) and isinstance(array[0], complex) else array
+    )
+    if array.dtype.kind == "c":
+        return pl.DataFrame({"real": array.real, "imag": array.imag}).cast(pl.Float64).to_struct()
+    return pl.Series(array.tolist() if array.dtype == object else array)
+
+
 def _real(cell: pl.Expr) -> pl.Expr:
-    return cell.str.replace(r"(\d|\.)[dD]([+-]\d+)$", "${1}e${2}").cast(pl.Float64, strict=False)  # as Fortran writes
+    """Also a percentage, and an exponent as Fortran writes it."""
+    return cell.str.replace_many(["D+", "D-", "d+", "d-", " %", "\u00a0%", "%"], ["e+", "e-"] * 2 + ["e-2"] * 3).cast(
+        pl.Float64, strict=False
+    )
 
 
 def _complex(cell: pl.Expr) -> pl.Expr:
@@ -72,32 +90,30 @@ def _complex(cell: pl.Expr) -> pl.Expr:
 def survey(
     columns: Sequence[Column], cells: Sequence[pl.Series], options: Options, separator: str, place: Callable[[int], str]
 ) -> list[Column]:
-    """The columns with their kinds and marks, from a sample of their text."""
-    counts = [_count_forms(text) for text in cells]
-    shown = {mark for count in counts for mark in ".," if count[mark] and 2 * count["numeric"] >= count["filled"]}
-    found = []
-    for column, text, count in zip(columns, cells, counts, strict=True):
-        if count["numeric"] < count["filled"] or options.time_format:
-            timed = times.survey(text.replace(MISSING, None), options.time_format, column.name, place)
-            if timed:
-                found.append(column._replace(kind=timed[0], time_format=timed[1], doubt=timed[2]))
-                continue
-        usual = min(shown) if len(shown) == 1 else "," if separator == ";" else "."
+    """The columns with their kinds and marks, from a sample of their text. Those that are numbers already stay so."""
+    counts, found = _count_forms(cells), list(columns)
+    shown = {
+        mark for count in counts.values() for mark in ".," if count[mark] and 2 * count["numeric"] >= count["filled"]
+    }
+    for index, count in counts.items():
+        column, text = columns[index]._replace(kind="number"), cells[index]
+        may_be_times = count["numeric"] < count["filled"] or options.time_format
+        if may_be_times and (timed := times.survey(text, options.time_format, column.name, place)):
+            found[index] = column._replace(kind=timed[0], time_format=timed[1], doubt=timed[2])
+            continue
         own = max(".,", key=count.__getitem__) if count["."] or count[","] else None
-        decimal = options.decimal or own or usual
+        decimal = options.decimal or own or (min(shown) if len(shown) == 1 else "," if separator == ";" else ".")
         other = "," if decimal == "." else "."
         thousands = options.thousands or other * bool(count[f"grouped{other}"] or options.decimal)
         column = column._replace(decimal=decimal, thousands=thousands)
         is_settled = options.decimal or own or decimal in shown or (decimal == "." and separator != ";")
-        if doubted := [
-            mark for mark in ".," if count[f"either{mark}"] and not (is_settled and mark in decimal + thousands)
-        ]:
-            column = column._replace(doubt=_doubt(column.name, text, doubted[0], place))
+        doubted = [mark for mark in ".," if count[f"either{mark}"] and not (is_settled and mark in decimal + thousands)]
         if count["imaginary"] and 2 * _filled(column._replace(kind="complex").convert(text)) >= count["filled"]:
-            column = column._replace(kind="complex")
+            found[index] = column._replace(kind="complex")
         elif 2 * count["numeric"] < count["filled"]:
-            column = column._replace(kind="text", doubt="")
-        found.append(column)
+            found[index] = column._replace(kind="text")
+        else:
+            found[index] = column._replace(doubt=_doubt(column.name, text, doubted[0], place) if doubted else "")
     return found
 
 
@@ -109,23 +125,35 @@ def _either(mark: str) -> str:
     return rf"^[+{_MINUS}-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$"
 
 
-def _count_forms(text: pl.Series) -> dict[str, int]:
-    """How many cells show each way to write a number. Under a mark are those in which it must be the decimal one."""
-    cell, sign = pl.first(), f"^[+{_MINUS}-]?"
-    has = cell.str.contains
+def _count_forms(cells: Sequence[pl.Series]) -> dict[int, dict[str, int]]:
+    """For each column of text, how many of its cells show each way to write a number."""
+    texts = {index: text for index, text in enumerate(cells) if text.dtype == pl.String}
+    if not texts:
+        return {}
+    stacked = pl.DataFrame({"cell": pl.concat(list(texts.values()))}).select(**_forms()).fill_null(False).to_numpy()
+    totals = stacked.reshape(len(texts), len(stacked) // len(texts), len(_forms())).sum(axis=1)
+    return {index: dict(zip(_forms(), row, strict=True)) for index, row in zip(texts, totals.tolist(), strict=True)}
+
+
+@cache
+def _forms() -> dict[str, pl.Expr]:
+    """Under a mark is the test that it must be the decimal one. Numbers with a unit are numeric, and so not labels."""
+    cell, sign = pl.col("cell"), f"^[+{_MINUS}-]?"
+    has, digits = cell.str.contains, f"[.,]?[0-9]([0-9.,]|[{_GAPS}][0-9]{{3}})*"
+    number = rf"[$€£]? ?{digits}([eE][+{_MINUS}-]?[0-9]+|[dD][+-][0-9]+)?( ?[%$€£]| ?°[CF]?| [a-zA-Zµ]{{1,3}})?"
     forms = {
         "filled": cell.is_not_null() & ~cell.is_in(MISSING),
-        "numeric": has(rf"(?i){sign}([.,]?\d([\d.,]|[{_GAPS}]\d{{3}})*(e[+{_MINUS}-]?\d+|d[+-]\d+)?|nan|inf(inity)?)$")
-        & ~has(r"^\d+\.\d\d?\.\d+$"),
-        "imaginary": has(r"\d\*?([ijIJ]|im)\)?$|[\d.]\s*[+-]\s*[ij]\*?[\d.,]*\)?$"),
+        "numeric": has(rf"{sign}({number}|(?i-u:nan|inf|infinity))$") & ~has(r"^[0-9]+\.[0-9][0-9]?\.[0-9]+$"),
+        "imaginary": has(r"[0-9]\*?([ijIJ]|im)\)?$|[0-9.] *[+-] *[ij]\*?[0-9.,]*\)?$"),
     }
     for mark, other in (".,", ",."):
-        groups = rf"{sign}[1-9]\d{{0,2}}([{mark}]\d{{3}})"
+        groups = rf"{sign}[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})"
         forms[f"either{mark}"] = has(_either(mark))
-        forms[f"grouped{mark}"] = has(rf"{groups}{{2,}}$|{groups}+[{other}]\d+$")
-        is_decimal = has(rf"{sign}[\d{other}{_GAPS}]*[{mark}]\d+([eEdD].?\d+)?$|[{mark}]\d+([eE].?\d+)?\*?[ij]\)?$")
-        forms[mark] = is_decimal & ~has(_either(mark)) | has(rf"{sign}[1-9]\d{{0,2}}([{other}]\d{{3}}){{2,}}$")
-    return text.to_frame("cell").select(**{name: form.sum() for name, form in forms.items()}).row(0, named=True)
+        forms[f"grouped{mark}"] = has(rf"{groups}{{2,}}$|{groups}+[{other}][0-9]+$")
+        fraction = rf"[{mark}][0-9]+([eEdD].?[0-9]+)?"
+        is_decimal = has(rf"{sign}[0-9{other}{_GAPS}]*{fraction}( ?%)?$|{fraction}\*?[ij]\)?$")
+        forms[mark] = is_decimal & ~has(_either(mark)) | has(rf"{sign}[1-9][0-9]{{0,2}}([{other}][0-9]{{3}}){{2,}}$")
+    return forms
 
 
 def _doubt(name: str, text: pl.Series, mark: str, place: Callable[[int], str]) -> str:

@@ -1,6 +1,5 @@
 """Cutting lines of text into cells: at the speed of Polars' reader where they are regular, and with care elsewhere."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,14 +7,12 @@ import numpy as np
 import polars as pl
 
 from estimo.errors import DataError
-from estimo.io.columns import MISSING, Column
+from estimo.io.columns import Column
 from estimo.io.content import decoded
-from estimo.io.layout import is_value, split
+from estimo.io.lines import COMMENT
 from estimo.io.tables import Cells, Passed, counted
 
 _QUOTED = r'"(?:[^"]|"")*"'
-_SUM = r"(?:grand |sub-?)?totals?|sums?|summe|gesamt\w*|totale|totaal|somme|suma"
-_STATISTIC = r"mean|average|avg|mittelwert|moyenne|median|min(?:imum)?|max(?:imum)?|std\.? ?(?:dev)?|count"
 
 
 class Format(NamedTuple):
@@ -27,7 +24,6 @@ class Format(NamedTuple):
     header: list[str]
     signal: bool = False
     is_double_spaced: bool = False
-    is_regular: bool = True
 
 
 def _count(data: bytes, mark: str) -> int:
@@ -36,6 +32,8 @@ def _count(data: bytes, mark: str) -> int:
 
 def regular(data: bytes, form: Format, names: Sequence[str], as_text: bool = False) -> dict[str, pl.Series] | None:
     """The cells, if each line is a whole row with nothing unusual in it."""
+    if not data:
+        return None
     comma = any(column.decimal == "," for column in form.columns if column.kind == "number")
     keys = {column.name: f"column_{i}" for i, column in enumerate(form.columns, 1)}
     # With decimal commas Polars also takes points, which would hide a contradiction.
@@ -102,14 +100,12 @@ def _records(text: str, separator: str) -> pl.DataFrame:
 
 
 def careful(
-    data: bytes,
-    form: Format,
-    names: Sequence[str],
-    before: Callable[[], int],
-    ends: tuple[bool, bool],
-    lenient: bool = False,
+    data: bytes, form: Format, names: Sequence[str], before: Callable[[], int], ends: tuple[bool, bool] | None
 ) -> Cells:
-    """The cells as text. `before` counts the lines above, and `ends` says whether the table starts and ends here."""
+    """The cells as text. `before` counts the lines above, and `ends` says whether the table starts and ends here.
+
+    Without `ends` the lines are only a sample, and may be ragged.
+    """
     text, width = decoded(data, form.name, before), len(form.columns)
     rows = _records(text, form.separator).head(len(text))
 
@@ -125,7 +121,7 @@ def careful(
 
     lengths, mark = rows["cells"].list.len(), f"\\x{ord(form.separator):02x}"
     is_blank = ~rows["text"].str.contains(rf'[^\s"\x1a{mark}]')
-    is_comment = rows["text"].str.contains(r"^\s*(#|%|//)") & ~rows["text"].str.contains(r"^#[A-Z/0]+[!?A]")
+    is_comment = rows["text"].str.contains(COMMENT)
     if form.columns[0].kind == "text" and width > 1:  # a label may start as a comment does
         is_comment &= lengths < width
     is_header = ~is_blank & ~is_comment & bool(form.header)
@@ -134,13 +130,13 @@ def careful(
             is_header &= cell(index).str.strip_prefix("\ufeff").fill_null("") == name
     is_data = ~(is_blank | is_comment | is_header)
     is_lost = is_blank & form.signal & (~rows["text"].str.contains(r"^\s*$") | (not form.is_double_spaced))
-    for is_end, reverse in zip(ends, (False, True), strict=True):
+    for is_end, reverse in zip(ends or (), (False, True), strict=False):
         is_lost &= is_data.cum_max(reverse=reverse) | (not is_end)
     needed = max((i for i, column in enumerate(form.columns, 1) if column.name), default=0)
     is_long = (
         rows["cells"].list.slice(needed).list.join("").str.contains(r'[^\s"]') if (lengths > needed).any() else False
     )
-    if not lenient and len(wrong := (is_data & ((lengths < needed) | is_long)).arg_true()):
+    if ends and len(wrong := (is_data & ((lengths < needed) | is_long)).arg_true()):
         raise _ragged(form, before() + rows["line"][wrong[0]] + 1, lengths[wrong[0]], needed)
     passed = Passed(*(int(flags.sum()) for flags in (is_blank & ~is_lost, is_comment, is_header, is_lost)))
     rows, lost = rows.filter(is_data | is_lost), is_lost.filter(is_data | is_lost).arg_true().to_list()
@@ -154,42 +150,3 @@ def _ragged(form: Format, line: int, found: int, needed: int) -> DataError:
     if found > needed and form.separator == ",":
         advice += " Commas within numbers need quotes around them, or in a single column --decimal ','."
     return DataError(f"{problem} {found}, for {counted(needed, 'column')}. {advice}")
-
-
-def cut_footer(data: bytes, form: Format, given: int | None) -> tuple[bytes, tuple[str, ...]]:
-    """The data without the totals and remarks at their end, and those lines."""
-    end, footer = len(data), list[str]()
-    position = len(data) - data.endswith(b"\n")
-    while position > 0 and len(footer) < (50 if given is None else given):
-        start = data.rfind(b"\n", 0, position) + 1
-        line = data[start:position].decode(errors="replace").strip("\r\x1a")
-        if any(cells := split(line, form.separator)):
-            if given is None and not _is_footer(cells, line, form, memoryview(data)[:start]):
-                break
-            footer.insert(0, line)
-            end = start
-        position = start - 1
-    return data[:end] if footer else data, tuple(footer)
-
-
-def _is_footer(cells: Sequence[str], line: str, form: Format, above: memoryview) -> bool:
-    filled = [(cell, column.kind) for cell, column in zip(cells, form.columns, strict=False) if cell]
-    if not filled or is_value(filled[0][0]) or filled[0][0] in MISSING or line.count('"') % 2:
-        return False
-    label, kind = filled[0]
-    if all(column.kind == "text" for column in form.columns):
-        return False
-    if re.fullmatch(rf"(?i)(?:{_SUM}{f'|{_STATISTIC}' * (kind != 'text')})\W*", label):
-        return kind != "text" or label.encode() not in bytes(above)  # else it is a label like the others
-    if re.match(r"\s*(#|%|//)", line) and len(cells) < len(form.columns):
-        return True
-    is_remark = bool(re.search(r"[^\W\d]{3}|^[-=*_]{3}", label))
-    is_set_apart = bool(re.search(rb"\n[\s,;]*\n$", bytes(above[-200:])))
-    if len(form.columns) == 1:
-        return is_remark and is_set_apart and not form.is_double_spaced
-    if form.separator == " ":
-        return is_remark and kind != "text" and (len(cells) != len(form.columns) or is_set_apart)
-    is_alone = len([cell for cell in cells if cell]) == 1
-    if kind == "text":
-        return is_remark and is_alone and (is_set_apart or (len(cells) == 1 and " " in label))
-    return is_remark and (is_alone or (is_set_apart and not form.is_double_spaced))

@@ -2,29 +2,30 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from glob import glob
 from typing import Any
 from warnings import warn
 
-import numpy as np
 import polars as pl
 
 from estimo.errors import DataError, listing
 from estimo.io import arrays
-from estimo.io.stores import Parquet, Wav
 from estimo.io.columns import Kind, others, resolve
 from estimo.io.content import Content
 from estimo.io.options import Options
+from estimo.io.stores import Parquet, Wav
 from estimo.io.tables import File, Passed, Piece, Table
 from estimo.io.text import TextFile
+from estimo.io.times import usual_step
 from estimo.io.writing import AnyPath
 from estimo.results import show
 
 PIECE = 2**23
 _TIME = re.compile(
-    r"(?i)(t|time|times|timestamp|zeit|temps|tiempo|seconds|elapsed)([ _]?(\(.*\)|\[.*\])|[ _/](m?s|sec|min))?"
+    r"(t|(?i:time|timestamp|zeit|temps|tiempo|seconds|elapsed))([ _]?(\(.*\)|\[.*\])|[ _/](m?s|sec|min))?"
 )
 
 
@@ -108,6 +109,7 @@ class Source:
         self._first, self._name = _open(contents[0], options, signal), contents[0].name
         self._columns, self.rate = self._first.columns, self._first.rate
         self.size = sum(content.size for content in contents)
+        self.rows = None if paths[1:] else self._first.rows
         self.names = [column.name for column in self._columns]
         self.units = {column.name: column.unit for column in self._columns if column.unit}
         self.kinds: dict[str, Kind] = {column.name: column.kind for column in self._columns}
@@ -138,32 +140,39 @@ class Source:
         )
 
     @cached_property
-    def time(self) -> str | None:
-        """The column that times the rows: the first of timestamps or durations, or of numbers named as a time."""
+    def _clock(self) -> tuple[str | None, float | None]:
         usable = [column for column in self._columns if not column.doubt]
         timed = [column.name for column in usable if column.kind in ("time", "duration")]
         named = [column.name for column in usable if column.kind == "number" and _TIME.fullmatch(column.name)]
-        return next(filter(self._step_of, timed + named), None)
+        if not timed + named:
+            return None, None
+        start = next(self._first.pieces(2**18)).load(timed + named)
+        steps = ((name, usual_step(start.elapsed(name))) for name in timed + named)
+        return next(((name, step) for name, step in steps if step), (timed[-1] if timed else None, None))
+
+    @property
+    def time(self) -> str | None:
+        """The column that times the rows: one of timestamps or durations, or of numbers and named as a time."""
+        return self._clock[0]
 
     @property
     def step(self) -> float | None:
         """The usual time between rows at the start: in seconds, or in the unit of a column of numbers."""
-        return 1 / self.rate if self.rate else self.time and self._step_of(self.time) or None
+        return 1 / self.rate if self.rate else self._clock[1]
 
-    def _step_of(self, name: str) -> float | None:
-        steps = np.diff(next(self._first.pieces(2**18)).load([name]).elapsed(name))
-        steps = steps[np.isfinite(steps)]
-        if not len(steps) or np.mean(steps > 0) < 0.9:
-            return None
-        usual = np.quantile(steps, 0.5, method="lower")
-        return float(f"{steps[abs(steps - usual) < 0.6 * usual].mean():.12g}")  # the mean undoes the rounding of times
-
-    def pieces(self, size: int | None = None) -> Iterator[Piece]:
+    def pieces(self, size: int | None = None, columns: Sequence[str] | None = None) -> Iterator[Piece]:
+        """Consecutive pieces of about `size` bytes, which by default load these `columns`."""
         time = self.time if self._signal else None
+        if time and (self.step or 0) < 0:
+            raise DataError(f"In {self._name}, {show(time)} runs backward. Put the oldest row first.")
         for index in range(len(self.paths)):
             for piece in (self._later(index) if index else self._first).pieces(size or PIECE):
-                piece.file, piece.time = index, time
+                piece.file, piece.time, piece.wanted = index, time, columns
                 yield piece
+
+    def of(self, columns: Sequence[str]) -> Iterable[Piece]:
+        """The pieces that load these columns, to be gone through any number of times."""
+        return _Pieces(self, columns)
 
     def _later(self, index: int) -> File:
         name = self._contents[index].name
@@ -181,3 +190,12 @@ class Source:
 
     def load(self, columns: Sequence[str] | None = None) -> Table:
         return Table(list(self.pieces(4 * PIECE)), columns)
+
+
+@dataclass
+class _Pieces:
+    source: Source
+    columns: Sequence[str]
+
+    def __iter__(self) -> Iterator[Piece]:
+        return self.source.pieces(columns=self.columns)

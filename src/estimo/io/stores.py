@@ -40,7 +40,8 @@ class Store(File, Piece):
     def __init__(self, content: Content, options: Options) -> None:
         self.name, self._path, self.size, self.is_first = content.name, content.path, content.size, True
         with reading_as(self.kind, self.name):
-            self._rows = range(self._open(options))
+            self.rows = self._open(options)
+        self._rows = range(self.rows)
         if not self.columns:
             raise DataError(f"{self.name} has no columns.")
 
@@ -72,7 +73,9 @@ class Store(File, Piece):
         """What a column holds, from the type of its first values."""
         dtype = _as_values(sample).dtype
         if dtype == pl.String:
-            timed = times.survey(_as_values(sample), options.time_format, name, lambda row: f"In {self.name}, row {row + 1}")
+            timed = times.survey(
+                _as_values(sample), options.time_format, name, lambda row: f"In {self.name}, row {row + 1}"
+            )
             return Column(name, timed[0], time_format=timed[1], doubt=timed[2]) if timed else Column(name, "text")
         if dtype.is_temporal():
             return Column(name, "time" if dtype == pl.Datetime else "duration")

@@ -14,7 +14,7 @@ import polars as pl
 from estimo.errors import DataError, listing
 from estimo.inputs import Array
 from estimo.io import times
-from estimo.io.columns import COMPLEX, MISSING, Column, others, resolve
+from estimo.io.columns import COMPLEX, MISSING, Column, as_series, others, resolve
 from estimo.results import show
 
 _FILL_OR_DROP = "Fill it in, or pass --missing drop."
@@ -77,12 +77,13 @@ class Piece(ABC):
     row_noun: str = "line"
     file: int = 0
     time: str | None = None
+    wanted: Sequence[str] | None = None
 
     @abstractmethod
     def cells(self, names: Sequence[str], as_text: bool = False) -> Cells: ...
 
     def load(self, columns: Sequence[str] | None = None) -> "Table":
-        return Table([self], columns)
+        return Table([self], self.wanted if columns is None else columns)
 
 
 class File(ABC):
@@ -91,6 +92,7 @@ class File(ABC):
     columns: Sequence[Column]
     notes: Sequence[str] = ()
     rate: float | None = None
+    rows: int | None = None
 
     @abstractmethod
     def pieces(self, size: int) -> Iterator[Piece]:
@@ -179,6 +181,7 @@ class Table:
             for mark in ".,":
                 if column.kind == "number" and column._replace(decimal=mark).convert(pl.Series([cell])).count():
                     advice = f"Correct it, or if its mark is the decimal one throughout, pass --decimal '{mark}'."
+                    advice += f" If it marks thousands, pass --thousands '{mark}'." * (cell[-4:-3] == mark)
             noun = _NOUNS.get(column.kind, "a number")
             raise DataError(f"{self._cell(bad[0], name)} holds {cell[:40]!r}, which is not {noun}. {advice}")
 
@@ -224,6 +227,18 @@ class Table:
         for target, values in zip(array.T, columns, strict=True):
             np.concatenate([_as_array(chunk) for chunk in values.get_chunks()] or [[]], out=target)
         return array
+
+    def samples(self, names: Sequence[str]) -> pl.DataFrame:
+        """The numbers of a signal, with empty rows where its time column shows that samples were lost."""
+        frame = self.numbers(names, True)
+        places = times.places(self.elapsed(self._time)) if self._time else None
+        if places is None:
+            return frame
+        array = np.full((places[-1] + 1, frame.width), np.nan, (values := self.array(frame.columns, True)).dtype)
+        array[places] = values
+        return pl.DataFrame(
+            {name: _for_users(as_series(column)) for name, column in zip(frame.columns, array.T, strict=True)}
+        )
 
     def words(self, name: str, missing_allowed: bool) -> pl.Series:
         """A column as it is written."""

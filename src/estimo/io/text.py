@@ -11,6 +11,7 @@ from estimo.errors import DataError
 from estimo.io import layout, records
 from estimo.io.columns import survey
 from estimo.io.content import GZIP, Content, decoded
+from estimo.io.footers import cut_footer, ends_with_sums
 from estimo.io.options import Options
 from estimo.io.tables import Cells, File, Passed, Piece
 from estimo.io.writing import failing_as
@@ -56,12 +57,12 @@ class TextPiece(Piece):
     def cells(self, names: Sequence[str], as_text: bool = False) -> Cells:
         data, before, passed = self._read(), cache(self._count_lines_before), Passed()
         if self.is_last:
-            data, footer = records.cut_footer(data, self.form, self.footer)
+            data, footer = cut_footer(data, self.form, self.footer)
             if data.endswith((b"\n\n", b"\n\r\n")):
                 end = data.find(b"\n", len(data.rstrip())) + 1
                 data, passed = data[:end], Passed(blank=data.count(b"\n", end))
             passed = replace(passed, footer=footer)
-        if data and self.form.is_regular and (found := records.regular(data, self.form, names, as_text)) is not None:
+        if (found := records.regular(data, self.form, names, as_text)) is not None:
             return Cells(found, lambda row: before() + row + 1, passed)
         cells = records.careful(data, self.form, names, before, (self.is_first, self.is_last))
         return cells._replace(passed=cells.passed + passed)
@@ -78,7 +79,9 @@ class TextFile(File):
         if b"\r" in head.rstrip() and b"\n" not in head:
             self._has_bare_returns = True
             head, is_whole = self._head()
-        lines = decoded(head.removeprefix(BOM_UTF8), content.name).split("\n")
+        lines = decoded(head.removeprefix(BOM_UTF8), content.name).split("\n", (options.skip or 0) + 5000)[
+            : (options.skip or 0) + 5000
+        ]
         if b"\0" in head[:1024]:
             raise DataError(f"{content.name} is not a table in UTF-8 text. If it is UTF-16, pass --encoding utf-16-le.")
         found = layout.find(lines, content.name, options)
@@ -90,7 +93,7 @@ class TextFile(File):
         is_double_spaced = len(filled) > 2 and filled == list(range(filled[0], filled[-1] + 1, 2))
         form = records.Format(content.name, found.separator, found.columns, found.header, signal, is_double_spaced)
         self._form = self._surveyed(
-            form, body if is_whole else body[: _end_of_row(body, 0, len(body) - MARGIN)], is_whole
+            form, body if is_whole else body[: _end_of_row(body, len(body) - min(MARGIN, len(body) // 4))], is_whole
         )
         self.columns = [column for column in self._form.columns if column.name]
 
@@ -114,39 +117,28 @@ class TextFile(File):
     def _surveyed(self, form: records.Format, sample: bytes, is_whole: bool) -> records.Format:
         """The format with what each column holds."""
         names, options = [column.name for column in form.columns], self._options
-        is_plain = form.separator != ";" and not (options.decimal or options.time_format) and b'"' not in sample
-        numbers = records.regular(sample, form, names) if is_plain and sample else None
-        if numbers and all(values.count() for values in numbers.values()):
-            return form
-        if is_whole:
-            sample = (
-                records.cut_footer(
-                    sample,
-                    form._replace(
-                        columns=[
-                            c._replace(kind="text") if i == 0 and len(names) > 1 else c
-                            for i, c in enumerate(form.columns)
-                        ]
-                    ),
-                    options.footer,
-                )[0]
-                if options.footer
-                else sample
-            )
-        cells = records.careful(
-            sample, form._replace(signal=False), names, lambda: self._lines_before, (True, True), lenient=True
-        )
-        texts: list[pl.Series] = list(cells.columns.values())
-        columns = survey(
-            form.columns,
-            texts,
-            options,
-            form.separator,
-            lambda row: f"In {form.name}, {self._row_noun} {cells.line(row)}",
-        )
-        columns = [
-            c if c.is_named or text.count() else c._replace(name="") for c, text in zip(columns, texts, strict=True)
-        ]
+        sample = cut_footer(sample, form, options.footer)[0] if is_whole else sample
+        is_plain = form.separator != ";" and not (options.decimal or options.time_format)
+        if found := records.regular(sample, form, names) if is_plain else None:
+            cells = Cells(found, lambda row: self._lines_before + row + 1)
+        else:
+            cells = records.careful(sample, form._replace(signal=False), names, lambda: self._lines_before, None)
+        samples = list(cells.columns.values())
+
+        def place(row: int) -> str:
+            return f"In {form.name}, {self._row_noun} {cells.line(row)}"
+
+        columns = survey(form.columns, samples, options, form.separator, place)
+        pairs = list(zip(columns, samples, strict=True))
+        if (
+            is_whole
+            and options.footer is None
+            and ends_with_sums(c.convert(s) if s.dtype == pl.String else s for c, s in pairs)
+        ):
+            problem = f"{place(len(samples[0]) - 1)} is the sum of those above it."
+            raise DataError(f"{problem} Pass --footer 1 if it is a total, or --footer 0 if it is data.")
+        # Separators at the ends of the lines make no columns.
+        columns = [c if (c.is_named and form.header) or s.count() else c._replace(name="") for c, s in pairs]
         if not any(column.name for column in columns):
             raise DataError(f"{form.name} is empty.")
         return form._replace(columns=columns)
@@ -174,7 +166,7 @@ class TextFile(File):
                     if b'"' in window:  # only those from the start of a row tell what is inside quotes
                         file.seek(near := start)
                         window = file.read(size + MARGIN)
-                    if not (end := _end_of_row(window, 0, start + size - near)):
+                    if not (end := _end_of_row(window, start + size - near)):
                         end = len(window) + len(file.readline())
                     end += near
                 yield self._piece(end - start, start == self._start, end >= total, path=self._content.path, start=start)
@@ -184,7 +176,7 @@ class TextFile(File):
         data, skip, lines, done = b"", self._start, self._lines_before, 0
         for block, reached in self._blocks(size):
             data, skip = data + block[skip:], max(skip - len(block), 0)
-            if len(data) > 2 * MARGIN and (end := _end_of_row(data, 0, len(data) - 2 * MARGIN)) and end < len(data):
+            if len(data) > 2 * MARGIN and (end := _end_of_row(data, len(data) - 2 * MARGIN)) and end < len(data):
                 yield self._piece(
                     reached - done, lines == self._lines_before, False, data=data[:end], lines_before=lines
                 )
@@ -192,10 +184,10 @@ class TextFile(File):
         yield self._piece(self._content.size - done, lines == self._lines_before, True, data=data, lines_before=lines)
 
 
-def _end_of_row(data: bytes, start: int, least: int) -> int:
+def _end_of_row(data: bytes, least: int) -> int:
     """The first end of a line after `least` that is outside quotes, or 0 if there is no end of a line."""
     first = end = data.find(b"\n", max(least, 0)) + 1
-    quotes = data.count(b'"', start, end) if b'"' in data else 0
+    quotes = data.count(b'"', 0, end) if b'"' in data else 0
     while quotes % 2 and (later := data.find(b"\n", end) + 1):
         quotes, end = quotes + data.count(b'"', end, later), later
     return first if quotes % 2 else end  # a quote that is never closed is a character like any other

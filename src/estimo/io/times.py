@@ -12,6 +12,7 @@ from estimo.inputs import Array
 from estimo.results import show
 
 _DURATION = r"^(?:(?P<days>\d+) days?,? )?(?P<first>\d+):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<rest>[.,]\d+)?(?: ?(?P<half>[AaPp])[Mm])?$"  # noqa: E501
+_DAY, _LONGEST_GAP = 86400, 1000
 _MONTH = "[A-Za-z]{3,9}"
 _DATES = {
     r"\d{4}([-/.])\d\d?\1\d\d?": ["%Y{0}%m{0}%d"],
@@ -44,7 +45,7 @@ def survey(
     if re.match(_DURATION, first):
         return ("duration", "", "") if 2 * durations(filled).count() >= len(filled) else None
     match, forms = next((match, forms) for date, forms in _DATES.items() if (match := re.match(date, first)))
-    read = {form: timestamps(text, form) for form in (form.format(match[1]) + "+" for form in forms)}
+    read = {form: timestamps(text, form) for form in (form.format(match[1]) for form in forms)}
     best, *rivals = sorted(read, key=lambda form: read[form].null_count())
     if 2 * read[best].count() < len(filled):
         return None
@@ -52,14 +53,13 @@ def survey(
         row = text.is_not_null().arg_true()[0]
         return "time", best, (
             f"{place(row)}, column {show(name)}, holds {text[row]!r}, where the day or the month may come first. "
-            f"Pass --time-format '{best[:-1]}' or --time-format '{rivals[0][:-1]}'."
+            f"Pass --time-format '{best}' or --time-format '{rivals[0]}'."
         )  # fmt: skip
     return "time", best, ""
 
 
 def timestamps(text: pl.Series, form: str) -> pl.Series:
     """Times with a zone are moved to UTC. A format with no hour in it may be followed by any usual time of day."""
-    form = form.removesuffix("+")
     if re.search("%-?[HIkTRXcs]", form):
         return _parsed(text, form)
     values = _parsed(text, form + "T%H:%M:%S%.f") if form == "%Y-%m-%d" else _parsed(text, form)
@@ -99,6 +99,35 @@ def seconds(values: pl.Series, origin: int = 0) -> pl.Series:
     return pl.Series((values.to_physical() - origin).to_numpy() / ticks, nan_to_null=True)
 
 
+def steps_of(times: Array) -> Array:
+    """The differences, in which a time of day may pass midnight."""
+    with np.errstate(all="ignore"):
+        steps = np.diff(times)
+        return np.where((steps < -_DAY / 2) & (times[:-1] < _DAY) & (times[:-1] > 0.95 * _DAY), steps + _DAY, steps)
+
+
+def usual_step(times: Array) -> float | None:
+    """The step that most rows keep to, if there is one. It is negative if time runs backward."""
+    steps = steps_of(times)
+    if not len(steps := steps[np.isfinite(steps)]):
+        return None
+    middle = np.quantile(steps, 0.5, method="lower")
+    usual = steps[abs(steps - middle) < 0.6 * abs(middle)]
+    # The mean undoes the rounding of the times.
+    return float(f"{usual.mean():.12g}") if len(usual) >= 0.6 * len(steps) else None
+
+
+def places(times: Array) -> Array | None:
+    """The place of each row among evenly spaced samples, if a few steps are gaps and none is short."""
+    if not (step := usual_step(times)):
+        return None
+    with np.errstate(all="ignore"):
+        steps = np.nan_to_num(steps_of(times) / step, nan=1)
+    if not 0 < (steps > 1.6).mean() < 0.15 or steps.min() < 0.5:
+        return None
+    return np.r_[0, np.where(steps > 1.6, np.minimum(steps.round(), _LONGEST_GAP), 1).astype(int).cumsum()]
+
+
 class Spacing(NamedTuple):
     """The steps of a time column. Those of consecutive pieces add up."""
 
@@ -115,13 +144,12 @@ class Spacing(NamedTuple):
         rows = np.flatnonzero(np.isfinite(times))
         if not len(rows):
             return None
-        with np.errstate(over="ignore"):
-            steps = np.diff(times[rows]) / np.diff(rows)
+        steps = steps_of(times[rows]) / np.diff(rows)
         ends = float(times[0]), float(times[-1])
         return cls(name, file, *ends, len(times), float(steps.min(initial=np.inf)), float(steps.max(initial=-np.inf)))
 
     def then(self, later: "Spacing") -> "Spacing":
-        joint = [later.first - self.last] if later.file == self.file else []
+        joint = steps_of(np.array([self.last, later.first])).tolist() if later.file == self.file else []
         shortest, longest = min(self.shortest, later.shortest, *joint), max(self.longest, later.longest, *joint)
         return later._replace(first=self.first, rows=self.rows + later.rows, shortest=shortest, longest=longest)
 

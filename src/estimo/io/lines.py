@@ -1,0 +1,97 @@
+"""A few lines of text as rows of cells, and the separator that they use."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from estimo.io.options import Options
+from estimo.io.times import is_time
+
+COMMENT = r"^\s*(#($|[^A-Z]|[A-Z][^A-Z/])|%|//|#[A-Z]+($|[\s:=]))"  # but not a spreadsheet's #N/A or #DIV/0!
+_REAL = r"(?:[.,]?\d(?:[.,'\u2019\u00a0\u202f]?\d)*\.?(?:[eEdD][-+\u2212]?\d+)?|(?i:inf(?:inity)?|nan))"
+_NUMBER = re.compile(rf"\(?[-+\u2212]?{_REAL}(?: ?%|\*?[ij]| ?[-+] ?-?(?:{_REAL}\*?[ij]|[ij]\*?{_REAL}?))?\)?")
+_SPACED = re.compile(r"[-+]?\d{1,3}(?: \d{3})+(?:[.,]\d+)?")
+
+
+class Line(NamedTuple):
+    """A row that is not blank, on the lines from `start` to before `end`, counted from 0."""
+
+    start: int
+    end: int
+    text: str
+
+    @property
+    def is_comment(self) -> bool:
+        return bool(re.match(COMMENT, self.text))
+
+
+def is_value(cell: str) -> bool:
+    return len(cell) < 400 and bool(_NUMBER.fullmatch(cell) or _SPACED.fullmatch(cell) or is_time(cell))
+
+
+def split(text: str, separator: str) -> list[str]:
+    text = " ".join(text.split()) if separator == " " else text.replace("\r", "")
+    if '"' in text and len(text) < csv.field_size_limit():
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+    else:
+        cells = text.split(separator)
+    return [cell.strip() for cell in cells]
+
+
+def join_quoted(lines: Sequence[str], start: int, most: int) -> list[Line]:
+    """Up to `most` rows, in which a quoted cell may go on over several lines."""
+    rows: list[Line] = []
+    while start < len(lines) and len(rows) < most:
+        text, end = lines[start], start + 1
+        if text.count('"') % 2 and re.search(r'(^|[,;|\s])"[^"]*(""[^"]*)*$', text) and not re.match(COMMENT, text):
+            end = next((i + 1 for i in range(end, min(end + 200, len(lines))) if lines[i].count('"') % 2), end)
+            text = " ".join(lines[start:end])
+        if text.strip(' \t\r,;|"'):
+            rows.append(Line(start, end, text))
+        start = end
+    return rows
+
+
+class Shape(NamedTuple):
+    """What most rows of data look like when they are cut at a separator."""
+
+    separator: str
+    holds_values: list[bool]  # for each cell
+    is_regular: bool
+    purity: float  # the share of the cells that are values
+
+
+def shape(rows: Sequence[Line], options: Options) -> Shape:
+    """The shape with the separator that gives values most cleanly. Titles are few, or else stand above the last rows."""
+    sample = {*rows[:: len(rows) // 10 + 1], *rows[-8:]}
+    texts = [row.text for row in sorted(sample, reverse=True) if not row.is_comment] or [rows[-1].text]
+    marks = [mark for mark in "\t;|, " if mark == "," or any(mark in text.strip(" ") for text in texts)]
+    if "," in (options.decimal, options.thousands) and all(is_value(text.strip()) or "," not in text for text in texts):
+        marks = [mark.replace(",", ";") for mark in marks]  # a single column
+    marks += [" "] * ("\t" in marks and " " not in marks)
+    shapes = [_shape(texts, mark) for mark in ([options.separator] if options.separator else marks)]
+    # Unlike commas and spaces, these are seldom anything but separators.
+    plain = [found for found in shapes if found.separator in "\t;|" and found.is_regular and found.holds_values[1:]]
+    if plain and (plain[0].purity or not any(found.purity for found in shapes)):
+        return plain[0]
+    return max(shapes, key=lambda found: (found.purity, found.separator == ","))
+
+
+def _shape(texts: Sequence[str], separator: str) -> Shape:
+    rows = [split(text, separator) for text in texts]
+    # Alone on a line, 100 200 is two numbers.
+    flags = [[is_value(cell) and not (len(row) == 1 and _SPACED.fullmatch(cell)) for cell in row] for row in rows]
+    purities = [sum(flag) / max(len(row) - row.count(""), 1) for row, flag in zip(rows, flags, strict=True)]
+    votes = Counter[int]()
+    for flag, purity in zip(flags, purities, strict=True):
+        votes[len(flag)] += purity * sum(flag) + 1e-3  # type: ignore[assignment]
+    width = votes.most_common(1)[0][0]
+    bulk = [index for index, row in enumerate(rows) if len(row) == width and (purities[index] or not any(purities))]
+    holds_values = [
+        2 * sum(flags[index][i] for index in bulk) >= max(sum(bool(rows[index][i]) for index in bulk), 1)
+        for i in range(width)
+    ]
+    is_regular = 2 * len(bulk) >= sum(map(bool, purities))
+    return Shape(separator, holds_values, is_regular, sum(purities[index] for index in bulk))
