@@ -127,7 +127,7 @@ def _axes(shapes: Mapping[str, tuple[int, ...]], file: str, is_asked: bool) -> t
 def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     """The arrays in a record array or in a MATLAB struct."""
     array = np.atleast_1d(value.toarray() if hasattr(value, "toarray") else value)
-    if type(value).__name__.startswith("Matlab"):  # an object or a function
+    if value is None or type(value).__name__.startswith("Matlab"):  # an object or a function
         yield path, None
     elif array.dtype.names:
         for field in array.dtype.names:

@@ -140,7 +140,7 @@ def _forms() -> dict[str, pl.Expr]:
     """Under a mark is the test that it must be the decimal one. Numbers with a unit are numeric, and so not labels."""
     cell, sign = pl.col("cell"), f"^[+{_MINUS}-]?"
     has, digits = cell.str.contains, f"[.,]?[0-9]([0-9.,]|[{_GAPS}][0-9]{{3}})*"
-    number = rf"[$€£]? ?{digits}([eE][+{_MINUS}-]?[0-9]+|[dD][+-][0-9]+)?( ?[%$€£]| ?°[CF]?| [a-zA-Zµ]{{1,3}})?"
+    number = rf"[$€£(]? ?{digits}([eE][+{_MINUS}-]?[0-9]+|[dD][+-][0-9]+)?( ?[-)%$€£]| ?°[CF]?| [a-zA-Zµ]{{1,3}})?"
     forms = {
         "filled": cell.is_not_null() & ~cell.is_in(MISSING),
         "numeric": has(rf"{sign}({number}|(?i-u:nan|inf|infinity))$") & ~has(r"^[0-9]+\.[0-9][0-9]?\.[0-9]+$"),

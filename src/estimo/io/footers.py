@@ -44,7 +44,9 @@ def _is_footer(cells: Sequence[str], line: str, form: Format, data: bytes, start
         return not is_among_labels or is_set_apart or (":" in label and len(filled) == 1)
     if re.match(COMMENT, line):
         return not is_among_labels or len(filled) == 1
-    if not re.search(r"[^\W\d]{3}|^[-=*_]{3}", label):
+    if re.fullmatch(r"[-=*_`]{3,}", label) and not any(map(is_value, cells)):
+        return True
+    if not re.search(r"[^\W\d]{3}", label):
         return False
     is_alone, is_sentence = len(filled) == 1, " " in label or ":" in label or not label[0].isalnum()
     if len(form.columns) == 1:

@@ -14,8 +14,9 @@ from estimo.io.tables import counted
 from estimo.results import show
 
 _MOST_ROWS = 1000
+_USUAL_NAMES = {"x", "y", "u", "time", "input", "output"}
 _UNIT = re.compile(
-    r"[\[(].*[\])]|-+|[%1$€£]|°.*|\w{1,4}[/^·*]\S{1,8}|\w+[²³]"
+    r"[\[(].*[\])]|-+|[%$€£]|°.*|\w{1,4}[/^·*]\S{1,8}|\w+[²³]"
     r"|[pnuµμmchkMG]?(s|m|g|A|V|W|J|N|K|F|H|C|T|l|L|Hz|Pa|Ω|[Oo]hms?|bar|rad|mol|Wh|Nm)"
     r"|(?i:sec(ond)?s?|min(utes)?|h|hours|deg(rees)? ?[CFK]?|dB\w*|rpm|ppm|psi|volts?|amps?|amperes?|watts?|percent"
     r"|celsius|kelvin|met(re|er)s?|counts?|a\.u\.|pu|units?|usd|eur)"
@@ -77,7 +78,9 @@ class _Top:
         """Whether the row has words enough for a header, of which a first cell may be empty."""
         cells, needed = self.names(row), sum(self.bulk.holds_values) or self._width
         filled = len(cells) - cells.count("")
-        return filled >= min(needed, 2) or (filled == 1 == len(cells) - 1 and not cells[0])
+        return (filled >= min(needed, 2) and len(cells) >= min(self._width, 2)) or (
+            filled == 1 == len(cells) - 1 and not cells[0]
+        )
 
     def names(self, row: Line) -> list[str]:
         text, separator = row.text, self.bulk.separator
@@ -92,7 +95,10 @@ class _Top:
 
     def _is_units(self, row: Line) -> bool:
         cells = list(filter(None, self.names(row)))
-        return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells) - (len(cells) > 2)
+        if any(is_value(cell) and cell != "1" for cell in cells):
+            return False
+        is_named = not _USUAL_NAMES.isdisjoint(map(str.lower, cells))
+        return not is_named and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) >= len(cells)
 
     def heads(self, options: Options) -> tuple[Line | None, Line | None]:
         """The rows of the names and of the units."""
@@ -107,13 +113,17 @@ class _Top:
             self._require_headless(index, is_told=True)
             return None, None
         # Rows with a gap or a bad cell may lie between the header and the first whole row.
-        words = [row for row in plain[:index] if self._count(row)[1] > self._count(row)[0] * (self._width < 4 and 9)]
-        full = [row for row in words if self._may_name(row)]
-        if full and options.skip is not None and self._may_name(plain[0]):
+        wordy = [(row, *self._count(row)) for row in plain[:index] if self._may_name(row)]
+        full = [row for row, values, words in wordy if words and not values]
+        full = full or [row for row, values, words in wordy if words > values][:1]
+        if options.skip is not None and wordy and wordy[0][0] is plain[0] and (full or options.header):
             names = plain[0]
         elif full:
-            is_under_names = full[1:] and self._is_units(full[-1]) and not self._is_units(full[-2])
-            names = full[-2 if is_under_names and self._spans(full[-2]) else -1]
+            names = full[-1]
+            for earlier in reversed(full[-3:-1]):
+                names = (
+                    earlier if self._is_units(names) and self._spans(earlier) and earlier.end == names.start else names
+                )
         elif (comment := self._commented_names(plain[index])) is not None:
             names = comment
         elif options.header:
@@ -126,7 +136,8 @@ class _Top:
 
     def _spans(self, row: Line) -> bool:
         cells = self.names(row)
-        return not cells[0].endswith((":", "=")) and len(cells) - cells.count("") >= sum(self.bulk.holds_values) - 1
+        filled = len(cells) - cells.count("")
+        return not cells[0].endswith((":", "=")) and filled >= self._width - 1 and not any(cells[self._width :])
 
     def _commented_names(self, first: Line) -> Line | None:
         """NumPy and gnuplot put the names in a comment."""
@@ -134,6 +145,13 @@ class _Top:
         fitting = [row for row in comments if len(self.names(row)) == self._width and re.search(r"[^\W\d]", row.text)]
         fitting = [row for row in fitting if not re.search("[:=]", row.text)]
         return (fitting[0] if self._is_units(fitting[-1]) else fitting[-1]) if fitting else None
+
+    def _numbers_columns(self, row: Line, later: Sequence[Line]) -> bool:
+        """Whether the row is 0, 1, 2..., as pandas names the columns of an array."""
+        cells = self._cells(row)
+        has_index = not cells[0]
+        is_counting = cells[has_index:] == [str(i) for i in range(len(cells) - has_index)]
+        return is_counting and len(cells) > 2 and (has_index or all("." in line.text for line in later))
 
     def _require_headless(self, index: int, is_told: bool) -> None:
         """Find the first row of a table that has no names, and refuse one in which it might be names."""
@@ -145,12 +163,8 @@ class _Top:
         self.first = plain[index]
         if is_told:
             return
-        cells, where = self._cells(self.first), f"In {self._file}, line {self.first.start + 1}"
-        if self._count(self.first)[1] or (
-            len(cells) > 2
-            and cells[not cells[0] :] == [str(i) for i in range(len(cells) - (not cells[0]))]
-            and (not cells[0] or all("." in row.text for row in plain[index + 1 :][:5]))
-        ):
+        where = f"In {self._file}, line {self.first.start + 1}"
+        if self._count(self.first)[1] or self._numbers_columns(self.first, plain[index + 1 : index + 6]):
             raise DataError(f"{where} may be the names of the columns, or data. Pass --header or --no-header.")
         if (
             index

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class Shape(NamedTuple):
 
     separator: str
     holds_values: list[bool]  # for each cell
-    is_regular: bool
+    rows: int
     purity: float  # the share of the cells that are values
 
 
@@ -73,7 +73,10 @@ def shape(rows: Sequence[Line], options: Options) -> Shape:
     marks += [" "] * ("\t" in marks and " " not in marks)
     shapes = [_shape(texts, mark) for mark in ([options.separator] if options.separator else marks)]
     # Unlike commas and spaces, these are seldom anything but separators.
-    plain = [found for found in shapes if found.separator in "\t;|" and found.is_regular and found.holds_values[1:]]
+    most = max(found.rows for found in shapes if found.purity or found is shapes[0])
+    plain = [
+        found for found in shapes if found.separator in "\t;|" and 2 * found.rows > most and found.holds_values[1:]
+    ]
     if plain and (plain[0].purity or not any(found.purity for found in shapes)):
         return plain[0]
     return max(shapes, key=lambda found: (found.purity, found.separator == ","))
@@ -84,14 +87,15 @@ def _shape(texts: Sequence[str], separator: str) -> Shape:
     # Alone on a line, 100 200 is two numbers.
     flags = [[is_value(cell) and not (len(row) == 1 and _SPACED.fullmatch(cell)) for cell in row] for row in rows]
     purities = [sum(flag) / max(len(row) - row.count(""), 1) for row, flag in zip(rows, flags, strict=True)]
-    votes = Counter[int]()
+    votes = defaultdict[int, float](float)
     for flag, purity in zip(flags, purities, strict=True):
-        votes[len(flag)] += purity * sum(flag) + 1e-3  # type: ignore[assignment]
-    width = votes.most_common(1)[0][0]
+        votes[len(flag)] += purity * sum(flag) + 1e-3
+    width = max(votes, key=votes.__getitem__)
     bulk = [index for index, row in enumerate(rows) if len(row) == width and (purities[index] or not any(purities))]
+    weights = {index: purities[index] ** 3 + 1e-9 for index in bulk}  # settings above a table hold fewer values
     holds_values = [
-        2 * sum(flags[index][i] for index in bulk) >= max(sum(bool(rows[index][i]) for index in bulk), 1)
+        2 * sum(weight for index, weight in weights.items() if flags[index][i])
+        >= max(sum(weight for index, weight in weights.items() if rows[index][i]), 1e-12)
         for i in range(width)
     ]
-    is_regular = 2 * len(bulk) >= sum(map(bool, purities))
-    return Shape(separator, holds_values, is_regular, sum(purities[index] for index in bulk))
+    return Shape(separator, holds_values, len(bulk), sum(purities[index] for index in bulk))

@@ -54,7 +54,7 @@ def read(
     options = Options(separator, decimal, thousands, header, skip, footer, sheet, variable, encoding, time_format)
     table = open_table(path, options).load([columns] if isinstance(columns, str) else columns)
     frame = table.frame([text] if isinstance(text, str) else text)
-    for note in Passed(footer=table.passed.footer).notes():
+    for note in Passed(footer=table.passed.footer).notes() if footer is None else ():
         warn(note, stacklevel=2)
     return frame
 

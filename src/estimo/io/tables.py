@@ -135,7 +135,7 @@ class Table:
     def elapsed(self, name: str) -> Array:
         """A time column with NaN for any bad cell. Timestamps count from the first, which keeps all their digits."""
         values = self._values(name)[0]
-        if values.dtype.is_temporal() and values.count():
+        if values.dtype == pl.Datetime and values.count():
             return times.seconds(values, values.drop_nulls().to_physical()[0]).to_numpy()
         numbers = _as_numbers(values).to_numpy()
         return np.where(np.abs(numbers) < 1e300, numbers, np.nan)

@@ -1,0 +1,249 @@
+"""Text tables as instruments, spreadsheets and people save them."""
+
+import gzip
+import io
+import os
+import pickle
+import re
+import sys
+from datetime import datetime
+from itertools import product
+from threading import Thread
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import estimo as es
+from estimo.cli.reading import notes
+from estimo.io import text
+from estimo.io.sources import open_table
+from estimo.io.tables import Passed
+from tests.conftest import reference_folder
+
+CLEAN = "t,y\n0,1.5\n0.1,-2.25\n0.2,1000\n"
+ROWS = [(0, 1.5), (0.1, -2.25), (0.2, 1000)]
+BODY = CLEAN[4:]
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(data, name="data.csv"):
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(text, "SAMPLE", 400)
+    monkeypatch.setattr(text, "MARGIN", 60)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.strip(),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        CLEAN.replace(",", " ").replace(".", ","),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", " | "),
+        "  t \t  y\n  0    1.5\n0.1\t-2.25 \n 0.2   1.0D+03\n",
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",,\n"),
+        "t,y\n" + BODY.replace("\n", ",\n"),
+        "t,y,\n" + BODY,
+        "\n\n" + CLEAN.replace("\n", "\n\n,\n"),
+        CLEAN.replace(",", " , ").replace("\n", "\u00a0\n"),
+        re.sub(r"[^,\n]+", r' "\g<0>"', CLEAN),
+        't,y\n0,"1,5"\n"0,1","-2,25"\n"0,2","1.000,0"\n',
+        "t;y\n0;1,5\n10 %;\u22122,25\n0,2;1 000\n",
+        't,y\n0,1.5\n0.1,-2.25\n0.2,"1,000.0"\n',
+        "Rig 3, run 4\nOperator,Ann\nRate,10\n\n" + CLEAN,
+        "Run 4,\n,\nt,y\ns,mV\n" + BODY,
+        "".join(f"Setting {i},{i}\n" for i in range(90)) + "t,y\n[s],[furlong]\n" + BODY,
+        '# a 5" pipe\n% b\nt,y\n0,1.5\n# pause, "here\n' + BODY[6:],
+        "# made today\n# t y\n" + BODY.replace(",", " "),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "t,y\n0,1.5\nt,y\n" + BODY[6:],
+        gzip.compress(CLEAN.encode()),
+    ],
+    ids=lambda _: "",
+)
+def test_a_messy_file_gives_what_a_clean_one_does(file, data):
+    frame = es.read(file(data))
+    assert (frame.columns, frame.rows()) == (["t", "y"], ROWS)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "columns"),
+    [
+        ("t,u,y\n0.0,1,10,\n0.1,2,20,\n", {}, {"t": [0, 0.1], "u": [1, 2], "y": [10, 20]}),
+        ("t;y\n0,0;1,5\n0,1;2,25\n", {}, {"t": [0, 0.1], "y": [1.5, 2.25]}),
+        ("100 200\n300 400\n", {}, {"column_1": [100, 300], "column_2": [200, 400]}),
+        ("Title\n1.5,a\n2,b\n", {}, {"column_1": [1.5, 2], "column_2": ["a", "b"]}),
+        ("x,y\n,1\nNA,2\n3,4\n", {}, {"x": [None, None, 3], "y": [1, 2, 4]}),
+        ("De\u0301bit;x^2\n1;2\n", {}, {"Débit": [1], "x^2": [2]}),
+        ("Time (s) Level (m)\n1 2\n", {"columns": ["LEVEL"]}, {"Level (m)": [2]}),
+        ("z\n1+2i\n(3-1e-3j)\n-4j\n5\n1 - i\n", {}, {"z": [1 + 2j, 3 - 0.001j, -4j, 5, 1 - 1j]}),
+        ("n;z\n1;1,5+2,5i\n", {}, {"n": [1], "z": [1.5 + 2.5j]}),
+        ('g,x\n5" pipe,1\n#2,2\n"a,""b""\nc",3\n', {}, {"g": ['5" pipe', "#2", 'a,"b"\nc'], "x": [1, 2, 3]}),
+        ("g,x\ntotal,1\nmean,2\ntotal,3\n", {}, {"g": ["total", "mean", "total"], "x": [1, 2, 3]}),
+        ("x;y\n1,234;2\n", {"decimal": ","}, {"x": [1.234], "y": [2]}),
+        ("x;y\n1,234;2\n", {"thousands": ","}, {"x": [1234], "y": [2]}),
+        ("x;y\n1,234;0,5\n", {}, {"x": [1.234], "y": [0.5]}),
+        ("y\n1,5\n2,25\n", {"decimal": ","}, {"y": [1.5, 2.25]}),
+        ("nm,400,500\n1,2,3\n", {"header": True}, {"nm": [1], "400": [2], "500": [3]}),
+        ("1,2\n3,4\n5,6\n7,8\n", {"skip": 1, "footer": 1, "header": True}, {"3": [5], "4": [6]}),
+        ("id\n01\n2\nx3\n", {"text": ["id"]}, {"id": ["01", "2", "x3"]}),
+        ("Débit\n1\n".encode("cp1252"), {"encoding": "cp1252"}, {"Débit": [1]}),
+        ("Débit\n1\n".encode("utf-16"), {"encoding": "utf-16"}, {"Débit": [1]}),
+    ],
+    ids=lambda _: "",
+)
+def test_forms_and_options(file, data, options, columns):
+    assert es.read(file(data), **options).to_dict(as_series=False) == columns
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("x;y\n1;2\n1,234;2\n", r"line 3, column x, holds '1,234', which may be 1.234 or 1234.*--decimal.*--thousands"),
+        ('x,y\n"1,234",2.5\n', "line 2, column x.*--thousands"),
+        ("x;y\n1.234;2\n", "may be 1.234 or 1234"),
+        ("y\n1,5\n2,25\n", "line 2 holds '1,5'.*--decimal"),
+        ("x;y\n0,5;1\n1,5;2\n2.5;3\n", r"line 4 .*column x, holds '2.5'.*--decimal"),
+        ("Title\nx,y\n1,oops\n\n3,4\n", "line 3 .*column y, holds 'oops'"),
+        ("x,y\n1,2\n3,4\n5,#DIV/0!\n", "line 4 .*#DIV/0!"),
+        ("x,y,z\n1,2,3\n4,5\n6,7,8\n", "line 3 has fewer fields"),
+        ("x,y,z\n4,5\n1,2,3\n6,7,8\n", "line 2 has fewer fields"),
+        ("x,y\n1,2,3\n4,5,6\n", "line 2 has more fields"),
+        ("x y\n1 2\n3\n4 5\n", "line 3 has fewer fields"),
+        ('g,y\n"a\nb",2\nc,3,4\nd,5\n', "line 4 has more fields"),
+        ("nm,400,500\n1,2,3\n4,5,6\n", "line 1 may be the names.*--header"),
+        ("0,1,2\n1.5,2,3\n4.5,5,6\n", "line 1 may be the names"),
+        ("x,y\n" + "1,2\n" * 6 + "6,12\n", "line 8 is the sum.*--footer 1"),
+        ("d,y\n01/02/2024,1\n01/03/2024,2\n", "line 2, column d.*day or the month.*--time-format"),
+        ("x\n1\nDébit\n".encode("cp1252"), "line 3 is not UTF-8.*--encoding"),
+        ("x\n1\n".encode("utf-16-le"), "--encoding"),
+        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+    ],
+    ids=lambda _: "",
+)
+def test_what_is_wrong_or_ambiguous_is_named(file, data, message):
+    with pytest.raises(es.DataError, match=message):
+        es.read(file(data))
+
+
+@pytest.mark.parametrize("footer", ["Total,999.25\n", "\nMean,3\nExported by a logger\n\n", "# end\n", "-----,-----\n"])
+def test_a_footer_is_counted_and_not_taken(file, footer):
+    with pytest.warns(UserWarning, match="under the table"):
+        assert es.read(file(CLEAN + footer)).rows() == ROWS
+
+
+def test_every_line_is_accounted_for(file):
+    source = open_table(file("Run 4\n\nT,y\nK,V\n1,2\n\n# c\nT,y\n3,4\n,\nSum,6\n"))
+    assert notes(source, source.load().passed) == [
+        "Passed over 2 lines above the table.",
+        "Took line 4 as the units: K, V.",
+        "Passed over 2 blank rows, 1 comment line, 1 repeated header.",
+        "Passed over 1 line under the table: 'Sum,6'. --footer 0 keeps all.",
+    ]
+    assert (source.units, source.resolve("t"), source.time) == ({"T": "K", "y": "V"}, "T", None)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "2024-03-15T14:05:0{}",
+        "2024-03-15 15:05:0{}.000+01:00",
+        "2024-03-15T14:05:0{}Z",
+        "15.03.2024 14:05:0{},0",
+        "3/15/2024 2:05:0{} PM",
+        "15-Mar-2024 14:05:0{}",
+    ],
+)
+def test_timestamps(file, cell):
+    source = open_table(file("when;x;y\n" + "".join(f"{cell.format(2 * i)};{i};1\n" for i in range(3))))
+    assert source.load().frame()["when"].to_list() == [datetime(2024, 3, 15, 14, 5, 2 * i) for i in range(3)]
+    assert source.load().array(["when"], False)[0, 0] == 1710511500
+    assert (source.time, source.step, source.others(["y"])) == ("when", 2, ["x"])
+
+
+def test_a_gap_in_time_becomes_lost_samples(file):
+    clock = [f"{(86390 + s) // 3600 % 24}:{(86390 + s) // 60 % 60:02}:{(86390 + s) % 60:02}.5" for s in range(20)]
+    source = open_table(
+        file("at,y\n" + "".join(f"{clock[s]},{s}\n" for s in range(20) if s not in (4, 5))), signal=True
+    )
+    table = source.load(["y"])
+    assert_array_equal(table.samples(["y"])["y"], [np.nan if s in (4, 5) else s for s in range(20)])
+    assert (source.step, table.passed.notes()) == (
+        1,
+        ["The samples are not evenly spaced: the steps of at range from 1 to 3."],
+    )
+    with pytest.raises(es.DataError, match="runs backward"):
+        open_table(file("t,y\n3,1\n2,1\n1,1\n"), signal=True).load()
+
+
+LONG = "Title\nnote,t,y\n" + "".join("\n" if i % 37 == 5 else f'"a\n{i},",{i},{i / 8}\n' for i in range(200))
+
+
+@pytest.mark.parametrize(("pack", "signal"), list(product([bytes, gzip.compress], [False, True])))
+def test_pieces_add_up_to_the_whole(file, small_pieces, pack, signal):
+    source = open_table(file(pack((LONG + "Total,,5\n").encode())), signal=signal)
+    tables = [pickle.loads(pickle.dumps(piece)).load() for piece in source.pieces(301)]
+    expected = [(None,) * 3 if i % 37 == 5 else (f"a\n{i},", i, i / 8) for i in range(200) if signal or i % 37 != 5]
+    assert len(tables) > 8
+    assert pl.concat(table.frame() for table in tables).rows() == expected == source.load().frame().rows()
+    passed = sum((table.passed for table in tables), Passed())
+    assert (passed.blank + passed.lost, passed.footer, passed) == (6, ("Total,,5",), source.load().passed)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(("row", "message"), [("7;0.5", "column y, holds '0.5'"), ("7", "fewer"), ("7;1;2", "more")])
+def test_a_late_contradiction_is_named_by_its_line(file, small_pieces, pack, row, message):
+    source = open_table(file(pack(("x;y\n" + "1;0,5\n" * 300 + f"{row}\n" + "1;0,5\n" * 300).encode())))
+    with pytest.raises(es.DataError, match=f"line 302.*{message}"):
+        [piece.load().numbers(["x", "y"], False) for piece in source.pieces(500)]
+
+
+def test_a_pattern_reads_in_natural_order_and_by_name(file, tmp_path):
+    file("x,y\n1,2\n", "run2.csv"), file("y;x\n4,5;3\n", "run10.csv"), file("x,z\n1,2\n", "other.csv")
+    assert es.read(tmp_path / "run*.csv").rows() == [(1, 2), (3, 4.5)]
+    with pytest.raises(es.DataError, match="same columns"):
+        es.read(tmp_path / "*.csv")
+    with pytest.raises(es.DataError, match="No file matches"):
+        es.read(tmp_path / "*.tsv")
+
+
+def test_standard_input_and_pipes_can_be_read_twice(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
+    os.mkfifo(pipe := tmp_path / "pipe")
+    Thread(target=pipe.write_text, args=[CLEAN]).start()
+    source = open_table(["-", pipe])
+    assert source.load().frame().rows() == source.load().frame().rows() == ROWS * 2
+
+
+def test_published_files():
+    signals = reference_folder("signals")
+    assert_array_equal(es.read(signals / "ecg50hz.dat")["column_1"], np.loadtxt(signals / "ecg50hz.dat"))
+    assert es.read(signals / "ionosphere.csv").shape == (351, 35)
+
+
+@given(
+    st.lists(st.tuples(*[st.floats(allow_nan=False, allow_infinity=False)] * 2), min_size=1, max_size=5),
+    st.sampled_from([",.", ";,", "\t,", "\t.", " .", " ,"]),
+    st.sampled_from(["", "A title\n\n", "# a, b; c\n"]),
+    st.sampled_from(["\n", "\r\n", "\n\n"]),
+)
+def test_numbers_come_back_exactly(tmp_path_factory, rows, marks, title, end):
+    lines = [marks[0].join(f"{value:.17e}".replace(".", marks[1]) for value in row) for row in rows]
+    path = tmp_path_factory.getbasetemp() / "exact"
+    path.write_bytes((title + end.join([f"a{marks[0]}b", *lines])).encode())
+    assert es.read(path).rows() == rows
