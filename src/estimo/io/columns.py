@@ -15,7 +15,7 @@ from estimo.io.options import Options
 from estimo.results import show
 
 Kind = Literal["number", "complex", "text", "time", "duration"]
-MISSING = ["NA", "N/A", "n/a", "#N/A", "null", "NULL", "<NA>"]
+MISSING = ["#N/A", "<NA>", "NA", "N/A", "n/a", "null", "NULL"]
 COMPLEX = pl.Struct({"real": pl.Float64, "imag": pl.Float64})
 
 _REAL = r"(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|inf|Inf|nan|NaN)"

@@ -13,7 +13,7 @@ from estimo.io.options import Options
 from estimo.io.tables import counted
 from estimo.results import show
 
-_MOST_ROWS = 1000
+_MOST_ROWS = 2000
 _USUAL_NAMES = {"x", "y", "u", "time", "input", "output"}
 _UNIT = re.compile(
     r"[\[(].*[\])]|-+|[%$€£]|°.*|\w{1,4}[/^·*]\S{1,8}|\w+[²³]"
@@ -35,7 +35,9 @@ def find(lines: Sequence[str], file: str, options: Options) -> Layout:
     skip = options.skip or 0
     if said := re.fullmatch(r'"?sep=([\t ,;|])"?[\s,;]*', lines[0]):  # Excel's own hint
         skip, options = max(skip, 1), options._replace(separator=options.separator or said[1])
-    if not (rows := join_quoted(lines, skip, _MOST_ROWS)):
+    # A file whose second line is all numbers has no long preamble, and needs only a glance.
+    is_plain = len(lines) > skip + 2 and re.fullmatch(r"[-+.\deE]+[,;\t][-+.,;\t\deE]+\s*", lines[skip + 1][:999])
+    if not (rows := join_quoted(lines, skip, 40 if is_plain else _MOST_ROWS)):
         raise DataError(f"{file} is empty{' after the lines that --skip leaves out' * bool(options.skip)}.")
     top = _Top(rows, shape(rows, options), file)
     names, units = top.heads(options)

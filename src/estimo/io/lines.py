@@ -21,10 +21,7 @@ class Line(NamedTuple):
     start: int
     end: int
     text: str
-
-    @property
-    def is_comment(self) -> bool:
-        return bool(re.match(COMMENT, self.text))
+    is_comment: bool
 
 
 def is_value(cell: str) -> bool:
@@ -41,16 +38,16 @@ def split(text: str, separator: str) -> list[str]:
 
 
 def join_quoted(lines: Sequence[str], start: int, most: int) -> list[Line]:
-    """Up to `most` rows, in which a quoted cell may go on over several lines."""
-    rows: list[Line] = []
-    while start < len(lines) and len(rows) < most:
-        text, end = lines[start], start + 1
-        if text.count('"') % 2 and re.search(r'(^|[,;|\s])"[^"]*(""[^"]*)*$', text) and not re.match(COMMENT, text):
+    """The rows of up to `most` lines. A quoted cell may go on over several."""
+    rows, end = list[Line](), start
+    for index, text in enumerate(lines[start : start + most], start):
+        if index < end or not (bare := text.strip(' \t\r,;|"')):
+            continue
+        end, is_comment = index + 1, bare[0] in "#%/" and bool(re.match(COMMENT, text))
+        if '"' in text and text.count('"') % 2 and not is_comment and re.search(r'(^|[,;|\s])"', text):
             end = next((i + 1 for i in range(end, min(end + 200, len(lines))) if lines[i].count('"') % 2), end)
-            text = " ".join(lines[start:end])
-        if text.strip(' \t\r,;|"'):
-            rows.append(Line(start, end, text))
-        start = end
+            text = " ".join(lines[index:end])
+        rows.append(Line(index, end, text, is_comment))
     return rows
 
 
@@ -65,7 +62,7 @@ class Shape(NamedTuple):
 
 def shape(rows: Sequence[Line], options: Options) -> Shape:
     """The shape with the separator that gives values most cleanly. Titles are few, or else stand above the last rows."""
-    sample = {*rows[:: len(rows) // 10 + 1], *rows[-8:]}
+    sample = {*rows[:: len(rows) // 7 + 1], *rows[-6:]}
     texts = [row.text for row in sorted(sample, reverse=True) if not row.is_comment] or [rows[-1].text]
     marks = [mark for mark in "\t;|, " if mark == "," or any(mark in text.strip(" ") for text in texts)]
     if "," in (options.decimal, options.thousands) and all(is_value(text.strip()) or "," not in text for text in texts):

@@ -1,18 +1,21 @@
-"""Cutting lines of text into cells: at the speed of Polars' reader where they are regular, and with care elsewhere."""
+"""Cutting lines of text into cells: with Polars' reader where they are regular, and with patterns elsewhere."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from estimo.errors import DataError
-from estimo.io.columns import Column
+from estimo.inputs import Array
+from estimo.io.columns import MISSING, Column
 from estimo.io.content import decoded
 from estimo.io.lines import COMMENT
 from estimo.io.tables import Cells, Passed, counted
 
 _QUOTED = r'"(?:[^"]|"")*"'
+_LF, _CR, _SPACE = b"\n\r "
 
 
 class Format(NamedTuple):
@@ -26,56 +29,128 @@ class Format(NamedTuple):
     is_double_spaced: bool = False
 
 
-def _count(data: bytes, mark: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(mark)))
+class Span(NamedTuple):
+    """Where some lines lie. A sample may be ragged."""
+
+    lines_before: Callable[[], int]
+    is_first: bool = True
+    is_last: bool = True
+    is_sample: bool = False
 
 
-def regular(data: bytes, form: Format, names: Sequence[str], as_text: bool = False) -> dict[str, pl.Series] | None:
-    """The cells, if each line is a whole row with nothing unusual in it."""
-    if not data:
-        return None
-    comma = any(column.decimal == "," for column in form.columns if column.kind == "number")
-    keys = {column.name: f"column_{i}" for i, column in enumerate(form.columns, 1)}
+class _Flags(NamedTuple):
+    """What each row is. A blank one may have separators, but an empty one has nothing."""
+
+    lines: Array
+    is_data: Array
+    is_blank: Array
+    is_empty: Array
+
+
+def cut(data: bytes, form: Format, names: Sequence[str], span: Span, as_text: bool = False) -> Cells:
+    """The named columns, as numbers where Polars can parse them and else as text."""
+    if form.separator == " " and b'"' not in data:
+        data = _squeezed(data)
+    return (data and _regular(data, form, names, span, as_text)) or _irregular(data, form, names, span)
+
+
+def _squeezed(data: bytes) -> bytes:
+    """Aligned columns with one space between them."""
+    codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
+    kept = codes != _SPACE
+    kept[:-1] |= codes[1:] > _SPACE
+    codes = codes if kept.all() else codes[kept]
+    is_indent = codes == _SPACE
+    is_indent[1:] &= codes[:-1] == _LF
+    return (codes[~is_indent] if is_indent.any() else codes).tobytes()
+
+
+def _parsed(data: bytes, form: Format, names: Sequence[str], as_text: bool) -> pl.DataFrame | None:
+    numbers = [column for column in form.columns if column.kind == "number" and column.name and not as_text]
+    marks = {column.decimal for column in numbers if column.name in names}
+    is_comma = marks == {","}
     # With decimal commas Polars also takes points, which would hide a contradiction.
-    may_parse = not as_text and not (comma and (form.separator == "," or b"." in data))
-    schema = {
-        f"column_{i}": pl.Float64 if may_parse and column.kind == "number" and column.name in names else pl.String
-        for i, column in enumerate(form.columns, 1)
-    }
-    if comma and any(column.decimal == "." for column in form.columns if column.kind == "number"):
-        schema = dict.fromkeys(schema, pl.String)
-    try:
-        frame = pl.read_csv(
-            data, has_header=False, separator=form.separator, schema=schema, decimal_comma=comma and may_parse
-        )
-    except (pl.exceptions.PolarsError, OSError):  # the careful route finds the cause
+    is_sound = "," not in marks or (is_comma and form.separator != "," and b"." not in data)
+    keys = [f"column_{i}" for i in range(1, len(form.columns) + 1)]
+    chosen = {column.name for column in numbers}.intersection(names)
+    typed = {key: pl.Float64 for key, column in zip(keys, form.columns, strict=True) if column.name in chosen}
+    for floats, missing in _attempts(data, typed if is_sound else {}):
+        with suppress(pl.exceptions.PolarsError, OSError):
+            return pl.read_csv(
+                data,
+                has_header=False,
+                separator=form.separator,
+                schema=dict.fromkeys(keys, pl.String) | floats,
+                decimal_comma=is_comma and bool(floats),
+                null_values=missing,
+            )
+    return None
+
+
+def _attempts(data: bytes, floats: dict[str, Any]) -> Iterator[tuple[dict[str, Any], dict[str, str] | None]]:
+    """The columns to parse as numbers and their mark of a missing value, from the fastest way to the surest."""
+    if floats:
+        yield floats, None
+        if mark := next((mark for mark in MISSING if mark[0].encode() in data and mark.encode() in data), None):
+            yield floats, dict.fromkeys(floats, mark)
+    yield {}, None
+
+
+def _regular(data: bytes, form: Format, names: Sequence[str], span: Span, as_text: bool) -> Cells | None:
+    """The cells, if each line is a whole row or is empty."""
+    if (frame := _parsed(data, form, names, as_text)) is None:
         return None
-    series, has_quotes = frame.get_columns(), b'"' in data
-    if has_quotes and frame.height != _count(data, "\n") + (not data.endswith(b"\n")):
+    codes, has_quotes = np.frombuffer(data, np.uint8), b'"' in data
+    if has_quotes and (b' "' in data or frame.height != np.count_nonzero(codes[:-1] == _LF) + 1):
         return None
-    if series[-1].null_count() and (has_quotes or _count(data, form.separator) != frame.height * (frame.width - 1)):
-        return None  # some line is short
-    used = [cells for cells, column in zip(series, form.columns, strict=True) if column.name]
-    if any(cells.count() for cells, column in zip(series, form.columns, strict=True) if not column.name):
+    pairs = list(zip(form.columns, frame.get_columns(), strict=True))
+    if any(cells.count() for column, cells in pairs if not column.name) or (form.separator == " " and has_quotes):
         return None
-    if form.separator == " " and (b"\t" in data or any(cells.null_count() for cells in used)):
-        return None
-    if all(cells.null_count() for cells in used) and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
-        return None
-    if series[0].dtype == pl.String:
-        first = series[0].str.strip_chars()
-        if first.str.contains(r"^(#|%|//|$)").any() or (form.header and (first == form.header[0]).any()):
+    if (first := pairs[0][1]).dtype == pl.String:
+        first = first.str.strip_chars()
+        if first.str.contains(COMMENT + "|^$").any() or (
+            any(form.header[:1]) and first.str.ends_with(form.header[0]).any()
+        ):
             return None
-    found = {name: frame[keys[name]] for name in names}
-    if has_quotes and any(cells.str.contains(r'^\s+"').any() for cells in found.values() if cells.dtype == pl.String):
+    found = {column.name: cells for column, cells in pairs if column.name in names}
+    found = {name: _stripped(found[name]) if found[name].dtype == pl.String else found[name] for name in names}
+    if not pairs[-1][1].null_count():
+        return Cells(found, lambda row: span.lines_before() + row + 1)
+    # Polars fills a short line with nulls, so the separators must be counted.
+    is_mark = codes == ord(form.separator)
+    if has_quotes:
+        is_mark &= ~np.logical_xor.accumulate(codes == ord('"'))
+    ends = np.append(np.flatnonzero(codes[:-1] == _LF), len(codes) - (codes[-1] == _LF))
+    lengths = np.diff(ends, prepend=-1) - 1 - (codes[ends - 1] == _CR)
+    is_empty = lengths <= 0
+    if len(ends) != frame.height or np.count_nonzero(is_mark) != np.count_nonzero(~is_empty) * (frame.width - 1):
         return None
-    return {name: _stripped(cells) if cells.dtype == pl.String else cells for name, cells in found.items()}
+    is_blank = is_empty | (lengths == frame.width - 1)
+    if has_quotes and (frame.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy() > is_blank).any():
+        return None
+    return _sifted(found, _Flags(np.arange(frame.height), ~is_blank, is_blank, is_empty), form, span)
+
+
+def _sifted(columns: dict[str, pl.Series], flags: _Flags, form: Format, span: Span) -> Cells:
+    """The rows of data, and in a signal the blank ones among them."""
+    lines, is_data, is_blank, is_empty = flags
+    is_lost = is_blank & form.signal & ~(is_empty & form.is_double_spaced)
+    if span.is_first:
+        is_lost &= np.logical_or.accumulate(is_data)
+    if span.is_last:
+        is_lost &= np.logical_or.accumulate(is_data[::-1])[::-1]
+    if not (is_kept := is_data | is_lost).all():
+        mask, lines = pl.Series(is_kept), lines[is_kept]
+        columns = {name: cells.filter(mask) for name, cells in columns.items()}
+    passed = Passed(blank=int(is_blank.sum() - is_lost.sum()), lost=int(is_lost.sum()))
+    lost = np.flatnonzero(is_lost[is_kept]).tolist()
+    return Cells(columns, lambda row: span.lines_before() + int(lines[row]) + 1, passed, lost)
 
 
 def _stripped(cells: pl.Series) -> pl.Series:
     cells = cells.str.strip_chars()
     if cells.str.starts_with("'").any():  # which keeps a spreadsheet from taking text as a formula
-        cells = cells.str.replace(r"^'('*[=+@-])", "$1")
+        cells = cells.str.replace(r"^'(\s*'*[=+@-])", "$1")
     return cells.replace("", None) if (cells == "").any() else cells
 
 
@@ -85,29 +160,25 @@ def _records(text: str, separator: str) -> pl.DataFrame:
     row, gap = pl.col("text"), " " if separator == "\t" else r" \t"
     if '"' not in text:
         rows = whole.str.strip_suffix("\n").str.split("\n")[0].to_frame("text").with_row_index("line")
-        cells = row.str.extract_all(r"[^ \t\r]+") if separator == " " else row.str.split(separator)
-        return rows.with_columns(cells=cells)
+        return rows.with_columns(cells=row.str.split(separator))
     if separator == " ":
         record, cells = rf"(?:[ \t]*(?:{_QUOTED}|[^ \t\n]+))*[ \t]*\n", row.str.extract_all(rf"{_QUOTED}|[^ \t\r\n]+")
     else:
+        # A quote counts only at the start of a cell, so that 5" is inches.
         cell = rf"(?:[{gap}]*{_QUOTED}[{gap}\r]*|[^{mark}\n]*)"
         record = rf"{cell}(?:{mark}{cell})*\n"
         cells = (row.str.strip_suffix("\n") + separator).str.extract_all(cell + mark)
         cells = cells.list.eval(pl.element().str.strip_suffix(separator))
-    rows = whole.str.extract_all(rf"[ \t]*(?:#[^N]|%|//)[^\n\"]*\"[^\n{mark}]*\n|{record}")[0].to_frame("text")
+    rows = whole.str.extract_all(rf"(?:#|%|//) [^\n]*\n|{record}")[0].to_frame("text")
     breaks = row.str.count_matches("\n", literal=True)
     return rows.with_columns(line=breaks.cum_sum() - breaks, cells=cells)
 
 
-def careful(
-    data: bytes, form: Format, names: Sequence[str], before: Callable[[], int], ends: tuple[bool, bool] | None
-) -> Cells:
-    """The cells as text. `before` counts the lines above, and `ends` says whether the table starts and ends here.
-
-    Without `ends` the lines are only a sample, and may be ragged.
-    """
-    text, width = decoded(data, form.name, before), len(form.columns)
+def _irregular(data: bytes, form: Format, names: Sequence[str], span: Span) -> Cells:
+    """The cells as text, of lines among which may be comments, repeated headers and line breaks within quotes."""
+    text, width = decoded(data, form.name, span.lines_before), len(form.columns)
     rows = _records(text, form.separator).head(len(text))
+    has, lengths = rows["text"].str.contains, rows["cells"].list.len()
 
     def cell(index: int) -> pl.Series:
         cells = rows["cells"].list.get(index, null_on_oob=True)
@@ -117,31 +188,26 @@ def careful(
             cells = cells.to_frame().select(pl.when(bare.str.contains(f"^{_QUOTED}$")).then(inside).otherwise(bare))[
                 :, 0
             ]
-        return _stripped(cells)
+        return _stripped(cells.str.strip_chars_end("\x1a"))
 
-    lengths, mark = rows["cells"].list.len(), f"\\x{ord(form.separator):02x}"
-    is_blank = ~rows["text"].str.contains(rf'[^\s"\x1a{mark}]')
-    is_comment = rows["text"].str.contains(COMMENT)
+    is_blank, is_comment = ~has(rf'[^\s"\x1a\x{ord(form.separator):02x}]'), has(COMMENT)
     if form.columns[0].kind == "text" and width > 1:  # a label may start as a comment does
-        is_comment &= lengths < width
+        is_comment &= (lengths < width) | has(r"^\s*(#|%|//) ")
     is_header = ~is_blank & ~is_comment & bool(form.header)
     for index, name in enumerate(form.header):
         if is_header.any():
             is_header &= cell(index).str.strip_prefix("\ufeff").fill_null("") == name
     is_data = ~(is_blank | is_comment | is_header)
-    is_lost = is_blank & form.signal & (~rows["text"].str.contains(r"^\s*$") | (not form.is_double_spaced))
-    for is_end, reverse in zip(ends or (), (False, True), strict=False):
-        is_lost &= is_data.cum_max(reverse=reverse) | (not is_end)
     needed = max((i for i, column in enumerate(form.columns, 1) if column.name), default=0)
-    is_long = (
-        rows["cells"].list.slice(needed).list.join("").str.contains(r'[^\s"]') if (lengths > needed).any() else False
-    )
-    if ends and len(wrong := (is_data & ((lengths < needed) | is_long)).arg_true()):
-        raise _ragged(form, before() + rows["line"][wrong[0]] + 1, lengths[wrong[0]], needed)
-    passed = Passed(*(int(flags.sum()) for flags in (is_blank & ~is_lost, is_comment, is_header, is_lost)))
-    rows, lost = rows.filter(is_data | is_lost), is_lost.filter(is_data | is_lost).arg_true().to_list()
-    lines, indices = rows["line"], {column.name: index for index, column in enumerate(form.columns)}
-    return Cells({name: cell(indices[name]) for name in names}, lambda row: before() + lines[row] + 1, passed, lost)
+    is_ragged = lengths < needed
+    if (lengths > needed).any():
+        is_ragged |= rows["cells"].list.slice(needed).list.join("").str.contains(r'[^\s"]')
+    if not span.is_sample and len(wrong := (is_data & is_ragged).arg_true()):
+        raise _ragged(form, span.lines_before() + rows["line"][wrong[0]] + 1, lengths[wrong[0]], needed)
+    indices = {column.name: index for index, column in enumerate(form.columns)}
+    flags = _Flags(*(series.to_numpy() for series in (rows["line"], is_data, is_blank, has(r"^\s*$"))))
+    cells = _sifted({name: cell(indices[name]) for name in names}, flags, form, span)
+    return cells._replace(passed=cells.passed + Passed(comments=int(is_comment.sum()), headers=int(is_header.sum())))
 
 
 def _ragged(form: Format, line: int, found: int, needed: int) -> DataError:

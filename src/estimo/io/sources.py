@@ -189,7 +189,7 @@ class Source:
         return file
 
     def load(self, columns: Sequence[str] | None = None) -> Table:
-        return Table(list(self.pieces(4 * PIECE)), columns)
+        return Table(list(self.pieces()), columns)
 
 
 @dataclass

@@ -15,6 +15,7 @@ from estimo.errors import DataError, listing
 from estimo.inputs import Array
 from estimo.io import times
 from estimo.io.columns import COMPLEX, MISSING, Column, as_series, others, resolve
+from estimo.parallel import share
 from estimo.results import show
 
 _FILL_OR_DROP = "Fill it in, or pass --missing drop."
@@ -107,7 +108,7 @@ class Table:
         self._columns = {column.name: column for column in pieces[0].columns}
         self.names = list(self._columns if names is None else dict.fromkeys(map(self.resolve, names)))
         loaded = list(dict.fromkeys([*self.names, *filter(None, [self._time])])) or list(self._columns)[:1]
-        self._cells = [piece.cells(loaded) for piece in pieces]
+        self._cells = _each(lambda piece: piece.cells(loaded), pieces)
         *self._starts, self.height = accumulate((len(cells.columns[loaded[0]]) for cells in self._cells), initial=0)
         self._converted: dict[str, tuple[pl.Series, pl.Series]] = {}
 
@@ -273,6 +274,12 @@ class Table:
             else:
                 columns[name] = self.words(name, missing_allowed)
         return pl.DataFrame(columns)
+
+
+def _each(work: Callable[[Piece], Cells], pieces: Sequence[Piece]) -> list[Cells]:
+    """On threads, so that one piece is parsed while another is read."""
+    shares = share(lambda start, stop: [work(piece) for piece in pieces[start:stop]], len(pieces), 1)
+    return [cells for part in shares for cells in part]
 
 
 def _joined(parts: Sequence[pl.Series], name: str) -> pl.Series:

@@ -2,9 +2,10 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
 import polars as pl
 
 from estimo.errors import DataError
@@ -35,6 +36,7 @@ class TextPiece(Piece):
     data: bytes = b""
     lines_before: int = 0
     row_noun: str = "line"
+    parsed: dict[str, pl.Series] | None = None
 
     def __post_init__(self) -> None:
         self.name, self.columns = self.form.name, [column for column in self.form.columns if column.name]
@@ -55,16 +57,14 @@ class TextPiece(Piece):
             return sum(file.read(min(2**22, self.start - done)).count(b"\n") for done in range(0, self.start, 2**22))
 
     def cells(self, names: Sequence[str], as_text: bool = False) -> Cells:
-        data, before, passed = self._read(), cache(self._count_lines_before), Passed()
+        if self.parsed and not as_text:
+            return Cells({name: self.parsed[name] for name in names}, lambda row: self.lines_before + row + 1)
+        data, passed = self._read(), Passed()
         if self.is_last:
             data, footer = cut_footer(data, self.form, self.footer)
-            if data.endswith((b"\n\n", b"\n\r\n")):
-                end = data.find(b"\n", len(data.rstrip())) + 1
-                data, passed = data[:end], Passed(blank=data.count(b"\n", end))
-            passed = replace(passed, footer=footer)
-        if (found := records.regular(data, self.form, names, as_text)) is not None:
-            return Cells(found, lambda row: before() + row + 1, passed)
-        cells = records.careful(data, self.form, names, before, (self.is_first, self.is_last))
+            passed = Passed(footer=footer)
+        span = records.Span(cache(self._count_lines_before), self.is_first, self.is_last)
+        cells = records.cut(data, self.form, names, span, as_text)
         return cells._replace(passed=cells.passed + passed)
 
 
@@ -117,13 +117,13 @@ class TextFile(File):
     def _surveyed(self, form: records.Format, sample: bytes, is_whole: bool) -> records.Format:
         """The format with what each column holds."""
         names, options = [column.name for column in form.columns], self._options
-        sample = cut_footer(sample, form, options.footer)[0] if is_whole else sample
-        is_plain = form.separator != ";" and not (options.decimal or options.time_format)
-        if found := records.regular(sample, form, names) if is_plain else None:
-            cells = Cells(found, lambda row: self._lines_before + row + 1)
-        else:
-            cells = records.careful(sample, form._replace(signal=False), names, lambda: self._lines_before, None)
+        sample, footer = cut_footer(sample, form, options.footer) if is_whole else (sample, ())
+        as_text = form.separator == ";" or bool(options.decimal or options.time_format)
+        span = records.Span(lambda: self._lines_before, is_sample=True)
+        cells = records.cut(sample, form._replace(signal=False), names, span, as_text)
         samples = list(cells.columns.values())
+        is_clean = cells.passed == Passed() and not footer and all(values.dtype == pl.Float64 for values in samples)
+        self._parsed = cells.columns if is_whole and is_clean else None
 
         def place(row: int) -> str:
             return f"In {form.name}, {self._row_noun} {cells.line(row)}"
@@ -146,7 +146,9 @@ class TextFile(File):
     def pieces(self, size: int) -> Iterator[Piece]:
         content = self._content
         if self._body is not None:
-            yield self._piece(content.size, True, True, data=self._body, lines_before=self._lines_before)
+            yield self._piece(
+                content.size, True, True, data=self._body, lines_before=self._lines_before, parsed=self._parsed
+            )
         elif content.is_copy or content.magic.startswith(GZIP) or self._options.encoding or self._has_bare_returns:
             yield from self._streamed(size)
         else:
@@ -187,7 +189,10 @@ class TextFile(File):
 def _end_of_row(data: bytes, least: int) -> int:
     """The first end of a line after `least` that is outside quotes, or 0 if there is no end of a line."""
     first = end = data.find(b"\n", max(least, 0)) + 1
-    quotes = data.count(b'"', 0, end) if b'"' in data else 0
+    quotes = np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord('"')) if b'"' in data else 0
     while quotes % 2 and (later := data.find(b"\n", end) + 1):
         quotes, end = quotes + data.count(b'"', end, later), later
-    return first if quotes % 2 else end  # a quote that is never closed is a character like any other
+    end = first if quotes % 2 else end  # a quote that is never closed is a character like any other
+    while end and data.startswith((b"\n", b"\r\n"), end):  # Polars measures the width on a piece's first line
+        end = data.index(b"\n", end) + 1
+    return end

@@ -62,7 +62,8 @@ def timestamps(text: pl.Series, form: str) -> pl.Series:
     """Times with a zone are moved to UTC. A format with no hour in it may be followed by any usual time of day."""
     if re.search("%-?[HIkTRXcs]", form):
         return _parsed(text, form)
-    values = _parsed(text, form + "T%H:%M:%S%.f") if form == "%Y-%m-%d" else _parsed(text, form)
+    first = next(iter(text.drop_nulls().head(1)), "")
+    values = _parsed(text, form + ("T%H:%M:%S%.f" if "T" in first else " %H:%M:%S%.f" if ":" in first else ""))
     for step, clock in enumerate(_AFTER_DATE):
         if values.null_count() == text.null_count():
             break
