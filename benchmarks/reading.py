@@ -62,7 +62,9 @@ def reading(form, rows, peer):
         write(pl.DataFrame(np.random.default_rng(0).standard_normal((rows, 10))), path)
     theirs = partial(getattr(peer, "read_parquet" if form == "Parquet" else "read_csv"), path)
     options = for_pandas if peer is pd else for_polars
-    return Contest(lambda: es.read(path)["column_9"].to_numpy(), lambda: theirs(**options)["column_9"].to_numpy(), unit=1)
+    return Contest(
+        lambda: es.read(path)["column_9"].to_numpy(), lambda: theirs(**options)["column_9"].to_numpy(), unit=1
+    )
 
 
 WORKLOADS = [

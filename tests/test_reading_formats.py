@@ -76,7 +76,7 @@ def save_workbook(path, **sheets):
 def test_each_format_whole_and_in_pieces(name, save, names):
     save(name)
     frame, source = es.read(name), open_table(name)
-    pieces = [pickle.loads(pickle.dumps(piece)) for piece in source.pieces(300)]
+    pieces = [pickle.loads(pickle.dumps(piece)) for piece in source.pieces(300 if "." in name else 150)]
     assert (frame.columns, len(pieces), sum(piece.size for piece in pieces)) == (names, 3, source.size)
     assert_array_equal(frame.to_numpy(), X)
     assert_array_equal(np.vstack([piece.load(names[1:]).array(names[1:], False) for piece in pieces]), X[:, 1:])

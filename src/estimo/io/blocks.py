@@ -11,6 +11,7 @@ import polars as pl
 
 from estimo.errors import DataError
 from estimo.io.columns import COMPLEX, as_series
+from estimo.io.times import seconds
 from estimo.io.writing import AnyPath, replacing
 from estimo.lazy import LazyModule
 
@@ -54,7 +55,7 @@ def _as_cells(values: pl.Series) -> pl.Series:
         written = pl.format("({}+{}j)", "real", "imag").str.replace("+-", "-", literal=True)
         return values.struct.unnest().select(written).to_series()
     if values.dtype != pl.String:
-        return values
+        return seconds(values) if values.dtype == pl.Duration else values
     is_number = pl.first().str.contains(r"^-[\d.]+$")
     safe = pl.when(is_number).then(pl.first()).otherwise(pl.first().str.replace(_FORMULA, "'$1"))
     return values.to_frame("cell").select(safe).to_series()
@@ -65,7 +66,7 @@ def _text(draft: Path, separator: str) -> Iterator[Callable[[Block], None]]:
     def write(block: Block) -> None:
         if not file.tell():
             names = pl.DataFrame([_as_cells(pl.Series(list(block))).to_list()], orient="row")
-            is_plain = all(name.replace("_", "").isalnum() for name in block)
+            is_plain = all(name.isidentifier() for name in block)
             names.write_csv(file, include_header=False, separator=separator, quote_style=None if is_plain else "always")
         cells = pl.DataFrame({str(index): _as_cells(values) for index, values in enumerate(block.values())})
         # Quotes also keep text in one cell where a spreadsheet splits at semicolons.

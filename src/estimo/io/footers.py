@@ -34,11 +34,12 @@ def _is_footer(cells: Sequence[str], line: str, form: Format, data: bytes, start
     filled = [(cell, column.kind == "text") for cell, column in zip(cells, form.columns, strict=False) if cell]
     if not filled or all(column.kind == "text" for column in form.columns):
         return False
+    for cell, is_label in filled:
+        if re.fullmatch(rf"(?i)({_SUM})\W*", cell):
+            return not is_label or data.find(cell.encode(), 0, start) < 0  # else it is a label like the others
     label, is_among_labels = filled[0]
     if is_value(label) or label in MISSING or line.count('"') % 2 or re.fullmatch(r"#[A-Z/0]+[!?]", label):
         return False
-    if re.fullmatch(rf"(?i)({_SUM})\W*", label):
-        return not is_among_labels or data.find(label.encode(), 0, start) < 0  # else it is a label like the others
     is_set_apart = bool(re.search(rb"\n[ \t\r,;]*\n$", data[max(start - 999, 0) : start])) and not form.is_double_spaced
     if re.match(rf"(?i)({_SUM}|{_STATISTIC})\b", label):
         return not is_among_labels or is_set_apart or (":" in label and len(filled) == 1)
@@ -53,14 +54,11 @@ def _is_footer(cells: Sequence[str], line: str, form: Format, data: bytes, start
         return is_set_apart or is_sentence
     if is_among_labels:
         return is_alone and (is_set_apart or (len(cells) == 1 and is_sentence))
-    has_values = any(is_value(cell) for cell, _ in filled)
-    is_other_width = len(cells) != len(form.columns)
-    return (
-        is_alone
-        or is_set_apart
-        or label.endswith(":")
-        or (is_other_width and (form.separator == " " or not has_values))
-    )
+    if is_alone or label.endswith(":") or (form.separator == " " and len(cells) != len(form.columns)):
+        return True
+    # A row of the usual width with values in it is data with a bad cell.
+    has_values, is_other_width = any(map(is_value, cells)), len(cells) != len(form.columns)
+    return is_set_apart + is_other_width + (not has_values) > 1
 
 
 def ends_with_sums(columns: Iterable[pl.Series]) -> bool:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from estimo.errors import DataError, listing
+from estimo.io.cells import counted
 from estimo.io.columns import MISSING, Column
 from estimo.io.lines import Line, Shape, is_value, join_quoted, shape, split
 from estimo.io.options import Options
-from estimo.io.tables import counted
 from estimo.results import show
 
 _MOST_ROWS = 2000
@@ -111,6 +111,8 @@ class _Top:
         index = next((i for i, row in enumerate(plain) if self._is_data(row)), None)
         if index is None:
             index = next((i for i, row in enumerate(plain) if self._count(row)[0]), 0)
+        if index == 0 and options.header is None and self._is_quoted_alone():
+            return plain[0], None
         if options.header is False:
             self._require_headless(index, is_told=True)
             return None, None
@@ -135,6 +137,15 @@ class _Top:
             return None, None
         after = next((row for row in self._rows if row.start >= names.end), None)
         return names, after if after and self._is_units(after) and self._count(after)[1] else None
+
+    def _is_quoted_alone(self) -> bool:
+        """Whether the first row is in quotes though the numbers under it are not, which makes even numbers names."""
+        first, *later = (row.text.split(self.bulk.separator) for row in self._plain[:2])
+        return (
+            all(cell.startswith('"') for cell in first)
+            and any(is_value(cell.strip()) for row in later for cell in row)
+            and not any("," in cell for cell in self._cells(self._plain[0]))
+        )
 
     def _spans(self, row: Line) -> bool:
         cells = self.names(row)

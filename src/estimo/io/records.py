@@ -9,10 +9,10 @@ import polars as pl
 
 from estimo.errors import DataError
 from estimo.inputs import Array
+from estimo.io.cells import Cells, Passed, counted
 from estimo.io.columns import MISSING, Column
 from estimo.io.content import decoded
 from estimo.io.lines import COMMENT
-from estimo.io.tables import Cells, Passed, counted
 
 _QUOTED = r'"(?:[^"]|"")*"'
 _LF, _CR, _SPACE = b"\n\r "
@@ -202,6 +202,12 @@ def _irregular(data: bytes, form: Format, names: Sequence[str], span: Span) -> C
     is_ragged = lengths < needed
     if (lengths > needed).any():
         is_ragged |= rows["cells"].list.slice(needed).list.join("").str.contains(r'[^\s"]')
+    for index in (index for index, column in enumerate(form.columns[:needed]) if not column.name):
+        if len(filled := (is_data & cell(index).is_not_null()).arg_true()):
+            line = span.lines_before() + rows["line"][filled[0]] + 1
+            raise DataError(
+                f"In {form.name}, line {line} has a value in column {index + 1}, which has no name. Name it."
+            )
     if not span.is_sample and len(wrong := (is_data & is_ragged).arg_true()):
         raise _ragged(form, span.lines_before() + rows["line"][wrong[0]] + 1, lengths[wrong[0]], needed)
     indices = {column.name: index for index, column in enumerate(form.columns)}

@@ -166,8 +166,12 @@ class Source:
         if time and (self.step or 0) < 0:
             raise DataError(f"In {self._name}, {show(time)} runs backward. Put the oldest row first.")
         for index in range(len(self.paths)):
-            for piece in (self._later(index) if index else self._first).pieces(size or PIECE):
-                piece.file, piece.time, piece.wanted = index, time, columns
+            file = self._later(index) if index else self._first
+            own = {column.name: column for column in file.columns}
+            # Each file has its own marks and order of columns.
+            agreed = [own[name]._replace(kind=kind) for name, kind in self.kinds.items()]
+            for piece in file.pieces(size or PIECE):
+                piece.file, piece.columns, piece.time, piece.wanted = index, agreed, time, columns
                 yield piece
 
     def of(self, columns: Sequence[str]) -> Iterable[Piece]:
@@ -180,10 +184,10 @@ class Source:
         self._notes[index], kinds = file.notes, {column.name: column.kind for column in file.columns}
         if odd := sorted(kinds.keys() ^ self.kinds.keys()):
             raise DataError(f"{self._name} and {name} must have the same columns, but only one has {show(odd[0])}.")
-        if odd := [
-            key for key, kind in kinds.items() if kind != self.kinds[key] and "text" not in (kind, self.kinds[key])
-        ]:
-            raise DataError(f"{show(odd[0])} is a {self.kinds[odd[0]]} column in {self._name}, but not in {name}.")
+        for key, kind in kinds.items():
+            is_other = kind != self.kinds[key] and {kind, self.kinds[key]} != {"text", "number"}
+            if is_other and next(file.pieces(2**18)).load([key]).height:
+                raise DataError(f"{show(key)} is a {self.kinds[key]} column in {self._name}, but not in {name}.")
         if file.rate != self.rate:
             raise DataError(f"{self._name} and {name} have different sample rates.")
         return file

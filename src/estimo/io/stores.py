@@ -4,19 +4,22 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from threading import Lock
 from typing import Self
 
 import polars as pl
 
 from estimo.errors import DataError, EstimoError
 from estimo.io import times
+from estimo.io.cells import Cells
 from estimo.io.columns import COMPLEX, Column
 from estimo.io.content import Content
 from estimo.io.options import Options
-from estimo.io.tables import Cells, File, Piece
+from estimo.io.tables import File, Piece
 from estimo.lazy import LazyModule
 
 _soundfile = LazyModule("soundfile")
+_ONE_READ = Lock()  # each read of Parquet maps whole row groups, and already uses every core
 
 
 @contextmanager
@@ -116,12 +119,16 @@ class Parquet(Store):
         self.columns = [column._replace(is_named=column.name != "__index_level_0__") for column in self.columns]
         return self._scan().select(pl.len()).collect().item()
 
+    def pieces(self, size: int) -> Iterator[Piece]:
+        return super().pieces(2 * size)  # the row group at a border is decoded twice, so borders should be few
+
     def _scan(self) -> pl.LazyFrame:
         return pl.scan_parquet(self._path, glob=False, hive_partitioning=False)
 
     def _read(self, names: Sequence[str]) -> Sequence[pl.Series]:
         chosen = pl.nth([self._order[name] for name in names])  # Polars reads some names as patterns
-        return self._scan().slice(self._rows.start, len(self._rows)).select(chosen).collect().get_columns()
+        with _ONE_READ:
+            return self._scan().slice(self._rows.start, len(self._rows)).select(chosen).collect().get_columns()
 
 
 class Wav(Store):

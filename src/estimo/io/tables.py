@@ -3,69 +3,23 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from estimo.errors import DataError, listing
+from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.io import times
+from estimo.io.cells import Cells, Passed
 from estimo.io.columns import COMPLEX, MISSING, Column, as_series, others, resolve
 from estimo.parallel import share
 from estimo.results import show
 
+__all__ = ["File", "Passed", "Piece", "Table"]
 _FILL_OR_DROP = "Fill it in, or pass --missing drop."
 _NOUNS = {"time": "a time like those above it", "duration": "a duration like those above it"}
-
-
-@dataclass(frozen=True)
-class Passed:
-    """What was not taken as data, and how evenly the rest is timed. Those of consecutive pieces add up."""
-
-    blank: int = 0
-    comments: int = 0
-    headers: int = 0
-    lost: int = 0
-    footer: tuple[str, ...] = ()
-    spacing: times.Spacing | None = None
-
-    def __add__(self, later: "Passed") -> "Passed":
-        spacing = self.spacing.then(later.spacing) if self.spacing and later.spacing else self.spacing or later.spacing
-        names = ("blank", "comments", "headers", "lost", "footer")
-        return Passed(**{name: getattr(self, name) + getattr(later, name) for name in names}, spacing=spacing)
-
-    def notes(self) -> list[str]:
-        counts = {"blank row": self.blank, "comment line": self.comments, "repeated header": self.headers}
-        passed = [counted(count, noun) for noun, count in counts.items() if count]
-        notes = [f"Passed over {listing(passed)}."] if passed else []
-        if self.footer:
-            lines = listing((repr(line[:60]) for line in self.footer), 3)
-            notes.append(
-                f"Passed over {counted(len(self.footer), 'line')} under the table: {lines}. --footer 0 keeps all."
-            )
-        if self.lost:
-            notes.append(f"Took {counted(self.lost, 'empty row')} as lost samples, so the rows around are not joined.")
-        if (spacing := self.spacing) and not spacing.is_even:
-            steps = f"from {spacing.shortest:.6g} to {spacing.longest:.6g}"
-            notes.append(f"The samples are not evenly spaced: the steps of {show(spacing.name)} range {steps}.")
-        return notes
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-class Cells(NamedTuple):
-    """Some columns of one piece, as values or still as text, with the number of each row's line."""
-
-    columns: dict[str, pl.Series]
-    line: Callable[[int], int]
-    passed: Passed = Passed()
-    lost: Sequence[int] = ()
 
 
 class Piece(ABC):
@@ -183,6 +137,8 @@ class Table:
                 if column.kind == "number" and column._replace(decimal=mark).convert(pl.Series([cell])).count():
                     advice = f"Correct it, or if its mark is the decimal one throughout, pass --decimal '{mark}'."
                     advice += f" If it marks thousands, pass --thousands '{mark}'." * (cell[-4:-3] == mark)
+            if bad[0] >= self.height - 1 > 0 and self._pieces[-1].row_noun == "line":
+                advice += " If the row is no part of the table, pass --footer 1."
             noun = _NOUNS.get(column.kind, "a number")
             raise DataError(f"{self._cell(bad[0], name)} holds {cell[:40]!r}, which is not {noun}. {advice}")
 
@@ -283,6 +239,7 @@ def _each(work: Callable[[Piece], Cells], pieces: Sequence[Piece]) -> list[Cells
 
 
 def _joined(parts: Sequence[pl.Series], name: str) -> pl.Series:
+    parts = [part for part in parts if len(part)] or parts[:1]
     if any(part.dtype != parts[0].dtype for part in parts):  # from files of several formats
         parts = [_as_numbers(part) for part in parts]
     return (pl.concat(parts, rechunk=False) if parts[1:] else parts[0]).alias(name)

@@ -10,11 +10,12 @@ import polars as pl
 
 from estimo.errors import DataError
 from estimo.io import layout, records
+from estimo.io.cells import Cells, Passed
 from estimo.io.columns import survey
 from estimo.io.content import GZIP, Content, decoded
 from estimo.io.footers import cut_footer, ends_with_sums
 from estimo.io.options import Options
-from estimo.io.tables import Cells, File, Passed, Piece
+from estimo.io.tables import File, Piece
 from estimo.io.writing import failing_as
 
 SAMPLE = 2**18
