@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from estimo.io import read
     from estimo.model import Model
     from estimo.posterior import Posterior
+    from estimo.saving import load, save
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,8 +38,10 @@ __all__ = [
     "filters",
     "fisher_information",
     "learn",
+    "load",
     "lstsq",
     "read",
+    "save",
     "sweep",
     "sysid",
 ]
@@ -47,6 +50,7 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {name: name for name in ("costs", "detect", "estimate", "filters", "learn", "lstsq", "sysid")}
+    | dict.fromkeys(["load", "save"], "saving")
     | dict.fromkeys(["Gaussian", "Moments"], "gaussian")
     | dict.fromkeys(["assess", "bayesian_bound", "crb", "fisher_information", "sweep"], "assessment")
     | {"Hypotheses": "hypotheses", "Model": "model", "Posterior": "posterior", "read": "io"},

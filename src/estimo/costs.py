@@ -31,6 +31,9 @@ class Cost:
     parameter: float = 0.0
     is_joint: bool = False
     """Whether it takes whole vectors, on the last axis. Any other cost is summed over a vector's components."""
+    target: str = field(default="s", compare=False)
+    components: tuple[str, ...] = field(default=(), compare=False)
+    """The names by which a formula was read."""
 
     def __repr__(self) -> str:
         return self.label
@@ -181,7 +184,7 @@ def _read_joint(text: str, labels: Sequence[str]) -> Cost | None:
         raise ModelError(
             f"The cost {text} does not depend on the estimate of {absent[0]}. Leave that out of the target."
         )
-    return Cost(text, _OfComponents(formula), is_joint=True)
+    return Cost(text, _OfComponents(formula), is_joint=True, components=tuple(labels))
 
 
 def _read(text: str, target: str) -> Cost:
@@ -204,4 +207,4 @@ def _read(text: str, target: str) -> Cost:
             delta.is_number and delta.value > 0 and size in (absolute.definition, apply("abs", _EST - _S))
         ):
             return hit_or_miss(delta.value)
-    return next((cost for cost in _PLAIN.values() if cost.definition is formula), None) or Cost(text, formula)
+    return next((cost for cost in _PLAIN.values() if cost.definition is formula), None) or Cost(text, formula, target=target)

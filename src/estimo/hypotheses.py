@@ -19,7 +19,7 @@ from estimo.engines.problems.text import TextProblem
 from estimo.engines.sampling import MOST_VALUES, record_lengths
 from estimo.errors import EstimoError, ModelError, listing
 from estimo.inputs import Array, as_priors, whole_number
-from estimo.model import as_names
+from estimo.model import as_names, copies
 from estimo.models.language import mentioned, read_model
 from estimo.models.specification import Specification
 from estimo.results import Result, Table, plain
@@ -50,7 +50,8 @@ class Hypotheses(Result):
         self._priors = as_priors(priors, _count(len(hypotheses)))
         length = None if n is None else whole_number(n, "n", 1, MOST_ELEMENTS)
         texts = {place: given for place, given in enumerate(hypotheses) if isinstance(given, str)}
-        spaces = _read(texts, constants or {}, None if observed is None else as_names(observed, "observed"), length)
+        names = None if observed is None else as_names(observed, "observed")
+        spaces = _read(texts, constants or {}, names, length)
         stated, sources = list[Source](), list[Source]()
         for place, given in enumerate(hypotheses):
             with _naming(place):
@@ -60,6 +61,8 @@ class Hypotheses(Result):
                 _ = sources[-1].depth  # which refuses a hypothesis that has no density
         self._rivals = Rivals(sources, stated, next(iter(spaces.values()), None))
         self._descriptions = [_described(given) for given in hypotheses]
+        self._stated: dict[str, Any] = {"hypotheses": list(hypotheses), "observed": names, "n": length}
+        self._stated["constants"] = copies(constants or {})
 
     @classmethod
     def gaussian(cls, means: Any, covs: Any, priors: Any = None) -> Self:
@@ -68,13 +71,17 @@ class Hypotheses(Result):
         A covariance is a matrix, its diagonal or one variance. A single mean or covariance is shared. One symmetric
         matrix is always that, so give a diagonal for each as [np.diag(first), np.diag(second)].
         """
-        listed, covs = read_parameters(means, covs)
+        return cls._of_gaussians(*read_parameters(means, covs), priors)
+
+    @classmethod
+    def _of_gaussians(cls, listed: Sequence[Array], covs: Sequence[Array], priors: Any) -> Self:
         count = _count(len(listed))
         shape = next((part.shape[:1] for part in (*listed, *covs) if part.ndim), ())
         is_complex = any(part.dtype.kind == "c" for part in (*listed, *covs))
         found = cls.__new__(cls)
         found._priors = as_priors(priors, count)
         found._rivals = Rivals(normals.from_numbers(listed, covs, shape, is_complex))
+        found._stated = {"means": list(map(np.array, listed)), "covs": list(map(np.array, covs))}
         kind = "complex Gaussian" if is_complex else "Gaussian"
         found._descriptions = [f"{kind} in {(*shape, 1)[0]} dimension{'s' * (shape > (1,))}"] * count
         return found

@@ -13,8 +13,8 @@ from estimo.engines.problems.logpdf import LogpdfProblem
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.routes.choice import choose_route
 from estimo.engines.sampling import MOST_VALUES
-from estimo.errors import DataError, ModelError
-from estimo.inputs import Array
+from estimo.errors import ModelError
+from estimo.inputs import Array, as_double, as_numbers, whole_number
 from estimo.models.language import read_model
 from estimo.models.roles import require_names
 from estimo.posterior import Posterior
@@ -43,16 +43,16 @@ class Model:
         spec, targets = read_model(text, constants or {}), as_names(target, "target")
         if targets != ["s"]:  # a model without an s can still be sampled
             require_names(spec, targets or ["''"], "target")
-        self._problem: Problem = TextProblem(
-            spec, targets, None if observed is None else as_names(observed, "observed")
-        )
+        names = None if observed is None else as_names(observed, "observed")
+        self._problem: Problem = TextProblem(spec, targets, names)
+        self._stated = {"text": text, "target": targets, "observed": names, "constants": copies(constants or {})}
         self._description = text.strip()
         check(spec)
 
     @classmethod
-    def _of(cls, problem: Problem, description: str) -> Self:
+    def _of(cls, problem: Problem, description: str, stated: dict[str, Any] | None = None) -> Self:
         model = cls.__new__(cls)
-        model._problem, model._description = problem, description
+        model._problem, model._description, model._stated = problem, description, stated or {}
         return model
 
     @classmethod
@@ -95,7 +95,7 @@ class Model:
         Raises DataError, naming its index, for an observation that is not finite or that the model rules out.
         """
         problem = self._problem.prior() if x is None else self._problem
-        return Posterior(choose_route(problem, method), observe(problem, () if x is None else x))
+        return Posterior(choose_route(problem, method), observe(problem, () if x is None else x), (self, x is None, method))
 
     def density(self, names: str) -> Any:
         """A marginal, joint or conditional density as a SymPy expression, for names such as "x" or "s | x".
@@ -110,7 +110,8 @@ class Model:
 
     def sample(self, n: int, seed: Any = 0, *, length: int | None = None) -> dict[str, Array]:
         """n independent draws of every random variable, by name. `length` is for records that state none."""
-        count, length = _count(n, "n", 0), None if length is None else _count(length, "length", 1)
+        count = whole_number(n, "n", 0, MOST_VALUES)
+        length = None if length is None else whole_number(length, "length", 1, MOST_VALUES)
         with np.errstate(all="ignore"):
             return self._problem.sample(count, np.random.default_rng(seed), length)
 
@@ -133,7 +134,7 @@ def as_names(names: str | Sequence[str], role: str) -> list[str]:
     return [name.strip().removesuffix("[k]") for name in listed]
 
 
-def _count(value: Any, name: str, least: int) -> int:
-    if not isinstance(value, int | np.integer) or not least <= value <= MOST_VALUES:
-        raise DataError(f"{name} must be a whole number from {least} to {MOST_VALUES:,}, not {value!r}.")
-    return int(value)
+def copies(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Numbers as they were stated, out of reach of later changes, so that they can be saved."""
+    dense = {name: value.toarray() if hasattr(value, "toarray") else value for name, value in given.items()}
+    return {name: None if value is None else as_double(np.array(as_numbers(value, name))) for name, value in dense.items()}

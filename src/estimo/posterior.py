@@ -32,7 +32,9 @@ class Posterior(Result):
     A vector target adds a last axis. Its mode, density and evidence are joint, and the rest go component by component.
     """
 
-    def __init__(self, route: Route, data: Observations) -> None:
+    def __init__(self, route: Route, data: Observations, stated: tuple[Any, ...] = ()) -> None:
+        self._stated = stated
+        """The model, whether this is its prior, and the method that was asked for."""
         self._route, self._problem, self._data = route, route.problem, data._replace(rows=read_only(data.rows.copy()))
         if len(data.rows) < LARGE:  # a large batch meets the same refusals in its first summary
             route.apply(data, rules.LOG_MASS)

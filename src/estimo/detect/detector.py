@@ -46,7 +46,10 @@ class Detector(Result):
         costs: Costs,
         priors: Array | None = None,
         goal: Goal | None = None,
+        written: Any = None,
     ) -> None:
+        self._written = written
+        """A rule of the user's own, as it was given."""
         self._hypotheses, self._rule, self._deciders, self._costs, self._goal = hypotheses, rule, deciders, costs, goal
         self._priors = hypotheses.priors if priors is None else read_only(priors)
         self._rivals, self._first = rivals_of(hypotheses), deciders[0][1]

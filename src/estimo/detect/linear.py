@@ -13,6 +13,7 @@ from estimo.engines.gaussian.inputs import numbers, read_covariance
 from estimo.errors import DataError, ModelError
 from estimo.inputs import Array, as_double, as_numbers, as_probability
 from estimo.lazy import special
+from estimo.model import copies
 from estimo.results import Result, Table, axes, plain
 
 _DEPENDENT = 1e-11
@@ -58,6 +59,8 @@ class Glrt(Result):
         else:  # the ratio of the energy in the signal's space to that outside all the columns
             self._level = float(special.betainccinv(half, rest, self._pfa) / special.betaincinv(rest, half, self._pfa))
             self._threshold = self._parts * size / 2 * float(np.log1p(self._level))
+        stated = {"H": H, "noise_var": noise_var, "noise_shape": noise_shape, "interference": interference}
+        self._stated = copies(stated) | {"signal": signal}
 
     def statistic(self, x: Any) -> Any:
         """The logarithm of the ratio of the two greatest likelihoods, for records that lie along the last axis."""

@@ -76,11 +76,11 @@ def minimax(
             log_odds = np.inf * goal.offset
         return Detector(hypotheses, "minimax", [(1, decider)], stated, special.expit([-log_odds, log_odds]), goal)
     with np.errstate(all="ignore"):
-        is_exact = Decider(rivals, _policy(stated, np.arange(rivals.count) + 1.0), means).known_law is not None
+        is_exact = Decider(rivals, least_cost_policy(stated, np.arange(rivals.count) + 1.0), means).known_law is not None
         judge = None if is_exact else choose_judge(rivals, means, c is not None and rivals.count == 2, is_repeated=True)
 
         def respond(priors: Array) -> tuple[Decider, Array, float]:
-            decider = Decider(rivals, _policy(stated, priors, judge.origin if judge else 0.0), means, judge)
+            decider = Decider(rivals, least_cost_policy(stated, priors, judge.origin if judge else 0.0), means, judge)
             return decider, *_risks(decider, stated)
 
         priors, deciders = least_favourable(respond, rivals.count, is_smooth=not judge or judge.method != "montecarlo")
@@ -104,22 +104,22 @@ def evaluate(
     rivals, means = rivals_of(hypotheses), Means(method, trials, seed).checked()
     stated = Costs(costs, rivals)
     if isinstance(rule, Detector):
-        return Detector(hypotheses, "written", _borrowed(rule, rivals, stated, means), stated)
+        return Detector(hypotheses, "written", _borrowed(rule, rivals, stated, means), stated, written=rule)
     function = Function(rule, rivals, "The rule")
     policy = Written(
         _checked(function, stated.decisions), np.eye(stated.decisions), function.in_x, function.comparisons
     )
-    return Detector(hypotheses, "written", [(1, Decider(rivals, policy, means, formula=function.formula))], stated)
+    return Detector(hypotheses, "written", [(1, Decider(rivals, policy, means, formula=function.formula))], stated, written=rule)
 
 
 def _least_cost(hypotheses: Hypotheses, rule: str, costs: Any, means: Means) -> Detector:
     rivals = rivals_of(hypotheses)
     stated = Costs(costs, rivals)
-    policy = _policy(stated, np.ones(rivals.count) if rule == "ml" else hypotheses.priors)
+    policy = least_cost_policy(stated, np.ones(rivals.count) if rule == "ml" else hypotheses.priors)
     return Detector(hypotheses, rule, [(1, Decider(rivals, policy, means.checked()))], stated)
 
 
-def _policy(costs: Costs, priors: Array, origin: float = 0.0) -> Policy:
+def least_cost_policy(costs: Costs, priors: Array, origin: float = 0.0) -> Policy:
     if costs.matrix is None or len(priors) > 2:
         return (Likeliest if costs.counts_errors else Weighing)(costs, priors, np.eye(costs.decisions), costs.formulas)
     levels, table = lower_envelope((costs.matrix - costs.matrix.min(axis=0)) * priors)

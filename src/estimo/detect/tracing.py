@@ -1,5 +1,6 @@
 """The ROC of two hypotheses."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,13 @@ class ModelRoc(Roc):
     _title = "ROC of the likelihood ratio"
 
     def __init__(self, hypotheses: Hypotheses, method: str | None, trials: int | None, seed: Any) -> None:
-        rivals, self._priors = rivals_of(hypotheses), hypotheses.priors
+        rivals, self._hypotheses = rivals_of(hypotheses), hypotheses
         if rivals.count != 2:
             raise ModelError(f"An ROC needs two hypotheses, not {rivals.count}.")
+        self._means = Means(method, trials, seed).checked()
+        judge, listed = self._judges
+        self._method = judge.method
         with np.errstate(all="ignore"):
-            judge = choose_judge(rivals, Means(method, trials, seed).checked(), by_ratio=True, is_repeated=True)
-            self._listed = listed = judge.listed()
-            self._judge, self._method = listed or judge, judge.method
             levels, (_, at, above), error, bulge = _trace(self._judge, listed is not None)
         # A level with a mass is a straight stretch, from the point just above it to its own.
         thresholds = np.column_stack([np.nextafter(levels + judge.origin, np.inf), levels + judge.origin]).ravel()
@@ -40,6 +41,21 @@ class ModelRoc(Roc):
         super().__init__(points[fresh, 0], points[fresh, 1], thresholds[fresh], min(auc, 1.0))
         steps = np.diff(np.r_[np.zeros((1, 2)), above + at], axis=0)
         self._error = max(float((error * steps[:, ::-1]).sum()), 1e-12 if listed else _FLATNESS)
+
+    @cached_property
+    def _judges(self) -> tuple[Judge, Judge | None]:
+        """The second lists all the values of the statistic, if that can be done."""
+        with np.errstate(all="ignore"):
+            judge = choose_judge(rivals_of(self._hypotheses), self._means, by_ratio=True, is_repeated=True)
+            return judge, judge.listed()
+
+    @property
+    def _listed(self) -> Judge | None:
+        return self._judges[1]
+
+    @property
+    def _judge(self) -> Judge:
+        return self._listed or self._judges[0]
 
     @property
     def method(self) -> str:
@@ -63,7 +79,7 @@ class ModelRoc(Roc):
             return self._at(level, False)._replace(threshold=found.threshold + 1e-12 * (1 + abs(found.threshold)))
 
     def _cheapest(self, costs: Array, priors: Any) -> OperatingPoint:
-        weights = self._priors if priors is None else as_priors(priors, 2)
+        weights = self._hypotheses.priors if priors is None else as_priors(priors, 2)
         false_alarm, miss = (costs[1] - costs[0]) * [1, -1] * weights
         if self._listed or not (false_alarm and miss):
             return self._least_cost(costs, weights)

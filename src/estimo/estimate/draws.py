@@ -221,7 +221,12 @@ def _memory(values: Array) -> float:
 def from_draws(draws: Any, cost: CostLike, weights: Any) -> DrawsEstimate:
     with np.errstate(all="ignore"):
         given = _Draws(draws, weights)
-        is_vector, is_complex = given.components.is_vector, given.components.is_complex
+        is_vector = given.components.is_vector
         cost = as_cost(cost, "s" if is_vector else given.labels[0], given.labels if is_vector else ())
         parts, stderr = decide(given.sample, cost, given.components, 1e-9)
-    return (_Vector if is_vector else _Complex if is_complex else _Real)(given, cost, parts, stderr)
+    return estimate_of(given, cost, parts, stderr)
+
+
+def estimate_of(given: _Draws, cost: Cost, parts: Array, stderr: Callable[[], Array]) -> DrawsEstimate:
+    kind = _Vector if given.components.is_vector else _Complex if given.components.is_complex else _Real
+    return kind(given, cost, parts, stderr)

@@ -25,9 +25,14 @@ _TRIAL_LENGTH = 3
 
 
 class FittedEstimator(Estimator, Generic[T]):
-    """It is solved when it is made, unless a parameter has no value. Another length of record is solved on demand."""
+    """It is solved when it is made, unless a parameter has no value. Another length of record is solved on demand.
 
-    def __init__(self, model: Model, rule: str, cost: Cost, method: str | None, n: int | None) -> None:
+    `solved` is a solution that was saved, with the method that found it.
+    """
+
+    def __init__(
+        self, model: Model, rule: str, cost: Cost, method: str | None, n: int | None, solved: tuple[T, str] | None
+    ) -> None:
         check_method(method)
         problem = problem_of(model)
         problem.require_posterior()
@@ -35,7 +40,8 @@ class FittedEstimator(Estimator, Generic[T]):
         self._n = _default_length(problem, n)
         self._is_free = _has_free_length(problem)
         self._is_settled = not _has_symbols(problem) and (self._n is not None or not self._is_free)
-        self._solutions: dict[int | None, T] = {}
+        self._solutions: dict[int | None, T] = {self._n: solved[0]} if solved else {}
+        method = solved[1] if solved else method
         is_gaussian = isinstance(problem, TextProblem) and linear_text(problem)
         super().__init__(model, rule, cost, method or ("gaussian" if is_gaussian and rule == "lmmse" else "quadrature"))
         if self._is_settled:

@@ -23,13 +23,13 @@ Form = str | Sequence[str] | Callable[..., Any]
 class ConstrainedEstimator(FittedEstimator[Optimum]):
     """The member of a family of estimators that has the least expected cost."""
 
-    def __init__(self, model: Model, form: Form, cost: CostLike, method: str | None, n: int | None) -> None:
+    def __init__(self, model: Model, form: Form, cost: CostLike, method: str | None, n: int | None, solved: tuple[Optimum, str] | None = None) -> None:
         problem = problem_of(model)
         self._family = family_of(form, problem, _is_scalar(problem))
         self._given = form
         if (chosen := as_cost(cost, problem.target)).is_joint:
             raise ModelError("A form is fitted under a cost of one component, which is summed. Write it in s and est.")
-        super().__init__(model, "constrained", chosen, method, n)
+        super().__init__(model, "constrained", chosen, method, n, solved)
 
     def _rebuilt(self, model: Model) -> "ConstrainedEstimator":
         return ConstrainedEstimator(model, self._given, self._cost or squared, None, self._n)

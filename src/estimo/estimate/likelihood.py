@@ -57,7 +57,7 @@ class MaximumLikelihood(Estimator):
         """
         data = observe(self._problem, x)
         found = self._maximise(data, None if start is None else self._start(start, data), search)
-        return LikelihoodFit(self._task, data._replace(rows=data.rows.copy()), found, self._problem)
+        return LikelihoodFit(self._task, data._replace(rows=data.rows.copy()), found, self._model)
 
     def _maximise(self, data: Observations, start: Array | None, search: bool) -> Summits:
         with np.errstate(all="ignore"):

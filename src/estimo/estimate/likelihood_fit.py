@@ -9,9 +9,10 @@ import numpy as np
 from estimo.engines.likelihood.profiles import fall_at, interval
 from estimo.engines.likelihood.surface import Outcome, Summits
 from estimo.engines.likelihood.tasks import Task
-from estimo.engines.problems.base import Observations, Problem
+from estimo.engines.problems.base import Observations
 from estimo.errors import DataError, listing, suggest
 from estimo.inputs import Array, as_probability, read_only
+from estimo.model import Model, problem_of
 from estimo.results import Result, Table, axes, plain, show
 
 _MOST_SHOWN = 6
@@ -20,14 +21,14 @@ _MOST_SHOWN = 6
 class LikelihoodFit(Result):
     """Maximum-likelihood estimates and how far to trust them. Leading axes are those of the batch of data sets."""
 
-    def __init__(self, task: Task, data: Observations, found: Summits, problem: Problem) -> None:
-        vars(self).update(_task=task, _data=data, _found=found, _count=len(problem.labels), _observed=problem.observed)
+    def __init__(self, task: Task, data: Observations, found: Summits, model: Model) -> None:
+        vars(self).update(_task=task, _data=data, _found=found, _count=len(problem_of(model).labels), _model=model)
 
     _task: Task
     _data: Observations
     _found: Summits
     _count: int
-    _observed: tuple[str, ...]
+    _model: Model
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A fit cannot be changed, so {name} cannot be set.")
@@ -128,7 +129,7 @@ class LikelihoodFit(Result):
         return plain({key: getattr(self, key) for key in keys} | {"others": dict(self.others)})
 
     def _table(self) -> Table:
-        title, task = f"Maximum likelihood from {listing(self._observed)}", self._task
+        title, task = f"Maximum likelihood from {listing(self._model.observed)}", self._task
         values, count = task.values(self._found.point), len(self._data.rows)
         if self._data.shape:
             rows = [[row, *values[row], self._found.height[row]] for row in range(min(count, _MOST_SHOWN))]

@@ -19,7 +19,7 @@ class BayesEstimator(Estimator):
 
     def __init__(self, model: Model, rule: str, cost: Cost | None, method: str | None) -> None:
         problem, numeric = problem_of(model), None if method == "exact" else method
-        self._route = choose_route(problem, numeric)
+        self._route, self._asked = choose_route(problem, numeric), numeric
         if cost and self._route.method == "gaussian" and couples_parts(cost, problem.has_complex_target):
             check_method(numeric, ("quadrature", "montecarlo"), "a cost of the whole vector or complex number")
             self._route = vector_route(problem, None) or self._route

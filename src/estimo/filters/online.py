@@ -68,6 +68,10 @@ class AdaptiveFilter(ABC):
     def _adopt(self, vectors: Array, reals: Array) -> None:
         self._vectors, self._reals = vectors, reals
 
+    def _hold_as(self, kind: np.dtype[Any]) -> None:
+        if kind != self._vectors.dtype:
+            self._adopt(_aligned(self._vectors, kind), self._reals)
+
     def __getstate__(self) -> dict[str, Any]:
         return {"layout": tuple(self._layout), "vectors": self._vectors, "reals": self._reals}
 
@@ -120,8 +124,8 @@ class AdaptiveFilter(ABC):
         x, d = self._layout.pair(x, d)
         saved, kind = (self._vectors.copy(), self._reals.copy()), working_type(x, d, self._vectors)
         try:
-            if kind != self._vectors.dtype and len(x):
-                self._adopt(_aligned(self._vectors, kind), self._reals)
+            if len(x):
+                self._hold_as(kind)
             return self._run(x, d, kind, history)
         except BaseException:
             self._adopt(*map(_aligned, saved))

@@ -6,7 +6,7 @@ import numpy as np
 
 from estimo.engines.gaussian.inputs import Shapes, read_joint, read_linear
 from estimo.engines.gaussian.problem import GaussianProblem
-from estimo.model import Model
+from estimo.model import Model, copies
 
 
 class Gaussian(Model):
@@ -24,6 +24,7 @@ class Gaussian(Model):
         with np.errstate(all="ignore"):
             joint, shapes = read_joint(mean_s, mean_x, cov_s, cov_x, cov_sx)
         self._problem, self._description = GaussianProblem(joint, shapes), describe(shapes)
+        self._stated = copies({"mean_s": mean_s, "mean_x": mean_x, "cov_s": cov_s, "cov_x": cov_x, "cov_sx": cov_sx})
 
     @classmethod
     def linear(cls, H: Any, cov_s: Any = None, cov_noise: Any = None, mean_s: Any = 0) -> Self:
@@ -33,7 +34,8 @@ class Gaussian(Model):
         """
         with np.errstate(all="ignore"):
             linear, shapes = read_linear(H, cov_s, cov_noise, mean_s)
-        return cls._of(GaussianProblem(linear, shapes), f"x = H s + noise, {describe(shapes)}")
+        stated = copies({"H": H, "cov_s": cov_s, "cov_noise": cov_noise, "mean_s": mean_s})
+        return cls._of(GaussianProblem(linear, shapes), f"x = H s + noise, {describe(shapes)}", stated)
 
     def __repr__(self) -> str:
         return f"Gaussian({self._description})"

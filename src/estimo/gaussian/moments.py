@@ -6,16 +6,22 @@ import numpy as np
 
 from estimo.engines.gaussian.algebra import dense
 from estimo.engines.gaussian.inputs import Shapes, read_joint
-from estimo.engines.gaussian.models import Joint
+from estimo.engines.gaussian.models import Joint, Rooted
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.gaussian.model import Gaussian, describe
 from estimo.inputs import Array
+from estimo.model import copies
 from estimo.results import Result, Table, axes, plain
 
 if TYPE_CHECKING:
     from estimo.lstsq.summing import Missing
 
 _NAMES = ("mean_s", "mean_x", "cov_s", "cov_x", "cov_sx")
+_FACTORS = ("mean_s", "root_s", "mean_x", "root_x")
+
+
+def stated_factors(factors: tuple[Array, ...], shapes: Shapes) -> dict[str, Any]:
+    return dict(zip(_FACTORS, factors, strict=True)) | {"scalar_s": not shapes.s, "scalar_x": not shapes.x}
 
 
 class Moments(Result):
@@ -29,12 +35,18 @@ class Moments(Result):
     ) -> None:
         with np.errstate(all="ignore"):
             self._joint, self._shapes = read_joint(mean_s, mean_x, cov_s, cov_x, cov_sx)
+        self._stated = copies(dict(zip(_NAMES, (mean_s, mean_x, cov_s, cov_x, cov_sx), strict=True)))
 
     @classmethod
-    def _of(cls, joint: Joint, shapes: Shapes) -> Self:
+    def _of(cls, joint: Joint, shapes: Shapes, stated: dict[str, Any]) -> Self:
         moments = cls.__new__(cls)
-        moments._joint, moments._shapes = joint, shapes
+        moments._joint, moments._shapes, moments._stated = joint, shapes, stated
         return moments
+
+    @classmethod
+    def _of_factors(cls, stated: dict[str, Any]) -> Self:
+        shapes = Shapes(*(() if stated[f"scalar_{name}"] else stated[f"mean_{name}"].shape for name in "sx"))
+        return cls._of(Rooted(*map(stated.__getitem__, _FACTORS)), shapes, stated)
 
     @classmethod
     def from_raw(
@@ -42,15 +54,17 @@ class Moments(Result):
     ) -> Self:
         """From the second moments about zero: E[s s*], E[x x*] and E[s x*]."""
         with np.errstate(all="ignore"):
-            return cls._of(*read_joint(mean_s, mean_x, raw_s, raw_x, raw_sx, raw=True))
+            found = read_joint(mean_s, mean_x, raw_s, raw_x, raw_sx, raw=True)
+        stated = {"mean_s": mean_s, "mean_x": mean_x, "raw_s": raw_s, "raw_x": raw_x, "raw_sx": raw_sx}
+        return cls._of(*found, copies(stated))
 
     @classmethod
     def from_samples(cls, s: Any, x: Any, *, ddof: int = 0, missing: "Missing" = "raise") -> Self:
         """From arrays or data frames with a row for each of N samples. Covariances are divided by N - ddof."""
-        from estimo.engines.gaussian.samples import read_samples  # it loads Numba
+        from estimo.engines.gaussian.samples import read_roots  # it loads Numba
 
         with np.errstate(all="ignore"):
-            return cls._of(*read_samples(s, x, ddof, missing))
+            return cls._of_factors(stated_factors(*read_roots(s, x, ddof, missing)))
 
     @property
     def mean_s(self) -> Any:
@@ -74,7 +88,7 @@ class Moments(Result):
 
     def gaussian(self) -> Gaussian:
         """The Gaussian model that has these moments."""
-        return Gaussian._of(GaussianProblem(self._joint, self._shapes), describe(self._shapes))
+        return Gaussian._of(GaussianProblem(self._joint, self._shapes), describe(self._shapes), self._stated)
 
     def to_dict(self) -> dict[str, Any]:
         return plain({name: getattr(self, name) for name in _NAMES})

@@ -18,7 +18,7 @@ from estimo.estimate import ml
 from estimo.inputs import Array, read_only
 from estimo.learn.classifier import Classifier, read_classes
 from estimo.learn.labelled import Features, by_class, checked_copy
-from estimo.model import Model
+from estimo.model import Model, copies
 from estimo.models.expression import INDEX
 from estimo.models.language import read_model
 from estimo.results import plain
@@ -27,14 +27,14 @@ _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*?(?=[⁻⁰¹²³⁴-⁹]|\b)")
 _KEYWORD_OR_NAME = re.compile(rf"[(,]\s*\w+\s*=(?!=)|{_NAME.pattern}")
 
 
-class _Family:
+class Family:
     """The law of one row, or of each column of it alone, with its unknown parameters."""
 
     def __init__(self, text: Any, constants: Mapping[str, Any], features: Features) -> None:
         if not isinstance(text, str):
             raise ModelError(f'A family is text, such as "x ~ Laplace(m, b)", not {type(text).__name__}.')
-        self._text, mentioned = text.replace(INDEX, ""), _NAME.findall(text)
-        self.constants = {name: value for name, value in constants.items() if name in mentioned}
+        self.text, self._text, mentioned = text, text.replace(INDEX, ""), _NAME.findall(text)
+        self.constants = copies({name: value for name, value in constants.items() if name in mentioned})
         if INDEX in text and "k" in _NAME.findall(re.sub("#.*", "", self._text)):
             raise ModelError('A family describes one row, as in "x ~ Laplace(m, b)", so it cannot use the index k.')
         check(spec := read_model(self._text, self.constants))
@@ -66,9 +66,9 @@ class _Family:
         problem = TextProblem(spec, list(map(renamed, self._unknown)), list(map(renamed, self._observed)))
         return ml(Model._of(problem, text))
 
-    def fit(self, rows: Array, owner: str) -> tuple[Source, dict[str, Any]]:
-        """The fitted law, and its parameters by name."""
-        estimator, sources, found = self._estimator(len(rows)) if self._unknown else None, [], []
+    def fit(self, rows: Array, owner: str) -> dict[str, Any]:
+        """The parameters by name. Those that are fitted to each column are arrays."""
+        estimator, found = self._estimator(len(rows)) if self._unknown else None, []
         records = zip(rows.T, self._features.names, strict=True) if self._is_each else [(rows.T.ravel(), "")]
         for record, name in records:
             try:
@@ -77,11 +77,19 @@ class _Family:
             except EstimoError as error:
                 where = f" to its {len(rows)} row{'s' * (len(rows) > 1)}" + f" in column {name}" * self._is_each
                 raise type(error)(f"The density of {owner} cannot be fitted{where}. {error.args[0]}") from None
-            found.append(values := dict(zip(self._unknown, best, strict=True)))
-            sources.append(_Law(TextProblem(read_model(self._text, self.constants | values), (), self._observed)))
+            found.append(dict(zip(self._unknown, best, strict=True)))
         if not self._is_each:
-            return sources[0], found[0]
-        return _Independent(sources), {name: read_only(np.array([own[name] for own in found])) for name in found[0]}
+            return found[0]
+        return {name: read_only(np.array([own[name] for own in found])) for name in found[0]}
+
+    def law(self, params: Mapping[str, Any]) -> Source:
+        def single(values: Mapping[str, Any]) -> TextSource:
+            return _Law(TextProblem(read_model(self._text, {**self.constants, **values}), (), self._observed))
+
+        if not self._is_each:
+            return single(params)
+        columns = range(len(self._features.names))
+        return _Independent([single({name: each[j] for name, each in params.items()}) for j in columns])
 
 
 class _Law(TextSource):
@@ -116,7 +124,19 @@ class _Independent(Source):
 class DensityClassifier(Classifier):
     """A density for each class, fitted by maximum likelihood."""
 
-    _params: Sequence[dict[str, Any]]
+    def __init__(
+        self,
+        features: Features,
+        classes: Array,
+        counts: Array,
+        priors: Any,
+        families: Sequence[Family],
+        params: Sequence[dict[str, Any]],
+    ) -> None:
+        self._families, self._params = families, params
+        sources = [family.law(own) for family, own in zip(families, params, strict=True)]
+        title = "Classifier of " + listing(dict.fromkeys("; ".join(f.text.strip().splitlines()) for f in families), 3)
+        super().__init__(features, classes, counts, priors, sources, title)
 
     @property
     def params(self) -> Mapping[Any, Mapping[str, Any]]:
@@ -155,13 +175,9 @@ def density_classifier(
     texts = by_class(family, classes, "family") if isinstance(family, Mapping) else [family] * len(classes)
     x, families = (
         checked_copy(inputs, features.is_complex),
-        [_Family(text, constants or {}, features) for text in texts],
+        [Family(text, constants or {}, features) for text in texts],
     )
     if unused := set(constants or ()).difference(*(own.constants for own in families)):
         raise ModelError(f"constants gives a value to {min(unused)}, which no family uses.")
     fits = [own.fit(x[codes == code], f"class {classes[code]}") for code, own in enumerate(families)]
-    sources, params = zip(*fits, strict=True)
-    title = "Classifier of " + listing(dict.fromkeys("; ".join(text.strip().splitlines()) for text in texts), 3)
-    found = DensityClassifier(features, classes, np.bincount(codes), priors, sources, title)
-    found._params = params
-    return found
+    return DensityClassifier(features, classes, np.bincount(codes), priors, families, fits)

@@ -65,10 +65,16 @@ class Formulas(Basis):
 
     def expand(self, sample: Sample) -> Terms:
         inputs = sample.inputs
-        names, terms = self._read(inputs.names, inputs.is_complex)
-        require_few(self, len(terms))
+        return FormulaTerms(self, inputs.names, inputs.is_complex, inputs.rounding.max(initial=0))
+
+
+class FormulaTerms(Terms):
+    def __init__(self, basis: Formulas, columns: Sequence[str], are_complex: bool, rounding: Any) -> None:
+        self.basis, self.columns, self.are_complex = basis, columns, are_complex
+        names, terms = basis._read(columns, are_complex)
+        require_few(basis, len(terms))
         has_phase = any(map(is_complex, terms))
-        return Terms(names, partial(_evaluate, tuple(terms), has_phase), inputs.rounding.max(initial=0), has_phase)
+        super().__init__(names, partial(_evaluate, tuple(terms), has_phase), rounding, has_phase)
 
 
 def _evaluate(terms: tuple[Expr, ...], has_phase: bool, block: Array) -> Array:

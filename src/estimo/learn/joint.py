@@ -9,13 +9,13 @@ import numpy as np
 
 from estimo.engines.gaussian.algebra import lengths, solve_triangle
 from estimo.engines.gaussian.inputs import Shapes
-from estimo.engines.gaussian.models import Rooted
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.engines.gaussian.samples import read_roots, triangular
 from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import DataError
 from estimo.gaussian.model import describe
+from estimo.gaussian.moments import Moments, stated_factors
 from estimo.inputs import Array, read_only, whole_number
 from estimo.learn.labelled import Features, checked_copy
 from estimo.learn.mixtures import Mixture, growing_mixtures, polished
@@ -61,8 +61,11 @@ class JointDensity(Result, Model):
     """A Gaussian or a mixture of them over (s, x). It is a model for `es.estimate`, `posterior` and `es.assess`."""
 
     def __init__(
-        self, problem: Problem, shapes: Shapes, parts: tuple[Array, Array, Array], rows: int, bic: dict[int, float]
+        self, moments: Moments, features: Features, parts: tuple[Array, Array, Array], rows: int, bic: dict[int, float]
     ) -> None:
+        shapes, self._moments = moments._shapes, moments
+        problem = _OneGaussian(moments._joint, shapes) if len(parts[0]) == 1 else _mixture_problem(*parts, shapes)
+        problem.features = self._features = features
         self._problem, self._description, self._rows, self._bic = problem, describe(shapes), rows, bic
         self._weights, self._means, self._roots = map(read_only, parts)
 
@@ -166,9 +169,8 @@ def joint_density(s: Any, x: Any, components: int | Literal["bic"] = "bic", *, s
         if not obstacle:
             data = np.hstack(values) - mean
             bic, best = _search(solve_triangle(lower, data.T, lower=True), components, lower, seed)
-        problem: _ByName
         if best is None or len(best.weights) == 1:
-            problem, parts = _OneGaussian(Rooted(*joint), shapes), (np.ones(1), mean[None], lower[None])
+            parts = np.ones(1), mean[None], lower[None]
         else:
             order = np.argsort(-best.weights)
             parts = (
@@ -176,9 +178,8 @@ def joint_density(s: Any, x: Any, components: int | Literal["bic"] = "bic", *, s
                 mean + best.means[order] @ lower.T,
                 lower @ np.linalg.cholesky(best.covs[order]),
             )
-            problem = _mixture_problem(*parts, shapes)
-    problem.features = Features.of(tables[1])._replace(is_complex=root.dtype.kind == "c")
-    return JointDensity(problem, shapes, parts, rows, bic)
+        features = Features.of(tables[1])._replace(is_complex=root.dtype.kind == "c")
+        return JointDensity(Moments._of_factors(stated_factors(joint, shapes)), features, parts, rows, bic)
 
 
 def _search(white: Array, wanted: int | str, root: Array, seed: Any) -> tuple[dict[int, float], Mixture]:

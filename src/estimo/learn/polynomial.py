@@ -1,7 +1,7 @@
 """The polynomial basis."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from math import comb
@@ -12,7 +12,6 @@ from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.kernels.monomials import monomials
 from estimo.learn.basis import Basis, Sample
-from estimo.lstsq.columns import Columns
 from estimo.lstsq.expansions import MOST_TERMS
 
 
@@ -26,10 +25,13 @@ class Polynomial(Basis):
         if not isinstance(self.degree, int | np.integer) or self.degree < 0:
             raise DataError(f"The degree must be a whole number, zero or more, not {self.degree!r}.")
 
+    def require_few(self, columns: int) -> None:
+        if self.degree > MOST_TERMS or comb(columns + self.degree, self.degree) - 1 > MOST_TERMS:
+            raise DataError(f"Degree {self.degree} in {columns} columns exceeds the limit of {MOST_TERMS} terms.")
+
     def expand(self, sample: Sample) -> "Monomials":
         inputs = sample.inputs
-        if self.degree > MOST_TERMS or comb(inputs.count + self.degree, self.degree) - 1 > MOST_TERMS:
-            raise DataError(f"Degree {self.degree} in {inputs.count} columns exceeds the limit of {MOST_TERMS} terms.")
+        self.require_few(inputs.count)
         centre, scale = np.zeros(inputs.count, complex if inputs.is_complex else float), np.ones(inputs.count)
         x, roots = sample.glimpse()
         if sample.may_centre and len(x):
@@ -38,15 +40,15 @@ class Polynomial(Basis):
             columns = np.arange(inputs.count)
             centre = x[order[np.argmax(shares > shares[-1] / 2, axis=0), columns], columns]  # the weighted median
             scale = np.ldexp(1.0, -np.clip(np.frexp(np.abs(x - centre).max(axis=0))[1], -1000, 1000))
-        return Monomials(self.degree, inputs, centre, scale)
+        return Monomials(self.degree, inputs.names, inputs.rounding, centre, scale)
 
 
 class Monomials:
     """A polynomial basis whose working terms are the monomials of (x - centre) * scale."""
 
-    def __init__(self, degree: int, inputs: Columns, centre: Array, scale: Array) -> None:
-        variables = inputs.names
+    def __init__(self, degree: int, variables: Sequence[str], rounding: Array, centre: Array, scale: Array) -> None:
         self._centre, self._scale, self._degree = centre, scale, degree
+        self._variables, self._input_rounding = variables, rounding
         # A monomial is the sorted tuple of its factors. Its place counts the constant as 0.
         factors = range(len(variables))
         ordered = (term for order in range(degree + 1) for term in combinations_with_replacement(factors, order))
@@ -59,7 +61,7 @@ class Monomials:
         self.lows, self.is_complex = len(terms), False
         with np.errstate(all="ignore"):
             # The powers are exact in their inputs, but two inputs can still be the same up to their own rounding.
-            self.rounding = np.r_[inputs.rounding * (1 + np.abs(centre) * scale), np.zeros(len(terms))][: len(terms)]
+            self.rounding = np.r_[rounding * (1 + np.abs(centre) * scale), np.zeros(len(terms))][: len(terms)]
             self.units = np.array([scale[list(term)].prod() for term in terms])
         products = [(self._places[term] - 1, self._places[term[:-1]] - 1, term[-1]) for term in terms if term[1:]]
         self._real_program = np.array([(*step, 1) for step in products], np.intp).reshape(-1, 4)
