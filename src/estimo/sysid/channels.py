@@ -14,6 +14,15 @@ from estimo.lstsq.columns import Columns, default_names, spans
 MOST_CHANNELS = 64
 
 
+@dataclass(frozen=True)
+class Signature:
+    """What a model remembers of an argument, such as y or u, to read others like it."""
+
+    names: tuple[str, ...]
+    labels: tuple[str, ...] | None
+    flat: bool
+
+
 @dataclass
 class Channels:
     """One argument, such as y or u: a row of `values` for each column, with the experiments end to end."""
@@ -31,6 +40,10 @@ class Channels:
     highs: Array
     gapped: bool
 
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.names, self.labels, self.flat)
+
     def place(self, row: int, column: int) -> str:
         experiment = int(np.searchsorted(np.cumsum(self.lengths), row, "right"))
         place = f"Sample {row - sum(self.lengths[:experiment])} (counting from 0) of {self.names[column]}"
@@ -42,7 +55,7 @@ class Channels:
         return parts if self.listed else parts[0]
 
 
-def read_channels(data: Any, name: str, like: Channels | None = None, most: int = MOST_CHANNELS) -> Channels:
+def read_channels(data: Any, name: str, like: Signature | None = None, most: int = MOST_CHANNELS) -> Channels:
     """A copy of the user's signals. With `like`, the columns must be the same as its own."""
     listed = _is_list_of_experiments(data)
     parts = [Columns(part, f"{name}[{k}]") for k, part in enumerate(data)] if listed else [Columns(data, name)]

@@ -9,12 +9,11 @@ import numpy as np
 from estimo.errors import DataError, EstimoError, ModelError
 from estimo.inputs import Array, as_numbers, as_probability
 from estimo.lazy import special
-from estimo.lstsq.polynomials import ONE
-from estimo.lstsq.runs import usable_runs
 from estimo.sysid import running
 from estimo.sysid.channels import read_channels, require_unbroken
-from estimo.sysid.estimates import Estimate
-from estimo.sysid.orders import whole
+from estimo.sysid.figures import Figures, Findings
+from estimo.sysid.orders import Layout, layout_of, whole
+from estimo.sysid.predicting import finite, fit_on, over_stretches, predicted
 from estimo.sysid.records import Record
 from estimo.sysid.responses import FrequencyResponse, TimeResponse
 from estimo.sysid.system import System
@@ -22,78 +21,55 @@ from estimo.sysid.system import System
 # The step, in standard errors, of the differences that carry the parameters' errors to a curve.
 _NUDGE = 1e-4
 _LONGEST_RESPONSE = 10**7
-_MOST_FREE = 0.05
 
 
 class Dynamics:
-    def __init__(self, estimate: Estimate) -> None:
-        self._estimate, self._record = estimate, estimate.record
+    def __init__(self, figures: Figures | Findings) -> None:
+        self._figures = figures
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return layout_of(self._figures.orders, len(self._figures.params), self._figures.has_offset)
 
     @cached_property
     def _system(self) -> System:
-        return System.of(self._estimate.layout, self._estimate.params)
+        return System.of(self._layout, self._figures.params)
 
     @property
-    def _noise_cov(self) -> Array:
-        deviations = np.sqrt(self._estimate.noise_variance)
-        return self._estimate.noise_correlation * np.outer(deviations, deviations)
+    def _signals(self) -> tuple[str, ...]:
+        """The names of the outputs, then those of the inputs."""
+        return self._figures.y.names + (self._figures.u.names if self._figures.u else ())
 
     def _deviation(self, curve: Callable[[System], Array], centre: Array) -> Array:
         """The standard error of a curve, to first order in the parameters."""
-        estimate = self._estimate
-        errors = estimate.stderr.ravel()
+        figures = self._figures
+        errors = figures.stderr.ravel()
         scales = np.where(errors > 0, errors, 1.0)
-        variances, directions = np.linalg.eigh(estimate.cov / scales / scales[:, None])
+        variances, directions = np.linalg.eigh(figures.cov / scales / scales[:, None])
         deviation = np.zeros(centre.shape)
         for step in (directions * errors[:, None] * np.sqrt(np.maximum(variances, 0)) * _NUDGE).T:
-            moved = System.of(estimate.layout, estimate.params + step.reshape(estimate.params.shape))
+            moved = System.of(self._layout, figures.params + step.reshape(figures.params.shape))
             deviation = np.hypot(deviation, (curve(moved) - centre) / _NUDGE)
         return deviation
 
     def simulate(self, u: Any, initial: Literal["rest", "steady"] = "rest") -> Any:
         """The output without noise. Before the start the input was 0 ("rest"), or at its first value ("steady")."""
-        if not self._record.u:
+        if not self._figures.u:
             raise ModelError("The model has no input to simulate. Use predict(y=...), with NaN for what is to come.")
         if initial not in ("rest", "steady"):
             raise DataError(f'initial must be "rest" or "steady", not {initial!r}.')
-        inputs = read_channels(u, "u", self._record.u)
+        inputs = read_channels(u, "u", self._figures.u)
         require_unbroken(inputs, "A simulation needs every input.")
         parts = np.split(inputs.values.T, np.cumsum(inputs.lengths[:-1], dtype=int))
         with np.errstate(all="ignore"):
             outputs = [running.from_equilibrium(self._system, part, part[0] * (initial == "steady")) for part in parts]
-        return inputs.shaped(np.vstack([self._finite(part) for part in outputs]), self._record.y.flat)
-
-    def _finite(self, values: Array, excused: Any = False) -> Array:
-        if not (np.isfinite(values) | excused).all():
-            cause = "The signals are too large" if self._system.is_stable else "The model is unstable"
-            raise ModelError(f"{cause}: its output overflows. Use a shorter record, or predict fewer steps ahead.")
-        return values
-
-    @staticmethod
-    def _stretches(record: Record) -> Array:
-        gaps = record.missing[record.outputs :]
-        return usable_runs(record.bounds, 0, gaps, [(i, 0) for i in range(len(gaps))])
-
-    def _over(self, record: Record, work: Callable[[Array, Array], Array]) -> Array:
-        """`work(y, u)` on each stretch whose inputs are all known, with NaN between those."""
-        out, inputs = np.full((record.length, record.outputs), np.nan), np.empty((0, record.length))
-        y, u = record.y.values.T, (record.u.values if record.u else inputs).T
-        with np.errstate(all="ignore"):
-            for start, stop in self._stretches(record).tolist():
-                out[start:stop] = work(y[start:stop], u[start:stop])
-        return out
+        return inputs.shaped(np.vstack([finite(self._system, part) for part in outputs]), self._figures.y.flat)
 
     def _predicted(self, record: Record, steps: int | None, system: System) -> Array:
-        def work(y: Array, u: Array) -> Array:
-            if steps is None:
-                return self._finite(running.simulate_fitted(system, y, u))
-            history = self._estimate.orders.first_row
-            return self._finite(running.predict(system, y, u, whole(steps, "steps", 1), history), np.isnan(y))
-
-        return self._over(record, work)
+        return predicted(system, self._figures.orders, record, steps)
 
     def _read(self, y: Any, u: Any) -> Record:
-        return Record.read(y, u, False, 1.0, self._record)
+        return Record.read(y, u, False, 1.0, (self._figures.y, self._figures.u))
 
     def predict(self, *, y: Any, u: Any = None, steps: int | None = 1) -> Any:
         """Each sample of y from the inputs and the outputs `steps` earlier. None simulates, from a fitted state.
@@ -108,42 +84,29 @@ class Dynamics:
         """The limits around `predict` on a last axis, for the noise to come and the parameters' errors."""
         record, system, reach = self._read(y, u), self._system, self._reach(level)
         centre = self._predicted(record, steps, system)
-        noise_cov, colour = self._noise_cov, ONE
-        if self._estimate.orders.na and not self._estimate.assumes_white_noise and not self._estimate.is_exact[0]:
-            colour, _, variance = self._estimate.colours[0]
-            noise_cov = variance * self._record.frame[1][:1, None] ** 2
-        noise = self._over(record, lambda y, _: running.noise_variance(system, noise_cov, colour, y, steps))
+        noise_cov, colour = self._figures.innovation_cov, self._figures.colour
+        noise = over_stretches(record, lambda y, _: running.noise_variance(system, noise_cov, colour, y, steps))
         reach *= np.hypot(np.sqrt(noise), self._deviation(lambda moved: self._predicted(record, steps, moved), centre))
         return record.y.shaped(np.stack([centre - reach, centre + reach], axis=-1), record.y.flat)
 
     def _reach(self, level: float) -> Any:
-        freedom = self._estimate.rows - self._estimate.layout.size
+        freedom = self._figures.rows - self._layout.size
         return -special.stdtrit(freedom, (1 - as_probability(level, "level")) / 2)
 
     def fit_percent(self, *, y: Any, u: Any = None, steps: int | None = None) -> Any:
         """100 (1 - |y - yhat| / |y - mean y|) for `predict`, by default a simulation. An array with several outputs."""
-        fits = self._fit_on(self._read(y, u), steps)
+        fits = fit_on(self._system, self._figures.orders, self._read(y, u), steps)
         if np.isnan(fits).any():
             raise DataError("No fit can be stated: y is constant, missing, or no longer than the model's history.")
         return float(fits[0]) if len(fits) == 1 else fits
-
-    def _fit_on(self, record: Record, steps: int | None) -> Array:
-        modelled, y = self._predicted(record, steps, self._system), record.y.values.T
-        # The first samples of a stretch only set its initial state. A few do no harm, but many would flatter the fit.
-        orders, starts = self._estimate.orders, self._stretches(record)[:, 0]
-        free = max(orders.first_row, *orders.nf, 0)
-        if free * len(starts) > _MOST_FREE * record.samples:
-            for start in starts.tolist():
-                modelled[start : start + free] = np.nan
-        return running.fit_percent(*([part[start:stop] for start, stop in record.bounds] for part in (y, modelled)))
 
     def _path(self, system: System, noise: bool) -> System:
         return system.noise_path() if noise or not system.inputs else system
 
     def _path_names(self, noise: bool) -> tuple[str, ...]:
-        record = self._record
-        sources = record.u.names if record.u and not noise else [f"noise of {name}" for name in record.y.names]
-        return tuple(f"{source} to {name}" for name in record.y.names for source in sources)
+        y, u = self._figures.y, self._figures.u
+        sources = u.names if u and not noise else [f"noise of {name}" for name in y.names]
+        return tuple(f"{source} to {name}" for name in y.names for source in sources)
 
     def _time_response(self, kind: str, samples: int | None, level: float, noise: bool) -> TimeResponse:
         if samples is None:
@@ -153,11 +116,11 @@ class Dynamics:
             raise DataError(f"samples is {samples}; the limit is {_LONGEST_RESPONSE}.")
 
         def curve(system: System) -> Array:
-            values = self._finite(self._path(system, noise).impulse_response(samples))
+            values = finite(self._system, self._path(system, noise).impulse_response(samples))
             return _squeezed(values.cumsum(axis=0) if kind == "step" else values)
 
         reach = self._reach(level) * self._deviation(curve, values := curve(self._system))
-        times = np.arange(samples) * self._record.dt
+        times = np.arange(samples) * self._figures.dt
         return TimeResponse(self._path_names(noise), level, kind, times, values, values - reach, values + reach)
 
     def step_response(self, samples: int | None = None, level: float = 0.95, noise: bool = False) -> TimeResponse:
@@ -172,7 +135,7 @@ class Dynamics:
         self, frequencies: Any = None, level: float = 0.95, noise: bool = False
     ) -> FrequencyResponse:
         """The response at frequencies in cycles per unit of time (Hz if `dt` is in seconds), with pointwise bands."""
-        dt = self._record.dt
+        dt = self._figures.dt
         at = np.geomspace(5e-4, 0.5, 300) / dt if frequencies is None else as_numbers(frequencies, "frequencies")
         if at.ndim > 1 or not at.size or at.dtype.kind == "c" or not np.all(np.abs(at) * dt <= 0.5 + 1e-12):
             raise DataError(f"frequencies must be real numbers up to {0.5 / dt:g}, which is half the sampling rate.")
@@ -206,9 +169,9 @@ class Dynamics:
             raise EstimoError("to_control needs python-control: pip install control") from None
         path = self._path(self._system, noise)
         if path.outputs > 1 or path.inputs > 1:
-            return control.ss(*path.state_space(), self._record.dt)
+            return control.ss(*path.state_space(), self._figures.dt)
         left, right = path.fraction()
-        return control.tf(right[0, 0], left[0, 0], self._record.dt)
+        return control.tf(right[0, 0], left[0, 0], self._figures.dt)
 
     def to_scipy(self, noise: bool = False) -> Any:
         """The plant without its offset, or the noise model, as a `scipy.signal.dlti`."""
@@ -219,8 +182,8 @@ class Dynamics:
         numerator = np.trim_zeros(right[0, 0], "f")
         # SciPy drops the leading coefficients of a transfer function that are under 1e-14, whatever the units.
         if path.outputs > 1 or path.inputs > 1 or not np.any(np.abs(numerator[:1]) > 1e-14):
-            return dlti(*path.state_space(), dt=self._record.dt)
-        return dlti(numerator, left[0, 0], dt=self._record.dt)
+            return dlti(*path.state_space(), dt=self._figures.dt)
+        return dlti(numerator, left[0, 0], dt=self._figures.dt)
 
 
 def _squeezed(values: Array) -> Array:

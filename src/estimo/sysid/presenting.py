@@ -8,11 +8,10 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.lazy import pyplot
 from estimo.results import axes, show
-from estimo.sysid.estimates import Estimate
+from estimo.sysid.figures import Figures, Findings
 from estimo.sysid.responses import legend
 from estimo.sysid.system import System
 
-_LAGS = 25
 _MOST_POINTS = 2000
 
 
@@ -67,33 +66,23 @@ def plot_signals(ax: Any, dt: float, curves: Sequence[Array], names: Sequence[st
     return legend(ax, lines, names)
 
 
-def plot_residuals(estimate: Estimate, output: int, ax: Any) -> Any:
-    record, residuals = estimate.record, estimate.equations[output].residuals
-    row = pyplot.subplots(2 + bool(record.inputs), layout="constrained", figsize=(6.4, 6.4))[1] if ax is None else ax
-    plot_signals(row[0], record.dt, [residuals * record.frame[1][output]], [record.names[output]], "residual")
-    known, reach = np.nan_to_num(residuals), min(_LAGS, estimate.rows // 3)
-    own = _correlation(known, known, range(reach + 1))
-    axes(row[1], "lag", "autocorrelation").stem(range(1, reach + 1), own[1:], basefmt=" ")
-    row[1].axhspan(*np.array([-1.96, 1.96]) / estimate.rows**0.5, color="grey", alpha=0.2)
-    lines, lags = [], range(-reach, reach + 1)
-    for signal in record.centred[record.outputs :]:
-        signal = signal - signal.mean()
-        lines += axes(row[2], "lag of the input (feedback shows left of 0)", "correlation").plot(
-            lags, _correlation(known, signal, lags), ".-"
-        )
-        # Bartlett's variance of a correlation between two coloured signals.
-        spread = max(2 * own @ _correlation(signal, signal, range(reach + 1)) - 1, 0.0) / estimate.rows
-        row[2].axhspan(*np.array([-1.96, 1.96]) * spread**0.5, color=lines[-1].get_color(), alpha=0.15)
-        legend(row[2], lines, record.names[record.outputs :][: len(lines)])
+def plot_residuals(figures: Figures | Findings, output: int, ax: Any) -> Any:
+    found, estimate = figures.correlations, figures.estimate if isinstance(figures, Findings) else None
+    count, reach = 1 + bool(estimate) + bool(figures.u), found.own.shape[1] - 1
+    row = np.ravel(pyplot.subplots(count, layout="constrained", figsize=(6.4, 6.4))[1]) if ax is None else ax
+    if estimate:
+        residuals = estimate.equations[output].residuals * estimate.record.frame[1][output]
+        plot_signals(row[0], figures.dt, [residuals], [figures.y.names[output]], "residual")
+    own = axes(row[int(bool(estimate))], "lag", "autocorrelation")
+    own.stem(range(1, reach + 1), found.own[output, 1:], basefmt=" ")
+    own.axhspan(*np.array([-1.96, 1.96]) / figures.rows**0.5, color="grey", alpha=0.2)
+    if figures.u:
+        cross, lines = axes(row[count - 1], "lag of the input (feedback shows left of 0)", "correlation"), []
+        for values, spread in zip(found.cross[output], found.spread[output], strict=True):
+            lines += cross.plot(range(-reach, reach + 1), values, ".-")
+            cross.axhspan(-1.96 * spread, 1.96 * spread, color=lines[-1].get_color(), alpha=0.15)
+        legend(cross, lines, figures.u.names)
     return row
-
-
-def _correlation(values: Array, earlier: Array, lags: range) -> Array:
-    size, length = np.linalg.norm(values) * np.linalg.norm(earlier) or 1.0, len(values)
-    return (
-        np.array([values[max(k, 0) : length + min(k, 0)] @ earlier[max(-k, 0) : length - max(k, 0)] for k in lags])
-        / size
-    )
 
 
 def plot_roots(poles: Array, zeros: Array, ax: Any) -> Any:

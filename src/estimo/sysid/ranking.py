@@ -23,8 +23,11 @@ _MOST_ORDER, _MOST_DELAYS = 200, 2000
 class Ranking(Result):
     """ARX structures from best to worst. `na`, `nb`, `nk` and `scores` are arrays in that order."""
 
-    def __init__(self, record: Record, criterion: str, orders: Array, scores: Array, rows: int) -> None:
-        self._record, self._criterion, self._rows = record, criterion, rows
+    def __init__(
+        self, source: Record | IdentifiedModel, criterion: str, orders: Array, scores: Array, rows: int
+    ) -> None:
+        """`source` is the record, or without one the fit of the first structure."""
+        self._source, self._criterion, self._rows = source, criterion, rows
         self._orders, self._scores = read_only(orders), read_only(scores)
 
     na = property(lambda self: self._orders[0])
@@ -41,7 +44,11 @@ class Ranking(Result):
         if whole(rank, "rank") >= len(self):
             raise DataError(f"rank counts from 0, and there are {len(self)} structures.")
         na, nb, nk = self._orders[:, rank].tolist()
-        return IdentifiedModel(estimate(self._record, Orders.given(self._record.inputs, na, max(nb, 1), nk)))
+        if isinstance(self._source, Record):
+            return IdentifiedModel(estimate(self._source, Orders.given(self._source.inputs, na, max(nb, 1), nk)))
+        if rank:
+            raise DataError(f"This ranking does not hold its data. Fit that structure with na={na}, nb={nb}, nk={nk}.")
+        return self._source
 
     @cached_property
     def _best(self) -> IdentifiedModel:
@@ -87,7 +94,7 @@ def search(
         raise DataError(f'criterion must be "bic" or "aic", not {criterion!r}. For other data, give validation=(y, u).')
     if validation is not None and not (isinstance(validation, tuple | list) and len(validation) == 2):
         raise DataError("validation must be a pair (y, u), with u None for a time series.")
-    trial = Record.read(*validation, offset, dt, record) if validation else None
+    trial = Record.read(*validation, offset, dt, record.signatures) if validation else None
     pasts = _choices(na, "na", 0, _MOST_ORDER)
     widths, delays = (
         (_choices(nb, "nb", 1, _MOST_ORDER), _choices(nk, "nk", 0, _MOST_DELAYS)) if record.u else ([0], [0])

@@ -13,7 +13,7 @@ from estimo.inputs import Array, as_numbers
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term, lagged_gram
 from estimo.lstsq.runs import covered, usable_runs
-from estimo.sysid.channels import Channels, read_channels, require_aligned, require_unbroken
+from estimo.sysid.channels import Channels, Signature, read_channels, require_aligned, require_unbroken
 
 
 @dataclass
@@ -28,16 +28,19 @@ class Record:
     bounds: Array
 
     @classmethod
-    def read(cls, y: Any, u: Any, offset: Any, dt: Any, like: "Record | None" = None) -> "Record":
+    def read(
+        cls, y: Any, u: Any, offset: Any, dt: Any, like: tuple[Signature, Signature | None] | None = None
+    ) -> "Record":
+        """`like` has the signatures of a model's y and u."""
         if not isinstance(offset, bool | np.bool_):
             raise DataError(f"offset must be True, to estimate one, or False, not {offset!r}.")
         step = as_numbers(dt, "dt")
         if step.ndim or step.dtype.kind not in "iuf" or not 0 < step < np.inf:
             raise DataError(f"dt, the time between samples, must be a positive number, not {dt!r}.")
-        if like and (u is None) != (like.u is None):
-            raise DataError("The model has an input: give u." if like.u else "The model has no input: leave u out.")
-        outputs = read_channels(y, "y", like.y if like else None)
-        inputs = None if u is None else read_channels(u, "u", like.u if like else None)
+        if like and (u is None) != (like[1] is None):
+            raise DataError("The model has an input: give u." if like[1] else "The model has no input: leave u out.")
+        outputs = read_channels(y, "y", like[0] if like else None)
+        inputs = None if u is None else read_channels(u, "u", like[1] if like else None)
         if inputs:
             require_aligned(outputs, inputs, "u")
         bounds = np.array(list(pairwise(accumulate(outputs.lengths, initial=0))), np.intp)
@@ -62,6 +65,10 @@ class Record:
 
     def _sides(self) -> Iterator[Channels]:
         return filter(None, (self.y, self.u))
+
+    @property
+    def signatures(self) -> tuple[Signature, Signature | None]:
+        return self.y.signature, self.u.signature if self.u else None
 
     @property
     def outputs(self) -> int:

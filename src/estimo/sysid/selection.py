@@ -218,18 +218,18 @@ def _settle(record: Record, candidates: list[Candidate], why: list[str]) -> Iden
 
 def _is_artefact(model: IdentifiedModel) -> bool:
     """Whether an instability is one that the record belies: too fast for a loop to hold, or in no loop and not seen."""
-    if model.stable or not model._record.inputs:
+    if model.stable or not model._figures.u:
         return False
     if model.consistency.p_values.get("feedback", 1.0) < LEVEL:
         return bool(model.poles[np.abs(model.poles).argmax()].real < 0)
-    return not np.all(model._fits_on(model._record).get("simulation", -1.0) > 0)
+    return not np.all(model._figures.fits.get("simulation", -1.0) > 0)
 
 
 def _best_simulator(record: Record, candidates: list[Candidate]) -> IdentifiedModel | None:
     """The stable candidate with the best BIC of its simulation errors."""
 
     def score(model: IdentifiedModel) -> float:
-        shortfalls = 1 - np.atleast_1d(model._fits_on(model._record)["simulation"]) / 100
+        shortfalls = 1 - np.atleast_1d(model._figures.fits["simulation"]) / 100
         return float(2 * model.n * np.log(shortfalls).sum() + log(model.n) * len(model.params))
 
     stable = (model for model in _each_refitted(record, candidates[:_MOST_SIMULATED]) if model.stable)

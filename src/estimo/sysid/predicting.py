@@ -1,0 +1,68 @@
+"""Running a system over a whole record, and how well it fits."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from estimo.errors import ModelError
+from estimo.inputs import Array
+from estimo.lstsq.runs import usable_runs
+from estimo.sysid import running
+from estimo.sysid.orders import Orders, whole
+from estimo.sysid.records import Record
+from estimo.sysid.system import System
+
+_MOST_FREE = 0.05
+
+
+def finite(system: System, values: Array, excused: Any = False) -> Array:
+    if not (np.isfinite(values) | excused).all():
+        cause = "The signals are too large" if system.is_stable else "The model is unstable"
+        raise ModelError(f"{cause}: its output overflows. Use a shorter record, or predict fewer steps ahead.")
+    return values
+
+
+def stretches(record: Record) -> Array:
+    """The runs of samples whose inputs are all known."""
+    gaps = record.missing[record.outputs :]
+    return usable_runs(record.bounds, 0, gaps, [(i, 0) for i in range(len(gaps))])
+
+
+def over_stretches(record: Record, work: Callable[[Array, Array], Array]) -> Array:
+    """`work(y, u)` on each of those, with NaN between them."""
+    out, inputs = np.full((record.length, record.outputs), np.nan), np.empty((0, record.length))
+    y, u = record.y.values.T, (record.u.values if record.u else inputs).T
+    with np.errstate(all="ignore"):
+        for start, stop in stretches(record).tolist():
+            out[start:stop] = work(y[start:stop], u[start:stop])
+    return out
+
+
+def predicted(system: System, orders: Orders, record: Record, steps: int | None) -> Array:
+    def work(y: Array, u: Array) -> Array:
+        if steps is None:
+            return finite(system, running.simulate_fitted(system, y, u))
+        return finite(system, running.predict(system, y, u, whole(steps, "steps", 1), orders.first_row), np.isnan(y))
+
+    return over_stretches(record, work)
+
+
+def fit_on(system: System, orders: Orders, record: Record, steps: int | None) -> Array:
+    modelled, y = predicted(system, orders, record, steps), record.y.values.T
+    # The first samples of a stretch only set its initial state. A few do no harm, but many would flatter the fit.
+    starts, free = stretches(record)[:, 0], max(orders.first_row, *orders.nf, 0)
+    if free * len(starts) > _MOST_FREE * record.samples:
+        for start in starts.tolist():
+            modelled[start : start + free] = np.nan
+    return running.fit_percent(*([part[start:stop] for start, stop in record.bounds] for part in (y, modelled)))
+
+
+def fits_on(system: System, orders: Orders, record: Record) -> dict[str, Any]:
+    fits = {}
+    for name, steps in (("simulation", None), ("one_step", 1))[not record.inputs :]:
+        with suppress(ModelError):  # an unstable model overflows
+            values = fit_on(system, orders, record, steps)
+            fits[name] = values if len(values) > 1 else float(values[0])
+    return fits
