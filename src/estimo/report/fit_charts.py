@@ -14,6 +14,7 @@ from estimo.lstsq.fit import Fit
 from estimo.report.charts import Chart, draw_confusion
 from estimo.report.rows import TAIL, Rows
 from estimo.results import axes, band, literal_legend, show, trace
+from estimo.sysid.presenting import plot_autocorrelation
 
 _GRID, _MOST_NAMED, _MOST_DOTTED = 120, 10, 2000
 _GUIDE: dict[str, Any] = {"color": "#66707c", "linewidth": 0.8}
@@ -104,10 +105,7 @@ class Target:
 
     def _lags(self, ax: Any) -> None:
         assert self._rows.in_order
-        values, reach = self._rows.in_order.autocorrelation()[self._place], 1.96 / self._rows.count**0.5
-        axes(ax, "lag", "autocorrelation").stem(np.arange(len(values)) + 1, values, basefmt=" ")
-        ax.axhspan(-reach, reach, color="grey", alpha=0.2, linewidth=0)
-        ax.locator_params("x", integer=True, min_n_ticks=1)
+        plot_autocorrelation(ax, self._rows.in_order.autocorrelation()[self._place], self._rows.count)
 
     def _quantiles(self, ax: Any) -> None:
         """The tails are exact, since the extremes were kept, and the rest is from the fair sample."""

@@ -8,11 +8,10 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.lazy import pyplot
 from estimo.results import axes, show, trace
-from estimo.sysid.estimates import Estimate
+from estimo.sysid.figures import Figures, Findings
 from estimo.sysid.responses import legend
 from estimo.sysid.system import System
 
-_LAGS = 25
 Term: TypeAlias = tuple[float, str, int | None]
 """A coefficient, a signal and its lag, which is None for the offset."""
 
@@ -67,50 +66,38 @@ def plot_signals(ax: Any, dt: float, curves: Sequence[Array], names: Sequence[st
     return legend(ax, lines, names)
 
 
-def plot_residuals(estimate: Estimate, output: int, ax: Any) -> Any:
-    plots = [plot_errors, plot_own_lags, plot_input_lags][: 2 + bool(estimate.record.inputs)]
-    row = pyplot.subplots(len(plots), layout="constrained", figsize=(6.4, 6.4))[1] if ax is None else ax
+def plot_residuals(figures: Figures | Findings, output: int, ax: Any) -> Any:
+    plots: list[Any] = [plot_errors] * isinstance(figures, Findings)
+    plots += [plot_own_lags, plot_input_lags][: 1 + bool(figures.u)]
+    row = np.ravel(pyplot.subplots(len(plots), layout="constrained", figsize=(6.4, 6.4))[1]) if ax is None else ax
     for place, plot in enumerate(plots):
-        plot(estimate, output, row[place])
+        plot(figures, output, row[place])
     return row
 
 
-def plot_errors(estimate: Estimate, output: int, ax: Any) -> None:
-    record, residuals = estimate.record, estimate.equations[output].residuals
-    plot_signals(ax, record.dt, [residuals * record.frame[1][output]], [record.names[output]], "residual")
+def plot_errors(figures: Findings, output: int, ax: Any) -> None:
+    residuals = figures.estimate.equations[output].residuals * figures.estimate.record.frame[1][output]
+    plot_signals(ax, figures.dt, [residuals], [figures.y.names[output]], "residual")
 
 
-def _own_lags(estimate: Estimate, output: int) -> tuple[Array, Array]:
-    """The residuals, and their autocorrelation from lag 0."""
-    known = np.nan_to_num(estimate.equations[output].residuals)
-    return known, _correlation(known, known, range(min(_LAGS, estimate.rows // 3) + 1))
+def plot_own_lags(figures: Figures | Findings, output: int, ax: Any) -> None:
+    plot_autocorrelation(ax, figures.correlations.own[output, 1:], figures.rows)
 
 
-def plot_own_lags(estimate: Estimate, output: int, ax: Any) -> None:
-    own = _own_lags(estimate, output)[1]
-    axes(ax, "lag", "autocorrelation").stem(range(1, len(own)), own[1:], basefmt=" ")
-    ax.axhspan(*np.array([-1.96, 1.96]) / estimate.rows**0.5, color="grey", alpha=0.2, linewidth=0)
+def plot_input_lags(figures: Figures | Findings, output: int, ax: Any) -> None:
+    found, lines = figures.correlations, []
+    ax, reach = axes(ax, "lag of the input (feedback shows left of 0)", "correlation"), found.own.shape[1] - 1
+    for values, spread in zip(found.cross[output], found.spread[output], strict=True):
+        lines += ax.plot(range(-reach, reach + 1), values, ".-")
+        ax.axhspan(-1.96 * spread, 1.96 * spread, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
+    legend(ax, lines, figures.u.names if figures.u else ())
 
 
-def plot_input_lags(estimate: Estimate, output: int, ax: Any) -> None:
-    record, (known, own) = estimate.record, _own_lags(estimate, output)
-    ax, lines = axes(ax, "lag of the input (feedback shows left of 0)", "correlation"), []
-    lags = range(1 - len(own), len(own))
-    for signal in record.centred[record.outputs :]:
-        signal = signal - signal.mean()
-        lines += ax.plot(lags, _correlation(known, signal, lags), ".-")
-        # Bartlett's variance of a correlation between two coloured signals.
-        spread = max(2 * own @ _correlation(signal, signal, range(len(own))) - 1, 0.0) / estimate.rows
-        ax.axhspan(*np.array([-1.96, 1.96]) * spread**0.5, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
-    legend(ax, lines, record.names[record.outputs :])
-
-
-def _correlation(values: Array, earlier: Array, lags: range) -> Array:
-    size, length = np.linalg.norm(values) * np.linalg.norm(earlier) or 1.0, len(values)
-    return (
-        np.array([values[max(k, 0) : length + min(k, 0)] @ earlier[max(-k, 0) : length - max(k, 0)] for k in lags])
-        / size
-    )
+def plot_autocorrelation(ax: Any, values: Array, rows: int) -> None:
+    """From lag 1, over the band that holds 95% of those of white noise."""
+    axes(ax, "lag", "autocorrelation").stem(np.arange(len(values)) + 1, values, basefmt=" ")
+    ax.axhspan(-1.96 / rows**0.5, 1.96 / rows**0.5, color="grey", alpha=0.2, linewidth=0)
+    ax.locator_params("x", integer=True, min_n_ticks=1)
 
 
 def plot_roots(poles: Array, zeros: Array, ax: Any) -> Any:
