@@ -1,6 +1,7 @@
 """The costs and the rules that users write: numbers, formulas in the observation, or functions of it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,10 @@ class Function:
         tests = [node for node in parts if node.op in ("lt", "le")]
         if not tests or any(node.op in STEPS or (node in tests and node.indexed) for node in parts):
             return None
-        compute = program(*(test.args[0] - test.args[1] for test in tests))
-        return lambda rows: np.array([gap + np.zeros(len(rows)) for gap in compute(self._space.scope(rows))]).real
+        return partial(self._gaps, program(*(test.args[0] - test.args[1] for test in tests)))
+
+    def _gaps(self, compute: Callable[..., Any], rows: Array) -> Array:
+        return np.array([gap + np.zeros(len(rows)) for gap in compute(self._space.scope(rows))]).real
 
     def __call__(self, rows: Array) -> Array:
         if self.formula is not None:

@@ -4,7 +4,7 @@ Each takes `method`, to force "gaussian", "exact", "quadrature" or "montecarlo" 
 `trials` and the `seed` of the last.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -107,7 +107,7 @@ def evaluate(
         return Detector(hypotheses, "written", _borrowed(rule, rivals, stated, means), stated, written=rule)
     function = Function(rule, rivals, "The rule")
     policy = Written(
-        _checked(function, stated.decisions), np.eye(stated.decisions), function.in_x, function.comparisons
+        partial(_checked, function, stated.decisions), np.eye(stated.decisions), function.in_x, function.comparisons
     )
     return Detector(hypotheses, "written", [(1, Decider(rivals, policy, means, formula=function.formula))], stated, written=rule)
 
@@ -142,17 +142,18 @@ def _risks(decider: Decider, costs: Costs) -> tuple[Array, float]:
     return (per_label * mass).sum(axis=0), (np.abs(per_label) * error).sum(axis=0).max()
 
 
-def _checked(function: Function, count: int) -> Callable[[Array], Array]:
-    def decide(rows: Array) -> Array:
-        values = function(rows)
-        for row in np.flatnonzero(~((values >= 0) & (values < count) & (values % 1 == 0)))[:1]:
-            raise ModelError(
-                f"The rule gives {values[row]:g} at the observation {rows[row].squeeze()}, but a decision is a whole "
-                f"number from 0 to {count - 1}. For more decisions than hypotheses, give costs a row for each."
-            )
-        return values.astype(np.intp)
+def _checked(function: Function, count: int, rows: Array) -> Array:
+    values = function(rows)
+    for row in np.flatnonzero(~((values >= 0) & (values < count) & (values % 1 == 0)))[:1]:
+        raise ModelError(
+            f"The rule gives {values[row]:g} at the observation {rows[row].squeeze()}, but a decision is a whole "
+            f"number from 0 to {count - 1}. For more decisions than hypotheses, give costs a row for each."
+        )
+    return values.astype(np.intp)
 
-    return decide
+
+def _labels(decider: Decider, rows: Array) -> Array:
+    return decider.labels(Observations(rows, (len(rows),), False))
 
 
 def _borrowed(other: Detector, rivals: Rivals, costs: Costs, means: Means) -> list[tuple[float, Decider]]:
@@ -160,10 +161,7 @@ def _borrowed(other: Detector, rivals: Rivals, costs: Costs, means: Means) -> li
         raise ModelError("The detector must take the same observation, and have as many decisions as costs has rows.")
     ends = {end for zone in other._zones or () for end in zone[:2] if np.isfinite(end)}
     edges = [symbol("x") < number(end) for end in sorted(ends)]
-
-    def lent(decider: Decider) -> Written:
-        return Written(
-            lambda rows: decider.labels(Observations(rows, (len(rows),), False)), decider.policy.table, edges
-        )
-
-    return [(chance, Decider(rivals, lent(decider), means)) for chance, decider in other._deciders]
+    return [
+        (chance, Decider(rivals, Written(partial(_labels, decider), decider.policy.table, edges), means))
+        for chance, decider in other._deciders
+    ]

@@ -12,7 +12,7 @@ from estimo.engines.problems.base import Observations
 from estimo.errors import DataError, NoClosedForm
 from estimo.lazy import sympy
 from estimo.model import Model, problem_of
-from estimo.results import Result, Table, axes
+from estimo.results import Result, Table, axes, trace
 
 if TYPE_CHECKING:
     from estimo.estimate.formulas import Derived
@@ -123,5 +123,5 @@ class Estimator(Result):
         points = np.sort(data.rows[:, 0])
         points = points[4:-4] if x is None else points
         ax = axes(ax, self._problem.observed[0], f"estimate of {self._problem.target}")
-        ax.plot(points, self(points), "o" if self._problem.breaks() is None else "-", label=self._rule)
+        trace(ax, points, self(points), "o" if self._problem.breaks() is None else "-", label=self._rule)
         return ax

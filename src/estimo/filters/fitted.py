@@ -11,7 +11,7 @@ from estimo.filters.convolution import convolve
 from estimo.filters.signals import Layout, output_type, whole_signal, working_type
 from estimo.inputs import Array, read_only
 from estimo.lstsq.columns import spans
-from estimo.results import Result, Table, axes, plain, show
+from estimo.results import Result, Table, axes, band, plain, show, trace
 
 _MOST_SHOWN = 16
 
@@ -76,9 +76,9 @@ class FittedFilter(Result):
         ax, taps = axes(ax, "lag", "weight"), self._layout.taps
         weights, *errors = (part.real.reshape(taps, -1).T for part in self._columns().values())
         for channel, response in enumerate(weights):
-            ax.plot(response, marker="." if taps <= 64 else None)
+            trace(ax, None, response, marker="." if taps <= 64 else None)
             for error in errors:
-                ax.fill_between(range(taps), response - 2 * error[channel], response + 2 * error[channel], alpha=0.3)
+                band(ax, None, response - 2 * error[channel], response + 2 * error[channel])
         return ax
 
 

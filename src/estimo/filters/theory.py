@@ -148,7 +148,7 @@ class _Gradient:
 
     def __init__(self, shares: Array, squares: Array, leakage: float, moments: int, least: float | None) -> None:
         self._shares, self._squares, self._leakage, self._least = shares, squares, leakage, least
-        self._pull = shares + leakage
+        self._pull, self._moments = shares + leakage, moments
         self._spread = self._pull**2 + (moments - 1) * shares**2
 
     def _decay(self, step: float) -> Array:

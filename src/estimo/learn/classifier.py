@@ -39,6 +39,8 @@ class _Classes(Rivals):
 
 
 class _Fitted(Hypotheses):
+    _classifier: "Classifier"
+
     def __init__(self, sources: Sequence[Source], features: Features, priors: Array, descriptions: list[str]) -> None:
         self._rivals, self._priors, self._descriptions = _Classes(sources, features), priors, descriptions
 
@@ -52,6 +54,7 @@ class Classifier(Result):
         self._features, self._classes, self._counts, self._title = features, classes, read_only(counts), title
         names = [f"class {label}" for label in classes.tolist()]
         self._hypotheses = _Fitted(sources, features, class_priors(priors, classes, counts), names)
+        self._hypotheses._classifier = self
 
     @property
     def hypotheses(self) -> Hypotheses:

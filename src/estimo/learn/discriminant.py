@@ -42,7 +42,7 @@ class GaussianClassifier(Classifier):
     """A Gaussian density for each class, from the Gram matrix of its rows. Complex ones are circular."""
 
     def __init__(self, features: Features, classes: Array, moments: ClassMoments, shape: Shape, priors: Any) -> None:
-        counts, means, roots, rounding = moments
+        counts, means, roots, rounding = self._moments = moments
         self._means, self._shape, parts = read_only(means), shape, np.sqrt(counts / counts.sum())
         pooled = np.hstack(list(roots * parts[:, None, None]))
         spread = _spreads(lengths(pooled), means, parts, rounding)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from estimo.engines.gaussian.inputs import Shapes
-from estimo.engines.gaussian.models import Rooted
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING, ROUNDING, SCALE, SHIFT
@@ -14,11 +13,6 @@ from estimo.lstsq.columns import Columns
 from estimo.lstsq.design import Design
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.summing import Missing, sum_rows
-
-
-def read_samples(s: Any, x: Any, ddof: int, missing: Missing) -> tuple[Rooted, Shapes]:
-    parts, shapes = read_roots(s, x, ddof, missing)
-    return Rooted(*parts), shapes
 
 
 def read_roots(s: Any, x: Any, ddof: int, missing: Missing) -> tuple[tuple[Array, ...], Shapes]:

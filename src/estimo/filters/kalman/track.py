@@ -11,7 +11,7 @@ from estimo.filters.kalman.passes import Job, forward, new_work, prepare
 from estimo.filters.kalman.system import System
 from estimo.inputs import Array, read_only
 from estimo.kernels.kalman_layout import COVARIANCE, LOGLIK, STAYED
-from estimo.results import Result, Table, axes, plain, show
+from estimo.results import Result, Table, axes, band, plain, show, trace
 
 _MOST_PLOTTED = 8
 
@@ -130,8 +130,8 @@ class Track(Result):
         for i in range(min(self.mean.shape[1], _MOST_PLOTTED)) if states is None else np.ravel(states):
             reach = 2 * np.sqrt(self.var[:, i] / self._system.pair)
             mean = np.where(reach < np.inf, self.mean[:, i].real, np.nan)
-            (line,) = ax.plot(mean, label=f"state {i}")
-            ax.fill_between(range(len(mean)), mean - reach, mean + reach, color=line.get_color(), alpha=0.2, lw=0)
+            (line,) = trace(ax, None, mean, label=f"state {i}")
+            band(ax, None, mean - reach, mean + reach, color=line.get_color())
         ax.legend(loc="upper right")
         return ax
 
