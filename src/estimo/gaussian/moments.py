@@ -46,7 +46,7 @@ class Moments(Result):
     @classmethod
     def _of_factors(cls, stated: dict[str, Any]) -> Self:
         shapes = Shapes(*(() if stated[f"scalar_{name}"] else stated[f"mean_{name}"].shape for name in "sx"))
-        return cls._of(Rooted(*map(stated.__getitem__, _FACTORS)), shapes, stated)
+        return cls._of(Rooted(*(np.ascontiguousarray(stated[name]) for name in _FACTORS)), shapes, stated)
 
     @classmethod
     def from_raw(

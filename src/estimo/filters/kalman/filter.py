@@ -10,6 +10,7 @@ from estimo.errors import ModelError, listing
 from estimo.filters.kalman import passes
 from estimo.filters.kalman.fitted import KalmanFit
 from estimo.filters.kalman.fitting import fit_variances
+from estimo.filters.kalman.gains import Gains, gains_in, work_with
 from estimo.filters.kalman.matrices import clear_roundings, count_states, read, read_start, square
 from estimo.filters.kalman.passes import NONE, Job, new_work, prepare
 from estimo.filters.kalman.records import filter_record, smooth_record
@@ -175,12 +176,13 @@ class Kalman:
         """The log density of all the measurements since the start or `reset`."""
         return float(self._state[LOGLIK])
 
-    def __getstate__(self) -> tuple[System, Array, System, Array]:
-        return self._model, self._first, self._system, self._state
+    def __getstate__(self) -> tuple[System, Array, System, Array, Gains | None]:
+        return self._model, self._first, self._system, self._state, gains_in(self._system, self._work)
 
-    def __setstate__(self, saved: tuple[System, Array, System, Array]) -> None:
-        self._model, self._first, system, state = saved
+    def __setstate__(self, saved: tuple[System, Array, System, Array, Gains | None]) -> None:
+        self._model, self._first, system, state, gains = saved
         self._use(system, state.copy())
+        self._work = work_with(gains, system, state)
 
     def __repr__(self) -> str:
         system = self._system

@@ -8,13 +8,14 @@ from estimo.filters.kalman import system as systems
 from estimo.filters.kalman.filter import Kalman
 from estimo.filters.kalman.fitted import KalmanFit
 from estimo.filters.kalman.fitting import Variances
+from estimo.filters.kalman.gains import Gains, gains_in
 from estimo.filters.kalman.system import System
 from estimo.filters.kalman.track import Track
 from estimo.inputs import Array
 from estimo.kernels.kalman_layout import LOGLIK, MEAN, STAYED, TIME
 from estimo.saving.arrays import integers, reals
 from estimo.saving.fields import COUNT, FIGURE, FLAG, TEXT, choice, list_of, mapping, optional, require
-from estimo.saving.table import Kind, Saved, assembled, part, result
+from estimo.saving.table import Kind, Saved, assembled, direct, part, result
 
 _MATRICES = {"F": "F", "Q": "Q_root", "B": "B", "H": "H", "R": "R_root", "D": "D"}
 
@@ -86,9 +87,32 @@ _STATE = part(
 )
 
 
+_GAINS = direct(
+    "kalman_gains",
+    Gains,
+    counts=integers("4", -(2**53)),
+    constant=FIGURE,
+    slopes=reals("all all", False),
+    spread=reals("all", False),
+    precisions=reals("m", False),
+    seen=reals("m"),
+    sizes=reals("all", False),
+    anchor=reals("*", False),
+)
+
+
+def _filter(found: Kalman) -> dict[str, Any]:
+    now = {"now": (found._system, found._state), "gains": gains_in(found._system, found._work)}
+    return {"start": (found._model, found._first)} | now
+
+
 def _kalman(f: Saved) -> Kalman:
+    if gains := f.gains:
+        n, m = f.now[0].n, f.now[0].m
+        require((len(gains.spread), len(gains.seen)) == (n + m, m), "the gains do not fit the model")
+        require(np.isin(gains.seen, (0, 1)).all() and 0 <= gains.counts[0] <= 2, "the gains are out of range")
     found = Kalman.__new__(Kalman)
-    found.__setstate__((*f.start, *f.now))
+    found.__setstate__((*f.start, *f.now, gains))
     return found
 
 
@@ -120,9 +144,9 @@ KINDS = [
     Kind(
         "kalman",
         Kalman,
-        {"start": _STATE, "now": _STATE},
+        {"start": _STATE, "now": _STATE, "gains": optional(part(_GAINS))},
         _kalman,
-        lambda found: {"start": (found._model, found._first), "now": (found._system, found._state)},
+        _filter,
     ),
     Kind(
         "kalman_fit",

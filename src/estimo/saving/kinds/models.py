@@ -28,9 +28,9 @@ from estimo.saving.table import Kind, Saved, result
 CONSTANTS, MODEL, COST, GIVEN = mapping(numbers()), result(Model), result(costs.Cost), numbers(as_given=True)
 FACTORS = {
     "mean_s": numbers("p"),
-    "root_s": numbers("p r", as_given=True),
+    "root_s": numbers("p r"),
     "mean_x": numbers("n"),
-    "root_x": numbers("n r", as_given=True),
+    "root_x": numbers("n r"),
     "scalar_s": FLAG,
     "scalar_x": FLAG,
 }
