@@ -11,6 +11,7 @@ from estimo.inputs import Array, as_double, as_numbers, whole_number
 from estimo.kernels.gram import DOUBLE_ROUNDING
 from estimo.kernels.splines import b_splines
 from estimo.learn.basis import Basis, Sample, require_few
+from estimo.learn.placing import cell_means, distinct_quantiles
 from estimo.lstsq.expansions import MOST_TERMS, Terms
 from estimo.lstsq.scatter import norms
 
@@ -108,9 +109,9 @@ class Radial(Basis):
         return isinstance(self.centres, int) or self.width is None
 
     def expand(self, sample: Sample) -> Terms:
-        x, count = sample.values(self), sample.inputs.count
-        low = x.min(axis=0)
-        spread = norms((x - low - (x - low).mean(axis=0)).T) / len(x) ** 0.5
+        (rows, low, high), count = sample.extent(self), sample.inputs.count
+        mean = sample.total(lambda x: ((x - low) / rows).sum(axis=0))
+        spread = norms(np.transpose(sample.total(lambda x: [norms((x - low - mean).T)]))) / rows**0.5
         spread[spread == 0] = 1.0
         if not isinstance(self.centres, int):
             centres = np.array(self.centres)[:, None] if np.ndim(self.centres) == 1 else np.array(self.centres)
@@ -120,9 +121,9 @@ class Radial(Basis):
                     f"centres must have a row for each centre and {count} columns, not shape {centres.shape}."
                 )
         elif count == 1 < self.centres:
-            centres = np.linspace(low, x.max(axis=0), self.centres)
+            centres = np.linspace(low, high, self.centres)
         else:
-            centres = low + spread * _cell_means((x - low) / spread, self.centres)
+            centres = low + spread * cell_means(sample, low, spread, mean / spread, self.centres)
         if self.width is None:
             gaps = [np.linalg.norm((centres - centre) / spread, axis=1) for centre in centres]
             widths = spread * np.mean([gap[gap > 0].min() if gap.any() else 1.0 for gap in gaps])
@@ -130,20 +131,6 @@ class Radial(Basis):
             widths = _by_column(self.width, "width", count)
         names = [f"bump({', '.join(f'{value:.10g}' for value in centre)})" for centre in centres]
         return Terms(names, partial(_bumps, centres, widths), DOUBLE_ROUNDING)
-
-
-def _cell_means(x: Array, count: int) -> Array:
-    """Split the most scattered cell across its widest column, until there are so many."""
-    cells, scatters = [x], [x.var(axis=0) * len(x)]
-    while len(cells) < count:
-        widest = int(np.argmax(np.sum(scatters, axis=1)))
-        cell, scatter = cells.pop(widest), scatters.pop(widest)
-        values = cell[:, np.argmax(scatter >= (1 - 1e-9) * scatter.max())]  # standardised columns tie but for rounding
-        if (below := values < values.mean()).all() or not below.any():
-            raise DataError(f"X has too few distinct rows for {count} centres. Use at most {len(cells) + 1}.")
-        cells += [cell[below], cell[~below]]
-        scatters += [part.var(axis=0) * len(part) for part in cells[-2:]]
-    return np.array([cell.mean(axis=0) for cell in cells])
 
 
 def _bumps(centres: Array, widths: Array, block: Array) -> Array:
@@ -175,20 +162,20 @@ class Spline(Basis):
         return True
 
     def expand(self, sample: Sample) -> Terms:
-        x, degree, names, pieces = sample.values(self), self.degree, list[str](), []
+        (rows, lows, highs), degree, names, pieces = sample.extent(self), self.degree, list[str](), []
         size = (self.knots if isinstance(self.knots, int) else len(self.knots)) + degree + 1
-        require_few(self, size * x.shape[1])
-        for j, name in enumerate(sample.inputs.names):
-            values = np.unique(x[:, j] if isinstance(self.knots, int) else [x[:, j].min(), x[:, j].max()])
-            if len(values) < max(size if isinstance(self.knots, int) else 0, 2):
+        require_few(self, size * sample.inputs.count)
+        for j, (name, low, high) in enumerate(zip(sample.inputs.names, lows, highs, strict=True)):
+            if isinstance(self.knots, int):
+                (distinct, places), needed = distinct_quantiles(sample, j, rows, self.knots + 2), max(size, 2)
+            else:
+                distinct, places, needed = 1 + (low < high), np.r_[low, np.sort(self.knots), high], 2
+            if distinct < needed:
                 raise DataError(
-                    f"Column {name} has {len(values)} distinct values: too few for {size} B-splines. "
+                    f"Column {name} has {distinct} distinct values: too few for {size} B-splines. "
                     "Use fewer knots or a lower degree."
                 )
-            low, high = values[0], values[-1]
-            if isinstance(self.knots, int):
-                inner = np.interp(np.linspace(0, len(values) - 1, self.knots + 2)[1:-1], np.arange(len(values)), values)
-            elif len(outside := (inner := np.sort(self.knots))[(inner <= low) | (inner >= high)]):
+            if len(outside := (inner := places[1:-1])[(inner <= low) | (inner >= high)]):
                 raise DataError(
                     f"The knot {outside[0]:g} is not inside column {name}, which runs from {low:g} to {high:g}."
                 )

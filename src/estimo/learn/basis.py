@@ -1,7 +1,10 @@
 """What a basis is, and what it is set up for."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +14,9 @@ from estimo.lstsq.columns import Columns
 from estimo.lstsq.design import Expansion
 from estimo.lstsq.expansions import MOST_TERMS
 from estimo.lstsq.rows import Rows
+
+Total: TypeAlias = Callable[[Callable[[Array], Any]], Any]
+"""Merges what a function finds in each block of the numeric columns."""
 
 
 @dataclass
@@ -23,13 +29,24 @@ class Sample:
     """Whether other terms already span the constant."""
     may_centre: bool
     """Centring keeps the span only beside an intercept, and changes the meaning of a penalty."""
+    elsewhere: Total | None = None
+    """The way to all the rows, if these are only a few."""
 
-    def values(self, basis: object) -> Array:
-        """All the rows in use."""
-        self.require_real(basis)
+    @cached_property
+    def _values(self) -> Array:
         if not len(values := self.rows.checked(self.inputs, 0, self.inputs.rows)):
             raise DataError("Too few rows: 0.")
         return values
+
+    def total(self, work: Callable[[Array], Any]) -> Any:
+        """What `work` finds in all the rows in use, merged if they come in blocks."""
+        return self.elsewhere(work) if self.elsewhere else work(self._values)
+
+    def extent(self, basis: object) -> tuple[int, Array, Array]:
+        """The number of rows in use, and the least and the greatest value of each column."""
+        self.require_real(basis)
+        rows, ends = self.total(lambda x: (len(x), [x.min(axis=0), x.max(axis=0)]))
+        return rows, np.min(ends, axis=0), np.max(ends, axis=0)
 
     def require_real(self, basis: object) -> None:
         if self.inputs.is_complex or not self.inputs.count:

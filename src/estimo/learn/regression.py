@@ -9,11 +9,12 @@ from estimo.errors import DataError
 from estimo.inputs import as_numbers
 from estimo.kernels.sweep import ESTIMATES, matrix_fitter
 from estimo.learn.terms import set_up_terms
+from estimo.lstsq.blocks import Blocks, is_in_parts
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.noise import Noise, from_deviations, from_weights
-from estimo.lstsq.rows import Rows
+from estimo.lstsq.rows import Rows, Totals
 from estimo.lstsq.solving import check_ridge, require_rows, solve
 from estimo.lstsq.summing import Missing, check_missing, describe
 
@@ -35,6 +36,7 @@ def least_squares(
     prior_mean: Any = None,
     prior_cov: Any = None,
     instruments: Any = None,
+    client: Any = None,
 ) -> Fit:
     """Fit y to the columns of X, or to a basis of functions of them, by least squares.
 
@@ -49,6 +51,7 @@ def least_squares(
     `ridge` adds that multiple of the squared coefficients, the intercept apart, to the sum of squares.
     `prior_mean` and `prior_cov` give a Gaussian prior; with `prior_cov="auto"` the evidence chooses its variance.
     `instruments` are columns free of the noise, those of X that are so included, for two-stage least squares.
+    Dask arrays and frames are fitted a partition at a time, and a Dask `client` shares out any data among its workers.
 
     Raises DataError, naming the row or the columns, for values that are not finite, dependent columns,
     unequal lengths and too few rows.
@@ -56,7 +59,7 @@ def least_squares(
     if (
         type(X) is type(y) is np.ndarray
         and X.dtype is y.dtype is _DOUBLE
-        and basis is weights is noise_sd is noise_cov is prior_mean is prior_cov is instruments is None
+        and basis is weights is noise_sd is noise_cov is prior_mean is prior_cov is instruments is client is None
         and missing == "raise"
         and ridge is _NO_RIDGE
         and (fit := _fit_small(X, y, intercept))
@@ -65,37 +68,45 @@ def least_squares(
     check_missing(missing)
     ridge, has_prior = check_ridge(ridge), prior_mean is not None or prior_cov is not None
     _require_one(ridge=ridge or None, prior_cov=has_prior or None, instruments=instruments)
-    if _is_batch(X):
+    penalised, by_row = bool(ridge) or has_prior, {"weights": weights, "noise_sd": noise_sd, "instruments": instruments}
+    if is_in_parts(client, X, y, weights, noise_sd, instruments):
+        from estimo.learn.streamed import sum_blocks
+
+        totals = sum_blocks(regression_blocks(X, y, client, noise_cov, **by_row), intercept, basis, missing, penalised)
+    elif _is_batch(X):
         from estimo.learn.batches import fit_batch
 
-        options = {"weights": weights, "noise_sd": noise_sd, "noise_cov": noise_cov, "instruments": instruments}
         settings = {"basis": basis, "ridge": ridge or None, "prior_mean": prior_mean, "prior_cov": prior_cov}
         alone = partial(least_squares, intercept=intercept, missing=missing)
-        return cast(Fit, fit_batch(X, y, bool(intercept), alone, settings, options))
-    rows = read_rows(
-        X,
-        y,
-        intercept,
-        basis,
-        missing,
-        bool(ridge) or has_prior,
-        weights=weights,
-        noise_sd=noise_sd,
-        noise_cov=noise_cov,
-        instruments=instruments,
-    )
-    if has_prior:
+        return cast(Fit, fit_batch(X, y, bool(intercept), alone, settings, by_row | {"noise_cov": noise_cov}))
+    else:
+        rows = read_rows(X, y, intercept, basis, missing, penalised, noise_cov=noise_cov, **by_row)
+        if not has_prior:
+            require_rows(rows.inputs.rows, rows.design, ridge, 0, bool(rows.noise and rows.noise.sd))
+        totals = rows.totals(has_prior, whole=True)
+    return fit_totals(totals, ridge, prior_mean, prior_cov, instruments is not None)
+
+
+def fit_totals(totals: Totals, ridge: float, prior_mean: Any, prior_cov: Any, is_instrumented: bool) -> Fit:
+    if prior_mean is not None or prior_cov is not None:
         from estimo.learn.knowledge import read_prior
         from estimo.lstsq.priors import solve_with_prior
 
-        return solve_with_prior(rows, read_prior(prior_mean, prior_cov, rows.design))
-    require_rows(rows.inputs.rows, rows.design, ridge, 0, bool(rows.noise and rows.noise.sd))
-    if rows.instruments:
+        return solve_with_prior(totals, read_prior(prior_mean, prior_cov, totals.design))
+    if is_instrumented:
         from estimo.lstsq.instruments import solve_with_instruments
 
-        return solve_with_instruments(rows)
-    gram = rows.gram()
-    return solve(gram, rows.design, ridge, rows.dropped(gram), rows.noise)
+        return solve_with_instruments(totals)
+    return solve(totals.gram, totals.design, ridge, totals.dropped, totals.noise)
+
+
+def regression_blocks(X: Any, y: Any, client: Any, noise_cov: Any = None, **by_row: Any) -> Blocks:
+    _require_one(weights=by_row.get("weights"), noise_sd=by_row.get("noise_sd"))
+    if noise_cov is not None:
+        raise DataError("noise_cov needs all the rows in one place. Give noise_sd, or data in memory and no client.")
+    if _is_batch(X):
+        raise DataError("A batch of problems is fitted in memory. Give NumPy arrays and no client.")
+    return Blocks.of({"X": X, "y": y, **by_row}, client)
 
 
 def _is_batch(X: Any) -> bool:
@@ -118,8 +129,8 @@ def read_rows(
     """The arguments of `least_squares` as a problem whose terms are set up."""
     inputs, targets, design = describe(X, y, intercept, text_allowed=True)
     rows = Rows(inputs, targets, design, missing, read_noise(inputs, missing, **noise))
-    if instruments is not None:
-        rows.add_instruments(instruments)
+    rows.add_instruments(instruments)
+    rows.code_instruments()
     set_up_terms(rows, basis, penalised)
     return rows
 

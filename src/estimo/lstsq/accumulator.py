@@ -76,8 +76,6 @@ class Accumulator:
             first, held = self._state
             labels, target_labels = first.labels or design.labels, first.target_labels or design.target_labels
             design = replace(first, labels=labels, target_labels=target_labels)
-            size = max(held.size, gram.size)
-            held, gram = (part if part.size == size else part.as_complex() for part in (held, gram))
             gram = held.merged(gram)
         self._state, self._offered = (design, gram), self._offered + offered
 

@@ -1,129 +1,202 @@
 """Tests of whether the residuals of a regression are white, of constant variance and free of drift.
 
-A complex problem is tested as two real experiments: its real parts, and then its imaginary parts.
+A complex problem is tested as two real experiments: its real parts, and its imaginary parts.
 """
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.kernels.gram import DOUBLE_ROUNDING
+from estimo.kernels.gram import SCALE, SHIFT
 from estimo.lstsq.background import LEVEL
 from estimo.lstsq.gram import Gram
-from estimo.lstsq.polynomials import ONE
-from estimo.lstsq.residuals import delayed, fit_colour, joint_p_values, lag_count, noise_states, part_count, stacked
-from estimo.lstsq.scores import Block, Colour, Outcome, Scores
+from estimo.lstsq.residuals import joint_p_values, lag_count, part_count
+from estimo.lstsq.scores import Outcome, Summed
+from estimo.lstsq.serial import Noise, Picker, Scoring, fit_noise, gram_of
+from estimo.lstsq.signals import Signals, Stretch
 from estimo.lstsq.subsets import orthonormaliser, regress
 
 _LEAST_INDEPENDENT = 40
 """Below so many effectively independent rows, coloured noise can pass for a step or a trend."""
 _LONGEST_SHORT = 200
 """Up to so many rows, a test of whiteness gains much power by allowing exactly for the fit."""
-_LONGEST_WRITTEN_OUT = 20_000
 _STEP_ALLOWANCE = 2.5
 """Taking out the best step takes some true colour with it. This factor restores the level of the test."""
 
 
+class Verdict(NamedTuple):
+    p_values: dict[str, float]
+    order: int
+    """That of the autoregression of the residuals."""
+    spread: Callable[[bool], Array]
+    """The covariance of the sums of the conjugated columns with the noise: robust to changing variance, or not."""
+
+
 class Tests:
-    """For residuals that are orthogonal to `columns`, which are the `regressors` unless there are instruments."""
+    """For signals that hold `terms` columns, then as many regressors if they are instruments, and at `row` residuals.
 
-    def __init__(self, residuals: Array, columns: Array, regressors: Array) -> None:
-        self._rows, self._past, self._halves = _real(columns), _real(residuals[:, None]), columns.itemsize // 8
-        self._regressors = None if regressors is columns else partial(_copied, _real(regressors))
-        self._bounds = len(residuals) * np.array([[0, 1], [1, 2]][: self._halves])
-        self._time = np.tile(np.arange(len(residuals), dtype=float), self._halves)
-        values, (size, count) = self._past[0], self._rows.shape
-        self.colour = Colour(ONE, values, float(values @ values) / (count - size))
+    The columns are orthonormal, and orthogonal to the residuals, unless the fit was `shrunk`.
+    """
+
+    def __init__(self, signals: Signals, halves: int, terms: int, row: int, instrumented: bool, shrunk: bool) -> None:
+        self._count, self._halves, self._to_columns = signals.count, halves, None
+        own, width = halves * terms, terms * (1 + instrumented)
+        self._prepare: Picker = partial(_prepared, width, terms, row)
+        if shrunk:  # the tests are of the model, not of the shrinkage
+            basis, products = orthonormal(signals.then(self._prepare), lambda s: s.values[:, :own], lambda s: s.values)
+            self._to_columns, own = products[:own], len(basis)
+            self._prepare = partial(_unshrunk, self._prepare, basis, products[-1])
+        self._signals, self._own = signals.then(self._prepare), own
+        self._columns = partial(_picked, slice(own))
+        regressors = partial(_picked, slice(own, 2 * own)) if instrumented else None
         # Breusch and Godfrey's test in its robust form: on the last residual alone, where it is sharpest, and on more.
-        terms = [(half, lag + 1) for lag in range(lag_count(len(residuals) - size)) for half in range(self._halves)]
-        self._scores = self._in_parts(self.colour, partial(delayed, self._past, terms))
-        last, several = (self._scores.other_columns(most) for most in (self._halves, None))
-        if count - size <= _LONGEST_SHORT and regressors is columns and self._halves == 1:
-            last = max(last, _serial_correlation(values, orthonormaliser(_gram(self._rows))[0] @ self._rows))
-        self.p_values = joint_p_values({"whiteness": [last, several]})
-        self.is_coloured = self.p_values.get("whiteness", 1.0) < LEVEL
-        if self.is_coloured:
-            self.colour = self._colour_of(values, size)
-            self._scores = self._in_parts(self.colour, noise=values)
-        self.p_values |= joint_p_values({"variance": self._variance(), "drift": [self._drift()]})
+        row = row if halves == 1 and not shrunk else -1
+        with_lags = partial(_with_lags, own, row, lag_count(self._count - own), self._count**-0.5)
+        self._white = Scoring(self._count, row, with_lags, own, Noise(row), regressors, part_count(self._count, own))
+        is_short = self._count - own <= _LONGEST_SHORT and not instrumented and halves == 1
+        self.look = partial(_look, self._prepare, self._white, is_short)
+        """Finds in a stretch of the signals what `verdict` needs the total of."""
 
-    def _colour_of(self, values: Array, spent: int) -> Colour:
-        colour = fit_colour(values, self._bounds, spent, len(values) <= _LONGEST_WRITTEN_OUT)
-        least = DOUBLE_ROUNDING**2 * float(np.mean(values**2))  # noise that is wholly predictable has no innovations
-        return colour._replace(variance=max(colour.variance, least))
+    def verdict(self, seen: Any) -> Verdict:
+        (sums, squares, variances), totals, short = seen
+        scoring, own = self._white, self._own
+        scores = scoring.scores(sums, squares)
+        last, several = (scores.other_columns(most) for most in (self._halves, None))
+        if short:
+            whole = np.concatenate(short, axis=1)
+            last = max(last, _serial_correlation(whole[scoring.residual], whole[:own]))
+        p_values = joint_p_values({"whiteness": [last, several]})
+        if is_coloured := p_values.get("whiteness", 1.0) < LEVEL:
+            noise = fit_noise(self._signals, self._halves, scoring.residual, own, self._columns)
+            scoring = scoring._replace(columns=self._columns, noise=noise)
+            sums, squares, variances = self._signals.total(partial(scoring.sums, also=_variance_sums))
+            scores = scoring.scores(sums, squares)
+        drift = scores.drift()
+        if is_coloured and self._halves == 1:
+            drift = max(drift, self._hidden_drift(scoring, totals))
+        p_values |= joint_p_values({"variance": _variance_outcomes(*variances), "drift": [drift]})
+        return Verdict(p_values, len(scoring.noise.polynomial) - 1, partial(self._spread, scores))
 
-    def _in_parts(self, colour: Colour, others: Block | None = None, noise: Array | None = None) -> Scores:
-        (size, count), own = self._rows.shape, partial(_copied, self._rows)
-        columns, parts = partial(stacked, own, others) if others else own, part_count(count // self._halves, size)
-        states = None if noise is None else noise_states(noise[: self._bounds[0, 1]], colour)
-        parts *= self._halves
-        return Scores(self._past[0], self._bounds, columns, size, colour, self._regressors, parts, states)
-
-    def _variance(self) -> list[Outcome]:
-        """Against the leverage, against the terms and time, and against the squares of the terms."""
-        known = ~np.isnan(self.colour.innovations)
-        squares, seen = self.colour.innovations[known] ** 2, self._rows if known.all() else self._rows[:, known]
-        others = (_explained_variance(squares, columns) for columns in (np.vstack([seen, self._time[known]]), seen**2))
-        return [self._scores.changing_variance(), *others]
-
-    def _drift(self) -> Outcome:
+    def _hidden_drift(self, scoring: Scoring, totals: list[tuple[int, float]]) -> Outcome:
         """A step or a trend colours the residuals, and would hide in that colour, so it is measured without them."""
-        values, plain = self._past[0], self._scores.drift()
-        if self.is_coloured and self._halves == 1:
-            step = self._time > np.abs(np.cumsum(values - values.mean())).argmax()
-            shapes = np.vstack([self._rows, np.ones(len(values)), self._time, step]).T
-            left = values - projection(shapes, values[:, None])[:, 0]
-            rest = self._colour_of(left, shapes.shape[1])
-            memory = np.nanmean(rest.innovations**2) / rest.polynomial.sum() ** 2
-            if 0 < _LEAST_INDEPENDENT * max(memory, 2 * np.var(left)) <= len(values) * np.var(left):
-                found = self._in_parts(rest, noise=left).drift()
-                return max(plain, found._replace(statistic=found.statistic / _STEP_ALLOWANCE))
-        return plain
+        row, own, (starts, sums) = scoring.residual, self._own, np.transpose(totals)
+        before, mean = dict(zip(starts, np.cumsum(sums) - sums, strict=True)), sums.sum() / self._count
 
-    def spread(self, robust: bool) -> Array:
-        """The covariance of the sums of the conjugated columns with the noise, under its `colour`."""
-        products, size = self._rows @ self._rows.T, len(self._rows) // self._halves
-        real = products @ self._scores.covariance(robust) @ products
+        def farthest(stretch: Stretch) -> list[tuple[float, int]]:
+            path = np.abs(np.cumsum(stretch.values[0, row] - mean) + (before[stretch.start] - mean * stretch.start))
+            return [(-path.max(), stretch.start + int(path.argmax()))]
+
+        def shapes(stretch: Stretch) -> Array:
+            return np.vstack([stretch.padded[0, :own], stretch.times**0, stretch.times, stretch.times > step])
+
+        def with_rest(stretch: Stretch) -> Array:
+            return np.vstack([stretch.padded[0], stretch.padded[0, row] - weights @ shapes(stretch)])[None]
+
+        step = min(self._signals.total(farthest))[1]
+        basis, products = orthonormal(self._signals, lambda s: shapes(s)[None, :, s.depth :], partial(_picked, [row]))
+        weights = products[0] @ basis
+        signals = self._signals.then(with_rest)
+        rest = fit_noise(signals, 1, -1, own + 3, self._columns)
+        scatter, memory = rest.mean_squares[0], rest.mean_squares[1] / rest.polynomial.sum() ** 2
+        if not 0 < _LEAST_INDEPENDENT * max(memory, 2 * scatter) <= self._count * scatter:
+            return Outcome()
+        scoring = scoring._replace(residual=row - (row < 0), noise=rest)
+        found = scoring.scores(*signals.total(scoring.sums)[:2]).drift()
+        return found._replace(statistic=found.statistic / _STEP_ALLOWANCE)
+
+    def _spread(self, scores: Summed, robust: bool) -> Array:
+        real = scores.spread(robust)
+        real = real if self._to_columns is None else self._to_columns @ real @ self._to_columns.T
         if self._halves == 1:
             return real
+        size = len(real) // 2
         return real[:size, :size] + real[size:, size:] + 1j * (real[size:, :size] - real[:size, size:])
 
 
-def _real(columns: Array) -> Array:
-    """The real columns of twice the rows that complex ones amount to, as rows."""
-    if columns.dtype.kind == "c":
-        return np.block([[columns.real.T, columns.imag.T], [-columns.imag.T, columns.real.T]])
-    return np.ascontiguousarray(columns.T)
+def as_real(rows: Array, turned: bool = True) -> Array:
+    """The real experiments that some signals amount to. If `turned`, i times each follows them."""
+    if rows.dtype.kind != "c":
+        return rows[None]
+    rows = np.vstack([rows, 1j * rows]) if turned else rows
+    return np.array([rows.real, rows.imag])
 
 
-def _gram(*rows: Array) -> Gram:
-    gram = Gram.empty(np.full(sum(map(len, rows)), DOUBLE_ROUNDING))
-    gram.add_rows([part.T for part in rows])
-    return gram
+def orthonormal(signals: Signals, columns: Picker, values: Picker) -> tuple[Array, Array]:
+    """The matrix that makes some columns orthonormal, and the coordinates of some `values` along those."""
+
+    def work(stretch: Stretch) -> tuple[Gram, Array]:
+        rows = columns(stretch)
+        return gram_of(rows), (values(stretch) @ rows.swapaxes(1, 2)).sum(axis=0)
+
+    gram, products = signals.total(work)
+    basis = orthonormaliser(gram)[0]
+    return basis, products @ basis.T
 
 
-def projection(columns: Array, values: Array) -> Array:
-    """What some columns explain of others."""
-    rows = _real(columns)
-    basis = orthonormaliser(_gram(rows))[0] @ rows
-    explained = (_real(values)[: values.shape[1]] @ basis.T @ basis).T
-    return explained[: len(values)] + 1j * explained[len(values) :] if values.dtype.kind == "c" else explained
+def _picked(rows: Any, stretch: Stretch) -> Array:
+    return stretch.values[:, rows]
 
 
-def _copied(rows: Array, start: int, stop: int) -> Array:
-    return rows[:, start:stop].copy()
+def _prepared(width: int, terms: int, row: int, stretch: Stretch) -> Array:
+    """Real signals stay as they are. Complex ones lose the residuals of other targets."""
+    if (padded := stretch.padded).dtype.kind != "c":
+        return padded[None, : row + 1]
+    columns = [as_real(padded[first : first + terms]) for first in range(0, width, terms)]
+    return np.concatenate([*columns, as_real(padded[[row]], False)], axis=1)
 
 
-def _explained_variance(squares: Array, columns: Array) -> Outcome:
-    """Breusch and Pagan's test, in Koenker's form, of whether the variance moves with some columns."""
-    lows, highs = columns.min(axis=1), columns.max(axis=1)
-    varies = highs - lows > 1e-6 * np.maximum(highs, -lows)
-    varying = columns if varies.all() else columns[varies]
-    if not len(varying) or len(squares) < 2 * len(varying) or not np.ptp(squares) > 1e-6 * squares.max():
+def _unshrunk(prepare: Picker, basis: Array, coordinates: Array, stretch: Stretch) -> Array:
+    padded = prepare(stretch)
+    columns = basis @ padded[:, : basis.shape[1]]
+    return np.concatenate([columns, padded[:, -1:] - coordinates[None] @ columns], axis=1)
+
+
+def _with_lags(own: int, row: int, lags: int, scale: float, stretch: Stretch) -> Array:
+    residuals, depth = stretch.padded[:, row, None] * scale, stretch.depth
+    past = residuals if len(residuals) == 1 else as_real(residuals[0] + 1j * residuals[1])
+    return np.concatenate([stretch.values[:, :own], *(past[..., depth - k : -k] for k in range(1, lags + 1))], axis=1)
+
+
+def _look(prepare: Picker, white: Scoring, is_short: bool, stretch: Stretch) -> tuple[Any, ...]:
+    values = (stretch := stretch.changed(prepare)).values
+    totals = [(stretch.start, values[0, white.residual].sum())]
+    return white.sums(stretch, _variance_sums), totals, [values[0]] if is_short else []
+
+
+def _variance_sums(stretch: Stretch, filtered: Array, innovations: Array) -> tuple[Gram, Gram]:
+    """The squared innovations after the terms, time and the leverage, and after the squares of the terms."""
+    unknown = int(np.isnan(innovations[0, :64]).sum())
+    terms, filtered = stretch.values[:, : filtered.shape[1], unknown:], filtered[..., unknown:]
+    others = np.empty((len(terms), 3, terms.shape[2]))
+    others[:, 0] = np.arange(stretch.start + unknown, stretch.stop)
+    np.einsum("hij,hij->hj", filtered, filtered, out=others[:, 1])
+    np.square(innovations[:, unknown:], out=others[:, 2])
+    return gram_of(terms, others), gram_of(terms**2, others[:, 2:])
+
+
+def _variance_outcomes(plain: Gram, squared: Gram) -> list[Outcome]:
+    varies, is_leverage = _varying(plain), np.arange(plain.size - 1) == plain.size - 3
+    return [
+        _explained_variance(plain, varies[:-1] & is_leverage[:-1] & varies[-1]),
+        _explained_variance(plain, varies[:-1] & ~is_leverage[:-1] & varies[-1]),
+        _explained_variance(squared, _varying(squared)[:-1] & varies[-1]),
+    ]
+
+
+def _varying(gram: Gram) -> Array:
+    means, squares = gram.sums[0, 0, 1:] / gram.rows, gram.sums[0].diagonal()[1:] / gram.rows
+    return squares - means**2 > 1e-13 * (means + gram.frame[SHIFT, 1:] * gram.frame[SCALE, 1:]) ** 2
+
+
+def _explained_variance(gram: Gram, columns: Array) -> Outcome:
+    """Breusch and Pagan's test, in Koenker's form, of whether the variance moves with the columns that are marked."""
+    if not 0 < 2 * np.count_nonzero(columns) <= gram.rows:
         return Outcome()
-    found = regress(_gram(varying, squares[None]), True)
-    return Outcome(len(squares) * found.explained / found.total, int(np.count_nonzero(found.inverse.diagonal())))
+    found = regress(gram.select([*np.flatnonzero(columns) + 1, gram.size - 1]), True)
+    return Outcome(gram.rows * found.explained / found.total, int(np.count_nonzero(found.inverse.diagonal())))
 
 
 def _serial_correlation(residuals: Array, unit: Array) -> Outcome:

@@ -107,6 +107,22 @@ class Columns:
         part.flat = False
         return part
 
+    def sampled(self, rows: Array) -> "Columns":
+        """A copy of a few rows, with zeros for text."""
+        few, blank = copy(self), np.zeros((len(rows), 1))
+        few._parts = [blank if j in self.text else _read(part, 0, self.rows)[rows] for j, part in enumerate(self._parts)]
+        few.rows, few.index = len(rows), None
+        few._survey()
+        return few
+
+    def merged(self, later: "Columns") -> "Columns":
+        """The rows of two such samples."""
+        both = copy(self)
+        both.rows += later.rows
+        both._parts = [np.vstack(pair) for pair in zip(self._parts, later._parts, strict=True)]
+        both._survey()
+        return both
+
     def encode(self, levels: Levels, used: Any = True) -> None:
         """Replace each category by its place among the levels of its column, and refuse any other text."""
         coded = {}
@@ -142,7 +158,7 @@ class Columns:
     def block(self, start: int, stop: int) -> Array:
         """Some rows as one array."""
         parts = [as_double(_read(part, start, stop)) for part in self._parts]
-        return parts[0] if len(parts) == 1 else np.hstack([np.empty((stop - start, 0)), *parts])
+        return parts[0] if len(parts) == 1 else np.vstack([np.empty((0, stop - start)), *(p.T for p in parts)]).T
 
     def gaps(self) -> Array:
         """Which rows lack a value. It can be asked before `encode`."""

@@ -11,10 +11,10 @@ from estimo.inputs import Array, read_only
 from estimo.lstsq.background import LEVEL, quoted
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.intervals import limits
-from estimo.lstsq.scatter import norms
-from estimo.results import Result, Table, axes, plain, show
+from estimo.results import Result, Table, axes, plain, show, trace
 
 CLASSICAL, RESCALED, ROBUST, COLOURED = "classical", "rescaled", "robust", "prewhitened HAC"
+HIGH_LEVERAGE, FAR = 0.2, 1.0
 _MEANINGS = {
     CLASSICAL: "classical",
     RESCALED: "rescaled to the scatter of the residuals",
@@ -46,6 +46,8 @@ class Finding(NamedTuple):
     """A factor of the covariance of the fit's orthonormal coordinates, unless the kind is classical."""
     least_freedom: float | None = None
     """That of any combination of the parameters, if it is not `freedom`."""
+    length: float = 0.0
+    """That of all the residuals."""
 
     def under(self, kind: str, spread: Array, units: Array, freedom: Any, sums_root: Array) -> "Finding":
         """With another covariance, in which each parameter has its own unit."""
@@ -70,10 +72,10 @@ class Finding(NamedTuple):
 class Diagnosis(Result):
     """Tests of a fit's residuals, and the errors that the data support. Several targets add an axis, as for a Fit."""
 
-    __slots__ = ("_findings", "_fit", "_lags", "_leverage", "_rows")
+    __slots__ = ("_findings", "_fit", "_lags", "_leverage", "_mean_leverage", "_rows")
 
-    def __init__(self, fit: Fit, findings: list[Finding], leverage: Array, rows: Array, lags: int) -> None:
-        self._fit, self._findings, self._lags = fit, findings, lags
+    def __init__(self, fit: Fit, findings: list[Finding], leverage: Array, rows: Array, lags: int, mean_leverage: float) -> None:
+        self._fit, self._findings, self._lags, self._mean_leverage = fit, findings, lags, mean_leverage
         self._leverage, self._rows = read_only(leverage), read_only(rows)
 
     def _gathered(self, part: Callable[[Finding], Any], axis: int = -1) -> Any:
@@ -116,7 +118,7 @@ class Diagnosis(Result):
             if finding.sums_root is not None:
                 scatter = fit._about.scatter._replace(root=fit._about.scatter.inverse @ finding.sums_root)
                 errors = fit._errors_at(X, scatter)
-                noise = norms(finding.residuals[None]) / fit.dof**0.5 * (of == "observation")
+                noise = finding.length / fit.dof**0.5 * (of == "observation")
                 # The doubt about these errors counts as far as they outweigh the noise.
                 shares = (errors / np.maximum(total := np.hypot(errors, noise), np.finfo(float).tiny)) ** 2
                 freedom = 1 / np.maximum(shares**2 / (finding.least_freedom or finding.freedom), 1 / fit.dof)
@@ -161,7 +163,10 @@ class Diagnosis(Result):
 
     @property
     def rows(self) -> Array:
-        """The number, from 0, of each row that was used."""
+        """The number, from 0, of each row that was used.
+
+        Of data in parts, an even sample of up to 20,000, with every row of high leverage or Cook's distance.
+        """
         return self._rows
 
     @property
@@ -182,7 +187,7 @@ class Diagnosis(Result):
     @property
     def high_leverage(self) -> Array:
         """The rows whose leverage is above 0.2 and three times the mean."""
-        return self._rows[self._leverage > max(0.2, 3 * self._leverage.mean())]
+        return self._rows[self._leverage > max(HIGH_LEVERAGE, 3 * self._mean_leverage)]
 
     @property
     def reasons(self) -> tuple[str, ...]:
@@ -191,7 +196,7 @@ class Diagnosis(Result):
         for name, finding in zip(design.target_names, self._findings, strict=True):
             kind = "those of the posterior" if self._fit.method == "bayes" else _MEANINGS[finding.kind]
             found = [f"Errors and intervals: {kind}.", *finding.reasons()]
-            if not finding.untested and len(strong := self._rows[finding.cooks_distance > 1]):
+            if not finding.untested and len(strong := self._rows[finding.cooks_distance > FAR]):
                 found.append(
                     f"Rows that sway the fit, with Cook's distance above 1 (counting from 0): {listing(strong)}."
                 )
@@ -212,7 +217,7 @@ class Diagnosis(Result):
     def plot(self, ax: Any = None) -> Any:
         """Draw the residuals (real parts, if complex) by row, and ring those of high leverage. Returns the axes."""
         ax, high = axes(ax, "row", "residual"), np.isin(self._rows, self.high_leverage)
-        ax.plot(self._rows, self.residuals.real, ".")
+        trace(ax, self._rows, self.residuals.real, ".")
         ax.plot(self._rows[high], self.residuals.real[high], "o", color="black", fillstyle="none", markersize=10)
         ax.axhline(0, color="grey", linewidth=0.5)
         return ax

@@ -1,6 +1,7 @@
 """The result of a least-squares fit."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,10 +14,12 @@ from estimo.lstsq.background import PLAIN, Background, noise_deviations
 from estimo.lstsq.columns import Columns, spans
 from estimo.lstsq.design import Design
 from estimo.lstsq.intervals import coefficient_table, draw_intervals, limits
-from estimo.lstsq.noise import per_row
+from estimo.lstsq.noise import Noise, per_row
 from estimo.lstsq.scatter import Scatter, scatter_in
 from estimo.lstsq.summing import refuse_terms
 from estimo.parallel import share
+from estimo.parts import partitions
+from estimo.parts.cluster import is_collection
 from estimo.results import Result, Table, plain, show
 
 if TYPE_CHECKING:
@@ -199,15 +202,28 @@ class Fit(Result):
         return out
 
     def predict(self, X: Any) -> Array:
-        """The fitted function at each row of X. The columns of a data frame are matched by name."""
+        """The fitted function at each row of X. The columns of a data frame are matched by name.
+
+        A Dask array or frame gives a Dask array, which is not yet computed.
+        """
+        if is_collection(X):
+            return self._lazily("predict", X)
         level, slopes = self._line
         out = self._each_row(X, lambda terms: self._offsets(terms) @ slopes + level, len(level))
         return out[:, 0] if self._design.flat_y else out
 
     def predict_stderr(self, X: Any) -> Array:
         """The standard error of the fitted function at each row of X."""
+        if is_collection(X):
+            return self._lazily("predict_stderr", X)
         errors = self._errors_at(X, self._about.scatter)[:, None] * self._noise_sd
         return errors[:, 0] if self._design.flat_y else errors
+
+    def _lazily(self, method: str, X: Any) -> Any:
+        """Workers are sent no noise of single rows."""
+        about = replace(self._about, noise=self._about.noise and Noise(sd=self._about.level))
+        light = Fit(self._summary, self._working, self._design, self._rows, self._freedom, self._dropped, about)
+        return partitions.lazily(getattr(light, method), X)
 
     def _errors_at(self, X: Any, scatter: Scatter) -> Array:
         return self._each_row(X, lambda terms: scatter.errors(terms)[:, None], 1, is_real=True)[:, 0]
@@ -246,16 +262,25 @@ class Fit(Result):
         return limits(centres, errors, self._error_freedom, level)
 
     def diagnose(
-        self, X: Any, y: Any, lags: int | None = None, *, instruments: Any = None, weights: Any = None
+        self,
+        X: Any,
+        y: Any,
+        lags: int | None = None,
+        *,
+        instruments: Any = None,
+        weights: Any = None,
+        noise_sd: Any = None,
+        client: Any = None,
     ) -> "Diagnosis":
         """Test the residuals of the data that were fitted, and give the errors that they support.
 
         The rows are taken to be in order of time. `lags` is that of the Newey-West errors. Give `instruments` again,
-        and `weights` if the fit came from an Accumulator.
+        and with Dask or for the fit of an Accumulator also the `weights` or the `noise_sd` of each row.
         """
         from estimo.lstsq.examining import examine
 
-        return examine(self, X, y, lags, instruments, weights)
+        data = {"X": X, "y": y, "instruments": instruments, "weights": weights, "noise_sd": noise_sd}
+        return examine(self, data, lags, client)
 
     def to_dict(self) -> dict[str, Any]:
         keys = ("names", "params", "stderr", "cov", "noise_variance", "n", "dof", "dropped", "method")

@@ -93,9 +93,11 @@ class Gram:
         return total, rest
 
     def merged(self, other: "Gram") -> "Gram":
-        """The Gram matrix of the rows of both. Neither is changed."""
+        """The Gram matrix of the rows of both, complex if either is. Neither is changed."""
         if not (self.rows and other.rows):
             return (self if self.rows else other).copy()
+        if self.size != other.size:
+            return self.as_complex().merged(other) if self.size < other.size else self.merged(other.as_complex())
         total, rest = self.aligned(other)
         if total.count or rest.count:
             total.count = self.rows + other.rows

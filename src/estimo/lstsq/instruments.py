@@ -9,7 +9,7 @@ from estimo.kernels.sweep import ESTIMATES, UNIT_ERROR
 from estimo.lazy import special
 from estimo.lstsq.background import LEVEL, Background, quoted
 from estimo.lstsq.fit import Fit
-from estimo.lstsq.rows import Rows
+from estimo.lstsq.rows import Totals
 from estimo.lstsq.scatter import norms, scatter_of
 from estimo.lstsq.solving import real_system, require_rows, summaries
 from estimo.lstsq.subsets import projected, triangle
@@ -17,16 +17,15 @@ from estimo.lstsq.subsets import projected, triangle
 _WEAK = 10.0
 
 
-def solve_with_instruments(data: Rows) -> Fit:
-    assert data.instruments
-    design, count, gram = data.design, data.instruments.count, data.gram()
+def solve_with_instruments(data: Totals) -> Fit:
+    design, count, gram = data.design, data.instruments, data.gram
     stop, first, rows = design.stop, int(not design.intercept), gram.rows
     if count < stop - 1:
         raise DataError(
             f"There are {count} instruments for {stop - 1} terms. Give at least as many, and include among them each "
             "column of X that is free of the noise."
         )
-    require_rows(rows, design, 0.0, data.dropped(gram))
+    require_rows(rows, design, 0.0, data.dropped)
     whole = real_system(gram, design, count)
     halves, system = whole.halves, projected(whole, count, design.intercept)
     plain = whole.select([*range(1, halves), *range(halves * (1 + count), whole.size)])
@@ -49,7 +48,7 @@ def solve_with_instruments(data: Rows) -> Fit:
     # The noise is measured by the residuals of the terms themselves, not of what the instruments explain of them.
     slopes = working[ESTIMATES : ESTIMATES + 2 * design.targets : 2, 1:stop].T
     lengths = norms((actual[1:, stop:] - actual[1:, 1:stop] @ slopes).T)
-    about = Background(partial(scatter_of, system, design), data.noise, "instruments", data.roots is not None)
+    about = Background(partial(scatter_of, system, design), data.noise, "instruments", data.is_weighted)
     final[UNIT_ERROR] *= gram.gain
     about.settle_noise(final, design, freedom, lengths / freedom**0.5, halves)
     if (own := int(np.count_nonzero(shares > 1 - 1e-10))) < len(shares):
@@ -61,4 +60,4 @@ def solve_with_instruments(data: Rows) -> Fit:
         about.record("sargan_p_value", chances, design)
         if chances.min() < LEVEL:
             about.notes.append(f"the instruments contradict each other {quoted(chances.min())}: some are not valid")
-    return Fit(final, working, design, rows, freedom, data.dropped(gram), about)
+    return Fit(final, working, design, rows, freedom, data.dropped, about)

@@ -13,7 +13,7 @@ from estimo.lstsq.background import Background
 from estimo.lstsq.design import Design
 from estimo.lstsq.evidence import most_evident, posterior
 from estimo.lstsq.fit import Fit
-from estimo.lstsq.rows import Rows
+from estimo.lstsq.rows import Totals
 from estimo.lstsq.scatter import Scatter, norms, origin_of
 from estimo.lstsq.solving import real_system, require_rows
 from estimo.lstsq.subsets import triangle
@@ -27,10 +27,10 @@ class Prior(NamedTuple):
     """Times its adjoint, the covariance. None stands for the multiple of the identity that the evidence chooses."""
 
 
-def solve_with_prior(data: Rows, prior: Prior) -> Fit:
-    design, gram = data.design, data.gram()
+def solve_with_prior(data: Totals, prior: Prior) -> Fit:
+    design, gram = data.design, data.gram
     stop, rows, level = design.stop, gram.rows, data.noise.sd if data.noise else None
-    require_rows(rows, design, 1.0, data.dropped(gram), level is not None)
+    require_rows(rows, design, 1.0, data.dropped, level is not None)
     shape = np.eye(len(prior.mean)) if prior.root is None else prior.root
     if gram.size == stop + 1 and np.result_type(prior.mean, shape).kind == "c":
         gram = gram.as_complex()
@@ -54,15 +54,13 @@ def solve_with_prior(data: Rows, prior: Prior) -> Fit:
     found, sd = posterior(standard, contrasts, spread, noise), unit * noise**0.5
     mean = np.pad(prior.mean + shape @ found.mean, (skipped, 0))
     root = np.pad(shape @ found.root / sd, ((skipped, 0), (int(is_free), 0)))
-    log_evidence = found.log_evidence + halves * (
-        (data.noise.log_det(data.used) if data.noise else 0) - contrasts * log(unit)
-    )
+    log_evidence = found.log_evidence + halves * (data.log_det - contrasts * log(unit))
     if is_free:
         centre = factor[0, 1:] / factor[0, 0]
         mean[0], root[0] = centre[-1] - centre[:-1] @ mean[1:] + origin[-1], -centre[:-1] @ root[1:]
         root[0, 0] = 1 / factor[0, 0]
         log_evidence -= halves * log(abs(factor[0, 0]))
-    about = Background(partial(Scatter, origin[:-1], root, root), data.noise, "bayes", data.roots is not None)
+    about = Background(partial(Scatter, origin[:-1], root, root), data.noise, "bayes", data.is_weighted)
     about.figures["log_evidence"] = log_evidence
     about.notes.append(f"log evidence {log_evidence:.8g}")
     if prior.root is None:
@@ -74,7 +72,7 @@ def solve_with_prior(data: Rows, prior: Prior) -> Fit:
         about.test_fit(np.array([found.misfit]), contrasts, halves, design)
     freedom = max(rows - float(np.sum(np.abs(factor[:stop, :stop] @ root) ** 2)), 0.0 if level else 1.0)
     summary = _summary(design, origin[:-1], mean, root, sd)
-    return Fit(summary, summary, design, rows, freedom, data.dropped(gram), about)
+    return Fit(summary, summary, design, rows, freedom, data.dropped, about)
 
 
 def _summary(design: Design, origin: Array, mean: Array, root: Array, sd: float) -> Array:

@@ -1,12 +1,11 @@
 """What regression and system identification share in testing their residuals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from estimo.inputs import Array
-from estimo.kernels.gram import DOUBLE_ROUNDING
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term, lagged_gram
 from estimo.lstsq.polynomials import ONE, monic, moving_sum, stabilised
@@ -14,10 +13,10 @@ from estimo.lstsq.runs import count_rows, usable_runs
 from estimo.lstsq.scores import Block, Colour, Outcome
 from estimo.lstsq.subsets import nested_losses, regress
 
-_LONGEST_COLOUR = 32
+LONGEST_COLOUR = 32
 _MOST_LAGS = 12
 _MOST_DRIFTING = 400
-_MOST_STATES = 2000
+MOST_STATES = 2000
 
 
 def lag_count(freedom: int, signals: int = 1) -> int:
@@ -56,30 +55,27 @@ def stacked(first: Block, second: Block, start: int, stop: int) -> Array:
     return np.vstack([first(start, stop), second(start, stop)])
 
 
-def fit_colour(residuals: Array, bounds: Array, spent: int = 0, written_out: bool = False) -> Colour:
-    """The autoregression that AIC picks for the residuals that are known, in their order. The fit `spent` freedoms.
+def autoregression(sums: Callable[[int], Gram], longest: int) -> Array:
+    """The stable polynomial whose order AIC picks. `sums` gives the Gram matrix of so many lags and then the signal."""
+    if not longest:
+        return ONE
+    rows = (gram := sums(longest)).rows
+    order = int(np.argmin(nested_losses(gram, 0, 1, False)[0] + 2 * np.arange(longest + 1) / rows))
+    return stabilised(monic(-regress(sums(order), False).slopes)) if order else ONE
 
-    With their lags `written_out`, a short record spares a first run the compiling of the lagged kernels.
-    """
+
+def fit_colour(residuals: Array, bounds: Array, spent: int = 0) -> Colour:
+    """The autoregression of the residuals that are known, in their order. The fit `spent` freedoms."""
     times = np.flatnonzero(~np.isnan(residuals))
     known, bounds = residuals[times], np.searchsorted(times, bounds)
-    polynomial, longest = ONE, min(_LONGEST_COLOUR, len(known) // 10)
+    longest = min(LONGEST_COLOUR, len(known) // 10)
 
     def sums(order: int) -> Gram:
-        terms, runs = [(0, lag) for lag in (*range(1, order + 1), 0)], usable_runs(bounds, order)
-        if not written_out:
-            return lagged_gram([known], terms, runs)
-        gram = Gram.empty(np.full(len(terms), DOUBLE_ROUNDING))
-        for start, stop in runs.tolist():
-            gram.add_rows([delayed([known], terms, start, stop).T])
-        return gram
+        return lagged_gram([known], [(0, lag) for lag in (*range(1, order + 1), 0)], usable_runs(bounds, order))
 
     while longest and count_rows(usable_runs(bounds, longest)) < len(known) / 2:
         longest //= 2
-    if longest:
-        rows = (gram := sums(longest)).rows
-        if order := int(np.argmin(nested_losses(gram, 0, 1, False)[0] + 2 * np.arange(longest + 1) / rows)):
-            polynomial = stabilised(monic(-regress(sums(order), False).slopes))
+    polynomial = autoregression(sums, longest)
     news, innovations = moving_sum(polynomial, known), np.full(len(residuals), np.nan)
     innovations[times], squares, count = news, 0.0, 0
     for start, stop in bounds.tolist():
@@ -93,5 +89,5 @@ def noise_states(noise: Array, colour: Colour) -> Array | None:
     """A factor of the covariance of as many successive values as the colour remembers, newest first."""
     if not (order := len(colour.polynomial) - 1):
         return None
-    windows = sliding_window_view(noise[~np.isnan(noise)], order)[:_MOST_STATES, ::-1]
+    windows = sliding_window_view(noise[~np.isnan(noise)], order)[:MOST_STATES, ::-1]
     return np.asarray(np.linalg.qr(windows, mode="r")).T / len(windows) ** 0.5

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
-from estimo.lstsq.categories import with_indicators
-from estimo.lstsq.columns import Columns, spans
+from estimo.lstsq.categories import levels_of, take_census, with_indicators
+from estimo.lstsq.columns import Columns, Levels, spans
 from estimo.lstsq.design import Design
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.noise import Noise
@@ -25,6 +25,25 @@ from estimo.lstsq.summing import (
     sum_rows,
 )
 from estimo.parallel import share
+
+
+class Totals(NamedTuple):
+    """All that a fit needs of its rows."""
+
+    design: Design
+    gram: Gram
+    dropped: int
+    noise: Noise | None
+    is_weighted: bool
+    instruments: int
+    log_det: float
+    """That of `Noise`, if it was asked for."""
+
+    def merged(self, later: "Totals") -> "Totals":
+        if (self.design.names, self.instruments) != (later.design.names, later.instruments):
+            raise DataError("The parts of the data have different columns. Give each the same, in the same order.")
+        sums = self.gram.merged(later.gram), self.dropped + later.dropped
+        return Totals(self.design, *sums, self.noise, self.is_weighted, self.instruments, self.log_det + later.log_det)
 
 
 @dataclass
@@ -47,10 +66,23 @@ class Rows:
         return [*([self.instruments] if self.instruments else []), self.inputs, self.targets]
 
     def add_instruments(self, given: Any) -> None:
-        self.instruments = Columns(given, "instruments", text_allowed=True)
-        require_paired(self.inputs, self.instruments)
-        if self.instruments.text:
-            self.instruments = with_indicators(self.instruments, self.used, self.design.intercept)
+        if given is not None:
+            self.instruments = Columns(given, "instruments", text_allowed=True)
+            require_paired(self.inputs, self.instruments)
+
+    def code_instruments(self, levels: Levels | None = None) -> None:
+        """Give their categories indicators: for these levels, or else for those in these rows."""
+        if self.instruments and self.instruments.text:
+            levels = levels_of(take_census(self.instruments, self.used)) if levels is None else levels
+            self.instruments = with_indicators(self.instruments, levels, self.used, self.design.intercept)
+
+    def follow(self, design: Design, instrument_levels: Levels | None = None) -> None:
+        """Take the columns and the terms of a design that is already set up."""
+        self.inputs.match(design.labels, design.inputs, others_allowed=True)
+        self.targets.match(design.target_labels, design.targets, others_allowed=True)
+        self.design = design
+        self.code_instruments(instrument_levels)
+        self.inputs.encode(design.levels or {}, self.used if design.levels else True)
 
     @cached_property
     def used(self) -> Array:
@@ -94,6 +126,14 @@ class Rows:
             out[1:] -= origin[:, None]
             out[1:] *= out[0].real
         return self.noise.decorrelated(out.T) if self.noise else out.T
+
+    def totals(self, with_log_det: bool = False, whole: bool = False) -> Totals:
+        """Those of `whole` data keep the noise of each row, for the diagnosis."""
+        gram, noise = self.gram(), self.noise
+        log_det = noise.log_det(self.used) if noise and with_log_det else 0.0
+        noise = noise if whole else noise and Noise(sd=noise.sd)
+        count = self.instruments.count if self.instruments else 0
+        return Totals(self.design, gram, self.dropped(gram), noise, self.roots is not None, count, log_det)
 
     def gram(self) -> Gram:
         """The Gram matrix of the columns, complex if any is."""

@@ -59,11 +59,11 @@ def scatter_of(system: Gram, design: Design, ridge: float = 0.0) -> Scatter:
 def scatter_in(summary: Array, design: Design, rows: int) -> Scatter:
     """That of a real fit made in one call, which keeps no Gram matrix."""
     stop = design.stop
-    variances, directions = np.linalg.eigh(summary[ESTIMATES + 3 : -1, 1:stop])
-    if variances[0] < 1e-12:
+    correlation, root = summary[ESTIMATES + 3 : -1, 1:stop], np.zeros((stop, design.unknowns))
+    if np.linalg.eigvalsh(correlation)[0] < 1e-12:
         raise PrecisionError("The columns are too nearly dependent to have this from a batch. Fit this problem alone.")
-    slopes = directions * np.sqrt(variances) * summary[UNIT_ERROR, 1:stop, None]
-    root = np.pad(slopes, ((1, 0), (int(design.intercept), 0)))
+    # An upper triangle, as from a Gram matrix, since a test of the variance squares the columns that it gives.
+    root[1:, 1 - stop :] = np.linalg.cholesky(correlation[::-1, ::-1])[::-1, ::-1] * summary[UNIT_ERROR, 1:stop, None]
     if design.intercept:
         root[0] = -summary[NOISE_VARIANCE, 1:stop] @ root[1:]
         root[0, 0] = rows**-0.5

@@ -5,7 +5,7 @@ the columns backwards by it turns their sums with the residuals into sums with w
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import chain, pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -43,7 +43,112 @@ class Outcome(NamedTuple):
         return float(special.chdtrc(self.freedom, self.statistic)) if self.freedom else 1.0
 
 
-class Scores:
+class ScoreSums(NamedTuple):
+    """For each part of the rows: the sums of some columns with the residuals, with the regressors, and their spread."""
+
+    sums: Array
+    slopes: Array
+    spread: Array
+    even_spread: Array
+    """That of the estimate's own columns over all the rows, if the variance is constant."""
+
+    @classmethod
+    def empty(cls, parts: int, size: int, own: int, regressors: int) -> "ScoreSums":
+        return cls(*map(np.zeros, [(parts, size), (parts, size, regressors), (parts, size, size), (own, own)]))
+
+    def add(self, part: int, columns: Array, regressors: Array, residuals: Array) -> None:
+        self.sums[part] += columns @ residuals
+        self.slopes[part] += columns @ regressors.T
+
+    def add_spread(self, part: int, filtered: Array, innovations: Array, variance: float) -> None:
+        """Innovations that are not known get the `variance`."""
+        if variance:
+            own = filtered[: len(self.even_spread)]
+            self.even_spread[:] += variance * (own @ own.T)
+        weighted = filtered * np.where(np.isnan(innovations), variance**0.5, innovations)
+        self.spread[part] += weighted @ weighted.T
+
+    def add_start(self, part: int, colour: Colour, history: Array, length: int, states: Array | None) -> float:
+        """Allow for the innovations from before an experiment. Returns how much its state can add to a variance."""
+        lead, at_edges = memory(colour.polynomial, min(_LONGEST_LEAD, length)), 0.0
+        before = backwards(colour.polynomial, np.zeros((len(history), lead)), history)[0]
+        if states is not None:  # a hum or a season is nearly all state, which those fall short of
+            lags = np.arange(len(states))
+            reach = history[:, ::-1] @ np.pad(colour.polynomial[1:], (0, len(lags)))[lags[:, None] + lags] @ states
+            before = np.hstack([before, _excess(reach @ reach.T / colour.variance, before @ before.T)])
+            at_edges = float(np.linalg.norm(reach[: len(self.even_spread)], 2) ** 2)
+        self.add_spread(part, before, np.full(before.shape[1], np.nan), colour.variance)
+        return at_edges
+
+    def make_up(self, rows: int, own: int, mean_square: float | None) -> None:
+        """Residuals are smaller than the noise, and have least of the colour that matters most to the estimate.
+
+        `mean_square` is theirs, if they are coloured.
+        """
+        inflation = 0.0 if mean_square is None else self.even_spread.trace() / mean_square - len(self.even_spread)
+        shortfall = 1 + min(2 * max(inflation, 0.0) * (1 + 1 / max(own, 1)) / rows, 3)
+        self.spread[:] *= shortfall * rows / max(rows - own, 1)
+        self.even_spread[:] *= shortfall
+
+
+def backwards(polynomial: Array, block: Array, history: Array) -> tuple[Array, Array]:
+    """Filter rows from their end to their start. Returns them, and the history for the block before."""
+    order = history.shape[1]
+    rows = np.empty((len(block), order + block.shape[1]))
+    rows[:, :order], rows[:, order:] = history, block[:, ::-1]
+    recur_rows(rows, polynomial)
+    return rows[:, : order - 1 : -1], rows[:, -order:]
+
+
+class Summed:
+    """The tests and covariances that follow from the sums. `to_parameters` made the regressors orthonormal."""
+
+    def __init__(self, sums: ScoreSums, to_parameters: Array, is_instrumented: bool, at_edges: float) -> None:
+        self._sums, self._slopes, self._spread, self._even_spread = sums
+        self._own, self._to_parameters = len(sums.even_spread), to_parameters
+        self._is_instrumented, self._at_edges = is_instrumented, at_edges
+
+    @cached_property
+    def _influence(self) -> Array:
+        """How the orthonormal parameters move with the sums of their own columns."""
+        slopes = self._slopes.sum(axis=0)[: self._own]
+        return np.linalg.pinv(slopes, rtol=1e-13) if self._is_instrumented else np.linalg.inv(slopes)
+
+    def spread(self, robust: bool) -> Array:
+        """The covariance of the sums of the estimate's own columns, under changing variance too if `robust`."""
+        return self._spread.sum(axis=0)[: self._own, : self._own] if robust else self._even_spread
+
+    def covariance(self, robust: bool) -> Array:
+        """That of the parameters."""
+        influence = self._to_parameters.T @ self._influence
+        return influence @ self.spread(robust) @ influence.T
+
+    def cautious_covariance(self) -> Array:
+        """The robust covariance, but never below the plain one: a row that the fit passes through shows no noise."""
+        excess = _excess(self.spread(True), self._even_spread)
+        widening = self._to_parameters.T @ self._influence @ excess
+        return self.covariance(False) + widening @ widening.T
+
+    def other_columns(self, count: int | None = None) -> Outcome:
+        """Whether the residuals are uncorrelated with the columns after the estimate's own, or the first `count`."""
+        slopes = self._slopes.sum(axis=0)[self._own :]
+        contrast = np.hstack([-slopes @ self._influence, np.eye(len(slopes))])
+        return _chi_square(contrast[:count], self._sums.sum(axis=0), self._spread.sum(axis=0))
+
+    def drift(self) -> Outcome:
+        """Whether one estimate serves every part."""
+        own, parts = self._own, len(self._sums)
+        shares = self._slopes[:, :own].reshape(parts * own, self._slopes.shape[2]) @ self._influence
+        contrast = (np.eye(parts * own) - np.concatenate([shares] * parts, axis=1))[own:]
+        spread, each = np.zeros((parts, own, parts, own)), np.arange(parts)
+        # A state that persists enters every part at its edges, at worst in step.
+        spread[each, :, each] = self._spread[:, :own, :own] + parts * self._at_edges * np.eye(own)
+        # Where instruments barely move within a part, its slopes are mostly noise.
+        faintest = 2e-3 if self._is_instrumented else 1e-9
+        return _chi_square(contrast, self._sums[:, :own].ravel(), spread.reshape(parts * own, parts * own), faintest)
+
+
+class Scores(Summed):
     """The sums of `columns` times the residuals, in `parts` parts of the rows. A NaN residual marks a row not in use.
 
     The estimate sets the total to zero for the first `own` columns. They are the regressors, unless those are given.
@@ -61,7 +166,7 @@ class Scores:
         parts: int = 1,
         states: Array | None = None,
     ) -> None:
-        self._used, self._colour, self._is_instrumented = ~np.isnan(residuals), colour, regressors is not None
+        self._used, self._colour = ~np.isnan(residuals), colour
         times = np.flatnonzero(self._used) if parts > 1 else np.zeros(0, int)
         edges = times[len(times) * np.arange(1, parts) // parts]
         pieces = [list(_pieces(begin, end, edges, own)) for begin, end in bounds.tolist()]
@@ -72,97 +177,31 @@ class Scores:
             regressors and keep(partial(self._masked, regressors)),
         )
         basis, kept = _basis(columns, pieces)
-        self._own = int(np.searchsorted(kept, own))
-        self._to_parameters = _basis(regressors, pieces)[0] if regressors else basis[: self._own, :own]
-        self.has_full_rank = self._own == len(self._to_parameters) == own
-        size, order = len(basis), len(colour.polynomial) - 1
-        self._sums, self._slopes = np.zeros((parts, size)), np.zeros((parts, size, len(self._to_parameters)))
-        self._spread, self._even_spread = np.zeros((parts, size, size)), np.zeros((self._own, self._own))
-        self._leverage, self._at_edges = np.zeros(len(residuals)), 0.0
+        rank, order = int(np.searchsorted(kept, own)), len(colour.polynomial) - 1
+        to_parameters = _basis(regressors, pieces)[0] if regressors else basis[:rank, :own]
+        self.has_full_rank = rank == len(to_parameters) == own
+        sums = ScoreSums.empty(parts, len(basis), rank, len(to_parameters))
+        self._leverage, at_edges = np.zeros(len(residuals)), 0.0
         for (begin, end), experiment in zip(bounds.tolist(), pieces, strict=True):
-            history = np.zeros((size, order))
+            history = np.zeros((len(basis), order))
             for part, start, stop in reversed(experiment):
                 unit = basis @ columns(start, stop)
-                moved = self._to_parameters @ regressors(start, stop) if regressors else unit[: self._own]
-                self._sums[part] += unit @ np.where(self._used[start:stop], residuals[start:stop], 0.0)
-                self._slopes[part] += unit @ moved.T
+                moved = to_parameters @ regressors(start, stop) if regressors else unit[:rank]
+                sums.add(part, unit, moved, np.where(self._used[start:stop], residuals[start:stop], 0.0))
                 if order:
                     used = np.flatnonzero(self._used[start:stop])
-                    unit[:, used], history = self._backwards(unit[:, used], history)
-                self._leverage[start:stop] = np.einsum("ij,ij->j", unit[: self._own], unit[: self._own])
-                self._add_spread(part, unit, colour.innovations[start:stop])
-            if order:  # innovations from before the experiment reach into it
-                lead = memory(colour.polynomial, min(_LONGEST_LEAD, end - begin))
-                before = self._backwards(np.zeros((size, lead)), history)[0]
-                if states is not None:  # a hum or a season is nearly all state, which those fall short of
-                    reach = self._reach(history, states)
-                    excess = _excess(reach @ reach.T / colour.variance, before @ before.T)
-                    before, self._at_edges = np.hstack([before, excess]), np.linalg.norm(reach[: self._own], 2) ** 2
-                self._add_spread(experiment[0][0], before, np.full(before.shape[1], np.nan))
-        rows = int(np.count_nonzero(self._used))
-        # Residuals are smaller than the noise, and have least of the colour that matters most to the estimate.
-        inflation = self._even_spread.trace() / np.nanmean(residuals**2) - self._own if order else 0.0
-        shortfall = 1 + min(2 * max(inflation, 0.0) * (1 + 1 / max(own, 1)) / rows, 3)
-        self._spread *= shortfall * rows / max(rows - own, 1)
-        self._even_spread *= shortfall
+                    unit[:, used], history = backwards(colour.polynomial, unit[:, used], history)
+                self._leverage[start:stop] = np.einsum("ij,ij->j", unit[:rank], unit[:rank])
+                sums.add_spread(part, unit, colour.innovations[start:stop], colour.variance)
+            if order:
+                at_edges = sums.add_start(experiment[0][0], colour, history, end - begin, states)
+        sums.make_up(int(np.count_nonzero(self._used)), own, np.nanmean(residuals**2) if order else None)
+        super().__init__(sums, to_parameters, regressors is not None, at_edges)
 
     def _masked(self, columns: Block, start: int, stop: int) -> Array:
         block = columns(start, stop)
         block[:, np.flatnonzero(~self._used[start:stop])] = 0.0
         return block
-
-    def _backwards(self, block: Array, history: Array) -> tuple[Array, Array]:
-        order = history.shape[1]
-        rows = np.empty((len(block), order + block.shape[1]))
-        rows[:, :order], rows[:, order:] = history, block[:, ::-1]
-        recur_rows(rows, self._colour.polynomial)
-        return rows[:, : order - 1 : -1], rows[:, -order:]
-
-    def _reach(self, history: Array, states: Array) -> Array:
-        """A factor of the covariance that the noise's state at the start gives the sums."""
-        lags = np.arange(len(states))
-        return history[:, ::-1] @ np.pad(self._colour.polynomial[1:], (0, len(lags)))[lags[:, None] + lags] @ states
-
-    def _add_spread(self, part: int, block: Array, innovations: Array) -> None:
-        self._even_spread += self._colour.variance * (block[: self._own] @ block[: self._own].T)
-        weighted = block * np.where(np.isnan(innovations), self._colour.variance**0.5, innovations)
-        self._spread[part] += weighted @ weighted.T
-
-    def _influence(self) -> Array:
-        """How the orthonormal parameters move with the sums of their own columns."""
-        slopes = self._slopes.sum(axis=0)[: self._own]
-        return np.linalg.pinv(slopes, rtol=1e-13) if self._is_instrumented else np.linalg.inv(slopes)
-
-    def covariance(self, robust: bool) -> Array:
-        """That of the parameters, under changing variance too if `robust`."""
-        spread = self._spread.sum(axis=0)[: self._own, : self._own] if robust else self._even_spread
-        influence = self._to_parameters.T @ self._influence()
-        return influence @ spread @ influence.T
-
-    def cautious_covariance(self) -> Array:
-        """The robust covariance, but never below the plain one: a row that the fit passes through shows no noise."""
-        excess = _excess(self._spread.sum(axis=0)[: self._own, : self._own], self._even_spread)
-        widening = self._to_parameters.T @ self._influence() @ excess
-        return self.covariance(False) + widening @ widening.T
-
-    def other_columns(self, count: int | None = None) -> Outcome:
-        """Whether the residuals are uncorrelated with the columns after the estimate's own, or the first `count`."""
-        slopes = self._slopes.sum(axis=0)[self._own :]
-        contrast = np.hstack([-slopes @ self._influence(), np.eye(len(slopes))])
-        return _chi_square(contrast[:count], self._sums.sum(axis=0), self._spread.sum(axis=0))
-
-    def drift(self) -> Outcome:
-        """Whether one estimate serves every part."""
-        own, parts = self._own, len(self._sums)
-        shares = self._slopes[:, :own].reshape(parts * own, self._slopes.shape[2]) @ self._influence()
-        contrast = (np.eye(parts * own) - np.tile(shares, parts))[own:]
-        spread = np.zeros((parts, own, parts, own))
-        spread[range(parts), :, range(parts)] = self._spread[:, :own, :own]
-        # A state that persists enters every part at its edges, at worst in step.
-        spread[range(parts), :, range(parts)] += parts * self._at_edges * np.eye(own)
-        # Where instruments barely move within a part, its slopes are mostly noise.
-        faintest = 2e-3 if self._is_instrumented else 1e-9
-        return _chi_square(contrast, self._sums[:, :own].ravel(), spread.reshape(parts * own, parts * own), faintest)
 
     def most_influential(self) -> tuple[int, float]:
         """The row whose removal would move a least-squares estimate most, and by about how many standard errors."""

@@ -1,8 +1,8 @@
 """What a fit may ask of data in parts, wherever they are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -17,6 +17,10 @@ class Parts(ABC, Generic[T]):
     @abstractmethod
     def each(self, work: Callable[[int, T], R]) -> Iterator[R]:
         """`work(index, part)` for every part, in order. Merging in that order gives one answer on any workers."""
+
+    def each_with(self, work: Callable[[Any, T], R], notes: Sequence[Any]) -> Iterator[R]:
+        """`work(note, part)`, where a part that is far away is sent no note but its own."""
+        return self.each(lambda index, part: work(notes[index], part))
 
     @abstractmethod
     def then(self, change: Callable[[T], R]) -> "Parts[R]":

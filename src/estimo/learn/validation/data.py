@@ -1,6 +1,5 @@
 """The rows that are being validated, and parts of them."""
 
-import re
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +10,12 @@ from estimo.inputs import Array, as_numbers
 from estimo.lazy import narwhals
 from estimo.learn.labelled import read_labels
 from estimo.learn.regression import read_noise
+from estimo.lstsq.blocks import renumbered
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.summing import DROP_ADVICE, Missing, check_missing, require_paired
 
 _NOISE_OPTIONS = ("weights", "noise_sd", "noise_cov")
 ROW_OPTIONS = (*_NOISE_OPTIONS, "instruments")
-_ROW = re.compile(r"(?<=[Rr]ow )\d+(?= \(counting from 0\))")
 
 
 def take(table: Any, rows: Array) -> Any:
@@ -133,5 +132,4 @@ class Data:
 
     def renumbered(self, error: EstimoError, rows: Array, context: str) -> EstimoError:
         """A refusal of some of the rows, with those that it names counted as the user would."""
-        message = _ROW.sub(lambda found: str(self.kept[rows[min(int(found[0]), len(rows) - 1)]]), str(error))
-        return type(error)(f"{message} {context}".strip())
+        return renumbered(error, lambda row: self.kept[rows[min(row, len(rows) - 1)]], context)
