@@ -1,44 +1,61 @@
 """The parts of what `estimo solve` reports. Each comes as plain data and as a table."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import estimo as es
 from estimo.assessment.figures import Assessment, with_error
-from estimo.costs import absolute
+from estimo.costs import absolute, squared
 from estimo.errors import EstimoError, NoClosedForm, ties
 from estimo.estimate.estimator import Estimator
 from estimo.estimate.optimal import BayesEstimator
 from estimo.model import problem_of
 from estimo.results import Table
 
-Part: TypeAlias = tuple[dict[str, Any], Table]
 _RULES = ("mmse", "mad", "map", "ml", "lmmse")
 _SECONDS = 2.0
 """For each assessment in numbers."""
 _WIDEST_FORMULA, _ACCURACY = 60, 1e-9
 
 
-class Setting(NamedTuple):
-    """Where estimators are assessed."""
+class Part(NamedTuple):
+    data: dict[str, Any]
+    table: Table
+    assessed: list[tuple[Estimator, Assessment | None]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where estimators are assessed. Those with the same formula share their figures."""
 
     truth: dict[str, Any]
     n: int | None
     fitted: dict[str, Any]
     """Estimates from the data. They stand in for true values where there is no formula to hold them as symbols."""
+    client: Any = None
+    _known: dict[Any, Assessment | None] = field(default_factory=dict)
+
+    def exactly(self, est: Estimator, cost: Any) -> Assessment | None:
+        if (key := _key(est, cost, "exact")) not in self._known:
+            self._known[key] = None
+            with suppress(NoClosedForm):
+                self._known[key] = es.assess(est, est.model, cost, self.truth, self.n, exact=True)
+        return self._known[key]
+
+    def in_numbers(self, est: Estimator, cost: Any) -> Assessment:
+        if not (found := self._known.get(key := _key(est, cost, "numbers"))):
+            at = self.fitted | self.truth
+            found = self._known[key] = es.assess(est, est.model, cost, at, self.n, time_limit=_SECONDS)
+        return found
 
 
-def _exactly(est: Estimator, cost: Any, setting: Setting) -> Assessment | None:
-    with suppress(NoClosedForm):
-        return es.assess(est, est.model, cost, setting.truth, setting.n, exact=True)
-    return None
-
-
-def _in_numbers(est: Estimator, cost: Any, setting: Setting) -> Assessment:
-    return es.assess(est, est.model, cost, setting.fitted | setting.truth, setting.n, time_limit=_SECONDS)
+def _key(est: Estimator, cost: Any, route: str) -> tuple[Any, ...]:
+    return est if est.formula is None else est.formula, str(cost or squared), route
 
 
 def _for_the_shell(message: str) -> str:
@@ -47,17 +64,24 @@ def _for_the_shell(message: str) -> str:
     return message.replace(", or see es.bayesian_bound", "").partition(" Raise time_limit")[0]
 
 
-def assessment(est: Estimator, setting: Setting) -> Part:
+def parts(est: Estimator, setting: Setting, x: Any, estimate: Any) -> Iterator[Part]:
+    """Each as soon as it is ready. `estimate` is the estimator's at x."""
+    yield _assessment(est, setting)
+    yield _comparison(est, setting, x, estimate)
+
+
+def _assessment(est: Estimator, setting: Setting) -> Part:
     try:
-        found = _exactly(est, est.cost, setting) or _in_numbers(est, est.cost, setting)
+        found = setting.exactly(est, est.cost) or setting.in_numbers(est, est.cost)
     except EstimoError as error:
-        return {"assessment": None}, Table(f"No assessment: {_for_the_shell(str(error))}", (), ())
+        return Part({"assessment": None}, Table(f"No assessment: {_for_the_shell(str(error))}", (), ()), [])
     about, table = found.to_dict(), found._table()
     figures = {name: about.pop(name) for name in (*found.figures, "error")}
-    return figures | {"assessment": about}, table._replace(notes=[_for_the_shell(note) for note in table.notes])
+    table = table._replace(notes=[_for_the_shell(note) for note in table.notes])
+    return Part(figures | {"assessment": about}, table, [(est, found)])
 
 
-def comparison(chosen: Estimator, setting: Setting, x: Any) -> Part:
+def _comparison(chosen: Estimator, setting: Setting, x: Any, estimate: Any) -> Part:
     """The chosen estimator beside the standard ones, under its own cost or else the absolute error."""
     model, labels = chosen.model, problem_of(chosen.model).labels
     cost = chosen.cost if chosen.cost and chosen.cost.kind != "squared" else absolute
@@ -65,8 +89,12 @@ def comparison(chosen: Estimator, setting: Setting, x: Any) -> Part:
     for rule in _RULES:
         with suppress(EstimoError):
             rivals.append(chosen if rule == chosen.rule else getattr(es.estimate, rule)(model))
-    found = [_compared(est, cost, setting, x) for est in rivals] if rivals[1:] else []
-    found = [(entry, cells) for entry, cells in found if cells]
+    found, assessed = [], list[tuple[Estimator, Assessment | None]]()
+    for est in rivals if rivals[1:] else []:
+        entry, cells, sources = _compared(est, cost, setting, x, estimate if est is chosen else None)
+        if cells:
+            found.append((entry, cells))
+            assessed += [(est, sources.get(name)) for name in ("risk", "mse")]
     unit = max((np.abs(entry["estimate"][0]).max() for entry, cells in found if "estimate" in cells), default=0)
     titles = {"estimate": "first estimate", "bias": "bias", "mse": "mse", "risk": f"risk, {cost}", "formula": "formula"}
     columns, rows = [name for name in titles if any(name in cells for _, cells in found)], []
@@ -77,15 +105,17 @@ def comparison(chosen: Estimator, setting: Setting, x: Any) -> Part:
             name = entry["rule"] + f": {label}" * (len(labels) > 1)
             rows.append([name, *(cells[column][place] if column in cells else "-" for column in columns)])
     table = Table("The rules compared" * bool(rows), ["rule", *(titles[name] for name in columns)], rows)
-    return {"comparison": [entry for entry, _ in found]}, table
+    return Part({"comparison": [entry for entry, _ in found]}, table, assessed)
 
 
 def _cell(text: str) -> str:
     return text if len(text) <= _WIDEST_FORMULA else "(long)"
 
 
-def _compared(est: Estimator, cost: Any, setting: Setting, x: Any) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    """Plain data, and for each column that has any, a cell for each target."""
+def _compared(
+    est: Estimator, cost: Any, setting: Setting, x: Any, estimate: Any
+) -> tuple[dict[str, Any], dict[str, list[Any]], dict[str, Assessment]]:
+    """Plain data, a cell for each target in each column that has any, and the assessments that they come from."""
     entry: dict[str, Any] = {"rule": est.rule} | dict.fromkeys(["formula", "estimate", "bias", "mse", "risk"])
     cells: dict[str, list[Any]] = {}
     if est.formula is not None:
@@ -94,7 +124,7 @@ def _compared(est: Estimator, cost: Any, setting: Setting, x: Any) -> tuple[dict
         cells["formula"] = [*map(_cell, texts)]
     with suppress(EstimoError), ties():
         if x is not None:
-            entry["estimate"] = est(x)
+            entry["estimate"] = est(x) if estimate is None else estimate
             cells["estimate"] = list(np.ravel(entry["estimate"][0]))
             if est.method == "montecarlo" and isinstance(est, BayesEstimator):
                 stated = zip(cells["estimate"], np.ravel(est.error(x)[0]), strict=True)
@@ -102,13 +132,13 @@ def _compared(est: Estimator, cost: Any, setting: Setting, x: Any) -> tuple[dict
     sources: dict[str, Assessment] = {}
     with suppress(EstimoError):
         # The bias and the mean squared error can have formulas where the risk has none.
-        exact = _exactly(est, cost, setting)
-        plain = exact or _exactly(est, None, setting)
-        if plain := plain or (_in_numbers(est, None, setting) if est.method == "gaussian" else None):
+        exact = setting.exactly(est, cost)
+        plain = exact or setting.exactly(est, None)
+        if plain := plain or (setting.in_numbers(est, None) if est.method == "gaussian" else None):
             sources = dict.fromkeys(["bias", "mse"], plain)
-        sources = dict.fromkeys(["bias", "mse", "risk"], exact or _in_numbers(est, cost, setting)) | sources
+        sources = dict.fromkeys(["bias", "mse", "risk"], exact or setting.in_numbers(est, cost)) | sources
     for name, found in sources.items():
         entry[name] = found.to_dict()[name]
         pairs = (with_error(*pair) for pair in found.in_numbers(name))
         cells[name] = [_cell(" ± ".join(filter(None, pair if found.trials else pair[:1]))) for pair in pairs]
-    return entry, cells
+    return entry, cells, sources

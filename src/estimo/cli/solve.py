@@ -1,17 +1,17 @@
 """estimo solve."""
 
 from enum import StrEnum
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import estimo as es
 from estimo.cli.arguments import At, Constants, Observed, constant, model_text, observations
-from estimo.cli.output import AsJson, print_json
+from estimo.cli.output import Outputs, print_json
 from estimo.errors import ModelError
 
 if TYPE_CHECKING:
+    from estimo.report import Page
     from estimo.results import Table
 
 EXAMPLES = """\b
@@ -57,12 +57,14 @@ def solve(
     ] = None,
     latex: Annotated[bool, Option("--latex", help="Print the formula as LaTeX too.")] = False,
     brief: Annotated[bool, Option("--brief", help="Only the estimates, which is much quicker.")] = False,
-    as_json: AsJson = False,
+    *,
+    outputs: Outputs,
 ) -> None:
     """Find the best estimator under a model: its formula, its estimates, and how good it is."""
     from estimo.model import problem_of
     from estimo.results import plain
 
+    outputs.check([model])
     targets = [name for names in target or ["s"] for name in names.split(",")]
     stated = es.Model(
         model_text(model), targets, observed or None, dict(constant(text, "--const") for text in const or ())
@@ -70,25 +72,35 @@ def solve(
     estimator = _estimator(stated, rule, cost, form, length)
     x = observations(problem_of(stated), at or [""]) if at or not stated.observed else None
     truth = dict(constant(text, "--true") for text in true or ())
-    result, table = _estimates(estimator, x)
+    result, estimates, fit = _estimates(estimator, x)
     result, lines = (estimator._roles() if brief else estimator.to_dict()) | result, [estimator._title()]
     if not brief:
         lines += (
             (estimator._equations() + [estimator.latex] * latex) if estimator.formula is not None else [_NO_FORMULA]
         )
     # Each part is shown when it is ready, since the later ones can take seconds.
-    if not as_json:
-        print(table._replace(title="\n".join(lines)).text(), flush=True)
+    if not outputs.as_json:
+        print(estimates._replace(title="\n".join(lines)).text(), flush=True)
+    parts = []
     if not brief:
         from estimo.cli import solution
 
         setting = solution.Setting(truth, length or _length(stated, x), _fitted(stated, result))
-        for part in (solution.assessment, partial(solution.comparison, x=x)):
-            data, table = part(estimator, setting)
-            result |= data
-            if table.title and not as_json:
-                print("\n" + table.text(), flush=True)
-    if as_json:
+        for part in solution.parts(estimator, setting, x, result.get("estimate")):
+            parts.append(part)
+            result |= part.data
+            if part.table.title and not outputs.as_json:
+                print("\n" + part.table.text(), flush=True)
+
+    def page() -> "Page":
+        from estimo.report.solving import Solution, solve_page
+
+        assessed = [pair for part in parts for pair in part.assessed]
+        found = Solution(x, estimates, fit, [part.table for part in parts], assessed)
+        return solve_page(estimator, found, brief=brief)
+
+    outputs.write(estimator, page)
+    if outputs.as_json:
         print_json(plain(result))
 
 
@@ -110,23 +122,23 @@ def _estimator(model: "es.Model", rule: Rule | None, cost: str | None, form: str
     return es.estimate.lmmse(model, n=n) if rule is Rule.LMMSE else getattr(es.estimate, rule)(model)
 
 
-def _estimates(estimator: Any, x: Any) -> tuple[dict[str, Any], "Table"]:
-    """With the posterior's spread, or for maximum likelihood with standard errors and profile intervals."""
+def _estimates(estimator: Any, x: Any) -> tuple[dict[str, Any], "Table", Any]:
+    """With the posterior's spread, or the fit's standard errors and profile intervals. That posterior or fit is last."""
     from estimo.model import problem_of
     from estimo.posterior import SPREAD_COLUMNS, summary_rows
     from estimo.results import Table
 
     if x is None:
-        return {}, Table("", (), (), ["Give observations with --at to see estimates."])
+        return {}, Table("", (), (), ["Give observations with --at to see estimates."]), None
     model, first = estimator.model, [", ".join(estimator.model.observed), "estimate"]
-    result = {"at": x, "estimate": estimator(x)}
     if estimator.rule == "ml":
         fit, problem = estimator.fit(x), problem_of(model)
+        result = {"at": x, "estimate": fit.params if problem.is_vector else fit.params[..., 0]}
         spread = {"std": fit.stderr, "interval": fit.conf_int()}
         rows = summary_rows(problem, problem.arrange(x), spread, result["estimate"])
         result |= fit.to_dict() | {"params": fit.params, "others": dict(fit.others)} | {"conf_int": spread["interval"]}
-        return result, Table("", [*first, "stderr", *SPREAD_COLUMNS[1:]], rows, fit.notes)
-    posterior = model.posterior(x)
+        return result, Table("", [*first, "stderr", *SPREAD_COLUMNS[1:]], rows, fit.notes), fit
+    result, posterior = {"at": x, "estimate": estimator(x)}, model.posterior(x)
     summaries = posterior._summaries()
     result["posterior"] = posterior._about() | summaries
     columns = [result["estimate"]]
@@ -134,7 +146,7 @@ def _estimates(estimator: Any, x: Any) -> tuple[dict[str, Any], "Table"]:
         result["estimate_error"] = estimator.error(x)
         first, columns = [*first, "±"], [*columns, result["estimate_error"]]
     rows = summary_rows(problem_of(model), posterior._data, summaries, *columns)
-    return result, Table("", [*first, *SPREAD_COLUMNS], rows)
+    return result, Table("", [*first, *SPREAD_COLUMNS], rows), posterior
 
 
 def _fitted(model: "es.Model", result: dict[str, Any]) -> dict[str, Any]:
