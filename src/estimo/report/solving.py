@@ -28,13 +28,30 @@ class Solution(NamedTuple):
     """Observations, along a first axis."""
     estimates: Table | None = None
     fit: Any = None
-    """The posterior there, or the fit by maximum likelihood to the first."""
-    assessment: Assessment | None = None
+    """The posterior there, or the fit by maximum likelihood."""
     tables: Sequence[Table] = ()
-    rivals: Mapping[Estimator, Any] = {}
-    """Estimators under the same model, with their mean squared errors."""
-    formulas: Mapping[str, Any] = {}
-    """The expressions behind the cells of the tables."""
+    assessed: Sequence[tuple[Estimator, Assessment | None]] = ()
+    """The estimator and its rivals, with the assessments that the tables draw on."""
+
+    def of(self, estimator: Estimator) -> Assessment | None:
+        return next((found for own, found in self.assessed if own is estimator), None)
+
+    @property
+    def rivals(self) -> dict[Estimator, Any]:
+        """With their mean squared errors, from the last assessment of each."""
+        return {rival: found and found.to_dict()["mse"] for rival, found in self.assessed}
+
+    @property
+    def formulas(self) -> dict[str, Any]:
+        """The expressions in the tables, by their text."""
+        wholes = [rival.formula for rival, _ in self.assessed]
+        wholes += [figure for _, found in self.assessed if found for figure in found.figures.values()]
+        parts = (part for whole in wholes for part in (whole if np.ndim(whole) else [whole]))
+        return {
+            str(part): part
+            for part in parts
+            if hasattr(part, "free_symbols") and not part.is_Number or getattr(part, "q", 1) > 1
+        }
 
 
 def solve_page(estimator: Estimator, found: Solution, *, brief: bool = False, notes: Sequence[str] = ()) -> Page:
@@ -42,7 +59,7 @@ def solve_page(estimator: Estimator, found: Solution, *, brief: bool = False, no
     answer: list[Block] = [] if brief else [*_equations(estimator)]
     if (table := found.estimates) and table.rows:
         answer.append(table._replace(title="Estimates"))
-    trust: list[Block] = [*_verdict(found.assessment), *(table for table in found.tables if table.title)]
+    trust: list[Block] = [*_verdict(found.of(estimator)), *(table for table in found.tables if table.title)]
     run = [Listing("Model", estimator.model._description), *notes]
     charts = [*_charts(estimator, found)]
     return Page(
@@ -91,9 +108,10 @@ def _charts(estimator: Estimator, found: Solution) -> Iterator[Chart]:
             )
     count = 0 if found.x is None or found.fit is None else min(len(found.x), _MOST_DRAWN)
     if count and estimator.rule == "ml":
+        first = found.fit if count == 1 else estimator.fit(found.x[:1])  # type: ignore[attr-defined]
         for name in problem.labels[:_MOST_DRAWN]:
             caption = "The shading is the 95% interval" + ", for the first observation" * (len(found.x) > 1) + "."
-            yield Chart(f"Profile likelihood of {name}", partial(found.fit.plot, name=name), caption)
+            yield Chart(f"Profile likelihood of {name}", partial(first.plot, name=name), caption)
     for row in range(count * (estimator.rule != "ml")):
         title = f"Posterior at {', '.join(problem.observed)} = {observe(problem, found.x).value(row)}"
         is_scalar = isinstance(found.fit._route, ScalarRoute) and not problem.is_vector
@@ -107,8 +125,8 @@ def _charts(estimator: Estimator, found: Solution) -> Iterator[Chart]:
     if len(errors) > 1:
         caption = "Summed over the targets." * problem.is_vector
         yield Chart("Mean squared error by rule", partial(_errors, errors, estimator.rule), caption)
-    elif found.assessment and _is_finite(found.assessment.to_dict()["mse"]):
-        yield Chart("Mean squared error", found.assessment.plot)
+    elif (own := found.of(estimator)) and all(_is_finite(own.to_dict()[name] or 0) for name in ("mse", "crb")):
+        yield Chart("Mean squared error", own.plot)
 
 
 def _is_finite(values: Any) -> bool:
