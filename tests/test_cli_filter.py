@@ -95,3 +95,16 @@ def test_a_bad_wav_file(run, tmp_path, name, channel, message):
     (tmp_path / "text.wav").write_text(LONG)
     status, _, err = run("filter", name, "--input", 0, "--desired", channel, "--taps", 2, "--out", "o.wav")
     assert (status, message in err, len(os.listdir())) == (2, True, 2), err
+
+
+def test_a_complex_signal_in_several_files_is_saved_and_reported(run, tmp_path):
+    x, d = X + 1j * X[::-1], D * (1 - 2j)
+    np.savez(tmp_path / "part9.npz", X=x[:100], D=d[:100])
+    np.savez(tmp_path / "part10.npz", X=x[100:], D=d[100:])
+    outputs = "--out", "o.parquet", "--save", "state.json", "--report", "page.html"
+    status, _, err = run("filter", "part*.npz", *COMMAND[2:-2], "--method", "nlms", *outputs)
+    adaptive = es.filters.NLMS(4)
+    assert status == 0, err
+    assert_allclose(es.read("o.parquet")["error"].to_list(), adaptive.run(x, d).error, atol=1e-12)
+    assert_allclose(es.load("state.json").run(x, d).error, adaptive.run(x, d).error, atol=1e-12)
+    assert "wrote o.parquet" in Path("page.html").read_text()

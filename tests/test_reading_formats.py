@@ -176,6 +176,13 @@ def test_what_is_written_is_read_back(name):
     assert es.read(name).to_dict(as_series=False) == expected
 
 
+@pytest.mark.parametrize(("name", "values"), [("7", [None, 1.5, None]), ("label", [None, "a", None, "b"])])
+def test_a_single_column_keeps_its_empty_cells(name, values):
+    with write_blocks("a.csv") as write:
+        write({name: pl.Series(values)})
+    assert es.read("a.csv").to_dict(as_series=False) == {name: values}
+
+
 def test_no_text_becomes_a_formula(tmp_path):
     with write_blocks("a.csv") as write:
         write({"=x": LABELS, "+z": -Z, "y": np.resize([" =1", "\t@2"], 50)})

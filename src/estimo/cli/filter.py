@@ -128,6 +128,7 @@ def filter_file(
     settings = {name: value for name, value in given.items() if value is not None}
     method = _choose(method, taps * len(inputs), settings)
     adaptive = _build(method, taps, len(inputs), settings)
+    adaptive._signals = tuple(columns)
     signals = _report.Signals([*columns, "output", "error"], spectra=True) if outputs.report else None
     power, mse, passed = _stream(adaptive, source, columns, out, signals)
     reduction, weights, read = decibels(power, mse), adaptive.weights, notes(source, passed)

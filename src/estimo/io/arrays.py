@@ -108,11 +108,8 @@ def _axes(shapes: Mapping[str, tuple[int, ...]], file: str, is_asked: bool) -> t
     along = {}
     for path, (first, *rest) in long_axes.items():
         rows, columns = shapes[path][first], shapes[path][rest[0]] if rest else 0
-        is_wide = (
-            columns in vectors
-            and (rows not in vectors or columns > rows)
-            or (columns >= 10 * rows and rows not in vectors)
-        )
+        is_far_wider = columns >= 10 * rows and rows not in vectors
+        is_wide = is_far_wider or (columns in vectors and (rows not in vectors or columns > rows))
         along[path] = rest[0] if rest and is_wide else first
     lengths = {path: shapes[path][axis] for path, axis in along.items()}
     length = max(lengths.values())

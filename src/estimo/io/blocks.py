@@ -72,7 +72,11 @@ def _text(draft: Path, separator: str) -> Iterator[Callable[[Block], None]]:
         # Quotes also keep text in one cell where a spreadsheet splits at semicolons.
         has_text = any(values.dtype == pl.String for values in block.values())
         cells.write_csv(
-            file, include_header=False, separator=separator, quote_style="non_numeric" if has_text else None
+            file,
+            include_header=False,
+            null_value='""' if cells.width == 1 else "",
+            separator=separator,
+            quote_style="non_numeric" if has_text else None,
         )
 
     with open(draft, "wb", buffering=0) as file:

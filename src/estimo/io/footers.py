@@ -20,7 +20,7 @@ def cut_footer(data: bytes, form: Format, given: int | None) -> tuple[bytes, tup
     end, footer, position = len(data), list[str](), len(data)
     while position > 0 and len(footer) < (_MOST_LINES if given is None else given):
         start = data.rfind(b"\n", 0, position) + 1
-        line = data[start:position].decode(errors="replace").strip("\r\x1a")
+        line = data[start:position].decode(errors="replace").strip("\r")
         if any(cells := split(line, form.separator)):
             if given is None and not _is_footer(cells, line, form, data, start):
                 break

@@ -41,7 +41,7 @@ def find(lines: Sequence[str], file: str, options: Options) -> Layout:
         raise DataError(f"{file} is empty{' after the lines that --skip leaves out' * bool(options.skip)}.")
     top = _Top(rows, shape(rows, options), file)
     names, units = top.heads(options)
-    start = (units or names).end if names else top.first.start if options.skip is None else skip  # type: ignore[union-attr]
+    start = (units or names).end if names else top.first.start if options.skip is None else skip
     header = top.names(names) if names else []
     unit_cells = [unit.strip("[]()") for unit in top.names(units)] if units else []
     columns = _columns(header, unit_cells, top.bulk.holds_values, file)

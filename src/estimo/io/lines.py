@@ -61,7 +61,7 @@ class Shape(NamedTuple):
 
 
 def shape(rows: Sequence[Line], options: Options) -> Shape:
-    """The shape with the separator that gives values most cleanly. Titles are few, or else stand above the last rows."""
+    """The shape with the separator that gives values most cleanly. Titles are few, or else above the last rows."""
     sample = {*rows[:: len(rows) // 7 + 1], *rows[-6:]}
     texts = [row.text for row in sorted(sample, reverse=True) if not row.is_comment] or [rows[-1].text]
     marks = [mark for mark in "\t;|, " if mark == "," or any(mark in text.strip(" ") for text in texts)]

@@ -188,9 +188,11 @@ def _irregular(data: bytes, form: Format, names: Sequence[str], span: Span) -> C
             cells = cells.to_frame().select(pl.when(bare.str.contains(f"^{_QUOTED}$")).then(inside).otherwise(bare))[
                 :, 0
             ]
-        return _stripped(cells.str.strip_chars_end("\x1a"))
+        return _stripped(cells)
 
-    is_blank, is_comment = ~has(rf'[^\s"\x1a\x{ord(form.separator):02x}]'), has(COMMENT)
+    # In a single column, two quotes are a missing value.
+    nothing = rf"\s\x{ord(form.separator):02x}" + '"' * (width > 1)
+    is_blank, is_comment = ~has(f"[^{nothing}]"), has(COMMENT)
     if form.columns[0].kind == "text" and width > 1:  # a label may start as a comment does
         is_comment &= (lengths < width) | has(r"^\s*(#|%|//) ")
     is_header = ~is_blank & ~is_comment & bool(form.header)

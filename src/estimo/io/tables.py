@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
+from math import isfinite
 
 import numpy as np
 import polars as pl
@@ -162,7 +163,7 @@ class Table:
         values = _as_numbers(self._values(name)[0])
         parts = values.struct.unnest().get_columns() if values.dtype == COMPLEX else [values]
         for part in parts:
-            if part.null_count() or not np.isfinite(part.sum()):
+            if part.null_count() or not isfinite(part.sum()):
                 if len(rows := part.is_infinite().arg_true()):
                     raise DataError(f"{self._cell(rows[0], name)} is infinite. Correct or remove that row.")
                 if not missing_allowed and len(rows := part.is_nan().fill_null(True).arg_true()):
@@ -182,7 +183,7 @@ class Table:
         kind = complex if any(values.dtype == COMPLEX for values in columns) else float
         array = np.empty((self.height, len(columns)), kind, order="F")
         for target, values in zip(array.T, columns, strict=True):
-            np.concatenate([_as_array(chunk) for chunk in values.get_chunks()] or [[]], out=target)
+            np.concatenate([_as_array(chunk) for chunk in values.get_chunks()] or [np.empty(0)], out=target)
         return array
 
     def samples(self, names: Sequence[str]) -> pl.DataFrame:

@@ -62,7 +62,7 @@ class TextPiece(Piece):
             return Cells({name: self.parsed[name] for name in names}, lambda row: self.lines_before + row + 1)
         data, passed = self._read(), Passed()
         if self.is_last:
-            data, footer = cut_footer(data, self.form, self.footer)
+            data, footer = cut_footer(data.removesuffix(b"\x1a"), self.form, self.footer)  # DOS ends a file so
             passed = Passed(footer=footer)
         span = records.Span(cache(self._count_lines_before), self.is_first, self.is_last)
         cells = records.cut(data, self.form, names, span, as_text)
