@@ -2,17 +2,18 @@
 
 from functools import reduce
 from math import isqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimo.engines.gaussian.algebra import lengths
 from estimo.engines.gaussian.samples import mean_and_root
 from estimo.errors import DataError
-from estimo.inputs import Array
+from estimo.inputs import Array, read_only
 from estimo.kernels.classes import add_by_class
 from estimo.kernels.gram import ROUNDING
-from estimo.learn.labelled import Features, check_rows
+from estimo.learn.classifier import require_classes
+from estimo.learn.labelled import Features, check_rows, joined_labels, read_labels
 from estimo.lstsq.columns import Columns, spans
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.summing import MOST_COLUMNS, least_rows
@@ -54,6 +55,27 @@ class ClassSums(NamedTuple):
         return ClassMoments(
             np.array([gram.rows for gram in self.bands[0]]), np.hstack(means), np.hstack(roots), rounding
         )
+
+
+class LabelledSums(NamedTuple):
+    """Those of the classes that some rows hold."""
+
+    features: Features
+    classes: Array
+    sums: ClassSums
+
+    def merged(self, later: "LabelledSums") -> "LabelledSums":
+        if self.features != later.features:
+            raise DataError("The parts of X have different columns, or only some are complex. Give each the same.")
+        classes = read_only(require_classes(joined_labels([self.classes, later.classes]), 1))
+        return LabelledSums(self.features, classes, self._among(classes).merged(later._among(classes)))
+
+    def _among(self, classes: Array) -> ClassSums:
+        places, bands = np.searchsorted(classes, self.classes).tolist(), []
+        for band in self.sums.bands:
+            grams, empty = dict(zip(places, band, strict=True)), Gram.empty(band[0].frame[ROUNDING, 1:])
+            bands.append([grams.get(place, empty) for place in range(len(classes))])
+        return self.sums._replace(bands=bands)
 
 
 class _Trays:
@@ -101,6 +123,17 @@ def sum_classes(inputs: Columns, features: Features, codes: Array, count: int, d
         return ClassSums([own.grams() for own in trays], features.is_complex, diagonal)
 
     return reduce(ClassSums.merged, share(add_part, inputs.rows, least_rows(width) + _TRAY_ROWS * count))
+
+
+def sum_labelled(block: dict[str, Any], diagonal: bool) -> LabelledSums | None:
+    """The sums of X by the labels y. None if there are no rows."""
+    inputs = Columns(block["X"], "X")
+    classes, codes = read_labels(block["y"], inputs)
+    if not inputs.rows:
+        return None
+    features, count = Features.of(inputs), len(require_classes(classes, 1))
+    with np.errstate(all="ignore"):
+        return LabelledSums(features, classes, sum_classes(inputs, features, codes, count, diagonal))
 
 
 def _frozen(array: Array) -> Array:

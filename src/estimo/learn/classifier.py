@@ -16,6 +16,8 @@ from estimo.learn.labelled import Features, check_rows, class_priors, plain_labe
 from estimo.learn.pictures import MOST_DOTS, plot_classes
 from estimo.lstsq.columns import Columns
 from estimo.parallel import share
+from estimo.parts.cluster import is_collection
+from estimo.parts.partitions import lazily
 from estimo.results import Result, Table, plain
 
 _VALUES_AT_ONCE, _FAR_OUT = 2**16, -1e6
@@ -117,11 +119,15 @@ class Classifier(Result):
 
     def predict(self, X: Any) -> Array:
         """The most probable class for each row of X. An exact tie goes to the first, as in `es.detect.map`."""
+        if is_collection(X):
+            return lazily(self.predict, X)
         rule = Likeliest(lambda rows: rows, self.priors, np.empty(0))
         return self._weigh(X, lambda logs: self._classes.take(rule.label(logs, logs)), self._classes)
 
     def predict_proba(self, X: Any) -> Array:
-        """The probability of each class, for each row of X."""
+        """The probability of each class, for each row of X. That of a Dask collection is a Dask array."""
+        if is_collection(X):
+            return lazily(self.predict_proba, X)
 
         def posterior(logs: Array) -> Array:
             logs += np.log(self.priors)[:, None]
@@ -164,11 +170,15 @@ def read_classes(X: Any, labels: Any) -> tuple[Columns, Features, Array, Array]:
     """The columns, the distinct labels, and the place of each row's label among those."""
     features = Features.of(inputs := Columns(X, "X"))
     classes, codes = read_labels(labels, inputs)
-    if len(classes) < 2:
+    return inputs, features, require_classes(classes), codes
+
+
+def require_classes(classes: Array, least: int = 2) -> Array:
+    if len(classes) < least:
         raise DataError(f"Every label is {classes[0]}. A classifier needs at least two classes.")
     if len(classes) > MOST_HYPOTHESES:
         raise DataError(
             f"The labels take {len(classes):,} values, and the limit is {MOST_HYPOTHESES:,} classes. "
             "For a continuous target, use a regression."
         )
-    return inputs, features, classes, codes
+    return classes

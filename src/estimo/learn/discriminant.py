@@ -1,7 +1,7 @@
 """Gaussian classes: linear and quadratic discriminants, and naive Bayes."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,10 @@ from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal
 from estimo.engines.gaussian.samples import triangular
 from estimo.errors import DataError, listing
 from estimo.inputs import Array, as_numbers, read_only
-from estimo.learn.class_sums import ClassMoments, sum_classes
-from estimo.learn.classifier import Classifier, read_classes
+from estimo.learn.class_sums import ClassMoments, LabelledSums, sum_labelled
+from estimo.learn.classifier import Classifier, require_classes
 from estimo.learn.labelled import Features
+from estimo.lstsq.blocks import Blocks, is_in_parts
 from estimo.results import plain
 
 _LEAST_INDEPENDENCE = 1e-12
@@ -185,23 +186,35 @@ def gaussian_classifier(
     diagonal: bool = False,
     shrinkage: float = 0.0,
     priors: Any = None,
+    client: Any = None,
 ) -> GaussianClassifier:
     """Fit a Gaussian density to the rows of each class, by maximum likelihood.
 
     `shared_cov` gives all classes one covariance, and so linear boundaries. `diagonal` makes the columns independent.
     `shrinkage`, from 0 to 1, moves each covariance that far towards the diagonal of the shared one.
     `priors` are in the order of the sorted labels, or a mapping from them. By default they are the frequencies.
+    Dask arrays and frames are fitted a partition at a time, and a Dask `client` shares out any data among its workers.
 
     Raises DataError, naming the class and the columns, if a covariance is singular.
     """
+    shape, data = read_shape(shared_cov, diagonal, shrinkage), {"X": X, "y": labels}
+    work = partial(sum_labelled, diagonal=shape.diagonal)
+    sums = Blocks.of(data, client).total(work) if is_in_parts(client, X, labels) else work(data)
+    return classifier_of(sums, shape, priors)
+
+
+def classifier_of(sums: LabelledSums | None, shape: Shape, priors: Any) -> GaussianClassifier:
+    if sums is None:
+        raise DataError("X has 0 rows. It needs at least one row and one column.")
+    with np.errstate(all="ignore"):
+        return GaussianClassifier(sums.features, require_classes(sums.classes), sums.sums.moments(), shape, priors)
+
+
+def read_shape(shared_cov: Any = False, diagonal: Any = False, shrinkage: Any = 0.0) -> Shape:
     for name, flag in {"shared_cov": shared_cov, "diagonal": diagonal}.items():
         if not isinstance(flag, int | np.bool_):
             raise DataError(f"{name} must be True or False, not {flag!r}.")
     amount = as_numbers(np.nan if isinstance(shrinkage, str) else shrinkage, "shrinkage")
     if amount.ndim or amount.dtype.kind in "bc" or not 0 <= amount <= 1:
         raise DataError(f"shrinkage must be a number from 0 to 1, such as 0.01, not {shrinkage!r}.")
-    inputs, features, classes, codes = read_classes(X, labels)
-    with np.errstate(all="ignore"):
-        moments = sum_classes(inputs, features, codes, len(classes), bool(diagonal)).moments()
-        shape = Shape(bool(shared_cov), bool(diagonal), float(amount))
-        return GaussianClassifier(features, classes, moments, shape, priors)
+    return Shape(bool(shared_cov), bool(diagonal), float(amount))

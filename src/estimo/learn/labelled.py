@@ -72,6 +72,8 @@ def read_labels(labels: Any, inputs: Columns, name: str = "labels") -> tuple[Arr
     rows = Columns(np.empty((len(values), 0)), name)
     rows.index = index
     require_paired(inputs, rows)
+    if not len(values):
+        return values, np.zeros(0, np.intp)
     if values.dtype.kind in "biu" and values.min() == 0 and (most := int(values.max())) < 2**10:
         codes = values.astype(np.intp, copy=False)
         if most < 2 or np.bincount(codes[:: len(codes) // 2**14 + 1], minlength=most + 1).all():
@@ -83,6 +85,12 @@ def read_labels(labels: Any, inputs: Columns, name: str = "labels") -> tuple[Arr
         classes = np.union1d(classes, values[unseen])
         codes = np.searchsorted(classes, values)
     return read_only(classes), codes
+
+
+def joined_labels(parts: list[Array], name: str = "labels") -> Array:
+    """The distinct labels of several blocks, in ascending order."""
+    is_alike = len({part.dtype.kind for part in parts}) == 1
+    return np.unique(_as_array(np.concatenate(parts, dtype=None if is_alike else object), name)[0])
 
 
 def _as_array(labels: Any, name: str) -> tuple[Array, Any]:

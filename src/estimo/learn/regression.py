@@ -84,16 +84,20 @@ def least_squares(
         if not has_prior:
             require_rows(rows.inputs.rows, rows.design, ridge, 0, bool(rows.noise and rows.noise.sd))
         totals = rows.totals(has_prior, whole=True)
-    return fit_totals(totals, ridge, prior_mean, prior_cov, instruments is not None)
+    return fit_totals(totals, ridge, prior_mean, prior_cov)
 
 
-def fit_totals(totals: Totals, ridge: float, prior_mean: Any, prior_cov: Any, is_instrumented: bool) -> Fit:
+def is_penalised(ridge: float, prior_mean: Any, prior_cov: Any) -> bool:
+    return bool(ridge) or prior_mean is not None or prior_cov is not None
+
+
+def fit_totals(totals: Totals, ridge: float, prior_mean: Any, prior_cov: Any) -> Fit:
     if prior_mean is not None or prior_cov is not None:
         from estimo.learn.knowledge import read_prior
         from estimo.lstsq.priors import solve_with_prior
 
         return solve_with_prior(totals, read_prior(prior_mean, prior_cov, totals.design))
-    if is_instrumented:
+    if totals.instruments is not None:
         from estimo.lstsq.instruments import solve_with_instruments
 
         return solve_with_instruments(totals)

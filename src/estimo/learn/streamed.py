@@ -28,11 +28,18 @@ class Reading(NamedTuple):
     design: Design
     missing: Missing
     instrument_levels: Levels
+    counts: list[Array]
+    """The rows in each category of each column."""
+    noise: Block | None = None
+    """That which is the same for all rows, if the blocks lack it."""
 
     def rows(self, block: Block) -> Rows:
-        rows = rows_in(block, self.design.intercept, self.missing)
+        rows = rows_in(block | (self.noise or {}), self.design.intercept, self.missing)
         rows.follow(self.design, self.instrument_levels)
         return rows
+
+    def totals(self, block: Block) -> Totals:
+        return self.rows(block).totals()
 
 
 class _Survey(NamedTuple):
@@ -86,7 +93,8 @@ def _set_up(blocks: Blocks, survey: _Survey, basis: Any, missing: Missing, penal
 
     glimpse = Rows(survey.inputs, survey.targets, design, missing, Noise(np.array(survey.roots)))
     set_up_terms(glimpse, basis, penalised, lambda work: total(each(work)))
-    return Reading(design, missing, levels_of(survey.instrument_words))
+    counts = [np.array([survey.words[j].counts[word] for word in known]) for j, known in design.levels.items()]
+    return Reading(design, missing, levels_of(survey.instrument_words), counts)
 
 
 def _numbers(intercept: bool, missing: Missing, block: Block) -> Array:

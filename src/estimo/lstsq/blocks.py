@@ -25,6 +25,7 @@ class InParts:
 
     parts: Parts[Block]
     key: str
+    ndim = 1  # NumPy takes it for an array
 
 
 def is_in_parts(client: Any, X: Any, *others: Any) -> bool:
@@ -37,10 +38,12 @@ def renumbered(error: EstimoError, number: Callable[[int], int], context: str = 
 
 
 class Blocks:
-    """Parts in which a refusal names its row as the user would count it. `change` gets each block's place too."""
+    """Parts in which a refusal names its row as the user would count it."""
 
-    def __init__(self, parts: Parts[Block], change: Callable[[int, Block], Block] | None = None) -> None:
-        self._parts, self._change = parts, change
+    def __init__(
+        self, parts: Parts[Block], change: Any = None, notes: Sequence[Any] = (), extra: Block | None = None
+    ) -> None:
+        self._parts, self._change, self._notes, self._extra = parts, change, notes, extra or {}
         self.starts: list[int] = []
         """After a pass: each block's first row, and last the number of rows."""
 
@@ -54,16 +57,29 @@ class Blocks:
 
         return cls(from_arguments(arguments, client).then(lambda partition: partition.values))
 
-    def changed(self, change: Callable[[int, Block], Block]) -> "Blocks":
-        return Blocks(self._parts, change)
+    def changed(self, change: Callable[[Any, Block], Block], notes: Sequence[Any]) -> "Blocks":
+        """The blocks after `change(note, block)`."""
+        return Blocks(self._parts, change, notes)
+
+    def beside(self, arguments: Block) -> "Blocks":
+        """The same blocks, with arguments that are the same for all rows."""
+        return Blocks(self._parts, self._change, self._notes, arguments) if arguments else self
+
+    @property
+    def count(self) -> int | None:
+        """The number of rows, once a pass has shown it."""
+        return self.starts[-1] if self.starts else None
 
     def each(self, work: Callable[[Block], R]) -> Iterator[R]:
-        attempt = partial(_attempt, self._change, lambda _, block: work(block))
-        return self._checked(self._parts.each(lambda index, block: attempt((index, None), block)))
+        if self._change:
+            return self.each_with(lambda _, block: work(block), self._notes)
+        attempt = partial(_attempt, None, self._extra, lambda _, block: work(block), (None, None))
+        return self._checked(self._parts.each(lambda _, block: attempt(block)))
 
     def each_with(self, work: Callable[[Any, Block], R], notes: Sequence[Any]) -> Iterator[R]:
         """Each block gets its own note."""
-        return self._checked(self._parts.each_with(partial(_attempt, self._change, work), list(enumerate(notes))))
+        pairs = list(zip(self._notes or notes, notes, strict=True))
+        return self._checked(self._parts.each_with(partial(_attempt, self._change, self._extra, work), pairs))
 
     def total(self, work: Callable[[Block], R]) -> R:
         return total(self.each(work))
@@ -80,10 +96,10 @@ class Blocks:
         self.starts = starts
 
 
-def _attempt(change: Any, work: Callable[[Any, Block], Any], note: tuple[int, Any], block: Block) -> tuple[int, Any]:
+def _attempt(change: Any, extra: Block, work: Callable[[Any, Block], Any], notes: Any, block: Block) -> tuple[int, Any]:
     try:
-        block = change(note[0], block) if change else block
-        return len(block["X"]), work(note[1], block)
+        block = (change(notes[0], block) if change else block) | extra
+        return len(block["X"]), work(notes[1], block)
     except EstimoError as error:
         return 0, error
 

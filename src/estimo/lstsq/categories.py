@@ -82,7 +82,9 @@ def _census(series: Any, name: str, used: Array) -> Census:
     elif series.dtype == narwhals.Enum:
         declared = tuple(map(str, series.dtype.categories))
     else:
-        declared = tuple(map(str, series.to_native().dtype.categories)) if series.implementation.is_pandas_like() else ()
+        declared = (
+            tuple(map(str, series.to_native().dtype.categories)) if series.implementation.is_pandas_like() else ()
+        )
     return Census(name, counts, declared).within_limit()
 
 

@@ -110,7 +110,9 @@ class Columns:
     def sampled(self, rows: Array) -> "Columns":
         """A copy of a few rows, with zeros for text."""
         few, blank = copy(self), np.zeros((len(rows), 1))
-        few._parts = [blank if j in self.text else _read(part, 0, self.rows)[rows] for j, part in enumerate(self._parts)]
+        few._parts = [
+            blank if j in self.text else _read(part, 0, self.rows)[rows] for j, part in enumerate(self._parts)
+        ]
         few.rows, few.index = len(rows), None
         few._survey()
         return few
@@ -213,6 +215,10 @@ def _view(series: Any) -> Any:
     dtype = series.dtype
     if series.implementation.is_polars() and dtype.is_float() and native.n_chunks() == 1 and not native.null_count():
         return native.to_numpy()[:, None]
+    if series.implementation.is_polars() and dtype == narwhals.Object:  # as which Polars holds complex numbers
+        values = native.to_list()
+        if set(map(type, values)) <= {complex, type(None)}:
+            return np.array(values, complex)[:, None]
     return series
 
 

@@ -74,7 +74,9 @@ class Diagnosis(Result):
 
     __slots__ = ("_findings", "_fit", "_lags", "_leverage", "_mean_leverage", "_rows")
 
-    def __init__(self, fit: Fit, findings: list[Finding], leverage: Array, rows: Array, lags: int, mean_leverage: float) -> None:
+    def __init__(
+        self, fit: Fit, findings: list[Finding], leverage: Array, rows: Array, lags: int, mean_leverage: float
+    ) -> None:
         self._fit, self._findings, self._lags, self._mean_leverage = fit, findings, lags, mean_leverage
         self._leverage, self._rows = read_only(leverage), read_only(rows)
 

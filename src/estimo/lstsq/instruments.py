@@ -18,7 +18,7 @@ _WEAK = 10.0
 
 
 def solve_with_instruments(data: Totals) -> Fit:
-    design, count, gram = data.design, data.instruments, data.gram
+    design, count, gram = data.design, data.instruments or 0, data.gram
     stop, first, rows = design.stop, int(not design.intercept), gram.rows
     if count < stop - 1:
         raise DataError(

@@ -25,7 +25,7 @@ Reader = Callable[[Any], tuple[Rows, int, int]]
 
 class Reread(NamedTuple):
     signals: Signals
-    """The columns that the residuals are orthogonal to; the regressors, if they differ; and the residuals in `units`."""
+    """The columns that the residuals are orthogonal to, the regressors if they differ, and the residuals in units."""
     lengths: Array
     units: Array
     floors: Array
@@ -39,7 +39,9 @@ def reread(fit: Fit, data: Block | Blocks, is_instrumented: bool, depth: int) ->
     missing: Missing = "drop" if fit.dropped else "raise"
     source, read = _from_blocks(fit, data, missing) if isinstance(data, Blocks) else _from_memory(fit, data, missing)
     design, scatter, (level, slopes) = fit._design, fit._about.scatter, fit._line
-    firsts = (row for row in source.each(partial(_first_instruments, read)) if len(row)) if is_instrumented else iter([])
+    firsts = (
+        (row for row in source.each(partial(_first_instruments, read)) if len(row)) if is_instrumented else iter([])
+    )
     origin = np.concatenate([next(firsts, np.zeros((1, 0)))[0] * design.intercept, scatter.origin, level])
     first, stop = 1 + len(origin) - len(level) - len(slopes), -len(level)
 

@@ -55,6 +55,14 @@ def stacked(first: Block, second: Block, start: int, stop: int) -> Array:
     return np.vstack([first(start, stop), second(start, stop)])
 
 
+def longest_colour(bounds: Array) -> int:
+    """The highest order to try, for experiments with these bounds."""
+    longest = min(LONGEST_COLOUR, (rows := count_rows(bounds)) // 10)
+    while longest and count_rows(usable_runs(bounds, longest)) < rows / 2:
+        longest //= 2
+    return longest
+
+
 def autoregression(sums: Callable[[int], Gram], longest: int) -> Array:
     """The stable polynomial whose order AIC picks. `sums` gives the Gram matrix of so many lags and then the signal."""
     if not longest:
@@ -68,14 +76,11 @@ def fit_colour(residuals: Array, bounds: Array, spent: int = 0) -> Colour:
     """The autoregression of the residuals that are known, in their order. The fit `spent` freedoms."""
     times = np.flatnonzero(~np.isnan(residuals))
     known, bounds = residuals[times], np.searchsorted(times, bounds)
-    longest = min(LONGEST_COLOUR, len(known) // 10)
 
     def sums(order: int) -> Gram:
         return lagged_gram([known], [(0, lag) for lag in (*range(1, order + 1), 0)], usable_runs(bounds, order))
 
-    while longest and count_rows(usable_runs(bounds, longest)) < len(known) / 2:
-        longest //= 2
-    polynomial = autoregression(sums, longest)
+    polynomial = autoregression(sums, longest_colour(bounds))
     news, innovations = moving_sum(polynomial, known), np.full(len(residuals), np.nan)
     innovations[times], squares, count = news, 0.0, 0
     for start, stop in bounds.tolist():

@@ -35,7 +35,7 @@ class Totals(NamedTuple):
     dropped: int
     noise: Noise | None
     is_weighted: bool
-    instruments: int
+    instruments: int | None
     log_det: float
     """That of `Noise`, if it was asked for."""
 
@@ -132,7 +132,7 @@ class Rows:
         gram, noise = self.gram(), self.noise
         log_det = noise.log_det(self.used) if noise and with_log_det else 0.0
         noise = noise if whole else noise and Noise(sd=noise.sd)
-        count = self.instruments.count if self.instruments else 0
+        count = self.instruments.count if self.instruments else None
         return Totals(self.design, gram, self.dropped(gram), noise, self.roots is not None, count, log_det)
 
     def gram(self) -> Gram:

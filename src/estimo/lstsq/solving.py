@@ -18,6 +18,10 @@ from estimo.lstsq.ridge import Ridge
 from estimo.lstsq.scatter import scatter_of
 
 
+class DependentColumns(DataError):
+    """Some columns are a combination of others."""
+
+
 def require_rows(rows: int, design: Design, ridge: float, dropped: int = 0, noise_known: bool = False) -> None:
     """Refuse a problem that leaves nothing to estimate, or nothing to measure the noise with."""
     if not design.unknowns:
@@ -123,7 +127,7 @@ def _refuse_dependent(system: Gram, norms: Array, column: int, rows: int, design
             "constant, to within its rounding, so it depends on the intercept" if design.intercept else "all zeros"
         )
         advice = "Use fewer terms" if design.expansion else "Drop it"
-        raise DataError(f"Column {name} is {problem}. {advice}{', or fit with intercept=False' * design.intercept}.")
+        raise DependentColumns(f"Column {name} is {problem}. {advice}{', or fit with intercept=False' * design.intercept}.")
     if design.intercept:
         shifts = system.frame[SHIFT:] * system.frame[SCALE]
         offsets = shifts[:, halves:column] * weights
@@ -131,7 +135,7 @@ def _refuse_dependent(system: Gram, norms: Array, column: int, rows: int, design
         if np.abs(constant).max() > 1e-6 * (norms[column] / rows**0.5 + np.abs(offsets).sum()):
             others.append("the intercept")
     advice = "Use a lower degree or fewer terms, drop a column" if design.expansion else "Drop one of these columns"
-    raise DataError(
+    raise DependentColumns(
         f"The columns are linearly dependent: {name} is a combination of {listing(others)}, to within the rounding "
         f"of the data. {advice}, or pass {'a larger ' * bool(ridge)}ridge= to shrink the coefficients "
         "(--ridge on the command line)."

@@ -3,16 +3,23 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array, as_numbers
+from estimo.learn.validation.dealing import dealing_order, inverse
 from estimo.learn.validation.refitting import Options
 from estimo.learn.validation.results import LearningCurve, Selection, Validation
-from estimo.learn.validation.splits import Folds, Grouped, TimeOrdered, as_folds, dealing_order
-from estimo.learn.validation.study import MOST_CANDIDATES, Study
+from estimo.learn.validation.scoring import Summary
+from estimo.learn.validation.splits import Folds, TimeOrdered, as_folds, groups_of, is_listed
+from estimo.learn.validation.study import MOST_CANDIDATES, Candidates, Study
+from estimo.lstsq.blocks import is_in_parts
+from estimo.parts.cluster import chosen_client
+
+if TYPE_CHECKING:
+    from estimo.learn.validation.streamed import StreamedStudy
 
 Rule = Literal["least", "one_se", "paired"]
 # The options that may be given as lists, and the sign with which each makes a model more flexible.
@@ -28,6 +35,7 @@ def cross_validate(
     *,
     groups: Any = None,
     seed: int = 0,
+    client: Any = None,
     **options: Any,
 ) -> Validation:
     """The mean cost of a learner's predictions for rows that it was not fitted to, with its standard error.
@@ -38,19 +46,41 @@ def cross_validate(
     By default it is the squared error, or for classes the error rate.
     `folds` is a number (by default 10, drawn with `seed`), "loo", a `KFold`, `HoldOut`, `Grouped` or `TimeOrdered`,
     a scikit-learn splitter, or pairs (training rows, held-out rows). Rows that share a label in `groups` stay together.
+    Least squares and the Gaussian classifier take Dask arrays and frames. A `client` shares out any learner's work.
     """
-    study = _single(learner, X, y, cost, options, _labels(folds, groups))
-    return Validation(study.require_some(study.run(as_folds(folds, groups, seed, study.data), keep=True)))
+    study = study_of(_single(learner, options), X, y, cost, folds, groups, client)
+    return Validation(_require_some(study, study.judged(folds, groups, seed, keep=True)))
 
 
-def _labels(folds: Any, groups: Any) -> Any:
-    return folds.groups if isinstance(folds, Grouped) else groups
-
-
-def _single(learner: Any, X: Any, y: Any, cost: Any, options: Options, groups: Any) -> Study:
+def _single(learner: Any, options: Options) -> Candidates:
     for name in (name for name in _FLEXIBILITY if isinstance(options.get(name), list | tuple | range | np.ndarray)):
         raise DataError(f"{name} must be one value here. To compare several, use select.")
-    return Study(learner, X, y, cost, options, {}, groups)
+    return Candidates(learner, options, {})
+
+
+def study_of(
+    candidates: Candidates, X: Any, y: Any, cost: Any, folds: Any, groups: Any, client: Any
+) -> "Study | StreamedStudy":
+    groups = groups_of(folds, groups)
+    is_spread = is_in_parts(None, X, y, groups, *candidates.by_row.values())
+    if candidates.has_sums and not is_listed(folds) and (is_spread or client is not None):
+        from estimo.learn.validation.streamed import StreamedStudy
+
+        return StreamedStudy(candidates, X, y, cost, groups, client)
+    if is_spread:
+        raise DataError(
+            "Data in parts are validated with least_squares (without noise_cov) or gaussian_classifier, on folds that "
+            "are not lists of rows. For anything else give data in memory, with client= to share out the folds."
+        )
+    return Study(candidates, X, y, cost, groups, client and chosen_client(client))
+
+
+def _require_some(study: "Study | StreamedStudy", tally: Summary) -> Summary:
+    """Refuse if every candidate was. A fault that all the rows show is told without a word of folds."""
+    if len(tally.refusals) == len(study.settings):
+        study.fitted(0)
+        raise tally.refusals[0]
+    return tally
 
 
 def select(
@@ -65,6 +95,7 @@ def select(
     over: Mapping[str, Iterable[Any]] | None = None,
     rule: Rule = "least",
     training: bool = False,
+    client: Any = None,
     **options: Any,
 ) -> Selection:
     """Choose among settings by their held-out risk on the same folds, and fit the chosen one to all the rows.
@@ -76,8 +107,8 @@ def select(
     """
     if rule not in get_args(Rule):
         raise DataError(f'rule must be "least", "one_se" or "paired", not {rule!r}.')
-    study = Study(learner, X, y, cost, options, _grid(options, over), _labels(folds, groups))
-    tally = study.require_some(study.run(as_folds(folds, groups, seed, study.data)))
+    study = study_of(Candidates(learner, options, _grid(options, over)), X, y, cost, folds, groups, client)
+    tally = _require_some(study, study.judged(folds, groups, seed))
     risks, stderrs = tally.summary()
     least = int(np.nanargmin(risks))
     if risks[least] == np.inf:
@@ -88,8 +119,7 @@ def select(
     margin = 1e-10 * abs(risks[least]) + study.rounding() + np.nan_to_num(leeway)
     good = np.flatnonzero(risks <= risks[least] + margin).tolist()
     chosen = min(good, key=lambda place: _flexibility(study.settings[place]))
-    model, everything = study.fitted(chosen), [np.arange(study.data.rows)]
-    fitted = study.run(Folds("", study.data.rows, everything, everything)).summary()[0] if training else None
+    model, fitted = study.fitted(chosen), study.training_risks() if training else None
     return Selection(tally, study.settings, chosen, model, risks, stderrs, fitted)
 
 
@@ -140,9 +170,11 @@ def learning_curve(
     `sizes` are numbers of rows, or fractions of the most that every fold has. The rows are drawn at random, or in order
     of time are the latest. By default, sizes too small to fit are left out. The rest is as for `cross_validate`.
     """
-    study = _single(learner, X, y, cost, options, _labels(folds, groups))
+    study = Study(_single(learner, options), X, y, cost, groups_of(folds, groups))
     whole = as_folds(folds, groups, seed, study.data)
-    ranks = -np.arange(whole.rows) if isinstance(folds, TimeOrdered) else np.argsort(dealing_order(study.data, seed))
+    ranks = -np.arange(whole.rows)
+    if not isinstance(folds, TimeOrdered):
+        ranks = inverse(dealing_order(whole.rows, study.data.strata, seed))
     trains = [rows[np.argsort(ranks[rows], kind="stable")] for rows in map(whole.train, range(len(whole)))]
     wanted, points = _sizes(sizes, min(map(len, trains))), list[Array]()
     for size in wanted[::-1]:
@@ -150,7 +182,7 @@ def learning_curve(
         tally = study.run(replace(whole, trains=parts))
         if tally.refusals and points and sizes is None:
             break
-        held = study.require_some(tally).summary()
+        held = _require_some(study, tally).summary()
         points.append(np.r_[*held, study.run(Folds("", whole.rows, parts, parts)).summary()[0]])
     return LearningCurve(tally, wanted[-len(points) :], *np.transpose(points[::-1]))
 

@@ -10,7 +10,7 @@ from estimo.inputs import Array, as_numbers
 from estimo.lazy import narwhals
 from estimo.learn.labelled import read_labels
 from estimo.learn.regression import read_noise
-from estimo.lstsq.blocks import renumbered
+from estimo.lstsq.blocks import Block, renumbered
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.summing import DROP_ADVICE, Missing, check_missing, require_paired
 
@@ -61,11 +61,30 @@ def split_off_rows(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options.pop(name) for name in names}
 
 
+def require_enough(rows: int) -> int:
+    if rows < 2:
+        raise DataError(f"Too few rows: {rows}. Validation needs some to fit and some to hold out.")
+    return rows
+
+
+def by_first_rows(codes: Array) -> Array:
+    """The same codes, numbered in the order in which they appear."""
+    _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[places]
+
+
 class Data:
     """X, y and the options that go by row, without the rows that take no part. `kept` has their numbers as given."""
 
     def __init__(
-        self, X: Any, y: Any, by_row: dict[str, Any], classify: bool, missing: Missing, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        by_row: dict[str, Any],
+        classify: bool,
+        missing: Missing,
+        groups: Any = None,
+        is_part: bool = False,
     ) -> None:
         check_missing(missing)
         inputs, drop = Columns(X, "X", text_allowed=True), missing == "drop"
@@ -89,14 +108,14 @@ class Data:
                 used &= ~_lacks_label(y)
             else:
                 self.classes, self.truth = read_labels(y, inputs, "y")
-        self.kept, self.rows = np.flatnonzero(used), int(used.sum())
-        if self.rows < 2:
-            raise DataError(f"Too few rows: {self.rows}. Validation needs some to fit and some to hold out.")
+        self.kept = np.flatnonzero(used)
+        self.rows = len(self.kept) if is_part else require_enough(len(self.kept))
         self.X, self.y = _as_rows(X, "X"), y if classify else _as_rows(y, "y")
         self.by_row = {name: _as_rows(values, name) for name, values in by_row.items()}
         if self.rows < self.offered:
             self.X, self.y, self.by_row = self.part(self.kept)
-        self.weights = None if roots is None else (roots[used] / roots[used].max()) ** 2
+        self.heaviest = 1.0 if roots is None else float(roots[used].max(initial=0))
+        self.weights = None if roots is None else (roots[used] / self.heaviest) ** 2
         if classify:
             if drop or self.rows < self.offered:
                 self.classes, self.truth = read_labels(self.y, Columns(self.X, "X", text_allowed=True), "y")
@@ -110,25 +129,27 @@ class Data:
         """Whether rows that lack one of these labels are left out. Labels of another length are refused when read."""
         return self._drops and hasattr(labels, "__len__") and len(labels) == self.offered
 
-    def group_codes(self, groups: Any) -> Array:
-        """A number for the group of each row that takes part."""
+    def groups(self, groups: Any) -> tuple[Array, Array]:
+        """The labels of the groups, and the place among those of each row that takes part."""
         if self._is_cut(groups):
-            kept = take(_as_labels(groups), self.kept)
-            return read_labels(kept, Columns(self.X, "X", text_allowed=True), "groups")[1]
-        return read_labels(groups, Columns(self.given[0], "X", text_allowed=True), "groups")[1][self.kept]
+            return read_labels(take(_as_labels(groups), self.kept), Columns(self.X, "X", text_allowed=True), "groups")
+        labels, codes = read_labels(groups, Columns(self.given[0], "X", text_allowed=True), "groups")
+        return labels, codes[self.kept]
 
     @cached_property
     def strata(self) -> Array | None:
         """The classes, numbered by their first rows so that their names do not matter."""
-        if self.classes is None:
-            return None
-        return np.argsort(np.argsort(np.unique(self.truth, return_index=True)[1]))[self.truth]
+        return None if self.classes is None else by_first_rows(self.truth)
 
     def part(self, rows: Array) -> tuple[Any, Any, dict[str, Any]]:
         by_row = {name: take(values, rows) for name, values in self.by_row.items()}
         if np.ndim(by_row.get("noise_cov", 0)) == 2:
             by_row["noise_cov"] = np.asarray(by_row["noise_cov"])[:, rows]
         return take(self.X, rows), take(self.y, rows), by_row
+
+    def block(self, rows: Array) -> Block:
+        X, y, by_row = (self.X, self.y, self.by_row) if len(rows) == self.rows else self.part(rows)
+        return {"X": X, "y": y, **by_row}
 
     def renumbered(self, error: EstimoError, rows: Array, context: str) -> EstimoError:
         """A refusal of some of the rows, with those that it names counted as the user would."""

@@ -18,6 +18,7 @@ from estimo.learn.validation.data import take
 from estimo.learn.validation.refitting import Learner, Options, Refits
 from estimo.learn.validation.scoring import Tally
 from estimo.lstsq.columns import Columns, spans
+from estimo.lstsq.design import Design
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.noise import Noise
 from estimo.lstsq.paths import Leverages, Path, downdated, solve_path
@@ -153,34 +154,45 @@ class _Whole:
         return 1.0 if self._rows.roots is None else float(self._rows.roots.max())
 
     def _leave_one_out(self, left: Array) -> Array:
-        """Without a row, its residual is larger by 1 / (1 - leverage). Returns which candidates have a fit at all."""
-        rows, design = self._rows, self._rows.design
-        path = solve_path(self._gram, design, self._penalties)
-        if not (served := np.isfinite(path.inflation)).any():
-            return served
-        path = path.chosen(served)
-        leverages = Leverages(self._gram, design, self._penalties[served])
-        most = 1 / (1 + np.sqrt(np.maximum(path.inflation[:, None], 1)) / _MOST_MAGNIFICATION)
+        """Returns which candidates have a fit at all."""
+        rows, shortcut = self._rows, LeftOut(self._gram, self._rows.design, self._penalties)
 
         def work(first: int, last: int) -> None:
-            for start, stop in spans(first, last, design.stop, 2**17):
-                offsets, y = path.offsets(design.terms(self._x[start:stop])), self._y[start:stop]
-                own = leverages(offsets)
-                if rows.roots is not None:
-                    own *= rows.roots[start:stop] ** 2
-                is_left = ~(own < most)
-                for codes, counts in zip(self._codes, self._counts, strict=True):
-                    is_left |= counts[codes[start:stop]] == 1
-                own[is_left] = 0.0
-                found = path.predict(offsets)
-                residuals = found - y
-                if own.max() > _HIGH_LEVERAGE:
-                    sizes = Path(path.origin, *map(np.abs, path[1:])).predict(np.abs(offsets))
-                    is_blurred = (sizes > _MOST_MAGNIFICATION * np.abs(residuals)).any(axis=-1)
-                    is_left |= is_blurred & (own > _HIGH_LEVERAGE)
-                left[start:stop, served] = is_left.T
-                found += residuals * (own / (1 - own))[..., None]
-                self._tally.record(self._places[served], start, found[..., 0] if design.flat_y else found)
+            for start, stop in spans(first, last, rows.design.stop, 2**17):
+                roots = None if rows.roots is None else rows.roots[start:stop]
+                found, is_left = shortcut(self._x[start:stop], self._y[start:stop], roots, self._counts)
+                left[start:stop, shortcut.served] = is_left.T
+                self._tally.record(self._places[shortcut.served], start, found)
 
-        share(work, len(self._x), least_rows(design.stop))
-        return served
+        if shortcut.served.any():
+            share(work, len(self._x), least_rows(rows.design.stop))
+        return shortcut.served
+
+
+class LeftOut:
+    """Without a row, its residual is larger by 1 / (1 - leverage). `served` marks the penalties that have a fit."""
+
+    def __init__(self, gram: Gram, design: Design, penalties: Array) -> None:
+        path, self._design = solve_path(gram, design, penalties), design
+        self.served = np.isfinite(path.inflation)
+        self._path, self._leverages = path.chosen(self.served), Leverages(gram, design, penalties[self.served])
+        self._most = 1 / (1 + np.sqrt(np.maximum(self._path.inflation[:, None], 1)) / _MOST_MAGNIFICATION)
+
+    def __call__(self, x: Array, y: Array, roots: Array | None, counts: list[Array]) -> tuple[Array, Array]:
+        """The predictions for some of the rows, and which must be refitted. `counts` are those of the categories."""
+        design, path = self._design, self._path
+        own = self._leverages(offsets := path.offsets(design.terms(x)))
+        if roots is not None:
+            own *= roots**2
+        is_left = ~(own < self._most)
+        for j, sizes in zip(design.levels or (), counts, strict=True):
+            is_left |= sizes[x[:, j].real.astype(np.intp)] == 1
+        own[is_left] = 0.0
+        found = path.predict(offsets)
+        residuals = found - y
+        if own.max() > _HIGH_LEVERAGE:
+            sizes = Path(path.origin, *map(np.abs, path[1:])).predict(np.abs(offsets))
+            is_blurred = (sizes > _MOST_MAGNIFICATION * np.abs(residuals)).any(axis=-1)
+            is_left |= is_blurred & (own > _HIGH_LEVERAGE)
+        found += residuals * (own / (1 - own))[..., None]
+        return found[..., 0] if design.flat_y else found, is_left

@@ -11,9 +11,12 @@ from estimo.errors import DataError, EstimoError, ModelError
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.learn.validation.data import take
 from estimo.learn.validation.scoring import Judge, Tally
+from estimo.learn.validation.splits import Folds
+from estimo.parts.cluster import DaskParts, sent
 
 Learner: TypeAlias = Callable[..., Any]
 Options: TypeAlias = dict[str, Any]
+_MOST_TASKS = 256
 
 
 def as_learner(given: Any, options: Options) -> tuple[Learner, Options]:
@@ -72,6 +75,35 @@ def _places(labels: Array, classes: Any) -> Array:
     return places
 
 
+def fold_context(fold: int, count: int, rows: int | None) -> str:
+    return f"(This was in fold {fold + 1} of {count}{'' if rows is None else f', which fits {rows} of the rows'}.)"
+
+
+def _refitted(
+    learner: Learner, candidates: dict[int, Options], fold: int, judge: Judge, folds: Folds
+) -> dict[int, Any]:
+    """Each candidate's predictions for a fold, or its refusal."""
+    data, outcomes = judge.data, dict[int, Any]()
+    for place, options in candidates.items():
+        rows = train = folds.train(fold)
+        try:
+            X, y, by_row = data.part(train)
+            model = learner(X, y, **options, **by_row)
+            rows = folds.tests[fold]
+            outcomes[place] = answers(model, take(data.X, rows), judge)
+        except EstimoError as error:
+            outcomes[place] = data.renumbered(error, rows, fold_context(fold, len(folds), len(train)))
+    return outcomes
+
+
+def _enter(tally: Tally, fold: int, outcomes: dict[int, Any]) -> None:
+    for place, outcome in outcomes.items():
+        if isinstance(outcome, EstimoError):
+            tally.refusals.setdefault(place, outcome)
+        else:
+            tally.record([place], fold, outcome)
+
+
 class Refits:
     """Candidates, by their places in a tally, for which one route does the work."""
 
@@ -83,21 +115,17 @@ class Refits:
             self.refit(tally, fold, self.candidates)
 
     def refit(self, tally: Tally, fold: int, places: Iterable[int]) -> None:
-        data, folds = tally.data, tally.folds
-        for place in places:
-            if place in tally.refusals:
-                continue
-            rows = train = folds.train(fold)
-            try:
-                X, y, by_row = data.part(train)
-                model = self.learner(X, y, **self.candidates[place], **by_row)
-                rows = folds.tests[fold]
-                predictions = answers(model, take(data.X, rows), tally.judge)
-            except EstimoError as error:
-                context = f"(This was in fold {fold + 1} of {len(folds)}, which fits {len(train)} of the rows.)"
-                tally.refusals[place] = data.renumbered(error, rows, context)
-            else:
-                tally.record([place], fold, predictions)
+        candidates = {place: self.candidates[place] for place in places if place not in tally.refusals}
+        _enter(tally, fold, _refitted(self.learner, candidates, fold, tally.judge, tally.folds))
+
+    def run_on(self, tally: Tally, client: Any) -> None:
+        """Share the folds among the workers of a Dask client, each of which gets all the rows."""
+        count, work = len(tally.folds), partial(_refitted, self.learner, self.candidates)
+        shares = np.array_split(np.arange(count), min(count, _MOST_TASKS))
+        parts = DaskParts[Any]([sent((tally.judge, tally.folds), client)] * len(shares), client)
+        for found in parts.each_with(lambda folds, held: {fold: work(fold, *held) for fold in folds.tolist()}, shares):
+            for fold, outcomes in found.items():
+                _enter(tally, fold, outcomes)
 
     def fitted(self, place: int) -> Any:
         """The candidate's fit to all the rows, if that is at hand."""

@@ -9,11 +9,11 @@ import numpy as np
 from estimo.inputs import Array, read_only
 from estimo.learn.labelled import plain_labels
 from estimo.learn.validation.refitting import Options, classes_of
-from estimo.learn.validation.scoring import Tally
-from estimo.results import Result, Table, axes, literal_legend, plain, show
+from estimo.learn.validation.scoring import Summary
+from estimo.results import Result, Table, axes, literal_legend, plain, show, trace
 
 
-def in_units(values: Any, tally: Tally) -> Array:
+def in_units(values: Any, tally: Summary) -> Array:
     with np.errstate(over="ignore"):
         return read_only(np.array(np.multiply(values, tally.judge.unit) * tally.judge.unit))
 
@@ -28,9 +28,9 @@ def _plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Judged(Result):
-    def __init__(self, tally: Tally) -> None:
-        self._cost, self._folds, self._n = tally.judge.label, tally.folds.label, tally.data.rows
-        self._dropped = tally.data.offered - self._n
+    def __init__(self, tally: Summary) -> None:
+        self._cost, self._folds, self._n = tally.judge.label, tally.label, tally.used
+        self._dropped = tally.offered - self._n
 
     @property
     def cost(self) -> str:
@@ -62,21 +62,13 @@ class _Judged(Result):
 class Validation(_Judged):
     """The mean cost of predictions for rows that the fit had not seen."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: Summary) -> None:
         super().__init__(tally)
-        data, found = tally.data, tally.predictions()
         self._risk, self._stderr = in_units(tally.summary(), tally)[:, 0].tolist()
-        with np.errstate(all="ignore"):
-            self._fold_risks = in_units(tally.sums[0] / tally.masses, tally)
-        if len(tally.folds) == 1:
-            self._fold_risks = read_only(np.array([self._risk]))
-        order = np.argsort(tally.rows, kind="stable")
-        self._rows, self._classes, self._confusion = read_only(data.kept[tally.rows[order]]), data.classes, None
-        if data.classes is not None and not tally.judge.wants_probabilities:
-            count = len(data.classes)
-            pairs = np.bincount(found * count + data.truth[tally.rows], minlength=count**2)
-            self._confusion, found = read_only(pairs.reshape(count, count)), data.classes[found]
-        self._predictions = read_only(found[order])
+        self._fold_risks, self._classes = in_units(tally.fold_risks(), tally), tally.classes
+        rows, predictions, confusion = tally.held_out()
+        self._rows, self._predictions = read_only(rows), read_only(predictions)
+        self._confusion = None if confusion is None else read_only(confusion)
 
     @property
     def risk(self) -> float:
@@ -94,7 +86,7 @@ class Validation(_Judged):
 
     @property
     def rows(self) -> Array:
-        """The numbers of the rows that were held out, in ascending order."""
+        """The numbers of the rows that were held out, in ascending order. Empty for data in parts."""
         return self._rows
 
     @property
@@ -121,7 +113,7 @@ class Validation(_Judged):
     def plot(self, ax: Any = None) -> Any:
         """Draw the risk in each fold, with the mean and its standard error. Returns the axes."""
         ax = axes(ax, "fold", self._cost)
-        ax.plot(np.arange(len(self._fold_risks)) + 1, self._fold_risks, "o")
+        trace(ax, np.arange(len(self._fold_risks)) + 1, self._fold_risks, "o")
         if np.isfinite(self._stderr):
             ax.axhline(self._risk, color="grey")
             ax.axhspan(self._risk - self._stderr, self._risk + self._stderr, color="grey", alpha=0.2)
@@ -129,7 +121,7 @@ class Validation(_Judged):
 
 
 class _Curve(_Judged):
-    def __init__(self, tally: Tally, risks: Array, stderrs: Array, training: Array | None) -> None:
+    def __init__(self, tally: Summary, risks: Array, stderrs: Array, training: Array | None) -> None:
         super().__init__(tally)
         self._risks, self._stderrs = in_units(risks, tally), in_units(stderrs, tally)
         self._training = None if training is None else in_units(training, tally)
@@ -163,7 +155,7 @@ class _Curve(_Judged):
 class Selection(_Curve):
     """Candidates judged on the same folds, and the chosen one fitted to all the rows."""
 
-    def __init__(self, tally: Tally, candidates: Sequence[Options], chosen: int, model: Any, *curve: Any) -> None:
+    def __init__(self, tally: Summary, candidates: Sequence[Options], chosen: int, model: Any, *curve: Any) -> None:
         super().__init__(tally, *curve)
         self._candidates, self._chosen, self._model = candidates, chosen, model
         self._refused = {describe(candidates[place]): str(error) for place, error in sorted(tally.refusals.items())}
@@ -242,7 +234,7 @@ class Selection(_Curve):
 class LearningCurve(_Curve):
     """How the risk falls as more rows are fitted."""
 
-    def __init__(self, tally: Tally, sizes: Array, *curve: Any) -> None:
+    def __init__(self, tally: Summary, sizes: Array, *curve: Any) -> None:
         super().__init__(tally, *curve)
         self._sizes = read_only(sizes)
 

@@ -1,6 +1,7 @@
 """What each prediction costs, and the sums of those costs."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,8 +25,34 @@ class Judge:
     def __init__(self, data: Data) -> None:
         self.data = data
 
+    def on(self, data: Any) -> Self:
+        """The same judge of other rows."""
+        judge = copy(self)
+        judge.data = data
+        return judge
+
     def costs(self, rows: Array, predictions: Array) -> Array:
         raise NotImplementedError
+
+    def weighed(self, rows: Array, predictions: Array) -> Array:
+        """The costs, times the weights of their rows."""
+        data = self.data
+        with np.errstate(all="ignore"):
+            values = self.costs(rows, predictions)
+            if not values.min() > -np.inf:
+                candidate, row = np.argwhere(~(values > -np.inf))[0]
+                raise DataError(
+                    f"The cost {self.label} is undefined at row {data.kept[rows[row]]} (counting from 0), "
+                    f"where y is {data.truth[rows[row]]} and the prediction {predictions[candidate, row]}."
+                )
+            return values if data.weights is None else values * data.weights[rows]
+
+    def confusion(self, rows: Array, predictions: Array) -> Array | None:
+        """For one candidate's decisions among classes, the counts of rows as confusion[decision][truth]."""
+        if self.data.classes is None or self.wants_probabilities:
+            return None
+        count = len(self.data.classes)
+        return np.bincount(predictions * count + self.data.truth[rows], minlength=count**2).reshape(count, count)
 
     def rounding(self) -> float:
         """The risk that rounding alone could give an exact fit."""
@@ -59,7 +86,7 @@ class _OfNumbers(Judge):
         return values if values.shape == shape else values.reshape(*shape, -1).sum(axis=-1)
 
     def rounding(self) -> float:
-        rows = np.arange(0, self.data.rows, self.data.rows // 256 + 1)
+        rows = np.arange(0, len(self.data.truth), len(self.data.truth) // 256 + 1)
         truth = self.data.truth[rows]
         with np.errstate(all="ignore"):
             exact, near = self.costs(rows, np.array([truth, truth + 2.0**-50 * np.abs(truth).max(axis=0)]))
@@ -120,24 +147,79 @@ def judge_for(data: Data, cost: Any) -> Judge:
     return _OfDecisions(data, data.classes, cost)
 
 
-class Tally:
-    """The held-out costs of some candidates, summed over each batch: a fold, or a part of the only one.
+def run_starts(count: int) -> Array:
+    """Runs of rows keep most of their dependence to themselves, so their means scatter as they should."""
+    runs = count if count < 100 else round(count**0.5) if count > 900 else 30
+    return np.arange(runs) * count // runs
 
-    Threads may record different folds at once. With `keep`, the first candidate's predictions are kept too.
+
+class Summary:
+    """The held-out costs of some candidates, summed over each batch: a fold, or a part of the only one."""
+
+    sums: Array
+    masses: Array
+    confusion: Array | None = None
+    _repeats = 1.0
+    """How often the average row is held out."""
+    _totals: Array | None = None
+
+    def __init__(self, judge: Judge, label: str, count: int, used: int, offered: int, classes: Array | None) -> None:
+        self.judge, self.label, self.count, self.used, self.offered = judge, label, count, used, offered
+        self.classes, self.refusals = classes, dict[int, EstimoError]()
+
+    def compressed(self, totals: Array, turned: Array) -> None:
+        """Stand for a batch of each row by the totals of the sums and the masses, and any rotation of those."""
+        self._totals, self.sums, self.masses = totals, turned[:-1], turned[-1]
+
+    def fold_risks(self) -> Array:
+        """Those of the first candidate, unless they were compressed."""
+        with np.errstate(all="ignore"):
+            risks = self.summary()[0][:1] if self.count == 1 else self.sums[0] / self.masses
+        return risks if self._totals is None else np.zeros(0)
+
+    def held_out(self) -> tuple[Array, Array, Array | None]:
+        """The rows, as far as they were kept, the first candidate's predictions for them, and its confusion."""
+        return np.zeros(0, np.intp), np.zeros(0), self.confusion
+
+    def summary(self, beyond: int | None = None) -> tuple[Array, Array]:
+        """Each candidate's mean cost, and its standard error from the scatter among the batches. NaN if refused.
+
+        With `beyond`, the costs are counted from those of that candidate.
+        """
+        with np.errstate(all="ignore"):
+            sums = self.sums if beyond is None else self.sums - self.sums[beyond]
+            count, totals, mass = len(self.masses), sums.sum(axis=1), self.masses.sum()
+            if self._totals is not None:
+                count, mass = self.count, self._totals[-1]
+                totals = self._totals[:-1] - (0.0 if beyond is None else self._totals[beyond])
+            risks, lengths, step = totals / mass, np.empty(len(sums)), 2**15 // count + 1
+            risks[list(self.refusals)] = np.nan
+            for part in (slice(first, first + step) for first in range(0, len(risks), step)):
+                offsets = sums[part] - risks[part, None] * self.masses
+                plain = np.einsum("ij,ij->i", offsets, offsets) ** 0.5
+                lengths[part] = norms(offsets) if ((plain < 1e-140) | np.isinf(plain)).any() else plain
+            # A row that is held out again tells nothing new.
+            return risks, lengths * np.sqrt(np.divide(self._repeats * count, count - self._repeats)) / mass
+
+
+class Tally(Summary):
+    """That of rows in memory. Threads may record different folds at once.
+
+    With `keep`, the first candidate's predictions are kept too.
     """
 
     def __init__(self, judge: Judge, folds: Folds, candidates: int, keep: bool = False) -> None:
-        self.judge, self.folds, self.data = judge, folds, judge.data
-        self.refusals: dict[int, EstimoError] = {}
+        self.folds, self.data = folds, (data := judge.data)
+        super().__init__(judge, folds.label, len(folds), data.rows, data.offered, data.classes)
         self.rows = np.arange(folds.rows) if folds.leaves_one_out else np.concatenate(folds.tests)
         sizes = np.ones(folds.rows, np.intp) if folds.leaves_one_out else np.array(list(map(len, folds.tests)))
-        self._edges = np.r_[0, np.cumsum(sizes)]
-        # Runs of rows keep most of their dependence to themselves, so their means scatter as they should.
-        count = len(self.rows)
-        runs = count if count < 100 else round(count**0.5) if count > 900 else 30
-        self._starts = self._edges[:-1] if len(folds) > 1 else np.arange(runs) * count // runs
-        weights = np.ones(count) if self.data.weights is None else self.data.weights[self.rows]
-        self.masses = np.add.reduceat(weights, self._starts)
+        self._edges, count = np.concatenate([[0], np.cumsum(sizes)]), len(self.rows)
+        self._starts = self._edges[:-1] if len(folds) > 1 else run_starts(count)
+        weights = np.ones(count) if data.weights is None else data.weights[self.rows]
+        self.masses, self._repeats = (
+            np.add.reduceat(weights, self._starts),
+            count / np.count_nonzero(np.bincount(self.rows)),
+        )
         self.sums = np.zeros((candidates, len(self.masses)))
         self.pieces: list[tuple[int, Array]] | None = [] if keep else None
 
@@ -149,15 +231,8 @@ class Tally:
     def record(self, candidates: Any, fold: int, predictions: Array) -> None:
         """Take the predictions for one fold, or in leave-one-out for a run of folds that starts with it."""
         rows = self.rows[self._edges[fold] :][: predictions.shape[1]]
+        values = self.judge.weighed(rows, predictions)
         with np.errstate(all="ignore"):
-            values = self.judge.costs(rows, predictions)
-            if not values.min() > -np.inf:
-                candidate, row = np.argwhere(~(values > -np.inf))[0]
-                raise DataError(
-                    f"The cost {self.judge.label} is undefined at row {self.data.kept[rows[row]]} (counting from 0), "
-                    f"where y is {self.data.truth[rows[row]]} and the prediction {predictions[candidate, row]}."
-                )
-            values = values if self.data.weights is None else values * self.data.weights[rows]
             if self.folds.leaves_one_out:
                 self.sums[candidates, fold : fold + len(rows)] = values
             elif len(self.folds) > 1:
@@ -167,29 +242,13 @@ class Tally:
         if self.pieces is not None:
             self.pieces.append((fold, predictions[0]))
 
-    def predictions(self) -> Array:
-        """Those kept, for `rows`. Where two were recorded for a row, the later holds."""
+    def held_out(self) -> tuple[Array, Array, Array | None]:
+        """Where two predictions were recorded for a row, the later holds."""
         assert self.pieces
         dtype = np.result_type(*{piece.dtype for _, piece in self.pieces})
-        out = np.empty((len(self.rows), *self.pieces[0][1].shape[1:]), dtype)
+        found = np.empty((len(self.rows), *self.pieces[0][1].shape[1:]), dtype)
         for fold, piece in self.pieces:
-            out[self._edges[fold] :][: len(piece)] = piece
-        return out
-
-    def summary(self, beyond: int | None = None) -> tuple[Array, Array]:
-        """Each candidate's mean cost, and its standard error from the scatter among the batches. NaN if refused.
-
-        With `beyond`, the costs are counted from those of that candidate.
-        """
-        count, total = len(self.masses), self.masses.sum()
-        with np.errstate(all="ignore"):
-            sums = self.sums if beyond is None else self.sums - self.sums[beyond]
-            risks, lengths, step = sums.sum(axis=1) / total, np.empty(len(sums)), 2**15 // count + 1
-            risks[list(self.refusals)] = np.nan
-            for part in (slice(first, first + step) for first in range(0, len(risks), step)):
-                offsets = sums[part] - risks[part, None] * self.masses
-                plain = np.einsum("ij,ij->i", offsets, offsets) ** 0.5
-                lengths[part] = norms(offsets) if ((plain < 1e-140) | np.isinf(plain)).any() else plain
-            # A row that is held out again tells nothing new.
-            repeats = len(self.rows) / np.count_nonzero(np.bincount(self.rows))
-            return risks, lengths * np.sqrt(np.divide(repeats * count, count - repeats)) / total
+            found[self._edges[fold] :][: len(piece)] = piece
+        order, confusion = np.argsort(self.rows, kind="stable"), self.judge.confusion(self.rows, found)
+        found = found if confusion is None or self.classes is None else self.classes[found]
+        return self.data.kept[self.rows[order]], found[order], confusion

@@ -1,17 +1,17 @@
 """Which rows are fitted and which are held out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array, as_probability, whole_number
-from estimo.learn.validation.data import Data
+from estimo.learn.validation.data import Data, by_first_rows
+from estimo.learn.validation.dealing import MOST, Lot, Population, dealing_order, inverse, is_one_pack, shuffled_places
 
-_MOST = 2**32
 _KINDS = (
     'a number, "loo", es.learn.KFold, HoldOut, Grouped or TimeOrdered, a scikit-learn splitter, '
     "or a list of pairs (training rows, held-out rows)"
@@ -39,29 +39,47 @@ class Folds:
         return isinstance(self.tests, np.ndarray)
 
 
+class Deal(NamedTuple):
+    """The folds of rows that may come in blocks. Without `trains`, a fold is fitted to all the other rows."""
+
+    label: str
+    count: int  # type: ignore[assignment]
+    held: Callable[[Lot], Array]
+    """The fold that holds out each row, or -1."""
+    trains: list[range] | None = None
+
+    def members(self, lot: Lot) -> dict[int, Array]:
+        """The rows of each fold that has any in the lot."""
+        codes = (self.held(lot) + 1).astype(np.min_scalar_type(self.count))
+        parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        return {fold: rows for fold, rows in enumerate(parts, -1) if len(rows)}
+
+    def fits(self, fold: int, lot: Lot) -> Array:
+        if self.trains is None:
+            return self.held(lot) != fold
+        return (lot.places >= self.trains[fold].start) & (lot.places < self.trains[fold].stop)
+
+
 class Split(ABC):
     """A way to divide rows into folds."""
 
     @abstractmethod
-    def folds(self, data: Data) -> Folds: ...
+    def deal(self, whole: Population) -> Deal: ...
 
+    def folds(self, data: Data) -> Folds:
+        strata, groups = data.strata, self._groups(data)
+        sizes = [None if codes is None else np.bincount(codes) for codes in (strata, groups)]
+        deal = self.deal(Population(data.rows, sizes[0], strata, sizes[1]))
+        members = deal.members(Lot(0, data.rows, strata, None if sizes[0] is None else 0 * sizes[0], groups))
+        trains = deal.trains and [np.arange(rows.start, rows.stop) for rows in deal.trains]
+        return Folds(deal.label, data.rows, [members[fold] for fold in range(deal.count)], trains)
 
-def dealing_order(data: Data, seed: int) -> Array:
-    """The rows at random, such that any run of them has about the classes' shares."""
-    order = np.random.default_rng(whole_number(seed, "seed", 0, _MOST)).permutation(data.rows)
-    if data.strata is None:
-        return order
-    order, counts = order[np.argsort(data.strata[order], kind="stable")], np.bincount(data.strata)
-    return order[np.argsort(np.concatenate([(np.arange(count) + 0.5) / count for count in counts]), kind="stable")]
-
-
-def _members(fold_of_row: Array, count: int) -> list[Array]:
-    order = np.argsort(fold_of_row.astype(np.min_scalar_type(count)), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(fold_of_row, minlength=count))[:-1])
+    def _groups(self, data: Data) -> Array | None:
+        return None
 
 
 def _fold_count(k: Any, least: int, most: int, things: str) -> int:
-    if (count := whole_number(k, "The number of folds", least, _MOST)) > most:
+    if (count := whole_number(k, "The number of folds", least, MOST)) > most:
         raise DataError(f"{count} folds are too many for {things}. Use fewer folds, or add data.")
     return count
 
@@ -74,23 +92,25 @@ class KFold(Split):
     shuffle: bool = True
     seed: int = 0
 
-    def folds(self, data: Data) -> Folds:
-        k = _fold_count(self.k, 2, data.rows, f"{data.rows} rows")
-        if not self.shuffle:
-            return Folds(f"{k} consecutive folds", data.rows, np.array_split(np.arange(data.rows), k))
-        order, fold_of_row = dealing_order(data, self.seed), np.empty(data.rows, np.intp)
-        if data.strata is not None:
-            order = order[np.argsort(data.strata[order], kind="stable")]
-        fold_of_row[order] = np.arange(data.rows) % k
-        return Folds(f"{k} folds", data.rows, _members(fold_of_row, k))
+    def deal(self, whole: Population) -> Deal:
+        k, seed = _fold_count(self.k, 2, whole.rows, f"{whole.rows} rows"), self.seed
+        if self.shuffle:
+            return Deal(f"{k} folds", k, lambda lot: shuffled_places(whole, lot, seed) % k)
+        ends = np.cumsum(whole.rows // k + (np.arange(k) < whole.rows % k))
+        return Deal(f"{k} consecutive folds", k, lambda lot: np.searchsorted(ends, lot.places, "right"))
 
 
 @dataclass(frozen=True)
 class LeaveOneOut(Split):
     """Each row is held out in turn."""
 
+    label: ClassVar[str] = "leave-one-out"
+
+    def deal(self, whole: Population) -> Deal:
+        return Deal(self.label, whole.rows, lambda lot: lot.places)
+
     def folds(self, data: Data) -> Folds:
-        return Folds("leave-one-out", data.rows, np.arange(data.rows)[:, None])
+        return Folds(self.label, data.rows, np.arange(data.rows)[:, None])
 
 
 @dataclass(frozen=True)
@@ -101,10 +121,18 @@ class HoldOut(Split):
     shuffle: bool = True
     seed: int = 0
 
-    def folds(self, data: Data) -> Folds:
-        count = int(np.clip(round(as_probability(self.fraction, "fraction") * data.rows), 1, data.rows - 1))
-        rows = dealing_order(data, self.seed) if self.shuffle else np.arange(data.rows)
-        return Folds("hold-out", data.rows, [np.sort(rows[-count:])])
+    def deal(self, whole: Population) -> Deal:
+        rows = whole.rows
+        count = int(np.clip(round(as_probability(self.fraction, "fraction") * rows), 1, rows - 1))
+
+        def is_held(lot: Lot) -> Array:
+            if not self.shuffle:
+                return lot.places >= rows - count
+            if is_one_pack(whole):
+                return inverse(dealing_order(rows, whole.strata, self.seed))[lot.places] >= rows - count
+            return shuffled_places(whole, lot, self.seed) * count % rows < count  # evenly spaced places
+
+        return Deal("hold-out", 1, lambda lot: is_held(lot) - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,18 +142,26 @@ class Grouped(Split):
     groups: Any
     k: int | None = None
 
-    def folds(self, data: Data) -> Folds:
-        codes = data.group_codes(self.groups)
-        _, firsts, codes, sizes = np.unique(codes, return_index=True, return_inverse=True, return_counts=True)
-        if len(sizes) < 2:
+    def _groups(self, data: Data) -> Array:
+        return by_first_rows(data.groups(self.groups)[1])
+
+    def _count(self, groups: int) -> int:
+        return groups if self.k is None else _fold_count(self.k, 2, groups, f"{groups} groups")
+
+    def deal(self, whole: Population) -> Deal:
+        if (sizes := whole.group_sizes) is None or len(sizes) < 2:
             raise DataError("All rows are in one group, so none can be held out. Give at least two groups.")
-        k = len(sizes) if self.k is None else _fold_count(self.k, 2, len(sizes), f"{len(sizes)} groups")
         # The largest group left goes to the smallest fold.
-        places, totals = np.argsort(np.argsort(firsts)), np.zeros(k)
-        for group in np.lexsort((firsts, -sizes)).tolist() if k < len(sizes) else ():
+        places, totals = np.arange(len(sizes)), np.zeros(k := self._count(len(sizes)))
+        for group in np.argsort(-sizes, kind="stable").tolist() if k < len(sizes) else ():
             places[group] = totals.argmin()
             totals[places[group]] += sizes[group]
-        return Folds(f"{k} folds of {len(sizes)} groups", data.rows, _members(places[codes], k))
+        return Deal(f"{k} folds of {len(sizes)} groups", k, lambda lot: places[lot.groups])
+
+
+class _UsualGroups(Grouped):
+    def _count(self, groups: int) -> int:
+        return min(groups, 10)
 
 
 @dataclass(frozen=True)
@@ -139,39 +175,59 @@ class TimeOrdered(Split):
     gap: int = 0
     window: int | None = None
 
-    def folds(self, data: Data) -> Folds:
-        k, rows = _fold_count(self.k, 1, data.rows - 1, f"{data.rows} rows in order of time"), np.arange(data.rows)
-        gap, length = whole_number(self.gap, "gap", 0, _MOST), data.rows // (k + 1)
-        window = data.rows if self.window is None else whole_number(self.window, "window", 1, _MOST)
-        starts = range(data.rows - k * length, data.rows, length)
+    def deal(self, whole: Population) -> Deal:
+        rows = whole.rows
+        k = _fold_count(self.k, 1, rows - 1, f"{rows} rows in order of time")
+        gap, length = whole_number(self.gap, "gap", 0, MOST), rows // (k + 1)
+        window = rows if self.window is None else whole_number(self.window, "window", 1, MOST)
+        starts = range(rows - k * length, rows, length)
         if starts[0] <= gap:
             raise DataError(f"A gap of {gap} leaves none of the first {starts[0]} rows to fit. Use fewer folds.")
-        trains = [rows[: start - gap][-window:] for start in starts]
-        return Folds(f"{k} folds in order of time", data.rows, [rows[at : at + length] for at in starts], trains)
+        trains = [range(start - gap)[-window:] for start in starts]
+        return Deal(
+            f"{k} folds in order of time", k, lambda lot: np.maximum((lot.places - starts[0]) // length, -1), trains
+        )
+
+
+def groups_of(folds: Any, groups: Any) -> Any:
+    return folds.groups if isinstance(folds, Grouped) else groups
+
+
+def is_listed(folds: Any) -> bool:
+    """Whether the folds come as lists of rows, from a splitter or as they are."""
+    return not (
+        isinstance(folds, int | float | np.number | Split | None) or (isinstance(folds, str) and folds == "loo")
+    )
+
+
+def as_split(folds: Any, groups: Any, seed: int, rows: int) -> Split:
+    """What the arguments `folds`, `groups` and `seed` stand for, unless the folds are listed."""
+    if groups is not None and not isinstance(folds, Split):
+        return _UsualGroups(groups) if folds is None else Grouped(groups, None if isinstance(folds, str) else folds)
+    _refuse_groups(folds, groups)
+    if isinstance(folds, KFold | HoldOut) and not folds.seed:
+        return replace(folds, seed=seed)
+    if isinstance(folds, Split | str):
+        return folds if isinstance(folds, Split) else LeaveOneOut()
+    return KFold(min(10, rows) if folds is None else folds, seed=seed)
 
 
 def as_folds(folds: Any, groups: Any, seed: int, data: Data) -> Folds:
-    """What the arguments `folds`, `groups` and `seed` stand for."""
-    is_number = isinstance(folds, int | float | np.number)
-    is_loo = isinstance(folds, str) and folds == "loo"
-    if groups is not None and (is_number or is_loo or folds is None):
-        each = Grouped(groups, folds if is_number else None).folds(data)
-        return Grouped(groups, 10).folds(data) if folds is None and len(each) > 10 else each
-    if not isinstance(folds, str) and hasattr(folds, "split"):
-        try:
-            pairs = list(folds.split(*data.given, **{} if groups is None else {"groups": groups}))
-        except (TypeError, ValueError) as error:
-            raise DataError(f"The splitter {folds!r:.60} cannot divide these rows: {error}") from error
-        return _listed(pairs, data)
+    if not is_listed(folds):
+        return as_split(folds, groups, seed, data.rows).folds(data)
+    if isinstance(folds, str) or not hasattr(folds, "split"):
+        _refuse_groups(folds, groups)
+        return _listed(folds, data)
+    try:
+        pairs = list(folds.split(*data.given, **{} if groups is None else {"groups": groups}))
+    except (TypeError, ValueError) as error:
+        raise DataError(f"The splitter {folds!r:.60} cannot divide these rows: {error}") from error
+    return _listed(pairs, data)
+
+
+def _refuse_groups(folds: Any, groups: Any) -> None:
     if groups is not None:
         raise DataError(f'groups cannot be used with folds={folds!r:.60}. Give folds as a number, or as "loo".')
-    if is_number or folds is None:
-        return KFold(folds if is_number else min(10, data.rows), seed=seed).folds(data)
-    if isinstance(folds, KFold | HoldOut) and not folds.seed:
-        folds = replace(folds, seed=seed)
-    if is_loo or isinstance(folds, Split):
-        return (LeaveOneOut() if is_loo else folds).folds(data)
-    return _listed(folds, data)
 
 
 def _listed(given: Any, data: Data) -> Folds:

@@ -9,54 +9,61 @@ from typing import Any
 import numpy as np
 
 from estimo.errors import DataError, EstimoError, ModelError, suggest
-from estimo.inputs import whole_number
+from estimo.inputs import Array, whole_number
 from estimo.learn.regression import least_squares
 from estimo.learn.terms import as_bases
 from estimo.learn.validation import linear
 from estimo.learn.validation.data import ROW_OPTIONS, Data, split_off_rows
 from estimo.learn.validation.degrees import polynomial
 from estimo.learn.validation.refitting import Options, Refits, as_learner, classes_of
-from estimo.learn.validation.scoring import Tally, judge_for
-from estimo.learn.validation.splits import Folds
+from estimo.learn.validation.scoring import Summary, Tally, judge_for
+from estimo.learn.validation.splits import Folds, as_folds
 from estimo.lstsq.solving import check_ridge
 
 MOST_CANDIDATES = 100_000
 
 
-class Study:
-    """`grid` has the values to try for some options. `settings` are all their combinations."""
+class Candidates:
+    """`grid` has the values to try for some options. `settings` are all their combinations, and `options` in full."""
 
-    def __init__(
-        self, given: Any, X: Any, y: Any, cost: Any, options: Options, grid: dict[str, list[Any]], groups: Any
-    ) -> None:
-        self._learner, options = as_learner(given, options)
+    def __init__(self, given: Any, options: Options, grid: dict[str, list[Any]]) -> None:
+        self._given = given
+        self.learner, options = as_learner(given, options)
         # By name, so that using one learner does not import the others.
-        self._name = getattr(self._learner, "__name__", "The learner")
-        self._own = self._name if getattr(self._learner, "__module__", "").startswith("estimo.learn.") else ""
-        self._missing, classify = options.pop("missing", "raise"), options.pop("classify", None)
-        if self._own == "nearest_neighbors":
-            options["classify"] = classify = bool(classify)
+        self._name = getattr(self.learner, "__name__", "The learner")
+        self.own = self._name if getattr(self.learner, "__module__", "").startswith("estimo.learn.") else ""
+        self.missing, self._stated = options.pop("missing", "raise"), options.pop("classify", None)
+        if self.own == "nearest_neighbors":
+            options["classify"] = self._stated = bool(self._stated)
         self._check_names([*options, *grid])
-        self._by_row = {} if self._own == "nearest_neighbors" else split_off_rows(options)
+        self.by_row = {} if self.own == "nearest_neighbors" else split_off_rows(options)
         for name in (name for name in ROW_OPTIONS if any(map(np.ndim, grid.get(name, ())))):
             raise DataError(f"{name} cannot be chosen among arrays. Validate each by itself.")
         if np.prod([float(len(values)) for values in grid.values()]) > MOST_CANDIDATES:
             raise DataError(f"There are more than {MOST_CANDIDATES:,} combinations to try. Give fewer values.")
         self._picks = [dict(zip(grid, picks, strict=True)) for picks in product(*map(range, map(len, grid.values())))]
         self.settings = [{name: grid[name][pick] for name, pick in picks.items()} for picks in self._picks]
-        self._candidates = [self._spelt_out(options | setting) for setting in self.settings]
-        self.data = Data(X, y, self._by_row, self._classifies(given, X, y, classify), self._missing, groups)
-        self._judge, self._routes = judge_for(self.data, cost), self._plan()
-        self.rounding = self._judge.rounding
+        self.options = [self._spelt_out(options | setting) for setting in self.settings]
+        self.has_sums = self.own in ("least_squares", "gaussian_classifier") and "noise_cov" not in self.names
+        """Whether the fits can be made from data in parts."""
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.by_row, *(name for options in self.options for name in options)}
+
+    def follows(self, names: set[str]) -> bool:
+        """Whether this is least squares with no options but these."""
+        return self.learner is least_squares and self.names <= names
 
     def _check_names(self, names: Sequence[str]) -> None:
         try:
-            parameters = list(signature(self._learner).parameters.values())[2:]
+            parameters = list(signature(self.learner).parameters.values())[2:]
         except ValueError:  # some compiled functions have no signature
             return
-        known = [parameter.name for parameter in parameters] + ["degree", "max_powers"] * (
-            self._learner is least_squares
-        )
+        known = [parameter.name for parameter in parameters if parameter.name != "client"] + [
+            "degree",
+            "max_powers",
+        ] * (self.learner is least_squares)
         if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
             for name in (name for name in names if name not in known):
                 others = [*known, "cost", "folds", "groups", "seed"]
@@ -64,7 +71,7 @@ class Study:
 
     def _spelt_out(self, options: Options) -> Options:
         """The options as the learner takes them. A value that no data could suit is refused at once."""
-        if self._learner is least_squares:
+        if self.learner is least_squares:
             check_ridge(options.get("ridge", 0.0))
             if (degree := options.pop("degree", None)) is not None:
                 options["basis"] = [
@@ -73,15 +80,16 @@ class Study:
                 ]
             elif "max_powers" in options:
                 raise DataError("max_powers limits a polynomial. Give its degree too.")
-        if self._own == "nearest_neighbors":
+        if self.own == "nearest_neighbors":
             options["k"] = whole_number(options.get("k", 1), "k", 1, 2**32)
         return options
 
-    def _classifies(self, learner: Any, X: Any, y: Any, stated: Any) -> bool:
-        if self._learner is least_squares or self._own.endswith("_classifier"):
-            if stated is not None and bool(stated) == (self._learner is least_squares):
+    def classifies(self, X: Any, y: Any) -> bool:
+        learner, stated = self._given, self._stated
+        if self.learner is least_squares or self.own.endswith("_classifier"):
+            if stated is not None and bool(stated) == (self.learner is least_squares):
                 raise ModelError(f"{self._name} cannot be used with classify={stated}. Leave that out.")
-            return self._learner is not least_squares
+            return self.learner is not least_squares
         if stated is not None:
             return bool(stated)
         if hasattr(learner, "__sklearn_tags__") and not isinstance(learner, type):
@@ -91,46 +99,57 @@ class Study:
         # Whole numbers may be either, and only what the learner returns can tell.
         if values.dtype.kind != "f" or (values == values.round()).all():
             with suppress(ValueError):
-                return classes_of(self._learner(X, y, **self._candidates[0], **self._by_row)) is not None
+                return classes_of(self.learner(X, y, **self.options[0], **self.by_row)) is not None
         return False
 
-    def _plan(self) -> list[Refits]:
-        """Candidates that differ only in what a route can vary cheaply share it."""
-        route, varies = Refits, ""
-        if self._learner is least_squares and all(
-            {*self._by_row, *each} <= linear.OPTIONS for each in self._candidates
-        ):
+    def grouped(self, varies: str) -> list[dict[int, Options]]:
+        """The candidates, by their places, that differ only in one option, and all have it or all lack it."""
+        groups: dict[Any, dict[int, Options]] = {}
+        for place, (picks, options) in enumerate(zip(self._picks, self.options, strict=True)):
+            key = bool(options.get(varies)), *(pick for name, pick in picks.items() if name != varies)
+            groups.setdefault(key, {})[place] = options
+        return list(groups.values())
+
+
+class Study:
+    """Candidates on data in memory. With a Dask `client`, its workers refit the folds."""
+
+    def __init__(self, candidates: Candidates, X: Any, y: Any, cost: Any, groups: Any, client: Any = None) -> None:
+        self._candidates, self.settings, self._client = candidates, candidates.settings, client
+        self.data = Data(X, y, candidates.by_row, candidates.classifies(X, y), candidates.missing, groups)
+        self._judge, route, varies = judge_for(self.data, cost), Refits, ""
+        self.rounding = self._judge.rounding
+        if candidates.follows(linear.OPTIONS):
             route, varies = linear.Downdates, "ridge"
-        elif self._own == "nearest_neighbors":
+        elif candidates.own == "nearest_neighbors":
             from estimo.learn.validation.neighbors import Searches
 
             route, varies = Searches, "k"
-        groups: dict[Any, dict[int, Options]] = {}
-        for place, (picks, options) in enumerate(zip(self._picks, self._candidates, strict=True)):
-            key = bool(options.get(varies)), *(pick for name, pick in picks.items() if name != varies)
-            groups.setdefault(key, {})[place] = options
-        return [route(self._learner, group) for group in groups.values()]
+        self._routes = [route(candidates.learner, group) for group in candidates.grouped(varies)]
 
     def run(self, folds: Folds, keep: bool = False) -> Tally:
-        tally = Tally(self._judge, folds, len(self._candidates), keep)
+        tally = Tally(self._judge, folds, len(self.settings), keep)
         for route in self._routes:
-            route.run(tally)
+            if self._client is None or (folds.leaves_one_out and type(route) is not Refits):
+                route.run(tally)
+            else:
+                route.run_on(tally, self._client)
         return tally
 
-    def require_some(self, tally: Tally) -> Tally:
-        """Refuse if every candidate was. A fault that all the rows show is told without a word of folds."""
-        if len(tally.refusals) == len(self._candidates):
-            self.fitted(0)
-            raise tally.refusals[0]
-        return tally
+    def judged(self, folds: Any, groups: Any, seed: int, keep: bool = False) -> Summary:
+        return self.run(as_folds(folds, groups, seed, self.data), keep)
+
+    def training_risks(self) -> Array:
+        everything = [np.arange(self.data.rows)]
+        return self.run(Folds("", self.data.rows, everything, everything)).summary()[0]
 
     def fitted(self, place: int) -> Any:
         """A candidate's fit to all the rows."""
-        data, options = self.data, self._candidates[place]
-        if self._learner is least_squares and data.rows < data.offered:
-            return self._learner(*data.given, missing=self._missing, **options, **self._by_row)
+        data, candidates, options = self.data, self._candidates, self._candidates.options[place]
+        if candidates.learner is least_squares and data.rows < data.offered:
+            return least_squares(*data.given, missing=candidates.missing, **options, **candidates.by_row)
         try:
             at_hand = next(route for route in self._routes if place in route.candidates).fitted(place)
-            return at_hand or self._learner(data.X, data.y, **options, **data.by_row)
+            return at_hand or candidates.learner(data.X, data.y, **options, **data.by_row)
         except EstimoError as error:
             raise data.renumbered(error, np.arange(data.rows), "") from None
