@@ -15,7 +15,7 @@ from estimo.io.options import Options
 from estimo.results import show
 
 Kind = Literal["number", "complex", "text", "time", "duration"]
-MISSING = ["NA", "N/A", "n/a", "#N/A", "null", "NULL", "<NA>"]
+MISSING = ["#N/A", "<NA>", "NA", "N/A", "n/a", "null", "NULL"]
 COMPLEX = pl.Struct({"real": pl.Float64, "imag": pl.Float64})
 
 _REAL = r"(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|inf|Inf|nan|NaN)"
@@ -140,7 +140,7 @@ def _forms() -> dict[str, pl.Expr]:
     """Under a mark is the test that it must be the decimal one. Numbers with a unit are numeric, and so not labels."""
     cell, sign = pl.col("cell"), f"^[+{_MINUS}-]?"
     has, digits = cell.str.contains, f"[.,]?[0-9]([0-9.,]|[{_GAPS}][0-9]{{3}})*"
-    number = rf"[$€£]? ?{digits}([eE][+{_MINUS}-]?[0-9]+|[dD][+-][0-9]+)?( ?[%$€£]| ?°[CF]?| [a-zA-Zµ]{{1,3}})?"
+    number = rf"[$€£(]? ?{digits}([eE][+{_MINUS}-]?[0-9]+|[dD][+-][0-9]+)?( ?[-)%$€£]| ?°[CF]?| [a-zA-Zµ]{{1,3}})?"
     forms = {
         "filled": cell.is_not_null() & ~cell.is_in(MISSING),
         "numeric": has(rf"{sign}({number}|(?i-u:nan|inf|infinity))$") & ~has(r"^[0-9]+\.[0-9][0-9]?\.[0-9]+$"),

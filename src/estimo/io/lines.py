@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,10 +21,7 @@ class Line(NamedTuple):
     start: int
     end: int
     text: str
-
-    @property
-    def is_comment(self) -> bool:
-        return bool(re.match(COMMENT, self.text))
+    is_comment: bool
 
 
 def is_value(cell: str) -> bool:
@@ -41,16 +38,16 @@ def split(text: str, separator: str) -> list[str]:
 
 
 def join_quoted(lines: Sequence[str], start: int, most: int) -> list[Line]:
-    """Up to `most` rows, in which a quoted cell may go on over several lines."""
-    rows: list[Line] = []
-    while start < len(lines) and len(rows) < most:
-        text, end = lines[start], start + 1
-        if text.count('"') % 2 and re.search(r'(^|[,;|\s])"[^"]*(""[^"]*)*$', text) and not re.match(COMMENT, text):
+    """The rows of up to `most` lines. A quoted cell may go on over several."""
+    rows, end = list[Line](), start
+    for index, text in enumerate(lines[start : start + most], start):
+        if index < end or not (bare := text.strip(' \t\r,;|"')):
+            continue
+        end, is_comment = index + 1, bare[0] in "#%/" and bool(re.match(COMMENT, text))
+        if '"' in text and text.count('"') % 2 and not is_comment and re.search(r'(^|[,;|\s])"', text):
             end = next((i + 1 for i in range(end, min(end + 200, len(lines))) if lines[i].count('"') % 2), end)
-            text = " ".join(lines[start:end])
-        if text.strip(' \t\r,;|"'):
-            rows.append(Line(start, end, text))
-        start = end
+            text = " ".join(lines[index:end])
+        rows.append(Line(index, end, text, is_comment))
     return rows
 
 
@@ -59,13 +56,13 @@ class Shape(NamedTuple):
 
     separator: str
     holds_values: list[bool]  # for each cell
-    is_regular: bool
+    rows: int
     purity: float  # the share of the cells that are values
 
 
 def shape(rows: Sequence[Line], options: Options) -> Shape:
     """The shape with the separator that gives values most cleanly. Titles are few, or else stand above the last rows."""
-    sample = {*rows[:: len(rows) // 10 + 1], *rows[-8:]}
+    sample = {*rows[:: len(rows) // 7 + 1], *rows[-6:]}
     texts = [row.text for row in sorted(sample, reverse=True) if not row.is_comment] or [rows[-1].text]
     marks = [mark for mark in "\t;|, " if mark == "," or any(mark in text.strip(" ") for text in texts)]
     if "," in (options.decimal, options.thousands) and all(is_value(text.strip()) or "," not in text for text in texts):
@@ -73,7 +70,10 @@ def shape(rows: Sequence[Line], options: Options) -> Shape:
     marks += [" "] * ("\t" in marks and " " not in marks)
     shapes = [_shape(texts, mark) for mark in ([options.separator] if options.separator else marks)]
     # Unlike commas and spaces, these are seldom anything but separators.
-    plain = [found for found in shapes if found.separator in "\t;|" and found.is_regular and found.holds_values[1:]]
+    most = max(found.rows for found in shapes if found.purity or found is shapes[0])
+    plain = [
+        found for found in shapes if found.separator in "\t;|" and 2 * found.rows > most and found.holds_values[1:]
+    ]
     if plain and (plain[0].purity or not any(found.purity for found in shapes)):
         return plain[0]
     return max(shapes, key=lambda found: (found.purity, found.separator == ","))
@@ -84,14 +84,15 @@ def _shape(texts: Sequence[str], separator: str) -> Shape:
     # Alone on a line, 100 200 is two numbers.
     flags = [[is_value(cell) and not (len(row) == 1 and _SPACED.fullmatch(cell)) for cell in row] for row in rows]
     purities = [sum(flag) / max(len(row) - row.count(""), 1) for row, flag in zip(rows, flags, strict=True)]
-    votes = Counter[int]()
+    votes = defaultdict[int, float](float)
     for flag, purity in zip(flags, purities, strict=True):
-        votes[len(flag)] += purity * sum(flag) + 1e-3  # type: ignore[assignment]
-    width = votes.most_common(1)[0][0]
+        votes[len(flag)] += purity * sum(flag) + 1e-3
+    width = max(votes, key=votes.__getitem__)
     bulk = [index for index, row in enumerate(rows) if len(row) == width and (purities[index] or not any(purities))]
+    weights = {index: purities[index] ** 3 + 1e-9 for index in bulk}  # settings above a table hold fewer values
     holds_values = [
-        2 * sum(flags[index][i] for index in bulk) >= max(sum(bool(rows[index][i]) for index in bulk), 1)
+        2 * sum(weight for index, weight in weights.items() if flags[index][i])
+        >= max(sum(weight for index, weight in weights.items() if rows[index][i]), 1e-12)
         for i in range(width)
     ]
-    is_regular = 2 * len(bulk) >= sum(map(bool, purities))
-    return Shape(separator, holds_values, is_regular, sum(purities[index] for index in bulk))
+    return Shape(separator, holds_values, len(bulk), sum(purities[index] for index in bulk))
