@@ -7,17 +7,16 @@ from io import StringIO
 from threading import Lock
 from typing import Any, NamedTuple
 
-import numpy as np
 from markupsafe import Markup
 from matplotlib import cycler, style
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
 from estimo.errors import EstimoError, ties
-from estimo.results import axes, show
+from estimo.results import show
 
 _COLOURS = "#1f66ad #e0762b #2e9468 #c43d4b #7d5fb2 #8a6642 #cf6aa8 #66707c #a3a12c #2aa5b8".split()
-_INK, _MOST_MARKS, _MOST_NUMBERED, _LONGEST_NAME = "#39424e", 300, 10, 48
+_INK, _MOST_MARKS, _MOST_NAMED, _LONGEST_NAME = "#39424e", 300, 12, 48
 _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",  # the browser sets the text, in any script
     "svg.hashsalt": "estimo",
@@ -82,7 +81,7 @@ def _svg(chart: Chart) -> Markup:
     figure = Figure((9.6 if chart.is_wide else 4.7, height + 0.3 * chart.is_wide), layout="constrained")
     chart.draw(figure.subplots(chart.panels, sharex=True))
     for ax in figure.axes:
-        _finish(ax)
+        _finish(ax, chart.is_wide or ax.get_aspect() != "auto")
     figure.savefig(
         text := StringIO(), format="svg", dpi=144, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
     )
@@ -92,13 +91,17 @@ def _svg(chart: Chart) -> Markup:
     return Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(box, show(chart.title)) + Markup(body)
 
 
-def _finish(ax: Any) -> None:
+def _finish(ax: Any, has_room: bool) -> None:
     for line in ax.lines:
         if line.get_marker() not in ("None", None, "") and len(line.get_xdata()) > _MOST_MARKS:
             line.set_rasterized(True)
     legend = ax.get_legend()
     for text in (ax.xaxis.label, ax.yaxis.label, *(legend.get_texts() if legend else ())):
-        text.set_text(shortened(text.get_text()))
+        text.set_text(shortened(text.get_text(), _LONGEST_NAME if text is ax.xaxis.label else 32))
+    if legend and len(legend.get_texts()) > _MOST_NAMED:
+        legend.remove()  # the colours have begun to repeat
+    elif legend and has_room:
+        legend.set(loc="upper left", bbox_to_anchor=(1, 1), frame_on=False)
     for axis in (ax.xaxis, ax.yaxis):
         if axis.get_scale() in ("log", "symlog"):
             axis.set_major_formatter(_PlainLog())
@@ -109,19 +112,3 @@ def shortened(name: Any, most: int = _LONGEST_NAME) -> str:
     """A name that leaves room for its plot."""
     text = show(name)
     return text if len(text) <= most else f"{text[: most * 2 // 3]}…{text[-(most // 3 - 1) :]}"
-
-
-def draw_confusion(ax: Any, entries: Any, shares: Any, labels: Sequence[Any], word: str) -> None:
-    """entries[decision][truth], shaded by their shares of each truth. Few enough are written out."""
-    axes(ax, f"true {word}", "decision").grid(False)
-    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
-    for axis, count in zip((ax.yaxis, ax.xaxis), np.shape(entries), strict=True):
-        places = range(0, count, -(-count // 16))
-        axis.set_ticks(places, names := [shortened(labels[place], 15) for place in places])
-    ax.tick_params("x", labelrotation=90 * (max(map(len, names)) * len(names) > 40))
-    if max(np.shape(entries)) <= _MOST_NUMBERED:
-        for (row, column), entry in np.ndenumerate(entries):
-            digits = 4 if len(names) < 6 else 1
-            text = "?" if np.isnan(entry) else format(entry, f".{digits}g" if isinstance(entry, float) else "d")
-            colour = "white" if shares[row, column] > 0.55 else _INK
-            ax.text(column, row, text, ha="center", va="center", color=colour, size=min(9, 60 / len(names)))

@@ -21,7 +21,7 @@ _SETTLED = 1.0
 _CONVOLUTION = Markup(
     "<mtext>error</mtext>{n}<mo>=</mo><mi>d</mi>{n}<mo>−</mo>"
     "<munderover><mo>∑</mo><mrow><mi>k</mi><mo>=</mo><mn>0</mn></mrow><mn>{last}</mn></munderover>"
-    "<msub><mi>w</mi><mi>k</mi></msub><mi>x</mi><mrow><mo>(</mo><mi>n</mi><mo>−</mo><mi>k</mi><mo>)</mo></mrow>"
+    "{weight}<mi>x</mi><mrow><mo>(</mo><mi>n</mi><mo>−</mo><mi>k</mi><mo>)</mo></mrow>"
 )
 
 
@@ -32,7 +32,10 @@ def filter_page(
     overall, quarters = signals.decibels(1)[1][:, 0], signals.decibels(4)[1]
     facts = {"samples": signals.length, "error under the desired signal": _under(overall)}
     facts |= {"the same, in the last quarter": _under(quarters[:, -1])}
-    rule = _CONVOLUTION.format(n=Markup("<mrow><mo>(</mo><mi>n</mi><mo>)</mo></mrow>"), last=adaptive.taps - 1)
+    weight = Markup("<msubsup><mi>w</mi><mi>k</mi><mtext>{}</mtext></msubsup>").format("T" * bool(adaptive.channels))
+    rule = _CONVOLUTION.format(
+        n=Markup("<mrow><mo>(</mo><mi>n</mi><mo>)</mo></mrow>"), last=adaptive.taps - 1, weight=weight
+    )
     answer: list[Block] = [Formula([rule]), Facts(facts), table._replace(title="Weights at the end")]
     shown = [*range(len(signals.names))][-_MOST_SIGNALS:]
     charts = [

@@ -5,18 +5,18 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import to_rgba_array
 
 from estimo.inputs import Array
 from estimo.lazy import special
 from estimo.learn.validation.results import Selection, Validation
 from estimo.lstsq.fit import Fit
-from estimo.report.charts import Chart, draw_confusion
+from estimo.report.charts import Chart
+from estimo.report.decisions import draw_classes, draw_confusion
 from estimo.report.rows import TAIL, Rows
-from estimo.results import axes, band, literal_legend, show, trace
+from estimo.results import axes, band, trace
 from estimo.sysid.presenting import plot_autocorrelation
 
-_GRID, _MOST_NAMED, _MOST_DOTTED = 120, 10, 2000
+_MOST_DOTTED = 2000
 _GUIDE: dict[str, Any] = {"color": "#66707c", "linewidth": 0.8}
 
 
@@ -126,17 +126,23 @@ class Target:
 
 
 def of_classes(model: Any, rows: Rows) -> Chart:
-    columns = rows.numbers
-    if rows.X.shape[1] == 1 and (values := next(iter(columns.values()))).dtype.kind == "c":
-        columns = {"real part": values.real, "imaginary part": values.imag}
-    labels = rows.y[:, 0].astype(str) if model.classes.dtype.kind in "UO" else rows.y[:, 0]
-    codes = np.searchsorted(model.classes, labels)
-    if len(columns) > 2 or (len(columns) == 2 == rows.X.shape[1] and np.asarray(rows.X).dtype.kind == "c"):
-        best = sorted(columns, key=lambda name: -_separation(columns[name].real, codes))[:2]
-        draw = partial(_classes, model, {name: columns[name].real for name in best}, codes, None)
+    columns, is_complex = dict[str, Array](), any(values.dtype.kind == "c" for values in rows.numbers.values())
+    for name, values in rows.numbers.items():
+        columns |= {f"Re {name}": values.real, f"Im {name}": values.imag} if is_complex else {name: values}
+    codes = np.searchsorted(
+        model.classes, rows.y[:, 0].astype(str if model.classes.dtype.kind in "UO" else rows.y.dtype)
+    )
+    draw = partial(draw_classes, codes=codes, labels=model.classes.tolist())
+    if len(columns) > 2:
+        best = sorted(columns, key=lambda name: -_separation(columns[name], codes))[:2]
+        draw = partial(draw, columns={name: columns[name] for name in best}, decide=None)
         return Chart("The classes", draw, "In the two inputs that best tell them apart." + _thinning(rows))
-    draw = partial(_classes, model, columns, codes, len(columns) > rows.X.shape[1])
-    return Chart("The classes and the decisions", draw, "The shading is the class that is decided." + _thinning(rows))
+
+    def decide(points: Array) -> Array:
+        return np.searchsorted(model.classes, model.predict(points.view(complex) if is_complex else points))
+
+    caption = "The shading is the class that is decided." + _thinning(rows)
+    return Chart("The classes and the decisions", partial(draw, columns=columns, decide=decide), caption)
 
 
 def _separation(values: Array, codes: Array) -> float:
@@ -145,30 +151,6 @@ def _separation(values: Array, codes: Array) -> float:
         return 0.0
     sums, counts = np.bincount(codes, centred / size), np.maximum(np.bincount(codes), 1)
     return float((sums**2 / counts).sum() / ((centred / size) ** 2).sum())
-
-
-def _classes(model: Any, columns: dict[str, Array], codes: Array, is_complex: bool | None, ax: Any) -> None:
-    """`is_complex` is None unless the columns are all that the model sees."""
-    axes(ax, *(*columns, "rows")[:2]).grid(False)
-    (x, *y), marks = columns.values(), {}
-    for code in np.unique(codes):
-        own, colour = codes == code, f"C{code % 10}"
-        if y:
-            marks[code] = ax.plot(
-                x[own], y[0][own], "os^Dv"[code // 10 % 5], color=colour, ms=3, mew=0, rasterized=True
-            )[0]
-        else:
-            edges = np.linspace(*((x.min(), x.max()) if np.ptp(x) else (x[0] - 1, x[0] + 1)), 41)
-            marks[code] = ax.stairs(np.histogram(x[own], edges)[0], edges, color=colour, linewidth=1.4)
-    if is_complex is not None:
-        limits = [ax.get_xlim(), ax.get_ylim()]
-        grid = np.meshgrid(*(np.linspace(*ends, _GRID * (1 if y else 4)) for ends in limits[: len(columns)]))
-        points = np.column_stack([part.ravel() for part in grid])
-        decided = np.searchsorted(model.classes, model.predict(points.view(complex) if is_complex else points))
-        shades = to_rgba_array([f"C{code}" for code in range(10)], 0.14)[decided % 10].reshape(-1, grid[0].shape[-1], 4)
-        ax.imshow(shades, extent=np.ravel(limits), origin="lower", aspect="auto", interpolation="none", zorder=0)
-    if len(marks) <= _MOST_NAMED:
-        literal_legend(ax, list(marks.values()), [f" {show(model.classes[code])}" for code in marks])
 
 
 def of_judged(part: Any) -> Iterator[Chart]:

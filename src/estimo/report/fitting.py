@@ -46,7 +46,7 @@ def fit_page(
         trust += _examined(model, diagnosis)
     else:
         table = table._replace(title="")
-        title += f" for {', '.join(rows.targets)}" if rows else ""
+        title = f"{', '.join(rows.targets)}: {title}" if rows else title
         facts |= {"classes": len(model.classes)} if hasattr(model, "classes") else {}
         facts |= {"neighbours": getattr(model, "k", None)}
         trust += [_held_out(part) for part in held_out] or [Verdict("doubtful", "It was not tried on held-out rows.")]

@@ -59,7 +59,7 @@ def solve_page(estimator: Estimator, found: Solution, *, brief: bool = False, no
     answer: list[Block] = [] if brief else [*_equations(estimator)]
     if (table := found.estimates) and table.rows:
         answer.append(table._replace(title="Estimates"))
-    trust: list[Block] = [*_verdict(found.of(estimator)), *(table for table in found.tables if table.title)]
+    trust: list[Block] = [*_verdict(found.of(estimator)), *(_filled(table) for table in found.tables if table.title)]
     run = [Listing("Model", estimator.model._description), *notes]
     charts = [*_charts(estimator, found)]
     return Page(
@@ -77,6 +77,10 @@ def _equations(estimator: Estimator) -> Iterator[Block]:
     ):
         name, _, index = label.partition("[")
         yield typesetting.equation(typesetting.estimate_of(sympy.Symbol(name), index.rstrip("]")), part)
+
+
+def _filled(table: Table) -> Table:
+    return table._replace(rows=[row for row in table.rows if set(row[1:]) - {"-", ""}])
 
 
 def _verdict(found: Assessment | None) -> Iterator[Block]:
@@ -104,7 +108,7 @@ def _charts(estimator: Estimator, found: Solution) -> Iterator[Chart]:
             yield Chart(
                 "The rules compared",
                 partial(_rivals, found.rivals, grid),
-                "Lines that coincide are dashed differently.",
+                ,
             )
     count = 0 if found.x is None or found.fit is None else min(len(found.x), _MOST_DRAWN)
     if count and estimator.rule == "ml":
@@ -151,10 +155,11 @@ def _grid(estimator: Estimator, x: Any) -> Array | None:
 
 
 def _curve(estimator: Estimator, grid: Array, found: Solution, ax: Any) -> None:
-    estimator.plot(ax, grid)
-    if estimator._problem.is_vector:
-        ax.legend(ax.lines, estimator._problem.labels)
+    if (problem := estimator._problem).is_vector:
+        ax = axes(ax, problem.observed[0], "estimate")
+        ax.legend(ax.plot(grid, estimator(grid), "-" if np.any(grid % 1) else "o"), problem.labels)
         return
+    estimator.plot(ax, grid)
     if estimator.rule != "ml":
         low, high = estimator.model.posterior(grid).interval().T
         if ax.lines[0].get_linestyle() == "None":

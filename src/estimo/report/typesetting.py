@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from html import unescape
+from itertools import pairwise
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import tostring
 
@@ -84,7 +85,16 @@ def typeset(expr: Any) -> Markup:
     (row,) = convert_to_element(_printer().doprint(expr), display="block")
     for node in row.iter():
         node.text = node.text and unescape(node.text)  # it holds character references, but is not escaped
+        for before, sign in pairwise([None, *node]):
+            if sign.tag == "mo" and unescape(sign.text or "") == "−" and _awaits_operand(before):
+                sign.set("form", "prefix")
+            if sign.tag == "mo" and (sign.text or "").isalpha():  # the name of a function
+                sign.attrib |= {"lspace": "0.1em", "rspace": "0.1em"}
     return Markup(tostring(row, "unicode", method="html"))
+
+
+def _awaits_operand(node: Any) -> bool:
+    return node is None or (node.tag == "mo" and unescape(node.text or "") in "([<>=≤≥,")
 
 
 @cache
