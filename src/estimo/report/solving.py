@@ -108,7 +108,6 @@ def _charts(estimator: Estimator, found: Solution) -> Iterator[Chart]:
             yield Chart(
                 "The rules compared",
                 partial(_rivals, found.rivals, grid),
-                ,
             )
     count = 0 if found.x is None or found.fit is None else min(len(found.x), _MOST_DRAWN)
     if count and estimator.rule == "ml":
