@@ -123,7 +123,7 @@ def _estimator(model: "es.Model", rule: Rule | None, cost: str | None, form: str
 
 
 def _estimates(estimator: Any, x: Any) -> tuple[dict[str, Any], "Table", Any]:
-    """With the posterior's spread, or the fit's standard errors and profile intervals. That posterior or fit is last."""
+    """With the spread of the posterior, or that of the fit by maximum likelihood, which itself comes last."""
     from estimo.model import problem_of
     from estimo.posterior import SPREAD_COLUMNS, summary_rows
     from estimo.results import Table

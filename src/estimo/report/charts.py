@@ -8,14 +8,25 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
-from matplotlib import cycler, style
+from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
 from estimo.errors import EstimoError, ties
 from estimo.results import show
 
-_COLOURS = "#1f66ad #e0762b #2e9468 #c43d4b #7d5fb2 #8a6642 #cf6aa8 #66707c #a3a12c #2aa5b8".split()
+_COLOURS = [
+    "#1f66ad",
+    "#e0762b",
+    "#2e9468",
+    "#c43d4b",
+    "#7d5fb2",
+    "#8a6642",
+    "#cf6aa8",
+    "#66707c",
+    "#a3a12c",
+    "#2aa5b8",
+]
 _INK, _MOST_MARKS, _MOST_NAMED, _LONGEST_NAME = "#39424e", 300, 12, 48
 _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",  # the browser sets the text, in any script
@@ -23,7 +34,7 @@ _STYLE: dict[str, Any] = {
     "text.parse_math": False,
     "font.sans-serif": ["DejaVu Sans"],
     "font.size": 9,
-    "axes.prop_cycle": cycler(color=_COLOURS),
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

@@ -29,7 +29,7 @@ def draw_classes(
             marks.append(ax.stairs(*counts, color=colour, linewidth=1.4))
     if decide:
         limits = [ax.get_xlim(), ax.get_ylim()]
-        grid = np.meshgrid(*(np.linspace(*ends, _GRID * (1 if y else 4)) for ends in limits[: len(columns)]))
+        grid = np.meshgrid(*(np.linspace(low, high, _GRID * (1 if y else 4)) for low, high in limits[: len(columns)]))
         decided = decide(np.column_stack([part.ravel() for part in grid])).reshape(-1, grid[0].shape[-1])
         shades = to_rgba_array([f"C{code}" for code in range(_COLOURS)], 0.14)[decided % _COLOURS]
         shades[decided < 0] = 0

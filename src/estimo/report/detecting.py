@@ -18,7 +18,10 @@ from estimo.results import Table
 
 _MOST_LISTED = 16
 _RATIO = Markup("<mi>L</mi><mo>=</mo><mi>log</mi><mspace width='0.2em'></mspace><mfrac>{}{}</mfrac>").format(
-    *(Markup("<mrow><mi>p</mi><mo>(</mo><mi>x</mi><mo>∣</mo><mn>{}</mn><mo>)</mo></mrow>").format(h) for h in (1, 0))
+    *(
+        Markup("<mrow><mi>p</mi><mo>(</mo><mi>x</mi><mo>&mid;</mo><mn>{}</mn><mo>)</mo></mrow>").format(h)
+        for h in (1, 0)
+    )
 )
 
 
@@ -45,7 +48,7 @@ def detect_page(
     if detector.method == "montecarlo":
         accuracy = Verdict("doubtful", "The probabilities come from sampling.", ["Each ± is 3.5 standard errors."])
     else:
-        accuracy = Verdict("good", f"The probabilities are computed to within {detector.error.confusion.max():.1g}.")
+        accuracy = Verdict("plain", f"The probabilities are computed to within {detector.error.confusion.max():.1g}.")
     accuracy = accuracy._replace(reasons=[*accuracy.reasons, "They hold as far as the hypotheses describe the data."])
     stated = detector.hypotheses._descriptions
     run: list[Block] = [Listing(f"Hypothesis {h}", text) for h, text in enumerate(stated[:_MOST_LISTED])]
@@ -66,7 +69,7 @@ def _test(detector: Detector) -> Iterator[Block]:
     if steps and level is not None and np.isfinite(level):
         below, above = steps.table[[0, -1]].argmax(axis=1)
         sign = Markup("<munderover><mo>≷</mo><mtext>decide {}</mtext><mtext>decide {}</mtext></munderover>")
-        value = Markup("<mo>−</mo>") * (level < 0) + typesetting.number(f"{abs(level):.8g}")
+        value = Markup("<mo>&minus;</mo>") * (level < 0) + typesetting.number(f"{abs(level):.8g}")
         yield typesetting.Formula([_RATIO + sign.format(below, above) + value])
 
 

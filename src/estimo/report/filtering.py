@@ -19,9 +19,9 @@ _DESIRED, _ERROR = -3, -1
 _SETTLED = 1.0
 """A change of the error's power, in dB, that counts as none."""
 _CONVOLUTION = Markup(
-    "<mtext>error</mtext>{n}<mo>=</mo><mi>d</mi>{n}<mo>−</mo>"
+    "<mtext>error</mtext>{n}<mo>=</mo><mi>d</mi>{n}<mo>&minus;</mo>"
     "<munderover><mo>∑</mo><mrow><mi>k</mi><mo>=</mo><mn>0</mn></mrow><mn>{last}</mn></munderover>"
-    "{weight}<mi>x</mi><mrow><mo>(</mo><mi>n</mi><mo>−</mo><mi>k</mi><mo>)</mo></mrow>"
+    "{weight}<mi>x</mi><mrow><mo>(</mo><mi>n</mi><mo>&minus;</mo><mi>k</mi><mo>)</mo></mrow>"
 )
 
 
@@ -151,8 +151,8 @@ def weight_charts(weights: Array, rate: float | None = None) -> Iterator[Chart]:
 
     def response(pair: Any) -> None:
         size = max(1024, 4 * len(columns))
-        frequencies, gains = np.fft.fftshift(np.fft.fftfreq(size)), np.fft.fftshift(np.fft.fft(columns, size, 0), 0)
-        frequencies, gains = (part[0 if is_complex else size // 2 :] for part in (frequencies * (rate or 1), gains))
+        bins = np.arange(-size // 2 * is_complex, size // 2 + 1)
+        frequencies, gains = bins / size * (rate or 1), np.fft.fft(columns, size, 0)[bins]
         with np.errstate(divide="ignore"):
             trace(axes(pair[0], "", "gain (dB)"), frequencies, 20 * np.log10(np.abs(gains)), linewidth=1)
         phase = np.degrees(np.unwrap(np.angle(gains), axis=0))

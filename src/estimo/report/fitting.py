@@ -13,7 +13,7 @@ from estimo.lstsq.columns import Columns
 from estimo.lstsq.fit import Fit
 from estimo.report import fit_charts, typesetting
 from estimo.report.charts import Chart
-from estimo.report.page import Block, Facts, Page, Verdict, tests_table
+from estimo.report.page import Block, Facts, Page, Verdict, p_value_table
 from estimo.report.rows import Rows, as_table
 from estimo.results import Result, Table
 
@@ -107,7 +107,7 @@ def _examined(fit: Fit, diagnosis: Any) -> list[Block]:
     else:
         verdict = Verdict("plain", "The residuals could not be tested.")
     names = ["p-value"] if fit._design.targets == 1 else fit._design.target_names
-    return [verdict._replace(reasons=diagnosis.reasons), *tests_table(p_values, names)]
+    return [verdict._replace(reasons=diagnosis.reasons), *p_value_table(p_values, names)]
 
 
 def _held_out(part: Validation | Selection) -> Verdict:

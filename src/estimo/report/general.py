@@ -8,8 +8,8 @@ from estimo import report
 from estimo.detect.detector import Detector
 from estimo.errors import DataError
 from estimo.estimate.estimator import Estimator
-from estimo.filters.online import AdaptiveFilter
 from estimo.filters.fitted import weight_table
+from estimo.filters.online import AdaptiveFilter
 from estimo.io.writing import AnyPath, check_writable
 from estimo.learn.classifier import Classifier
 from estimo.learn.neighbors import Neighbors
@@ -37,7 +37,7 @@ def write(result: Any, path: AnyPath, *, data: tuple[Any, Any] | None = None, no
         if not isinstance(each, Result | AdaptiveFilter):
             raise DataError(f"A report is of a result, such as a fit or an estimator, not of {type(each).__name__}.")
     check_writable(path)
-    page, others = _page(*results[:1], results[1:], data)
+    page, others = _page(results[0], results[1:], data)
     for other in map(_plain, others):
         page = replace(page, trust=[*page.trust, *other.answer], charts=[*page.charts, *other.charts])
     notes = [notes] if isinstance(notes, str) else notes

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from estimo.report import typesetting
 from estimo.report.charts import Chart
-from estimo.report.page import Block, Facts, Page, Verdict, tests_table
+from estimo.report.page import Block, Facts, Page, Verdict, p_value_table
 from estimo.results import Table
 from estimo.sysid import presenting
 from estimo.sysid.consistency import INCONSISTENT, SOUND
@@ -37,7 +37,7 @@ def identify_page(model: Any, records: Mapping[str, Any] | None = None, *, notes
     answer: list[Block] = [*_equations(model), Facts(facts)]
     answer += [table._replace(title="Coefficients", notes=table.notes[: 1 + bool(model.dropped)])]
     trust: list[Block] = [_VERDICTS.get(consistency.verdict, _UNDETERMINED)._replace(reasons=consistency.reasons)]
-    trust += tests_table({test: [p] for test, p in consistency.p_values.items()})
+    trust += p_value_table({test: [p] for test, p in consistency.p_values.items()})
     rows = [
         [f"{_KINDS[kind]}, {label}", *(f"{value:.4g}%" for value in np.atleast_1d(values))]
         for label in fits
@@ -51,7 +51,7 @@ def identify_page(model: Any, records: Mapping[str, Any] | None = None, *, notes
 
 def _equations(model: Any) -> Iterator[Block]:
     def signal(name: str, lag: int) -> Markup:
-        time = Markup("<mi>t</mi>") + (Markup("<mo>−</mo><mn>{}</mn>").format(lag) if lag else "")
+        time = Markup("<mi>t</mi>") + (Markup("<mo>&minus;</mo><mn>{}</mn>").format(lag) if lag else "")
         return typesetting.name(name) + Markup('<mo stretchy="false">(</mo>{}<mo stretchy="false">)</mo>').format(time)
 
     for left, terms in presenting.balances(model._system, model._signals):

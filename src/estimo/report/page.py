@@ -76,15 +76,18 @@ class Page:
 def brief(value: Any) -> str:
     """A figure to the digits that a glance takes in."""
     if isinstance(value, float | complex) and value == value:
-        return format(value, ".4g" if 0.9999 > abs(value) or abs(value) > 1 else ".8g")
+        return format(value, ".8g" if 0.9999 < abs(value) < 1 else ".4g")
     return f"{value:,}" if isinstance(value, int) else show(value)
 
 
-def tests_table(p_values: Mapping[str, Sequence[float]], names: Sequence[str] = ("p-value",)) -> list[Table]:
+def p_value_table(p_values: Mapping[str, Sequence[float]], names: Sequence[str] = ("p-value",)) -> list[Table]:
     """The tests of the residuals, with a column for each name, if there were any."""
     rows = [
-        [test.replace("_", " "), *(f"{p:.2g}" if p > 1e-300 else "< 1e-300" for p in ps)]
-        + ["failed" if min(ps) < LEVEL else "passed"]
+        [
+            test.replace("_", " "),
+            *(f"{p:.2g}" if p else "< 1e-300" for p in ps),
+            "failed" if min(ps) < LEVEL else "passed",
+        ]
         for test, ps in p_values.items()
     ]
     return [Table(f"Tests, at the level {LEVEL:g}", ["test", *names, "outcome"], rows)] * bool(rows)

@@ -21,7 +21,9 @@ class Rows:
     def __init__(self) -> None:
         self.count, self.targets = 0, list[str]()
         self.X: Any = None
-        self.y = self.residuals = self._lots = np.empty(0)
+        self.y: Array = np.empty(0)
+        self.residuals: Array = np.empty(0)
+        self._lots: Array = np.empty(0)
         self.in_order: Signals | None = None
 
     def add(self, X: Any, y: Any, residuals: Any = None) -> None:
@@ -46,7 +48,7 @@ class Rows:
         if later.in_order:
             self.in_order = (self.in_order or Signals(later.targets, lags=True)).merge(later.in_order)
         if later.count:
-            parts = [self, later] if self.count else [later]
+            parts: list[Rows] = [self, later] if self.count else [later]
             inputs = [part.X for part in parts]
             is_frame = isinstance(later.X, pl.DataFrame)
             self.X = pl.concat(inputs, how="vertical_relaxed") if is_frame else np.concatenate(inputs)

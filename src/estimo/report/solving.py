@@ -12,7 +12,7 @@ from estimo.engines.routes.scalar import ScalarRoute
 from estimo.errors import EstimoError
 from estimo.estimate.estimator import Estimator
 from estimo.inputs import Array
-from estimo.lazy import sympy
+from estimo.lazy import special, sympy
 from estimo.report import typesetting
 from estimo.report.charts import Chart
 from estimo.report.page import Block, Facts, Listing, Page, Verdict
@@ -48,9 +48,7 @@ class Solution(NamedTuple):
         wholes += [figure for _, found in self.assessed if found for figure in found.figures.values()]
         parts = (part for whole in wholes for part in (whole if np.ndim(whole) else [whole]))
         return {
-            str(part): part
-            for part in parts
-            if hasattr(part, "free_symbols") and not part.is_Number or getattr(part, "q", 1) > 1
+            str(part): part for part in parts if hasattr(part, "is_Float") and not (part.is_Float or part.is_Integer)
         }
 
 
@@ -60,8 +58,9 @@ def solve_page(estimator: Estimator, found: Solution, *, brief: bool = False, no
     if (table := found.estimates) and table.rows:
         answer.append(table._replace(title="Estimates"))
     trust: list[Block] = [*_verdict(found.of(estimator)), *(_filled(table) for table in found.tables if table.title)]
-    run = [Listing("Model", estimator.model._description), *notes]
     charts = [*_charts(estimator, found)]
+    run: list[Block] = [Listing("Model", estimator.model._description), *notes]
+    run += ["Plots need observations, or values for the model's symbols."] * (not charts)
     return Page(
         "solve", estimator._title(), answer or ["No observations were given."], trust, charts, run, found.formulas
     )
@@ -86,13 +85,12 @@ def _filled(table: Table) -> Table:
 def _verdict(found: Assessment | None) -> Iterator[Block]:
     if found is None:
         return
-    caveat = ["They hold as far as the model describes the data."]
+    caveat = ["They are averages over the data that the model can give, and hold as far as the model does."]
     if found.trials:
-        yield Verdict("doubtful", f"The figures come from {found.trials:,} random trials, within the ± shown.", caveat)
+        yield Verdict("doubtful", f"The estimator's errors were measured in {found.trials:,} random trials.", caveat)
     else:
-        yield Verdict(
-            "good", f"The figures are {'exact' if found.method == 'exact' else 'computed without sampling'}.", caveat
-        )
+        how = "exactly" if found.method == "exact" else "without sampling"
+        yield Verdict("plain", f"The estimator's errors were worked out {how}.", caveat)
     if len(found.labels) == 1:
         values = {name: found.in_numbers(name)[0] for name in ("bias", "mse", "efficiency")}
         known = {name: v * (abs(v) > e) for name, (v, e) in values.items() if isinstance(v, float)}
@@ -102,13 +100,10 @@ def _verdict(found: Assessment | None) -> Iterator[Block]:
 
 def _charts(estimator: Estimator, found: Solution) -> Iterator[Chart]:
     problem = estimator._problem
-    if (grid := _grid(estimator, found.x)) is not None:
-        yield Chart("The estimator", partial(_curve, estimator, grid, found), "")
+    if (grid := _grid(estimator)) is not None:
+        yield Chart("The estimator", partial(_curve, estimator, _affordable(estimator, grid), found))
         if len(found.rivals) > 1 and not problem.is_vector:
-            yield Chart(
-                "The rules compared",
-                partial(_rivals, found.rivals, grid),
-            )
+            yield Chart("The rules compared", partial(_rivals, found.rivals, grid))
     count = 0 if found.x is None or found.fit is None else min(len(found.x), _MOST_DRAWN)
     if count and estimator.rule == "ml":
         first = found.fit if count == 1 else estimator.fit(found.x[:1])  # type: ignore[attr-defined]
@@ -136,7 +131,7 @@ def _is_finite(values: Any) -> bool:
     return all(isinstance(value, int | float) for value in (values if isinstance(values, list) else [values]))
 
 
-def _grid(estimator: Estimator, x: Any) -> Array | None:
+def _grid(estimator: Estimator) -> Array | None:
     """Likely values of the observation, if it is one real number that the model can draw."""
     problem = estimator._problem
     if not problem.observed or problem.has_complex_target:
@@ -147,10 +142,14 @@ def _grid(estimator: Estimator, x: Any) -> Array | None:
         return None
     if not data.is_scalar or data.rows.dtype.kind == "c":
         return None
-    points = np.quantile(
-        data.rows[:, 0], np.linspace(0.005, 0.995, 25 if estimator.method == "montecarlo" else 200), method="nearest"
-    )
-    return np.unique(points)
+    levels = special.ndtr(np.linspace(-2.6, 2.6, 161))
+    return np.unique(np.quantile(data.rows[:, 0], levels, method="nearest"))
+
+
+def _affordable(estimator: Estimator, grid: Array) -> Array:
+    """Fewer points where each takes a search or a simulation."""
+    is_slow = estimator.method == "montecarlo" or estimator.rule == "ml"
+    return grid[np.unique(np.linspace(0, len(grid) - 1, 25).astype(int))] if is_slow else grid
 
 
 def _curve(estimator: Estimator, grid: Array, found: Solution, ax: Any) -> None:
@@ -173,7 +172,7 @@ def _curve(estimator: Estimator, grid: Array, found: Solution, ax: Any) -> None:
 def _rivals(rivals: Mapping[Estimator, Any], grid: Array, ax: Any) -> None:
     for place, rival in enumerate(rivals):
         try:
-            line = rival.plot(ax, grid).lines[-1]
+            line = rival.plot(ax, _affordable(rival, grid)).lines[-1]
         except EstimoError:
             ax.plot([], [], " ", label=f"{rival.rule}: not defined throughout")
             continue

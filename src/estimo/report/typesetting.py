@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from html import unescape
-from itertools import pairwise
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import tostring
 
@@ -13,6 +12,7 @@ from markupsafe import Markup
 from estimo.results import show
 
 _MOST_TERMS = 40
+MINUS = "\N{MINUS SIGN}"
 _EQUALS = Markup("<mo>=</mo>")
 
 
@@ -33,18 +33,20 @@ def estimate_of(symbol: Any, index: str = "") -> Markup:
     written = typeset(symbol)
     if "<mtext>" in written:
         return name(f"estimate of {symbol}" + f"[{index}]" * bool(index))
-    hatted = Markup('<mover accent="true">{}<mo stretchy="false">ˆ</mo></mover>').format(written)
+    hatted = Markup('<mover accent="true">{}<mo stretchy="false">&circ;</mo></mover>').format(written)
     return Markup("<msub>{}<mn>{}</mn></msub>").format(hatted, index) if index else hatted
 
 
 def power(base: Markup, exponent: Any) -> Markup:
-    return Markup("<msup>{}<mn>{}</mn></msup>").format(base, str(exponent).replace("-", "−"))
+    return Markup("<msup>{}<mn>{}</mn></msup>").format(base, str(exponent).replace("-", MINUS))
 
 
 def number(text: str) -> Markup:
     if scientific := re.fullmatch(r"([\d.]+)e([-+]\d+)", text):
-        return Markup("<mn>{}</mn><mo>×</mo>{}").format(scientific[1], power(Markup("<mn>10</mn>"), int(scientific[2])))
-    return Markup("<mn>{}</mn>").format(text.replace("-", "−"))
+        return Markup("<mn>{}</mn><mo>&times;</mo>{}").format(
+            scientific[1], power(Markup("<mn>10</mn>"), int(scientific[2]))
+        )
+    return Markup("<mn>{}</mn>").format(text.replace("-", MINUS))
 
 
 def weighted_sum(left: Markup, terms: Iterable[tuple[Any, float, Markup]]) -> Formula:
@@ -58,7 +60,7 @@ def weighted_sum(left: Markup, terms: Iterable[tuple[Any, float, Markup]]) -> Fo
         digits = show(size, spread) if 0 < spread < abs(size) * 1e-5 else f"{size:.6g}"
         written = number(f"({digits.strip('()')})" if size.imag else digits)
         product = factor if size == 1 and factor else written + Markup('<mspace width="0.2em"></mspace>') + factor
-        pieces.append(_signed("−" if is_negative else "+", product, is_first=not place))
+        pieces.append(_signed(MINUS if is_negative else "+", product, is_first=not place))
     return Formula(pieces)
 
 
@@ -74,7 +76,7 @@ def equation(left: Markup, expr: Any) -> Formula:
     pieces = [left + _EQUALS]
     for place, term in enumerate(terms[:_MOST_TERMS]):
         is_negative = len(terms) > 1 and term.as_coeff_Mul()[0].is_negative and not (-term).is_Add
-        pieces.append(_signed("−" if is_negative else "+", typeset(-term if is_negative else term), not place))
+        pieces.append(_signed(MINUS if is_negative else "+", typeset(-term if is_negative else term), not place))
     return Formula(pieces + [_signed("+", Markup("<mo>⋯</mo>"))] * (len(terms) > _MOST_TERMS), str(expr))
 
 
@@ -85,8 +87,8 @@ def typeset(expr: Any) -> Markup:
     (row,) = convert_to_element(_printer().doprint(expr), display="block")
     for node in row.iter():
         node.text = node.text and unescape(node.text)  # it holds character references, but is not escaped
-        for before, sign in pairwise([None, *node]):
-            if sign.tag == "mo" and unescape(sign.text or "") == "−" and _awaits_operand(before):
+        for before, sign in zip([None, *node], node, strict=False):
+            if sign.tag == "mo" and unescape(sign.text or "") == MINUS and _awaits_operand(before):
                 sign.set("form", "prefix")
             if sign.tag == "mo" and (sign.text or "").isalpha():  # the name of a function
                 sign.attrib |= {"lspace": "0.1em", "rspace": "0.1em"}
