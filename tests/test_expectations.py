@@ -11,7 +11,8 @@ from scipy import stats
 import estimo as es
 from estimo.engines.expectation.averages import Expectations
 from estimo.engines.expectation.experiment import experiment_of
-from estimo.engines.expectation.montecarlo import mean_and_bound
+from estimo.engines.expectation.generator import Generator
+from estimo.engines.expectation.montecarlo import judged, mean_and_bound, tally
 from estimo.model import problem_of
 from estimo.models.estimators import read_estimators
 from estimo.models.programs import Program
@@ -154,6 +155,30 @@ def test_the_bounds_of_simulations_cover(draw, truth):
     assert np.isfinite(bounds).mean() > 0.9
     assert (np.abs(means - truth) > bounds).sum() <= 1
     assert np.median(bounds) < 100 * np.median(np.abs(means - truth))
+
+
+@pytest.mark.parametrize("count", [500, 1000, 3000, 7000, 10_000])
+def test_bounded_outliers_never_make_a_mean_infinite(count):
+    rng = np.random.default_rng(count)
+    for share in [0.01, 0.02, 0.04, 0.08] * 40:
+        errors = np.where(rng.random(count) < share, rng.uniform(-0.12, 0.38, count), rng.normal(0, 0.002, count))
+        assert mean_and_bound(errors**2)[0] == pytest.approx(np.mean(errors**2))
+
+
+@pytest.mark.parametrize("power", [0.7, 1.3, 3])
+def test_tallies_of_parts_give_the_figures_of_the_whole(power):
+    values = np.random.default_rng(0).pareto(power, 50_000)
+    tallies = [tally(part, np.median(values[:1001]), len(values)) for part in np.split(values, [3, 96, 3000, 30_000])]
+    assert judged(tallies) == pytest.approx(mean_and_bound(values), rel=1e-12)
+
+
+def test_the_kernels_draw_exactly_as_numpy_does():
+    import estimo.kernels.draws  # noqa: F401  (with Numba loaded, they are used)
+
+    ours, numpy = Generator(np.random.SFC64(5)), np.random.Generator(np.random.SFC64(5))
+    assert np.array_equal(ours.normal(1, 3, 10**6), numpy.standard_normal(10**6) * 3 + 1)
+    assert np.array_equal(ours.uniform(1, 4, 10**5), numpy.random(10**5) * 3 + 1)
+    assert ours.integers(2**60) == numpy.integers(2**60)
 
 
 def test_a_simulation_does_not_depend_on_the_threads(monkeypatch):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,10 @@ from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEs
 from estimo.estimate.estimator import Estimator
 from estimo.model import Model, problem_of
 from estimo.models.estimators import formula_text
+from estimo.parts.cluster import chosen_client
 
+TimeLimit: TypeAlias = float | Literal["auto"] | None
+_SECONDS = 30.0
 _MOST_ALGEBRA = 2e9
 """Sources times observed values."""
 _BOUND_ACCURACY, _ROUNDING = 1e-8, 1e-14
@@ -42,13 +45,15 @@ def assess(
     exact: bool = False,
     method: str | None = None,
     *,
-    time_limit: float | None = 30.0,
+    time_limit: TimeLimit = "auto",
+    client: Any = None,
 ) -> Assessment:
     """The bias, variance, mean squared error and risk of an estimator, beside the Cramér-Rao bound.
 
     `est` is an estimator from `es.estimate`, a formula such as "mean(x)", or a function of a batch of observations.
     `at` gives the true values of the parameters, and may hold a random target fixed. `n` is the length of a record.
-    A simulation that would pass `time_limit` seconds runs fewer trials, and says so.
+    A simulation that would pass `time_limit` seconds runs fewer trials, and says so. "auto" is 30 seconds in this
+    process, and no limit on the workers of a Dask `client`. The same seed gives the same result on any workers.
 
     Raises an EstimoError if the estimator fails on data that the model can give.
     """
@@ -57,13 +62,15 @@ def assess(
     chosen = squared if cost is None else as_cost(cost, problem.target, problem.labels * problem.is_vector)
     if exact or method == "exact":
         return _closed_form(est, model, chosen, at, n)
-    if time_limit is not None and not (isinstance(time_limit, int | float) and time_limit > 0):
+    client = None if client is None else chosen_client(client)
+    all_trials = time_limit is None or (time_limit == "auto" and client is not None)
+    seconds = _SECONDS if time_limit == "auto" else np.inf if time_limit is None else time_limit
+    if not (isinstance(seconds, int | float) and seconds > 0):
         raise DataError(f"time_limit must be a positive number of seconds, or None, not {time_limit!r}.")
     with np.errstate(all="ignore"):
         experiment = experiment_of(problem, at, n)
-        averages = Expectations(
-            experiment, None if method == "gaussian" else method, trials, seed, time_limit or np.inf
-        )
+        route = None if method == "gaussian" else method
+        averages = Expectations(experiment, route, trials, seed, seconds, client=client, all_trials=all_trials)
     is_written = isinstance(est, Estimator) or formula_text(est)
     if method or not (is_written and isinstance(experiment, TextExperiment)):
         return _in_numbers(est, averages, chosen, method, trials)

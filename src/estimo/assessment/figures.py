@@ -155,7 +155,10 @@ def with_error(value: Any, error: Any) -> list[str]:
     if not (np.isfinite(value) and error):
         return ["-" if np.isnan(value) else format(value, ".8g"), ""]
     digits = np.floor(np.log10(max(abs(value), error))) - np.floor(np.log10(error)) + 2 if error < np.inf else 2
-    return [format(0.0 if abs(value) < error / 50 else value, f".{int(np.clip(digits, 2, 8))}g"), format(error, ".2g")]
+    return [
+        format(0.0 if abs(value) < error / 50 < np.inf else value, f".{int(np.clip(digits, 2, 8))}g"),
+        format(error, ".2g"),
+    ]
 
 
 def _plain(value: Any) -> Any:

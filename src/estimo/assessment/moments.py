@@ -9,8 +9,8 @@ from estimo.costs import Cost
 from estimo.engines.expectation.averages import Expectations, middle
 from estimo.engines.expectation.breaks import Breaks, tally
 from estimo.engines.expectation.experiment import experiment_of
-from estimo.engines.expectation.montecarlo import mean_and_bound
 from estimo.engines.expectation.sources import Sources
+from estimo.engines.expectation.trials import Draws
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import ModelError
 from estimo.inputs import Array
@@ -68,15 +68,21 @@ def by_averaging(candidate: Candidate, averages: Expectations, cost: Cost) -> Fo
     def kinks(est: Array) -> list[Array]:
         return breaks.at(est[:, :1])
 
+    if candidate.is_random and averages.client:
+        raise ModelError(
+            f"The estimator {candidate.label} draws random numbers of its own, which its copies on the workers could "
+            "repeat. Put that randomness in the model, as another observation, or leave out client."
+        )
     # Functions that users wrote may not be safe on several threads.
     threads = candidate.is_formula and isinstance(cost.definition, Expr) and averages.experiment.problem.is_transparent
     found = averages.of(parts, statistic, kinks if has_cost else None, infinite=True, threads=threads)
     count = size * ((3 if is_fixed else 5) + has_cost)
     value, error = (part[:count].reshape(size, -1).T for part in found[:2])
-    draws = None if found.draws is None else found.draws[:count].reshape(size, len(value), -1).swapaxes(0, 1)
 
     def variance(place: int) -> tuple[Array, Array]:
-        return _variance(value[place : place + 2], error[place : place + 2], None if draws is None else draws[place])
+        return _variance(
+            value[place : place + 2], error[place : place + 2], found.draws, slice(place, count, len(value))
+        )
 
     error_variance = variance(0)
     pairs = {
@@ -96,13 +102,14 @@ def _unseen(cost: Cost, trials: int | None) -> float:
     return is_chance * (8 / trials if trials else 1e-15)
 
 
-def _variance(value: Array, error: Array, draws: Array | None) -> tuple[Array, Array]:
-    """From a mean and a mean square, and the draws behind that mean if there are any."""
+def _variance(value: Array, error: Array, draws: Draws | None, rows: slice) -> tuple[Array, Array]:
+    """From a mean and a mean square, and those `rows` of the draws, if there are any, which gave that mean."""
     exists = np.isfinite(value).all(axis=0)
     variance = np.where(exists, np.maximum(value[1].real - _square(value[0]), 0), np.inf)
     bound = error[1] + 2 * np.abs(value[0]) * error[0]
-    for target in () if draws is None else np.flatnonzero(bound < np.inf):  # about the mean itself, the bound is closer
-        bound[target] = min(bound[target], mean_and_bound(_square(draws[target] - value[0, target]))[1])  # type: ignore[index]
+    if draws and (bound < np.inf).any():  # about the mean itself, the bound is closer
+        closer = draws.means(lambda values: _square(values[rows] - value[0, :, None]))[1]
+        bound = np.where(bound < np.inf, np.minimum(bound, closer), bound)
     return variance, np.where(exists, bound + error[0] ** 2, np.inf)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimo.assessment.bounds import bayesian_bound
 from estimo.assessment.consistency import Consistency, judge
-from estimo.assessment.evaluation import BIASED, RANDOM_TARGET, assess, describe
+from estimo.assessment.evaluation import BIASED, RANDOM_TARGET, TimeLimit, assess, describe
 from estimo.assessment.figures import Assessment, with_error
 from estimo.costs import CostLike
 from estimo.engines.expectation.averages import TRIALS
@@ -20,7 +20,7 @@ from estimo.inputs import Array, as_numbers, read_only
 from estimo.model import Model, problem_of
 from estimo.results import Result, Table, axes, plain
 
-_MOST_VALUES = 1000
+_MOST_VALUES, _SECONDS = 1000, 10.0
 _MARKERS = "osD^vP"
 
 
@@ -142,12 +142,14 @@ def sweep(
     trials: int = TRIALS,
     seed: Any = 0,
     method: str | None = None,
-    time_limit: float | None = 10.0,
+    time_limit: TimeLimit = "auto",
+    client: Any = None,
 ) -> Sweep:
     """Assess an estimator, or a mapping from labels to estimators, at each of the `values` of the name `over`.
 
     That is a parameter, a random target, a constant, or "n" for the length of the record. The optimal estimators of
-    this model are built anew for each value of a constant. The other arguments are those of `assess`.
+    this model are built anew for each value of a constant. The other arguments are those of `assess`, but
+    the "auto" time limit in this process is 10 seconds for each assessment.
     """
     problem, points = problem_of(model), as_numbers(values, "values").copy()
     if not isinstance(over, str):
@@ -163,6 +165,7 @@ def sweep(
     if is_length and (points % 1).any():
         raise DataError("The values of n must be whole numbers. Round them.")
     fixed = {name: value for name, value in (at or {}).items() if name != over}
+    limit = _SECONDS if time_limit == "auto" and client is None else time_limit
     rows: dict[str, list[Assessment]] = {}
     bounds, notes, bound_name = [], list[str](), "Cramér-Rao bound"
     for value in points.tolist():
@@ -172,7 +175,9 @@ def sweep(
             truth = fixed if is_length or here is not model else fixed | {over: value}
             for label, one in est.items() if isinstance(est, Mapping) else [(None, est)]:
                 one = _rebuilt(one, model, here)
-                found = assess(one, here, cost, truth, length, trials, seed, method=method, time_limit=time_limit)
+                found = assess(
+                    one, here, cost, truth, length, trials, seed, method=method, time_limit=limit, client=client
+                )
                 rows.setdefault(found.estimator if label is None else str(label), []).append(found)
                 notes += [note for note in found.notes if note not in (BIASED, RANDOM_TARGET)]
         except EstimoError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import chain
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -11,19 +11,15 @@ import numpy as np
 
 from estimo.engines.expectation.charts import Chart
 from estimo.engines.expectation.experiment import Experiment, LogpdfExperiment
-from estimo.engines.expectation.generator import Generator
 from estimo.engines.expectation.integrand import TOLERANCE, Function, Integrand, Statistic, TooHard, Undefined
-from estimo.engines.expectation.montecarlo import mean_and_bound
 from estimo.engines.expectation.nested import Nested
-from estimo.engines.problems.base import Observations
+from estimo.engines.expectation.trials import FIRST_RUN, Dealer, Draws, batches_of, run_batch, undefined_at
 from estimo.engines.routes.base import check_method
 from estimo.errors import DataError, ModelError, NoEstimate, PrecisionError
 from estimo.inputs import Array, whole_number
-from estimo.parallel import share
 
 TRIALS, FEWEST_TRIALS, MOST_TRIALS = 200_000, 100, 10**7
-_VALUES_AT_ONCE, _ROWS_AT_ONCE, _MOST_KEPT = 2**18, 2**15, 2**23
-_FIRST_RUN = 3
+_MOST_KEPT = 2**23
 _WORST_QUADRATURE = 1e-4
 """With a greater relative error than this, draws do as well."""
 
@@ -35,8 +31,7 @@ class Estimate(NamedTuple):
     """A bound on the error of each, which is infinite where it diverges."""
     method: str
     trials: int | None = None
-    draws: Array | None = None
-    """The value of each component in each trial."""
+    draws: Draws | None = None
 
 
 class Nodes(NamedTuple):
@@ -50,7 +45,8 @@ class Nodes(NamedTuple):
 class Expectations:
     """Averages many functions under one experiment. All of them see the same draws.
 
-    `seconds` limits the time of each average by cutting its trials.
+    `seconds` limits the time of each average by cutting its trials, unless `all_trials` are wanted. With a Dask
+    `client`, the trials run on its workers.
     """
 
     def __init__(
@@ -61,18 +57,19 @@ class Expectations:
         seed: Any = 0,
         seconds: float = np.inf,
         tolerance: float = TOLERANCE,
+        client: Any = None,
+        all_trials: bool = False,
     ) -> None:
         check_method(method, ("quadrature", "montecarlo"), "an average over this model")
         self._trials = whole_number(trials, "trials", FEWEST_TRIALS, MOST_TRIALS)
         try:
-            self._seed = np.random.default_rng(seed).integers(2**63, size=2).tolist()
+            self._dealer = Dealer(experiment, np.random.default_rng(seed).integers(2**63, size=2).tolist())
         except (TypeError, ValueError):
             raise DataError(f"seed must be a whole number, 0 or more, or a NumPy generator, not {seed!r}.") from None
         self.experiment, self._method, self._seconds, self._tolerance = experiment, method, seconds, tolerance
         self._untried = iter(()) if method == "montecarlo" else experiment.charts()
         self._charts: list[Chart] = []
-        self._kept: dict[range, tuple[Array, Array]] = {}
-        self._is_reused = False
+        self.client, self._all_trials = client, all_trials
 
     def of(
         self,
@@ -96,7 +93,7 @@ class Expectations:
                 found = self._by_quadrature(integrand)
                 estimate = found[0] if found else self._by_draws(integrand, deadline, threads)
             except Undefined as error:
-                raise integrand.failure or _undefined(*error.args) from None
+                raise integrand.failure or undefined_at(*error.args) from None
         if integrand.is_complex:
             (real, imaginary), errors = np.split(estimate.value, 2), np.split(estimate.error, 2)
             value = np.array(list(map(complex, real, imaginary)))
@@ -118,7 +115,7 @@ class Expectations:
             if found := self._by_quadrature(integrand):
                 return _nodes(found[1], integrand)
         with np.errstate(all="ignore"):
-            s, x = map(np.concatenate, zip(*map(self._draw, self._runs), strict=True))
+            s, x = map(np.concatenate, zip(*map(self._dealer.draw, chain(*self._batches)), strict=True))
         return Nodes(s, x, np.full(len(s), 1 / len(s)))
 
     @cached_property
@@ -177,56 +174,30 @@ class Expectations:
             yield chart
 
     @cached_property
-    def _runs(self) -> list[range]:
-        """The trials in runs of bounded size, which start short so that a slow function shows itself soon."""
-        most, edges = int(np.clip(_VALUES_AT_ONCE // max(self.experiment.width, 1), 1, _ROWS_AT_ONCE)), [0]
-        while edges[-1] < self._trials:
-            edges.append(min(edges[-1] + min(most, max(_FIRST_RUN, 31 * edges[-1])), self._trials))
-        return [range(start, stop) for start, stop in pairwise(edges)]
-
-    def _draw(self, run: range) -> tuple[Array, Array]:
-        if not (rows := self._kept.get(run)):
-            rows = self.experiment.draw(len(run), Generator(np.random.SFC64([*self._seed, run.start])))
-            if self._is_reused and self._trials * self.experiment.width <= _MOST_KEPT:
-                self._kept[run] = rows
-        return rows
+    def _batches(self) -> list[list[range]]:
+        return batches_of(self._trials, self.experiment.width)
 
     def _by_draws(self, integrand: Integrand, deadline: float, threads: bool) -> Estimate:
         integrand.failure = None
-        values, done, started = np.empty((integrand.width, self._trials)), 0, monotonic()
-
-        def work(runs: list[range], stop: int, first: int, last: int) -> None:
-            for run in runs[first:last]:
-                s, x = (part[: stop - run.start] for part in self._draw(run))
-                part = integrand.values(s, integrand.statistic_of(x), values[:, run.start : run.start + len(s)])
-                if np.isnan(part.sum()) and (undefined := np.isnan(part).any(axis=0)).any():
-                    raise Undefined(x[undefined.argmax()])
-
-        while waiting := [run for run in self._runs if run.start >= done]:
+        draws, done, started = Draws(self.client), 0, monotonic()
+        while waiting := [runs for runs in self._batches if runs[0].start >= done]:
             # Each wave is timed before the next, which is many times longer, is begun.
-            wave = [run for run in waiting if run.start < max(_FIRST_RUN, 16 * done if done < 1000 else 128 * done)]
+            reach = np.inf if self._all_trials else max(FIRST_RUN, 16 * done if done < 1000 else 128 * done)
+            wave = [runs for runs in waiting if runs[0].start < reach]
             affordable = done + (deadline - monotonic()) / (monotonic() - started) * done if done else np.inf
             if affordable < FEWEST_TRIALS and done < FEWEST_TRIALS:
                 raise PrecisionError(
                     f"A trial takes {(monotonic() - started) / done:.2g} s, so the time limit does not allow "
                     f"{FEWEST_TRIALS}. Raise time_limit=, or use a quicker estimator or a shorter record."
                 )
-            stop = int(min(wave[-1].stop, max(affordable, done)))
-            runs = [run for run in wave if run.start < stop]
-            share(partial(work, runs, stop), len(runs), 2 if threads else len(runs) + 1)
-            if (done := stop) < wave[-1].stop:
+            stop = int(min(wave[-1][-1].stop, max(affordable, done)))
+            jobs = [partial(run_batch, self._dealer, integrand, runs, stop) for runs in wave if runs[0].start < stop]
+            draws.add(jobs, threads)
+            if (done := stop) < wave[-1][-1].stop:
                 break
-        self._is_reused = True
-        value, error = np.array([mean_and_bound(row[:done]) for row in values]).reshape(-1, 2).T
-        return Estimate(value, error, "montecarlo", done, values[:, :done])
-
-
-def _undefined(row: Array) -> NoEstimate:
-    data = Observations.of(row[0], True) if len(row) == 1 else Observations.of(row, False) if len(row) else None
-    return NoEstimate(
-        f"The estimate or its cost is undefined (NaN) for {f'the {data.describe(0)}' if data else 'some values'}, "
-        "which the model can give, so there is no average. Make it defined everywhere."
-    )
+        if self._dealer.kept is None and self._trials * self.experiment.width <= _MOST_KEPT:
+            self._dealer.kept = {}
+        return Estimate(*draws.means(), "montecarlo", done, draws)
 
 
 def middle(values: Array) -> Any:

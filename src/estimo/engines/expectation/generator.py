@@ -1,11 +1,20 @@
 """A source of random numbers for simulations."""
 
+import sys
 from collections.abc import Callable
+from functools import partial
+from itertools import count
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from estimo.inputs import Array
+
+_BULK = 2**16
+_BULKS_BEFORE_KERNELS = 64
+"""NumPy draws so many large arrays in about the time that it takes to load Numba."""
+_bulks = count()
 
 
 class Generator(np.random.Generator):
@@ -15,19 +24,47 @@ class Generator(np.random.Generator):
     """
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return _scaled(self.standard_normal, loc, scale, size)
+        return _scaled(partial(self._standard, "normal", self.standard_normal), loc, scale, size)
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
-        return _scaled(self.standard_exponential, 0.0, scale, size)
+        return _scaled(partial(_moved, self.standard_exponential), 0.0, scale, size)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-        return _scaled(self.random, low, _once(high) - _once(low), size or np.broadcast(low, high).shape)
+        return _scaled(
+            partial(self._standard, "uniform", self.random),
+            low,
+            _once(high) - _once(low),
+            size or np.broadcast(low, high).shape,
+        )
 
     def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
         if (order := _once(shape)).size > 1:
             return super().gamma(shape, scale, size)
         size = size or np.broadcast(shape, scale).shape
-        return _scaled(lambda size: self.standard_gamma(order.item(), size), 0.0, scale, size)
+        return _scaled(partial(_moved, partial(self.standard_gamma, order.item())), 0.0, scale, size)
+
+    def _standard(self, law: str, plain: Callable[[Any], Array], shape: Any, loc: float, scale: float) -> Array:
+        """A kernel gives the very same draws, so it is used only once it pays."""
+        bits = self.bit_generator
+        is_large = isinstance(bits, np.random.SFC64) and prod(np.ravel(shape).tolist()) >= _BULK
+        if not (is_large and ("numba" in sys.modules or next(_bulks) >= _BULKS_BEFORE_KERNELS)):
+            return _moved(plain, shape, loc, scale)
+        from estimo.kernels import draws
+
+        state, values = bits.state, np.empty(shape)
+        getattr(draws, law)(state["state"]["state"], values.ravel(), loc, scale)
+        bits.state = state
+        return values
+
+
+def _moved(standard: Callable[[Any], Array], shape: Any, loc: float, scale: float) -> Array:
+    return _move(np.asarray(standard(shape)), loc, scale)
+
+
+def _move(values: Array, loc: Any, scale: Any) -> Array:
+    values *= scale
+    values += loc
+    return values
 
 
 def _once(values: Any) -> Array:
@@ -36,13 +73,13 @@ def _once(values: Any) -> Array:
     return np.asarray(array[tuple(slice(None) if stride else slice(1) for stride in array.strides)])
 
 
-def _scaled(standard: Callable[[Any], Array], loc: Any, scale: Any, size: Any) -> Array:
+def _scaled(draw: Callable[[Any, float, float], Array], loc: Any, scale: Any, size: Any) -> Array:
     shape = np.broadcast(loc, scale).shape if size is None else size
     loc, scale = _once(loc), _once(scale)
     if (scale < 0).any():
         raise ValueError("its spread is negative")
     is_short = np.shape(shape) == (2,) and shape[0] > shape[1]
-    values = np.asarray(standard(shape[::-1]).T if is_short else standard(shape))
-    values *= scale
-    values += loc
-    return values
+    is_single = loc.size == scale.size == 1 and loc.dtype.kind != "c"
+    place = (float(loc.item()), float(scale.item())) if is_single else (0.0, 1.0)
+    values = draw(shape[::-1], *place).T if is_short else draw(shape, *place)
+    return values if is_single else _move(values, loc, scale)
