@@ -1,0 +1,177 @@
+"""Finding the table in the first lines of a text: its names, its units, and where its data start."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+from unicodedata import normalize
+
+from estimo.errors import DataError, listing
+from estimo.io.columns import MISSING, Column
+from estimo.io.lines import Line, Shape, is_value, join_quoted, shape, split
+from estimo.io.options import Options
+from estimo.io.tables import counted
+from estimo.results import show
+
+_MOST_ROWS = 1000
+_UNIT = re.compile(
+    r"[\[(].*[\])]|-+|[%1$€£]|°.*|\w{1,4}[/^·*]\S{1,8}|\w+[²³]"
+    r"|[pnuµμmchkMG]?(s|m|g|A|V|W|J|N|K|F|H|C|T|l|L|Hz|Pa|Ω|[Oo]hms?|bar|rad|mol|Wh|Nm)"
+    r"|(?i:sec(ond)?s?|min(utes)?|h|hours|deg(rees)? ?[CFK]?|dB\w*|rpm|ppm|psi|volts?|amps?|amperes?|watts?|percent"
+    r"|celsius|kelvin|met(re|er)s?|counts?|a\.u\.|pu|units?|usd|eur)"
+)
+
+
+class Layout(NamedTuple):
+    separator: str
+    columns: list[Column]
+    start: int  # the lines above the first row of data
+    header: list[str]
+    notes: list[str]
+
+
+def find(lines: Sequence[str], file: str, options: Options) -> Layout:
+    skip = options.skip or 0
+    if said := re.fullmatch(r'"?sep=([\t ,;|])"?[\s,;]*', lines[0]):  # Excel's own hint
+        skip, options = max(skip, 1), options._replace(separator=options.separator or said[1])
+    if not (rows := join_quoted(lines, skip, _MOST_ROWS)):
+        raise DataError(f"{file} is empty{' after the lines that --skip leaves out' * bool(options.skip)}.")
+    top = _Top(rows, shape(rows, options), file)
+    names, units = top.heads(options)
+    start = (units or names).end if names else top.first.start if options.skip is None else skip  # type: ignore[union-attr]
+    header = top.names(names) if names else []
+    unit_cells = [unit.strip("[]()") for unit in top.names(units)] if units else []
+    columns = _columns(header, unit_cells, top.bulk.holds_values, file)
+    above = names.start if names else start
+    notes = [f"Passed over {counted(above, 'line')} above the table."] * bool(above)
+    if units:
+        notes.append(f"Took line {units.start + 1} as the units: {listing(map(show, filter(None, unit_cells)))}.")
+    if not names:
+        notes.append(f"There is no header, so the columns are {listing((column.name for column in columns), 3)}.")
+    return Layout(top.bulk.separator, columns, start, header, notes)
+
+
+class _Top:
+    """The first rows of a file, measured against the bulk of them."""
+
+    def __init__(self, rows: list[Line], bulk: Shape, file: str) -> None:
+        self.bulk, self._rows, self._file = bulk, rows, file
+        self._plain = [row for row in rows if not row.is_comment] or rows[-1:]
+        self._width = len(bulk.holds_values)
+        self.first = self._plain[0]
+
+    def _cells(self, row: Line) -> list[str]:
+        return split(row.text, self.bulk.separator)
+
+    def _count(self, row: Line) -> tuple[int, int]:
+        """The values and the words in the places where the bulk has values."""
+        pairs = zip(self._cells(row), self.bulk.holds_values, strict=False)
+        flags = [is_value(cell) for cell, holds in pairs if holds and cell and cell not in MISSING]
+        return sum(flags), flags.count(False)
+
+    def _is_data(self, row: Line) -> bool:
+        values, words = self._count(row)
+        return not words and values >= min(sum(self.bulk.holds_values), 2) and len(self._cells(row)) >= self._width - 1
+
+    def _may_name(self, row: Line) -> bool:
+        """Whether the row has words enough for a header, of which a first cell may be empty."""
+        cells, needed = self.names(row), sum(self.bulk.holds_values) or self._width
+        filled = len(cells) - cells.count("")
+        return filled >= min(needed, 2) or (filled == 1 == len(cells) - 1 and not cells[0])
+
+    def names(self, row: Line) -> list[str]:
+        text, separator = row.text, self.bulk.separator
+        if row.is_comment and not re.match(r"[#%][,;|]", text):
+            text = re.sub(r"^\s*[#%/]+ ?", "", text)
+        cells = split(text, separator)
+        if separator == " " and len(cells) > self._width:  # names with spaces in them
+            splits = (re.split(gap, text.strip()) for gap in (r"\s+(?![\s\[(])", r"\s{2,}|\t"))
+            return next((parts for parts in splits if len(parts) == self._width), cells)
+        is_r_table = len(cells) == self._width - 1 and all(line.text[0] == '"' for line in self._plain)
+        return [""] * (is_r_table and separator != ",") + cells  # R gives its row names no header
+
+    def _is_units(self, row: Line) -> bool:
+        cells = list(filter(None, self.names(row)))
+        return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells) - (len(cells) > 2)
+
+    def heads(self, options: Options) -> tuple[Line | None, Line | None]:
+        """The rows of the names and of the units."""
+        plain = self._plain
+        if not any(self.bulk.holds_values):
+            self.first = next((row for row in plain if len(self._cells(row)) == self._width), plain[0])
+            return None if options.header is False else self.first, None
+        index = next((i for i, row in enumerate(plain) if self._is_data(row)), None)
+        if index is None:
+            index = next((i for i, row in enumerate(plain) if self._count(row)[0]), 0)
+        if options.header is False:
+            self._require_headless(index, is_told=True)
+            return None, None
+        # Rows with a gap or a bad cell may lie between the header and the first whole row.
+        words = [row for row in plain[:index] if self._count(row)[1] > self._count(row)[0] * (self._width < 4 and 9)]
+        full = [row for row in words if self._may_name(row)]
+        if full and options.skip is not None and self._may_name(plain[0]):
+            names = plain[0]
+        elif full:
+            is_under_names = full[1:] and self._is_units(full[-1]) and not self._is_units(full[-2])
+            names = full[-2 if is_under_names and self._spans(full[-2]) else -1]
+        elif (comment := self._commented_names(plain[index])) is not None:
+            names = comment
+        elif options.header:
+            names = plain[index - 1] if index and self._may_name(plain[index - 1]) else plain[index]
+        else:
+            self._require_headless(index, is_told=False)
+            return None, None
+        after = next((row for row in self._rows if row.start >= names.end), None)
+        return names, after if after and self._is_units(after) and self._count(after)[1] else None
+
+    def _spans(self, row: Line) -> bool:
+        cells = self.names(row)
+        return not cells[0].endswith((":", "=")) and len(cells) - cells.count("") >= sum(self.bulk.holds_values) - 1
+
+    def _commented_names(self, first: Line) -> Line | None:
+        """NumPy and gnuplot put the names in a comment."""
+        comments = [row for row in self._rows if row.start < first.start and row.is_comment][-2:]
+        fitting = [row for row in comments if len(self.names(row)) == self._width and re.search(r"[^\W\d]", row.text)]
+        fitting = [row for row in fitting if not re.search("[:=]", row.text)]
+        return (fitting[0] if self._is_units(fitting[-1]) else fitting[-1]) if fitting else None
+
+    def _require_headless(self, index: int, is_told: bool) -> None:
+        """Find the first row of a table that has no names, and refuse one in which it might be names."""
+        plain = self._plain
+        while index and (count := self._count(plain[index - 1]))[0] >= count[1]:
+            if len(self._cells(plain[index - 1])) < self._width and (count[1] or not index - 1 or not count[0]):
+                break
+            index -= 1
+        self.first = plain[index]
+        if is_told:
+            return
+        cells, where = self._cells(self.first), f"In {self._file}, line {self.first.start + 1}"
+        if self._count(self.first)[1] or (
+            len(cells) > 2
+            and cells[not cells[0] :] == [str(i) for i in range(len(cells) - (not cells[0]))]
+            and (not cells[0] or all("." in row.text for row in plain[index + 1 :][:5]))
+        ):
+            raise DataError(f"{where} may be the names of the columns, or data. Pass --header or --no-header.")
+        if (
+            index
+            and self.bulk.separator == ","
+            and all(re.fullmatch(r"-?\d+(,\d+)?\s*", row.text) for row in plain[index:])
+        ):
+            problem = f"{where} holds {self.first.text.strip()!r} under a single name."
+            raise DataError(
+                f"{problem} Pass --decimal ',' or --thousands ',' if that is one number, or else --no-header."
+            )
+
+
+def _columns(names: Sequence[str], units: Sequence[str], holds_values: Sequence[bool], file: str) -> list[Column]:
+    columns = []
+    for index in range(len(names or holds_values)):
+        name = normalize("NFC", re.sub(r"^'(?=\s*'*[=+@-])", "", names[index])) if names else ""
+        is_text = index < len(holds_values) and not holds_values[index]
+        unit = units[index] if index < len(units) else ""
+        columns.append(
+            Column(name or f"column_{index + 1}", "text" if is_text else "number", unit, bool(name or not names))
+        )
+    if repeated := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
+        raise DataError(f"{file} has several columns named {show(repeated[0])}. Rename one, or pass --no-header.")
+    return columns
