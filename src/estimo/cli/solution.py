@@ -19,7 +19,7 @@ from estimo.results import Table
 
 _RULES = ("mmse", "mad", "map", "ml", "lmmse")
 _SECONDS = 2.0
-"""For each assessment in numbers."""
+"""For each assessment in numbers, in this process. A cluster runs all the trials."""
 _WIDEST_FORMULA, _ACCURACY = 60, 1e-9
 
 
@@ -50,7 +50,8 @@ class Setting:
     def in_numbers(self, est: Estimator, cost: Any) -> Assessment:
         if not (found := self._known.get(key := _key(est, cost, "numbers"))):
             at = self.fitted | self.truth
-            found = self._known[key] = es.assess(est, est.model, cost, at, self.n, time_limit=_SECONDS)
+            where: dict[str, Any] = {"time_limit": _SECONDS} if self.client is None else {"client": self.client}
+            found = self._known[key] = es.assess(est, est.model, cost, at, self.n, **where)
         return found
 
 

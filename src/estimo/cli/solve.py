@@ -8,6 +8,7 @@ from typer import Argument, Option
 import estimo as es
 from estimo.cli.arguments import At, Constants, Observed, constant, model_text, observations
 from estimo.cli.output import Outputs, print_json
+from estimo.cli.scheduler import Scheduler, cluster_client
 from estimo.errors import ModelError
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ def solve(
     ] = None,
     latex: Annotated[bool, Option("--latex", help="Print the formula as LaTeX too.")] = False,
     brief: Annotated[bool, Option("--brief", help="Only the estimates, which is much quicker.")] = False,
+    scheduler: Scheduler = None,
     *,
     outputs: Outputs,
 ) -> None:
@@ -64,6 +66,8 @@ def solve(
     from estimo.model import problem_of
     from estimo.results import plain
 
+    if brief and scheduler:
+        raise ModelError("--scheduler serves the assessment, which --brief leaves out. Give one of them.")
     outputs.check([model])
     targets = [name for names in target or ["s"] for name in names.split(",")]
     stated = es.Model(
@@ -85,12 +89,13 @@ def solve(
     if not brief:
         from estimo.cli import solution
 
-        setting = solution.Setting(truth, length or _length(stated, x), _fitted(stated, result))
-        for part in solution.parts(estimator, setting, x, result.get("estimate")):
-            parts.append(part)
-            result |= part.data
-            if part.table.title and not outputs.as_json:
-                print("\n" + part.table.text(), flush=True)
+        with cluster_client(scheduler) as client:
+            setting = solution.Setting(truth, length or _length(stated, x), _fitted(stated, result), client)
+            for part in solution.parts(estimator, setting, x, result.get("estimate")):
+                parts.append(part)
+                result |= part.data
+                if part.table.title and not outputs.as_json:
+                    print("\n" + part.table.text(), flush=True)
 
     def page() -> "Page":
         from estimo.report.solving import Solution, solve_page

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from estimo import report
+from estimo.assessment.figures import Assessment
 from estimo.detect.detector import Detector
 from estimo.errors import DataError
 from estimo.estimate.estimator import Estimator
@@ -21,6 +22,7 @@ from estimo.report.filtering import weight_charts
 from estimo.report.fit_charts import of_judged
 from estimo.report.page import Page
 from estimo.report.solving import Solution
+from estimo.report.typesetting import by_text
 from estimo.results import Result
 from estimo.sysid.model import IdentifiedModel
 from estimo.sysid.responses import FrequencyResponse
@@ -40,6 +42,7 @@ def write(result: Any, path: AnyPath, *, data: tuple[Any, Any] | None = None, no
     page, others = _page(results[0], results[1:], data)
     for other in map(_plain, others):
         page = replace(page, trust=[*page.trust, *other.answer], charts=[*page.charts, *other.charts])
+        page = replace(page, formulas={**page.formulas, **other.formulas})
     notes = [notes] if isinstance(notes, str) else notes
     replace(page, run=[*page.run, *notes], from_shell=False).write(path)
 
@@ -75,4 +78,5 @@ def _plain(result: Any) -> Page:
     table = result._table()
     title, panels = table.title.partition("\n")[0], 1 + isinstance(result, FrequencyResponse)
     charts = [*of_judged(result)] or [Chart(title, result.plot, "", panels, True)]
-    return Page("report", title, [table], charts=charts)
+    formulas = by_text(result.figures.values() if isinstance(result, Assessment) else ())
+    return Page("report", title, [table], charts=charts, formulas=formulas)

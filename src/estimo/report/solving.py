@@ -46,10 +46,7 @@ class Solution(NamedTuple):
         """The expressions in the tables, by their text."""
         wholes = [rival.formula for rival, _ in self.assessed]
         wholes += [figure for _, found in self.assessed if found for figure in found.figures.values()]
-        parts = (part for whole in wholes for part in (whole if np.ndim(whole) else [whole]))
-        return {
-            str(part): part for part in parts if hasattr(part, "is_Float") and not (part.is_Float or part.is_Integer)
-        }
+        return typesetting.by_text(wholes)
 
 
 def solve_page(estimator: Estimator, found: Solution, *, brief: bool = False, notes: Sequence[str] = ()) -> Page:

@@ -7,6 +7,7 @@ from html import unescape
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import tostring
 
+import numpy as np
 from markupsafe import Markup
 
 from estimo.results import show
@@ -78,6 +79,12 @@ def equation(left: Markup, expr: Any) -> Formula:
         is_negative = len(terms) > 1 and term.as_coeff_Mul()[0].is_negative and not (-term).is_Add
         pieces.append(_signed(MINUS if is_negative else "+", typeset(-term if is_negative else term), not place))
     return Formula(pieces + [_signed("+", Markup("<mo>⋯</mo>"))] * (len(terms) > _MOST_TERMS), str(expr))
+
+
+def by_text(values: Iterable[Any]) -> dict[str, Any]:
+    """The SymPy expressions among some values and arrays, by their text. Plain numbers need no typesetting."""
+    parts = (part for value in values for part in (value if np.ndim(value) else [value]))
+    return {str(part): part for part in parts if hasattr(part, "is_Float") and not (part.is_Float or part.is_Integer)}
 
 
 def typeset(expr: Any) -> Markup:

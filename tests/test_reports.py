@@ -1,0 +1,201 @@
+"""The pages of the commands and of `es.report.write`."""
+
+import json
+import re
+import subprocess
+import sys
+from html import unescape
+from xml.etree.ElementTree import fromstring
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sympy as sp
+from scipy.signal import lfilter
+
+import estimo as es
+from estimo import report
+from estimo.estimate.likelihood import MaximumLikelihood
+from estimo.report.charts import Chart
+from estimo.report.typesetting import typeset
+from tests.browser import laid_out
+
+HOSTILE = ["<script>$x_$ 温度 é", "_y & <img src=x> $\\alpha$ {{7*7}}"]
+SECTIONS = ["The answer", "How far to trust it", "Plots", "What was run"]
+COMMANDS = {
+    "solve": (["solve", "s ~ Gamma(2, rate=1); x ~ Poisson(s)", "--at", 3], "Posterior at x = 3"),
+    "ml": (["solve", "x[k] ~ Normal(m, var=v)", "--target", "m,v", "--at", "1,2,4"], "Profile likelihood of v"),
+    "detect": (["detect", "x ~ Normal(0, 1)", "x ~ Normal(3, 1)", "--pfa", 1e-3, "--formulas"], "this rule"),
+    "plane": (["detect", *(f"x ~ ComplexNormal({k}j, var=1)" for k in range(14))], "Draws and regions"),
+    "fit": (["fit", "data", "--target", HOSTILE[1], "--input", HOSTILE[0], "--folds", 4], "Normal quantiles"),
+    "classes": (["fit", "data", "--target", "kind", "--classify"], "Confusion"),
+    "identify": (
+        [
+            "identify",
+            "data",
+            "--output",
+            HOSTILE[1],
+            "--input",
+            HOSTILE[0],
+            "--na",
+            1,
+            "--nb",
+            1,
+            "--nk",
+            0,
+            "--structure",
+            "arx",
+        ],
+        "Bode diagram",
+    ),
+    "filter": (
+        [
+            "filter",
+            "data",
+            "--desired",
+            HOSTILE[1],
+            "--input",
+            HOSTILE[0],
+            "--taps",
+            4,
+            "--method",
+            "nlms",
+            "--out",
+            "out.csv",
+            "--save",
+            "saved",
+        ],
+        "Learning curve",
+    ),
+    "apply": (["apply", "saved", "data", "--out", "out.csv"], "Outputs"),
+}
+
+
+def written(tmp_path, result, **options):
+    report.write(result, tmp_path / "page.html", **options)
+    return (tmp_path / "page.html").read_text("utf-8")
+
+
+def titles(page):
+    return [unescape(title) for title in re.findall('<svg [^>]*aria-label="([^"]*)"', page)]
+
+
+def test_the_page_of_every_command_in_a_browser(run, tmp_path):
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=120)
+    y = lfilter([1], [1, -0.5], u + rng.normal(0, 0.1, 120))
+    data = pl.DataFrame(dict(zip(HOSTILE, (u, y), strict=True)) | {"kind": np.where(y > 0, "<b>", "$a$")}).write_csv()
+    pages = {}
+    for name, (arguments, _) in COMMANDS.items():
+        status, out, err = run(*arguments, "--json", "--report", "page.html", data=data)
+        assert status == 0, err
+        assert json.loads(out)
+        pages[name] = (tmp_path / "page.html").read_text("utf-8")
+        assert not re.search(r"""https?:|@import|url\((?!#)|href="(?!#|data:)""", pages[name])
+    found = laid_out(pages, tmp_path)
+    assert len(found) == 2 * len(COMMANDS)
+    for page in found:
+        name = page["name"]
+        assert (page["overflow"], page["fetched"], page["cut"], page["sections"]) == (0, [], [], SECTIONS), name
+        assert not {"script", "img", "b", "merror", "iframe"} & set(page["tags"]), name
+        assert COMMANDS[name][1] in page["text"]
+        assert "Not drawn" not in page["text"]
+        assert np.all(np.min(page["figures"], axis=0) > [300, 100]), name
+        assert name in ("plane", "classes", "apply") or np.all(np.min(page["formulas"], axis=0) > [4, 6]), name
+        assert all(page["stacked"])
+        assert name not in ("fit", "classes", "identify") or all(text in page["text"] for text in HOSTILE)
+
+
+def test_a_fit_shows_its_figures_and_its_faults(tmp_path):
+    x = np.linspace(1, 2, 300)
+    y = 3 - 2 * x**2 + np.random.default_rng(0).normal(0, 1e-3, 300)
+    X = pd.DataFrame({"t": x})
+    good, bad = (
+        written(tmp_path, es.learn.least_squares(X, y, basis=es.learn.Polynomial(n)), data=(X, y)) for n in (2, 1)
+    )
+    assert 'class="verdict good"' in good
+    assert 'class="verdict bad"' in bad
+    c, b, a = np.polyfit(x, y, 2)
+    shown = re.sub("<.*?>", "", re.findall('class="formula">(.*?)</div>', good, re.S)[0]).strip()
+    assert shown.replace("\N{MINUS SIGN}", "-") == f"y={a:.6g}{b:+.6g}t{c:+.6g}t2"
+
+
+def test_a_long_fit_gives_a_small_page_with_its_spike(tmp_path):
+    x = np.arange(300_000.0)
+    y = np.random.default_rng(0).normal(size=len(x))
+    y[123_457] = 850
+    page = written(tmp_path, es.learn.least_squares(x, y), data=(x, y))
+    assert len(page) < 300_000
+    assert [">800<" in svg for svg in page.split("<svg")[1:]] == [True, True, True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("make", "title"),
+    [
+        (
+            lambda: es.estimate.mmse(es.Model("a ~ Normal(0, 1); b ~ Normal(a, 1); x ~ Normal(b, 1)", ["a", "b"])),
+            "The estimator",
+        ),
+        (lambda: es.Model("s ~ Normal(0, 1); x ~ Normal(s, 1)").posterior([1, 2]), "Posterior of s, by gaussian"),
+        (lambda: es.filters.NLMS(3), "Frequency response"),
+        (lambda: es.learn.least_squares([0, 1j, 2, 3], [1, 2, 3j, 5]), "Coefficients"),
+    ],
+)
+def test_any_result_has_a_page(tmp_path, make, title):
+    page = written(tmp_path, make(), notes=["a <note>"])
+    assert title in titles(page)
+    assert "a &lt;note&gt;" in page
+    assert "Command" not in page
+
+
+def test_formulas_keep_names_letter_for_letter():
+    local, alpha, x = sp.symbols("local alpha x_1")
+    tree = fromstring(typeset(sp.Piecewise((local / alpha, x < 0), (sp.Symbol("<b>&"), True))))
+    assert [node.text for node in tree.iter("mtext")] == ["local", "for", "<b>&", "otherwise"]
+    assert ["".join(part.itertext()) for part in next(tree.iter("mfrac"))] == ["local", "\N{GREEK SMALL LETTER ALPHA}"]
+
+
+def test_a_refused_plot_is_named_and_a_failure_leaves_the_old_page(tmp_path):
+    def refuse(_):
+        raise es.DataError("It has symbols.")
+
+    path = tmp_path / "page.html"
+    report.Page("test", "title", [], charts=[Chart("Curve", refuse)]).write(path)
+    assert "Not drawn: Curve. It has symbols." in (old := path.read_text("utf-8"))
+    with pytest.raises(ZeroDivisionError):
+        report.Page("test", "title", [], charts=[Chart("Curve", lambda _: 1 / 0)]).write(path)
+    assert (path.read_text("utf-8"), [*tmp_path.iterdir()]) == (old, [path])
+
+
+@pytest.mark.parametrize(
+    ("result", "options", "message"),
+    [(3.0, {}, "not of float"), ([], {}, "of a result"), (es.filters.NLMS(3), {"data": ([1], [1])}, "data= goes with")],
+)
+def test_what_has_no_page_is_refused(tmp_path, result, options, message):
+    with pytest.raises(es.DataError, match=message):
+        written(tmp_path, result, **options)
+
+
+def test_a_page_leaves_matplotlib_as_it_was(tmp_path):
+    code = """
+import sys, matplotlib
+from estimo.report.charts import Chart, drawn
+matplotlib.rcParams["text.usetex"] = True
+before = dict(dict.items(matplotlib.rcParams))
+assert drawn([Chart("Line", lambda ax: ax.semilogy([1, 100]))])[0].svg
+assert dict(dict.items(matplotlib.rcParams)) == before and "matplotlib.pyplot" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_report_cannot_replace_the_model(run):
+    status, _, err = run("solve", "data", "--report", "data", data="s ~ Normal(0, 1); x ~ Normal(s, 1)")
+    assert (status, "names the input" in err) == (2, True)
+
+
+def test_solve_searches_once_for_the_maximum(run, monkeypatch):
+    searches, search = [], MaximumLikelihood._maximise
+    monkeypatch.setattr(MaximumLikelihood, "_maximise", lambda *given: searches.append(1) or search(*given))
+    _, out, _ = run("solve", "x[k] ~ Normal(s, 1)", "--at", "1,2,6", "--brief", "--json")
+    assert (json.loads(out)["estimate"], len(searches)) == ([pytest.approx(3)], 1)
