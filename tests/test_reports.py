@@ -115,7 +115,8 @@ def test_a_fit_shows_its_figures_and_its_faults(tmp_path):
         written(tmp_path, es.learn.least_squares(X, y, basis=es.learn.Polynomial(n)), data=(X, y)) for n in (2, 1)
     )
     assert 'class="verdict good"' in good
-    assert 'class="verdict bad"' in bad
+    assert 'class="verdict good"' not in bad
+    assert "a term is missing" in bad
     c, b, a = np.polyfit(x, y, 2)
     shown = re.sub("<.*?>", "", re.findall('class="formula">(.*?)</div>', good, re.S)[0]).strip()
     assert shown.replace("\N{MINUS SIGN}", "-") == f"y={a:.6g}{b:+.6g}t{c:+.6g}t2"
