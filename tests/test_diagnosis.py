@@ -214,7 +214,7 @@ def test_the_command_s_options(run, flags, columns, options):
     ("flags", "words"),
     [
         ("--fourier 2", "go together"),
-        ("--weights W", "Did you mean w"),
+        ("--weights ww", "Did you mean w"),
         ("--instrument z", "name each input"),
         ("--prior-var big", "a number or auto"),
         ("--input t --at 1,2", "a value for each input"),

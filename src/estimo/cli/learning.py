@@ -1,158 +1,187 @@
-"""What estimo fit does on held-out rows: it validates, and fits neighbours and classifiers."""
+"""What estimo fit does with its columns: it fits, judges the fit, and predicts."""
 
-import json
 from contextlib import suppress
+from functools import partial, reduce
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from estimo.cli.output import print_json
+import numpy as np
+import polars as pl
+
+from estimo import learn
+from estimo.cli.fit_data import Block, Loaded, Roles
+from estimo.cli.fit_options import Checks, Gaussians, Knowledge, Neighbours, Terms, number, whole_number
 from estimo.errors import DataError, EstimoError, listing
+from estimo.results import Table, plain
 
 if TYPE_CHECKING:
-    from estimo.io.tables import TextTable
+    from estimo.lstsq.diagnosis import Diagnosis
+    from estimo.report import Page
 
 _NEIGHBOURS = (1, 3, 5, 7, 11, 15, 21, 31, 45, 65)
 _FLAGS = {"shrinkage=,": "--shrinkage,", "shared_cov=True": "--shared-cov"}
 
 
-class Checks(NamedTuple):
-    """The options --folds, --group and --cost."""
-
-    folds: str | None
-    groups: Any
-    cost: str | None
+class Job(NamedTuple):
+    data: Loaded
+    roles: Roles
+    checks: Checks
+    at: list[str]
+    has_page: bool
+    client: Any
 
     @property
-    def are_given(self) -> bool:
-        return any(option is not None for option in self)
-
-    def options(self, usual_folds: str | None = None) -> dict[str, Any]:
-        from estimo.learn import TimeOrdered
-
-        folds: Any = usual_folds if self.folds is None and self.groups is None else self.folds
-        if folds == "time":
-            if self.groups is not None:
-                raise DataError("--group cannot be used with --folds time. Give one of them.")
-            folds = TimeOrdered()
-        elif folds not in (None, "loo"):
-            folds = whole_number(folds, "--folds", "loo or time")
-        cost: Any = self.cost
-        with suppress(ValueError):
-            cost = json.loads(cost) if cost and cost.lstrip().startswith("[") else cost
-        return {"folds": folds, "groups": self.groups, "cost": cost}
+    def missing(self) -> Any:
+        return "drop" if self.roles.drop else "raise"
 
 
-def whole_number(text: str, flag: str, other: str = "auto") -> int:
-    try:
-        return int(text)
-    except ValueError:
-        raise DataError(f"{flag} takes a whole number, or {other}, not {text!r}.") from None
+class Answer(NamedTuple):
+    model: Any
+    fields: dict[str, Any]
+    """Those of the JSON."""
+    shown: list[Any]
+    judged: list[Any]
+    predictions: Table | None
+    diagnosis: "Diagnosis | None" = None
+
+    def page(self, job: Job, notes: list[str]) -> "Page":
+        from estimo.report import Rows, fit_page
+
+        rows: Any = job.data.start["X"], job.data.start["y"]
+        if job.data.parts:
+            gather = partial(_gathered, self.model if self.diagnosis else None, job.missing)
+            rows = reduce(Rows.merge, job.data.each(gather))
+        parts = {"diagnosis": self.diagnosis, "judged": self.judged, "predictions": self.predictions, "notes": notes}
+        return fit_page(self.model, rows, **parts)  # type: ignore[arg-type]
 
 
-def refuse_unused(method: str, **options: Any) -> None:
-    for name, value in options.items():
-        if value is not None and value is not False:
-            raise DataError(f"--{name.replace('_', '-')} does not apply to --method {method}. Leave it out.")
+def _gathered(fit: Any, missing: Any, block: Block) -> Any:
+    """What a page draws of a block, with the residuals of a least-squares fit if there is one."""
+    from estimo.learn.validation.overview import Reader
+    from estimo.report import Rows
+
+    data, rows = Reader(fit is None, missing).data(block | {"groups": None}), Rows()
+    if data.rows:
+        roots = 1.0 if data.weights is None else np.sqrt(data.weights) * data.heaviest
+        rows.add(data.X, data.y, fit and ((data.truth - fit.predict(data.X)).T * roots).T)
+    return rows
 
 
-def read_labels(table: "TextTable", name: str, drop: bool) -> Any:
-    """A column of whole numbers, of other numbers, or else of words."""
-    import polars as pl
+def regress(job: Job, terms: Terms, knowledge: Knowledge) -> Answer:
+    arguments, at = job.data.arguments, _frame_at(job)
+    columns = {name: value for name, value in arguments.items() if name != "groups"}
+    known = knowledge.options() | {"intercept": terms.intercept, "basis": terms.bases(), "missing": job.missing}
+    judged: dict[str, Any] = {}
+    if terms.degree == "auto":
+        from estimo.cli.degree import fit_best_degree
 
-    is_text = table.frame().schema.get(name) == pl.String
-    labels = table.regressors([name], [name] * is_text, drop).to_series()
-    if is_text:
-        return labels.cast(pl.String)
-    labels = labels.fill_nan(None)
-    if (labels.abs() >= 2**53).any():  # as doubles, long codes would run together
-        return table.regressors([name], [name], drop).to_series().cast(pl.String)
-    return labels.cast(pl.Int64) if (labels == labels.round()).all() else labels
-
-
-def read_targets(table: "TextTable", names: list[str], drop: bool) -> Any:
-    try:
-        return table.numbers(names, drop)
-    except DataError as error:
-        hint = " If it holds the labels of classes, pass --classify." * ("not a number" in str(error))
-        raise DataError(f"{error}{hint}") from None
-
-
-def validated(X: Any, y: Any, checks: Checks, **options: Any) -> dict[str, Any]:
-    """The validation of a least-squares fit, if one was asked for."""
-    from estimo import learn
-
-    if not checks.are_given:
-        return {}
-    return {"validation": learn.cross_validate(learn.least_squares, X, y, **checks.options(), **options)}
+        fit, judged["selection"] = fit_best_degree(job.data, job.checks, known)
+    else:
+        fit = learn.least_squares(**columns, **known)
+        if job.checks.are_given:
+            judged["validation"] = learn.cross_validate(
+                learn.least_squares, **arguments, **job.checks.options(), **known
+            )
+    diagnosis = fit.diagnose(lags=knowledge.lags, **columns)
+    found = {"error_kind": diagnosis.kind, "supported_stderr": diagnosis.stderr, "conf_int": diagnosis.conf_int()}
+    predictions = None
+    if at is not None:
+        figures = {"prediction": fit.predict(at), "mean_interval": diagnosis.predict_interval(at, of="mean")}
+        figures |= {"prediction_interval": diagnosis.predict_interval(at)} if diagnosis.has_even_noise else {}
+        found, predictions = found | {"at": at.rows()} | figures, _interval_table(job, list(figures.values()))
+    fields = fit.to_dict() | plain(found) | {"diagnosis": diagnosis.to_dict()} | _as_plain(judged)
+    shown = [*judged.values(), diagnosis, *([predictions.text()] if predictions else [])]
+    return Answer(fit, fields, shown, list(judged.values()), predictions, diagnosis)
 
 
-def as_plain(judged: dict[str, Any]) -> dict[str, Any]:
+def _interval_table(job: Job, figures: list[Any]) -> Table:
+    targets = job.roles.targets
+    labels = job.at if len(targets) == 1 else [f"{target}: {place}" for place in job.at for target in targets]
+    cells = np.hstack([values.reshape(len(labels), -1) for values in figures])
+    header = ["at", "prediction", "mean low", "mean high", "new row low", "new row high"][: 1 + cells.shape[1]]
+    rows = [[label, *row] for label, row in zip(labels, cells, strict=True)]
+    return Table("Predictions, with 95% intervals", header, rows)
+
+
+def _frame_at(job: Job) -> pl.DataFrame | None:
+    if not job.at:
+        return None
+    names, rows = job.roles.inputs, [[cell.strip() for cell in text.split(",")] for text in job.at]
+    if not names or any(len(row) != len(names) for row in rows):
+        raise DataError(f"--at takes a value for each input, with commas between them: {', '.join(names) or 'none'}.")
+    columns = []
+    for like, cells in zip(job.data.start["X"], zip(*rows, strict=True), strict=True):
+        read: Any = number if like.dtype.is_numeric() else _complex_number if like.dtype == pl.Object else str
+        if None in (values := list(map(read, cells))):
+            raise DataError(f"--at gives {like.name} the value {cells[values.index(None)]!r}, which is not a number.")
+        columns.append(pl.Series(like.name, values, pl.Object if like.dtype == pl.Object else None))
+    return pl.DataFrame(columns)
+
+
+def _complex_number(text: str) -> complex | None:
+    with suppress(ValueError):
+        return complex(text.replace("i", "j").replace(" ", ""))
+    return None
+
+
+def _as_plain(judged: dict[str, Any]) -> dict[str, Any]:
     """The keys for JSON, among them the chosen setting."""
     found = {key: part if isinstance(part, str) else part.to_dict() for key, part in judged.items()}
     return (judged["selection"].best if "selection" in judged else {}) | found
 
 
-def fit_predictor(
-    table: "TextTable", X: Any, target: list[str], drop: bool, checks: Checks, options: Any, at: Any, as_json: bool
-) -> None:
-    """Fit neighbours if the `options` have k, and else Gaussian classes. Print the fit, and predict the rows `at`."""
-    from estimo.results import Table, plain
-
-    if classify := options.get("classify", True):
-        y = _classes(table, target, drop)
-    else:
-        y = read_targets(table, target, drop)
-        y = y.to_series() if y.width == 1 else y
-    if not X.width:
-        raise DataError(f"There is no column to predict {target[0]} from.")
+def learn_predictor(job: Job, settings: Neighbours | Gaussians) -> Answer:
+    """Fit neighbours or Gaussian classes."""
+    roles, at, y = job.roles, _frame_at(job), job.data.start["y"]
+    if not roles.inputs:
+        raise DataError(f"There is no column to predict {roles.targets[0]} from.")
+    if roles.classify and (count := y.n_unique()) > max(len(y) / 2, 5):
+        raise DataError(
+            f"{roles.targets[0]} has {count} values in {len(y)} rows, too many to be the labels of classes."
+        )
     try:
-        model, judged = _fit_and_judge(X, y, "drop" if drop else "raise", checks, options)
+        model, judged, extra = _fit_and_judge(job, settings)
     except EstimoError as error:
         raise type(error)(_with_flags(error)) from None
-    found = {} if at is None else {"at": at.rows(), "prediction": model.predict(at)}
-    found |= {"probabilities": model.predict_proba(at)} if found and classify else {}
-    if as_json:
-        head = {"target": target if target[1:] else target[0], "method": "knn" if "k" in options else "gaussian"}
-        print_json(head | model.to_dict() | as_plain(judged) | plain(found))
-        return
-    print(model, *judged.values(), sep="\n\n")
-    if found:
-        header = ["prediction", *(f"P({label})" for label in model.classes)] if classify else target
-        parts = [part.reshape(len(at), -1).tolist() for part in list(found.values())[1:]]
-        rows = [[listing(place), *chain(*cells)] for place, *cells in zip(found["at"], *parts, strict=True)]
-        print("\n" + Table("Predictions", ["at", *header], rows).text())
+    found, predictions = dict[str, Any](), None
+    if at is not None:
+        found = {"prediction": model.predict(at)} | (
+            {"probabilities": model.predict_proba(at)} if roles.classify else {}
+        )
+        header = ["prediction", *(f"P({label})" for label in model.classes)] if roles.classify else roles.targets
+        parts = [part.reshape(len(at), -1).tolist() for part in found.values()]
+        rows = [[listing(place), *chain(*cells)] for place, *cells in zip(at.rows(), *parts, strict=True)]
+        found, predictions = {"at": at.rows()} | found, Table("Predictions", ["at", *header], rows)
+    method = "knn" if isinstance(settings, Neighbours) else "gaussian"
+    fields = {"method": method} | model.to_dict() | _as_plain(judged) | plain(found)
+    shown = [model, *judged.values(), *([predictions.text()] if predictions else [])]
+    return Answer(model, fields, shown, [*judged.values(), *extra], predictions)
 
 
-def _classes(table: "TextTable", target: list[str], drop: bool) -> Any:
-    if target[1:]:
-        raise DataError("--classify takes one --target.")
-    labels = read_labels(table, target[0], drop)
-    if (count := labels.n_unique()) > max(len(labels) / 2, 5):
-        raise DataError(f"{target[0]} has {count} values in {len(labels)} rows, too many to be the labels of classes.")
-    return labels
+def _fit_and_judge(job: Job, settings: Neighbours | Gaussians) -> tuple[Any, dict[str, Any], list[Any]]:
+    """The model; the `selection` of its k, its `validation` or a `note` on why it has none; and more for a page."""
+    from estimo.learn.validation.calls import fit_usable
 
-
-def _fit_and_judge(X: Any, y: Any, missing: Any, checks: Checks, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The model, with the `selection` of its k, or its `validation`, or a `note` on why there is none."""
-    from estimo import learn
-    from estimo.learn.validation.data import Data
-
-    learner: Any = learn.nearest_neighbors if "k" in options else learn.gaussian_classifier
-    judging = checks.options() | {"missing": missing}
-    if "k" in options and options["k"] in (None, "auto"):
-        ks = [k for k in _NEIGHBOURS if k == 1 or k <= len(X) / 2]
-        judging |= options | {"k": ks}
-        chosen = learn.select(learner, X, y, **judging)
-        return chosen.model, {"selection": chosen}
-    options = options | ({"k": whole_number(options["k"], "--k")} if "k" in options else {})
-    data = Data(X, y, {}, options.get("classify", True), missing)
-    model = learner(data.X, data.y, **options)
+    arguments, judging = job.data.arguments | {"missing": job.missing}, job.checks.options()
+    learner: Any = learn.gaussian_classifier
+    if isinstance(settings, Gaussians):
+        options: dict[str, Any] = {"shared_cov": settings.shared_cov, "shrinkage": settings.shrinkage or 0.0}
+    else:
+        learner, judging = learn.nearest_neighbors, judging | {"client": job.client}
+        options = {"classify": job.roles.classify, "standardize": settings.standardize}
+        if settings.k is None or settings.k == "auto":
+            ks, judging = [k for k in _NEIGHBOURS if k == 1 or k <= job.data.rows / 2], judging | arguments | options
+            chosen, wants_confusion = learn.select(learner, k=ks, **judging), job.has_page and job.roles.classify
+            extra = [learn.cross_validate(learner, **judging, **chosen.best)] if wants_confusion else []
+            return chosen.model, {"selection": chosen}, extra
+        options["k"] = whole_number(settings.k, "--k")
+    model = fit_usable(learner, arguments["X"], arguments["y"], missing=job.missing, **options)
     try:
-        return model, {"validation": learn.cross_validate(learner, X, y, **judging, **options)}
+        return model, {"validation": learn.cross_validate(learner, **arguments, **judging, **options)}, []
     except EstimoError as error:
-        if checks.are_given:
+        if job.checks.are_given:
             raise
-        return model, {"note": f"It could not be validated. {_with_flags(error)}"}
+        return model, {"note": f"It could not be validated. {_with_flags(error)}"}, []
 
 
 def _with_flags(error: EstimoError) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -10,22 +9,13 @@ from estimo.errors import DataError, EstimoError
 from estimo.lstsq.noise import Noise, from_deviations, from_weights
 from estimo.lstsq.rows import Rows
 from estimo.lstsq.summing import Missing, describe
-from estimo.parts.base import Parts, R
+from estimo.parts.base import InParts, Parts, R
 from estimo.parts.cluster import uses_dask
 from estimo.parts.merging import total
 
 Block: TypeAlias = dict[str, Any]
 """The same rows of each argument, by its name. X is always there."""
 _ROW = re.compile(r"(?<=[Rr]ow )\d+(?= \(counting from 0\))")
-
-
-@dataclass(frozen=True)
-class InParts:
-    """An argument whose rows are the entry `key` of each of some parts."""
-
-    parts: Parts[Block]
-    key: str
-    ndim = 1  # NumPy takes it for an array
 
 
 def is_in_parts(client: Any, X: Any, *others: Any) -> bool:

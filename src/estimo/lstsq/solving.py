@@ -127,7 +127,9 @@ def _refuse_dependent(system: Gram, norms: Array, column: int, rows: int, design
             "constant, to within its rounding, so it depends on the intercept" if design.intercept else "all zeros"
         )
         advice = "Use fewer terms" if design.expansion else "Drop it"
-        raise DependentColumns(f"Column {name} is {problem}. {advice}{', or fit with intercept=False' * design.intercept}.")
+        raise DependentColumns(
+            f"Column {name} is {problem}. {advice}{', or fit with intercept=False' * design.intercept}."
+        )
     if design.intercept:
         shifts = system.frame[SHIFT:] * system.frame[SCALE]
         offsets = shifts[:, halves:column] * weights

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -29,3 +30,12 @@ class Parts(ABC, Generic[T]):
     def kept(self) -> "Parts[T]":
         """The same parts, made cheap to go through again if they can be."""
         return self
+
+
+@dataclass(frozen=True)
+class InParts:
+    """An argument of a fit, whose rows are the entry `key` of each of some parts."""
+
+    parts: Parts[dict[str, Any]]
+    key: str
+    ndim = 1  # NumPy takes it for an array

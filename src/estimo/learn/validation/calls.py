@@ -75,6 +75,11 @@ def study_of(
     return Study(candidates, X, y, cost, groups, client and chosen_client(client))
 
 
+def fit_usable(learner: Any, X: Any, y: Any, **options: Any) -> Any:
+    """A learner's fit to the rows that its validation would use, so that any learner takes `missing`."""
+    return study_of(_single(learner, options), X, y, None, None, None, None).fitted(0)
+
+
 def _require_some(study: "Study | StreamedStudy", tally: Summary) -> Summary:
     """Refuse if every candidate was. A fault that all the rows show is told without a word of folds."""
     if len(tally.refusals) == len(study.settings):

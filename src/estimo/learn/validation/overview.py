@@ -70,7 +70,8 @@ class Overview:
             self.classes = read_only(joined_labels([each.classes.labels for each in seen if each.classes]))
             class_sizes, strata, owns = _numbered([each.classes for each in seen], self.classes)
             counts = [
-                np.bincount(own, each.classes and each.classes.sizes, len(strata)) for own, each in zip(owns, seen, strict=True)
+                np.bincount(own, each.classes and each.classes.sizes, len(strata))
+                for own, each in zip(owns, seen, strict=True)
             ]
             earlier = list((np.cumsum(counts, axis=0) - counts).astype(np.intp))
             if self.rows <= FEW_LABELS:
