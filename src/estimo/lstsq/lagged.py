@@ -8,7 +8,7 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
-from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST, ROUNDING
+from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST, ROUNDING, SCALE, SHIFT
 from estimo.kernels.lags import correlate
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.summing import MOST_COLUMNS
@@ -50,6 +50,11 @@ def lagged_gram(
         return gram
 
     return reduce(Gram.merged, share(add_part, last - first, 2**23 // (len(spans) * (size + 8)) + 8 * size))
+
+
+def column_means(gram: Gram, levels: Array | float = 0.0, scales: Array | float = 1.0) -> Array:
+    """The mean of each real column, less its level and over its scale, without the loss of digits in subtracting."""
+    return (gram.frame[SHIFT, 1:] - levels + gram.sums[0, 0, 1:] / gram.rows / gram.frame[SCALE, 1:]) / scales
 
 
 @lru_cache(256)

@@ -27,7 +27,17 @@ def from_arguments(arguments: Mapping[str, Any], client: Any) -> DaskParts[Parti
 
     The cuts are those of the first collection, or else depend on the shapes alone. A part is empty only if all is.
     """
-    client, delayed = chosen_client(client), dask_module().delayed
+    return from_each([arguments], client)
+
+
+def from_each(calls: Sequence[Mapping[str, Any]], client: Any) -> DaskParts[Partition]:
+    """The parts of several sets of arguments, one after another."""
+    client = chosen_client(client)
+    return DaskParts([task for arguments in calls for task in _tasks(arguments, client)], client, _checked)
+
+
+def _tasks(arguments: Mapping[str, Any], client: Any) -> list[Any]:
+    delayed = dask_module().delayed
     given = {name: _with_rows(value, name) for name, value in arguments.items()}
     whole = {name: value for name, value in given.items() if not (is_collection(value) or np.shape(value))}
     blocks = {name: _blocks(value) for name, value in given.items() if is_collection(value)}
@@ -47,7 +57,7 @@ def from_arguments(arguments: Mapping[str, Any], client: Any) -> DaskParts[Parti
         own = whole | {name: _rows(value, start, stop) for name, value in local.items()}
         spans = {name: _spans(blocks[name], edges[name], start, stop) for name in blocks}
         tasks.append(delayed(_gathered, pure=False)(start, sent(own, client if local else None), spans))
-    return DaskParts(tasks, client).then(_checked)
+    return tasks
 
 
 def lazily(function: Callable[[Any], Any], collection: Any) -> Any:

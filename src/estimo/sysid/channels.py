@@ -90,6 +90,10 @@ def read_channels(data: Any, name: str, like: Signature | None = None, most: int
     return Channels(values, lengths, names, labels, first.flat, listed, rounding, lows, highs, gapped)
 
 
+def experiments_of(data: Any) -> list[Any]:
+    return list(data) if _is_list_of_experiments(data) else [data]
+
+
 def _is_list_of_experiments(data: Any) -> bool:
     """Nested lists of one length are the rows of a table. Any other list of sequences is a list of experiments."""
     if not (isinstance(data, list | tuple) and data and hasattr(data[0], "__len__")):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -11,14 +10,15 @@ import numpy as np
 from estimo.errors import listing
 from estimo.inputs import Array
 from estimo.lstsq.background import LEVEL, quoted
-from estimo.lstsq.lagged import lagged_gram
-from estimo.lstsq.polynomials import ONE, monic, moving_sum
-from estimo.lstsq.residuals import delayed, joint_p_values, lag_count, part_count
-from estimo.lstsq.runs import count_rows, covered
-from estimo.lstsq.scores import Colour, Outcome, Scores
+from estimo.lstsq.gram import Gram
+from estimo.lstsq.lagged import column_means, lagged_gram
+from estimo.lstsq.polynomials import monic, moving_sum
+from estimo.lstsq.residuals import joint_p_values
+from estimo.lstsq.runs import covered
+from estimo.lstsq.scores import Outcome
 from estimo.lstsq.subsets import regress
 from estimo.results import Result, Table, axes, plain
-from estimo.sysid.estimates import Estimate
+from estimo.sysid.estimates import Estimate, Others, Trial, zero_filled
 from estimo.sysid.excitation import excitation_order
 from estimo.sysid.instruments import InstrumentalVariables
 
@@ -62,83 +62,62 @@ class Consistency(Result):
         return ax
 
 
-def _lag_count(estimate: Estimate, signals: int = 1) -> int:
-    return lag_count(estimate.rows - estimate.layout.size, signals)
-
-
 def _whiteness(estimate: Estimate, output: int) -> Outcome:
     """Breusch and Godfrey's test in its robust form, on the past residuals of every output."""
-    past = [
-        np.nan_to_num(equation.residuals)
-        for equation, exact in zip(estimate.equations, estimate.is_exact, strict=True)
-        if not exact
-    ]
-    terms = [(j, lag + 1) for j in range(len(past)) for lag in range(_lag_count(estimate, len(past)))]
-    return estimate.scores(output, partial(delayed, past, terms), white=True).other_columns()
+    noisy = list(estimate.tested)
+    terms = [(j, lag + 1) for j in range(len(noisy)) for lag in range(estimate.lag_count(len(noisy)))]
+    past = Others(lambda fit: [zero_filled(fit.equations[j].residuals) for j in noisy], terms)
+    return estimate.scores(output, past, white=True).other_columns()
 
 
-def _input_terms(estimate: Estimate) -> list[tuple[int, int]]:
-    """The external signals at the lags around those that the model uses."""
-    count, orders = len(estimate.external[1]), estimate.orders
-    reach = _lag_count(estimate, max(count, 1))
-    if isinstance(estimate, InstrumentalVariables) and estimate.has_own_columns:
-        return [(i, 0) for i in range(count)]
-    if count != len(orders.nb) or isinstance(estimate, InstrumentalVariables):
-        return [(i, lag) for i in range(count) for lag in range(1, max(orders.nk) + max(orders.nb) + reach)]
-    windows = enumerate(zip(orders.nk, orders.nb, strict=True))
-    return [
-        (i, lag)
-        for i, (nk, nb) in windows
-        for lag in (*range(max(nk - reach, 1), nk), *range(nk + nb, nk + nb + reach))
-    ]
-
-
-def _feedback(estimate: Estimate, signal: Array, innovations: list[Array]) -> Outcome:
-    """Whether the noise up to now predicts what a signal's own past does not."""
-    record, lags = estimate.record, _lag_count(estimate, len(innovations))
+def _feedback(estimate: Estimate, index: int) -> Outcome:
+    """Whether the noise up to now predicts what an external signal's own past does not."""
+    noisy = list(estimate.tested)
+    lags = estimate.lag_count(len(noisy))
     own = [(0, lag + 1) for lag in range(lags)]
-    runs = record.runs([(0, lags)])
-    if count_rows(runs) < 4 * lags:
+
+    def sums(fit: Estimate) -> Gram | None:
+        runs = fit.record.owned(fit.record.runs([(0, lags)]))
+        return lagged_gram([fit.external[index]], [*own, (0, 0)], runs) if len(runs) else None
+
+    gram = estimate.total(sums, lags)
+    if not gram or gram.rows < 4 * lags:
         return Outcome()
-    fit = regress(lagged_gram([signal], [*own, (0, 0)], runs), True)
-    if fit.total - fit.explained <= 1e-12 * fit.total:
+    means, past = column_means(gram), regress(gram, True)
+    if past.total - past.explained <= 1e-12 * past.total:
         return Outcome()
-    news = np.where(covered(runs, len(signal)), moving_sum(monic(-fit.slopes), signal), np.nan)
-    news -= np.nanmean(news)
-    terms = [(-1, 0), *own, *((j + 1, lag) for j in range(len(innovations)) for lag in range(lags))]
-    columns = partial(delayed, [signal, *innovations], terms)
-    return Scores(news, record.bounds, columns, lags + 1, Colour(ONE, news, 0.0)).other_columns()
+    taps, mean = monic(-past.slopes), means[-1] - past.slopes @ means[:-1]
+
+    def arrays(fit: Estimate) -> tuple[list[Array], Array, Array]:
+        signal = fit.external[index]
+        news = np.where(covered(fit.record.runs([(0, lags)]), len(signal)), moving_sum(taps, signal) - mean, np.nan)
+        return [signal, *(zero_filled(fit.colours[output].innovations) for output in noisy)], news, news
+
+    terms = [(-1, 0), *own, *((j + 1, lag) for j in range(len(noisy)) for lag in range(lags))]
+    return estimate.scores_of(Trial(arrays, terms, lags + 1, True)).other_columns()
 
 
 def _tested(estimate: Estimate) -> tuple[dict[str, float], list[str]]:
     """For each test the least p-value among the signals, times their number; and what the tests cannot judge."""
-    noisy = np.flatnonzero(~estimate.is_exact).tolist()
-    signals, size = estimate.external[0], estimate.layout.size
-    parts = part_count(estimate.rows, size)
-    others = partial(delayed, signals, _input_terms(estimate)) if len(signals) else None
-    scores = [estimate.scores(output, others, parts=parts) for output in noisy]
-    innovations = [np.nan_to_num(estimate.colours[output].innovations) for output in noisy] if len(signals) else []
+    scores = estimate.tested.values()
     outcomes = {
-        "whiteness": [_whiteness(estimate, output) for output in noisy],
+        "whiteness": [_whiteness(estimate, output) for output in estimate.tested],
         "inputs": [each.other_columns() for each in scores],
-        "feedback": [_feedback(estimate, signal, innovations) for signal in signals],
+        "feedback": [_feedback(estimate, index) for index in range(len(estimate.external_names))],
         "drift": [each.drift() for each in scores],
         "variance": [each.changing_variance() for each in scores],
     }
     p_values = joint_p_values(outcomes)
     if not estimate.assumes_white_noise:
         return p_values, list(_short_experiments(estimate, p_values.get("whiteness", 1.0) < LEVEL))
-    return p_values, [
-        *_short_experiments(estimate, False),
-        *_blind_spots(estimate, dict(zip(noisy, scores, strict=True))),
-    ]
+    return p_values, [*_short_experiments(estimate, False), *_blind_spots(estimate)]
 
 
-def _blind_spots(estimate: Estimate, scores: dict[int, Scores]) -> Iterator[str]:
-    record, used = estimate.record, ~np.isnan(estimate.equations[0].residuals)
-    if estimate.orders.na and np.count_nonzero(used[1:] & used[:-1]) < _LEAST_FREEDOM:
+def _blind_spots(estimate: Estimate) -> Iterator[str]:
+    record = estimate.record
+    if estimate.orders.na and estimate.neighbours < _LEAST_FREEDOM:
         yield "Too few of the rows in use are neighbours to test whether the noise is white."
-    for output, each in scores.items():
+    for output, each in estimate.tested.items():
         row, shift = each.most_influential()
         if shift > _LARGEST_SHIFT:
             yield (
@@ -169,7 +148,7 @@ def _short_experiments(estimate: Estimate, coloured: bool) -> Iterator[str]:
 def _findings(estimate: Estimate, p_values: dict[str, float]) -> Iterator[tuple[str, str]]:
     """The verdict and the reason that each failed test gives for this structure."""
     failed = {name: quoted(p) for name, p in p_values.items() if p < LEVEL}
-    names, coloured = listing(estimate.external[1]), failed.get("whiteness")
+    names, coloured = listing(estimate.external_names), failed.get("whiteness")
     if coloured and estimate.assumes_white_noise:
         harm = "past outputs are correlated with the noise and the estimate is biased"
         if not estimate.orders.na:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimo.inputs import Array
+from estimo.lstsq.columns import spans
 from estimo.sysid.estimates import Estimate
 
 _LAGS = 25
@@ -24,20 +25,30 @@ class Correlations:
 
 def residual_correlations(estimate: Estimate) -> Correlations:
     record, reach = estimate.record, min(_LAGS, estimate.rows // 3)
-    past, both = range(reach + 1), range(-reach, reach + 1)
-    residuals = np.nan_to_num([equation.residuals for equation in estimate.equations])
-    inputs = [signal - signal.mean() for signal in record.centred[record.outputs :]]
-    own = np.array([_correlation(known, known, past) for known in residuals])
-    cross = np.array([[_correlation(known, signal, both) for signal in inputs] for known in residuals])
-    colours = np.reshape([_correlation(signal, signal, past) for signal in inputs], (-1, reach + 1))
+    outputs, inputs, means = record.outputs, record.inputs, record.centred_means()[record.outputs :]
+
+    def products(fit: Estimate) -> tuple[Array, Array]:
+        """Of each signal with its past, and of each residual with each input."""
+        window, core = fit.record, fit.record.core
+        padded = np.zeros((outputs + inputs, window.length + 2 * reach))
+        signals = padded[:, reach : reach + window.length]
+        for signal, equation in zip(signals, fit.equations, strict=False):
+            np.copyto(signal, equation.residuals, where=fit.used)
+        np.subtract(window.centred[outputs:], means[:, None], out=signals[outputs:])
+        around = padded[:, core.start : core.stop + 2 * reach]
+        own = [_lagged(past[: len(past) - reach], now) for past, now in zip(around, signals[:, core], strict=True)]
+        cross = [_lagged(other, errors) for errors in signals[:outputs, core] for other in around[outputs:]]
+        return np.array(own), np.reshape(cross, (outputs, inputs, 2 * reach + 1))
+
+    sums, cross = estimate.total(products, reach, reach)
+    lengths = np.sqrt(np.where(sums[:, :1] > 0, sums[:, :1], 1.0))
+    own, colours = np.split(sums / lengths**2, [outputs])
     # Bartlett's variance of a correlation between two coloured signals.
     spread = np.sqrt(np.maximum(2 * own @ colours.T - 1, 0.0) / estimate.rows)
-    return Correlations(own, cross.reshape(*spread.shape, len(both)), spread)
+    return Correlations(own, cross / lengths[:outputs, None] / lengths[outputs:], spread)
 
 
-def _correlation(values: Array, earlier: Array, lags: range) -> Array:
-    size, length = np.linalg.norm(values) * np.linalg.norm(earlier) or 1.0, len(values)
-    return (
-        np.array([values[max(k, 0) : length + min(k, 0)] @ earlier[max(-k, 0) : length - max(k, 0)] for k in lags])
-        / size
-    )
+def _lagged(longer: Array, values: Array) -> Array:
+    """The products of the values with each stretch of a longer signal, from its last to its first."""
+    extra = len(longer) - len(values)
+    return sum(np.correlate(longer[a : b + extra], values[a:b])[::-1] for a, b in spans(0, len(values), 64))

@@ -1,7 +1,8 @@
 """What every method of fitting hands over: the parameters, and the equations from which their errors follow."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.lstsq.background import LEVEL
+from estimo.lstsq.lagged import Term
 from estimo.lstsq.polynomials import ONE
-from estimo.lstsq.residuals import fit_colour, noise_states, stacked
+from estimo.lstsq.residuals import delayed, fit_colour, lag_count, noise_states, part_count, stacked
 from estimo.lstsq.scores import Block, Colour, Scores
+from estimo.parts.base import R
 from estimo.sysid.orders import Layout, Orders, layout_of
 from estimo.sysid.records import Record
 
@@ -27,6 +30,28 @@ class Equation(NamedTuple):
     """The derivatives of the prediction, if they are not the instruments."""
 
 
+class Others(NamedTuple):
+    """Columns to test the residuals against: delayed copies of some signals of a fit, or of its part in a window."""
+
+    signals: Callable[["Estimate"], Sequence[Array] | Array]
+    terms: Sequence[Term]
+
+
+class Trial(NamedTuple):
+    """A regression whose residuals are orthogonal to its first `own` terms, and are tested against the rest."""
+
+    arrays: Callable[["Estimate"], tuple[Sequence[Array], Array, Array]]
+    """Gives the signals, the residuals and their innovations."""
+    terms: Sequence[Term]
+    own: int
+    coloured: bool
+    """Whether those need the fit's `colours`."""
+
+    @property
+    def reach(self) -> int:
+        return max(lag for _, lag in self.terms)
+
+
 class Estimate(ABC):
     """`params` has a row for each output, in the user's units. `doubts` are reasons not to rely on them."""
 
@@ -36,13 +61,21 @@ class Estimate(ABC):
     noise_variance: Array
     doubts: tuple[str, ...] = ()
 
-    def __init__(self, record: Record, orders: Orders) -> None:
+    def __init__(self, record: Record, orders: Orders, watchful: bool = False) -> None:
         self.record, self.orders = record, orders
         self.layout: Layout = layout_of(orders, record.outputs, record.offset)
-        self.watches_variance = not self.assumes_white_noise
+        self.watches_variance = watchful or not self.assumes_white_noise
         """Whether the covariance is to allow for changing variance, where a test finds it."""
         self.rivals: Array | None = None
         """Rows in the record's frame whose squares doubt about the structure adds to the covariance."""
+
+    def widened(self, rivals: Array) -> "Estimate":
+        """A copy whose errors allow for these rivals."""
+        other = copy(self)
+        other.rivals = rivals
+        for stale in ("cov", "stderr"):
+            vars(other).pop(stale, None)
+        return other
 
     @abstractmethod
     def again(self, record: Record) -> "Estimate":
@@ -59,9 +92,37 @@ class Estimate(ABC):
         return self.orders.models_noise
 
     @property
-    def external(self) -> tuple[Array, Sequence[str]]:
-        """The signals that the method takes to be independent of the noise, in their frame, and their names."""
-        return self.record.centred[self.record.outputs :], self.record.names[self.record.outputs :]
+    def external(self) -> Array:
+        """The signals that the method takes to be independent of the noise, in their frame."""
+        return self.record.centred[self.record.outputs :]
+
+    @property
+    def external_names(self) -> Sequence[str]:
+        return self.record.names[self.record.outputs :]
+
+    def total(self, work: Callable[["Estimate"], R], before: int = 0, after: int = 0, stop: int | None = None) -> R:
+        """As that of the record, for work on the fit within each window."""
+        return work(self)
+
+    @cached_property
+    def used(self) -> Array:
+        """Which rows have a residual."""
+        return ~np.isnan(self.equations[0].residuals)
+
+    @property
+    def first_used(self) -> int:
+        return int(self.used.argmax())
+
+    @property
+    def neighbours(self) -> int:
+        """How many of the rows in use follow another."""
+        return int(np.count_nonzero(self.used[1:] & self.used[:-1]))
+
+    @cached_property
+    def products(self) -> Array:
+        """The Gram matrix of the outputs' residuals."""
+        residuals = np.nan_to_num([equation.residuals for equation in self.equations])
+        return residuals @ residuals.T
 
     @cached_property
     def equations(self) -> list[Equation]:
@@ -81,20 +142,46 @@ class Estimate(ABC):
         residuals = self.equations[output].residuals
         return Colour(ONE, residuals, float(np.nansum(residuals**2)) / (self.rows - self.layout.size))
 
-    def scores(self, output: int, others: Block | None = None, white: bool = False, parts: int = 1) -> Scores:
+    def scores(self, output: int, others: Others | None = None, white: bool = False, parts: int = 1) -> Scores:
         """The sums of an output's residuals with its instruments and any other columns."""
         residuals, instruments, regressors = self.equations[output]
         colour = self.white(output) if white or self.assumes_white_noise else self.colours[output]
-        columns = partial(stacked, instruments, others) if others else instruments
+        columns = instruments
+        if others:
+            columns = partial(stacked, instruments, partial(delayed, others.signals(self), others.terms))
         states = noise_states(residuals, colour)
         return Scores(residuals, self.record.bounds, columns, self.layout.size, colour, regressors, parts, states)
+
+    def scores_of(self, trial: Trial) -> Scores:
+        signals, residuals, _ = trial.arrays(self)
+        columns = partial(delayed, signals, trial.terms)
+        return Scores(residuals, self.record.bounds, columns, trial.own, Colour(ONE, residuals, 0.0))
+
+    def lag_count(self, signals: int = 1) -> int:
+        return lag_count(self.rows - self.layout.size, signals)
+
+    def _input_terms(self) -> list[Term]:
+        """The external signals at the lags around those that the model uses."""
+        reach = self.lag_count(max(self.record.inputs, 1))
+        return [
+            (i, lag)
+            for i, (nk, nb) in enumerate(zip(self.orders.nk, self.orders.nb, strict=True))
+            for lag in (*range(max(nk - reach, 1), nk), *range(nk + nb, nk + nb + reach))
+        ]
+
+    @cached_property
+    def tested(self) -> dict[int, Scores]:
+        """For each noisy output, its scores with the external signals, in the parts that the test of drift compares."""
+        others = Others(lambda fit: fit.external, self._input_terms()) if self.external_names else None
+        parts = part_count(self.rows, self.layout.size)
+        return {output: self.scores(output, others, parts=parts) for output in np.flatnonzero(~self.is_exact).tolist()}
 
     @cached_property
     def _sandwiches(self) -> dict[int, Array]:
         """The covariance of each output's parameters for which the classical one would not hold."""
         blocks = {}
         for output in np.flatnonzero(~self.is_exact).tolist() if self.watches_variance else ():
-            scores = self.scores(output)
+            scores = self.tested[output] if self.assumes_white_noise else self.scores(output)
             robust = scores.changing_variance().p_value < LEVEL
             if scores.has_full_rank and (robust or not self.assumes_white_noise):
                 change = uncentring(self.record, self.layout, self.params[output], output)
@@ -130,15 +217,20 @@ class Estimate(ABC):
         """That of the outputs' residuals."""
         if self.record.outputs == 1:
             return np.ones((1, 1))
-        residuals = np.nan_to_num([equation.residuals for equation in self.equations])
-        products = residuals @ residuals.T
-        lengths = np.sqrt(products.diagonal()) + np.finfo(float).tiny ** 0.5
-        return products / np.outer(lengths, lengths)
+        lengths = np.sqrt(self.products.diagonal()) + np.finfo(float).tiny ** 0.5
+        return self.products / np.outer(lengths, lengths)
+
+
+def zero_filled(values: Array) -> Array:
+    return np.where(np.isnan(values), 0.0, values)
 
 
 def require_rows(rows: int, record: Record, orders: Orders, unknowns: int) -> None:
     if rows <= unknowns:
-        lost = "gaps and " * bool(record.missing) + f"the first {orders.first_row}, which are history"
+        lost = (
+            "gaps and " * any(side.gapped for side in record.sides())
+            + f"the first {orders.first_row}, which are history"
+        )
         raise DataError(
             f"The record is too short: of {record.samples} samples, {rows} remain after {lost}, and estimating "
             f"{unknowns} unknowns and the noise takes at least {unknowns + 1}. Record more, or lower the orders."

@@ -1,6 +1,7 @@
 """Whether the inputs carry enough of their own to identify anything."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from math import log
 from typing import NoReturn
 
@@ -8,8 +9,8 @@ import numpy as np
 
 from estimo.errors import DataError, listing
 from estimo.inputs import Array
+from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term, lagged_gram
-from estimo.lstsq.runs import count_rows
 from estimo.lstsq.subsets import nested_losses, orthonormaliser
 from estimo.sysid.orders import Layout, Orders
 from estimo.sysid.records import Record
@@ -48,8 +49,12 @@ def _controller_losses(record: Record, signal: int, stop: int, target: int) -> A
     past = range(1, max(lags, 0) + 1)
     terms = [(signal, lag) for lag in past] + [(j, lag) for lag in (*past, 0) for j in range(record.outputs)]
     terms = [term for term in terms if term != (target, 0)] + [(target, 0)]
-    runs = np.minimum(record.runs(terms), stop)
-    gram = record.gram(terms, runs[runs[:, 0] < runs[:, 1]])
+
+    def sums(window: Record) -> Gram:
+        runs = np.minimum(window.runs(terms), stop - window.start)
+        return window.gram(terms, runs[runs[:, 0] < runs[:, 1]])
+
+    gram = record.total(sums, _CONTROLLER_LAGS, stop=stop)
     return nested_losses(gram, len(past), 1, True) if gram.rows > len(terms) + 1 else None
 
 
@@ -59,11 +64,17 @@ def _is_explained(record: Record, signal: int, before: float, after: float) -> b
         return after - before <= _OWN_SHARE
     shares = []
     for j in (signal, *range(record.outputs)):
-        values = record.signals[j][record.bounds[0, 0] :][: 16 * _SCREENED_ROWS]
+        values = _first_values(record, j)
         step, change = np.nanmin(np.diff(np.unique(values)), initial=np.inf), np.nanstd(np.diff(values))
         # A signal of a few levels was made so, not rounded.
         shares.append((step / change) ** 2 if step < change / 3 else 0.0)
     return bool(np.exp(after - before) < 4 * sum(shares))
+
+
+def _first_values(record: Record, signal: int) -> Array:
+    stop = (first := int(record.bounds[0, 0])) + 16 * _SCREENED_ROWS
+    found = record.total(lambda window: [window.signals[signal][: stop - window.start].copy()], stop=stop)
+    return np.concatenate(found)[first:]
 
 
 def _follows_outputs(record: Record, signal: int, stop: int) -> bool:
@@ -98,7 +109,7 @@ def _judge_relation(record: Record, signal: int, orders: Orders | None) -> None:
         raise DataError(f"{message} If these are noise-free data of a plant with a direct term, give {orders_needed}.")
 
 
-def refuse_dependent(record: Record, layout: Layout, runs: Array) -> NoReturn:
+def refuse_dependent(record: Record, layout: Layout, terms: Sequence[Term]) -> NoReturn:
     """Say why some parameters cannot be told apart."""
     orders, names = layout.orders, record.names
     for signal, nb, nf in zip(range(record.outputs, len(names)), orders.nb, orders.nf, strict=True):
@@ -107,7 +118,7 @@ def refuse_dependent(record: Record, layout: Layout, runs: Array) -> NoReturn:
                 f"The input {names[signal]} is not exciting enough: it is persistently exciting of order {order}, and "
                 f"the model needs order {nb + nf}. Lower the orders, or use a richer input, such as random steps."
             )
-    refuse_dependent_inputs(record, layout, runs)
+    refuse_dependent_inputs(record, layout, terms)
     raise DataError(
         f"The parameters of {orders} are not identifiable: the regressors are linearly dependent. Either the data are "
         "free of noise and a lower order fits them exactly, or an input is feedback from the output. Lower the orders, "
@@ -115,18 +126,20 @@ def refuse_dependent(record: Record, layout: Layout, runs: Array) -> NoReturn:
     )
 
 
-def refuse_dependent_inputs(record: Record, layout: Layout, runs: Array) -> None:
+def refuse_dependent_inputs(record: Record, layout: Layout, terms: Sequence[Term]) -> None:
+    """Judged on the rows that have all the `terms`."""
     driven = [term for term in layout.terms if term[0] >= record.outputs]
-    if driven and len(kept := _independent(record, driven, runs)) < len(driven):
+    constant = [(len(record.signals), 0)] * record.offset
+
+    def sums(window: Record) -> Gram | None:
+        runs = window.owned(window.runs(terms))
+        return lagged_gram([*window.centred, np.ones(window.length)], constant + driven, runs) if len(runs) else None
+
+    gram = record.total(sums, max(lag for _, lag in terms)) if driven else None
+    if gram and len(kept := orthonormaliser(gram)[1][len(constant) :] - len(constant)) < len(driven):
         index, lag = next(term for k, term in enumerate(driven) if k not in kept)
         cause = "the other inputs: drop one" if record.inputs > 1 else "its other lags: lower nb, or use a richer input"
         raise DataError(
-            f"The input is not exciting enough: on the {count_rows(runs)} rows in use, {record.names[index]}(t-{lag}) "
+            f"The input is not exciting enough: on the {gram.rows} rows in use, {record.names[index]}(t-{lag}) "
             f"is constant or a combination of {cause}."
         )
-
-
-def _independent(record: Record, terms: list[Term], runs: Array) -> Array:
-    signals = [*record.centred, np.ones(record.length)]
-    constant = [(len(signals) - 1, 0)] * record.offset
-    return orthonormaliser(lagged_gram(signals, constant + terms, runs))[1][len(constant) :] - len(constant)

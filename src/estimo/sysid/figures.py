@@ -54,8 +54,10 @@ class Figures:
 class Findings:
     """The `Figures` of an estimate, each worked out when it is first read."""
 
-    def __init__(self, estimate: Estimate) -> None:
+    def __init__(self, estimate: Estimate, consistency: Consistency | None = None) -> None:
         self.estimate, self.params = estimate, estimate.params
+        if consistency:
+            self.consistency = consistency
 
     orders = property(lambda self: self.estimate.orders)
     has_offset = property(lambda self: self.estimate.record.offset)

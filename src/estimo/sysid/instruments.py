@@ -30,7 +30,7 @@ class InstrumentalVariables(LinearEstimate):
         super().__init__(record, orders)
         self._given, self.has_own_columns = given, as_columns
         self._plain = LeastSquares(record, orders)
-        self._spent = 0
+        self.rows, self._spent = self._plain.rows, 0
         if given:
             sources = given.values - given.values.mean(axis=1, keepdims=True) * record.offset
             self._sources = sources / np.abs(sources).max(axis=1, keepdims=True)
@@ -51,8 +51,17 @@ class InstrumentalVariables(LinearEstimate):
         return False
 
     @property
-    def external(self) -> tuple[Array, Sequence[str]]:
-        return (self._sources, self._given.names) if self._given else super().external
+    def external(self) -> Array:
+        return self._sources if self._given else super().external
+
+    @property
+    def external_names(self) -> Sequence[str]:
+        return self._given.names if self._given else super().external_names
+
+    def _input_terms(self) -> list[Term]:
+        count, orders = len(self.external_names), self.orders
+        lags = [0] if self.has_own_columns else range(1, max(orders.nk) + max(orders.nb) + self.lag_count(count))
+        return [(i, lag) for i in range(count) for lag in lags]
 
     def again(self, record: Record) -> Estimate:
         return InstrumentalVariables(record, self.orders, self._given, self.has_own_columns)

@@ -30,7 +30,9 @@ class IdentifiedModel(Dynamics, Result):
     """
 
     def __init__(self, source: Estimate | Findings | Figures, why: tuple[str, ...] = ()) -> None:
-        super().__init__(Findings(source) if isinstance(source, Estimate) else source)
+        if isinstance(source, Estimate):  # data in parts may be gone by the time that a figure is read
+            source = Findings(source).finished() if source.record.is_in_parts else Findings(source)
+        super().__init__(source)
         self._why = why
 
     def __setattr__(self, name: str, value: Any) -> None:

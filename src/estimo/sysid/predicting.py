@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from estimo.sysid.orders import Orders, whole
 from estimo.sysid.records import Record
 from estimo.sysid.system import System
 
-_MOST_FREE = 0.05
+if TYPE_CHECKING:
+    from estimo.sysid.windows import RecordInParts
+
+MOST_FREE = 0.05
 
 
 def finite(system: System, values: Array, excused: Any = False) -> Array:
@@ -53,13 +56,17 @@ def fit_on(system: System, orders: Orders, record: Record, steps: int | None) ->
     modelled, y = predicted(system, orders, record, steps), record.y.values.T
     # The first samples of a stretch only set its initial state. A few do no harm, but many would flatter the fit.
     starts, free = stretches(record)[:, 0], max(orders.first_row, *orders.nf, 0)
-    if free * len(starts) > _MOST_FREE * record.samples:
+    if free * len(starts) > MOST_FREE * record.samples:
         for start in starts.tolist():
             modelled[start : start + free] = np.nan
     return running.fit_percent(*([part[start:stop] for start, stop in record.bounds] for part in (y, modelled)))
 
 
 def fits_on(system: System, orders: Orders, record: Record) -> dict[str, Any]:
+    if record.is_in_parts:
+        from estimo.sysid.continuing import fits_in_parts
+
+        return fits_in_parts(system, orders.first_row, cast("RecordInParts", record))
     fits = {}
     for name, steps in (("simulation", None), ("one_step", 1))[not record.inputs :]:
         with suppress(ModelError):  # an unstable model overflows

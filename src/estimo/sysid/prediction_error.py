@@ -27,8 +27,8 @@ class PredictionError(Estimate):
 
     method = "prediction error"
 
-    def __init__(self, record: Record, orders: Orders, hints: Iterable[Array] = ()) -> None:
-        super().__init__(record, orders)
+    def __init__(self, record: Record, orders: Orders, hints: Iterable[Array] = (), watchful: bool = False) -> None:
+        super().__init__(record, orders, watchful)
         layout = self.layout
         if layout.size > MOST_PARAMETERS:
             raise DataError(f"The model has {layout.size} parameters; the limit with C, D or F is {MOST_PARAMETERS}.")
@@ -36,10 +36,10 @@ class PredictionError(Estimate):
         criterion = Criterion(record, layout, orders.first_row)
         require_rows(criterion.rows, record, orders, criterion.unknowns)
         if record.inputs > 1:  # poles of their own would hide that the inputs move together
-            refuse_dependent_inputs(record, layout, record.runs(layout.terms, orders.first_row))
+            refuse_dependent_inputs(record, layout, [(0, orders.first_row)])
         self._minimum = minimum = _lowest(criterion, Starts(record, orders), hints)
         if not minimum.local.inverse.diagonal().all():
-            refuse_dependent(record, layout, record.runs(layout.terms or [(0, 0)], orders.first_row))
+            refuse_dependent(record, layout, [(0, orders.first_row)])
         self.rows, self._variance = criterion.rows, minimum.cost / (criterion.rows - criterion.unknowns)
         self.noise_variance = self._variance * record.frame[1][:1] ** 2
         self.params = (minimum.params * units(record, layout, 0))[None]

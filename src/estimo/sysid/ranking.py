@@ -15,7 +15,7 @@ from estimo.sysid.lags import Lags
 from estimo.sysid.model import IdentifiedModel
 from estimo.sysid.orders import Orders, whole
 from estimo.sysid.records import Record
-from estimo.sysid.structures import estimate
+from estimo.sysid.structures import estimate, read_record
 
 _MOST_ORDER, _MOST_DELAYS = 200, 2000
 
@@ -83,18 +83,20 @@ def search(
     validation: tuple[Any, Any] | None = None,
     offset: bool = True,
     dt: float = 1.0,
+    client: Any = None,
 ) -> Ranking:
     """Rank every ARX structure of these orders, on the rows that all can use. Several inputs share `nb` and `nk`.
 
     With `validation=(y, u)`, the score is the mean square one-step error on those data, in place of the criterion.
     With several outputs, the determinant of the errors' covariance stands for their variance.
+    Dask collections or a `client` are worked on in parts, as in `arx`.
     """
-    record = Record.read(y, u, offset, dt)
+    record = read_record(y, u, offset, dt, client)
     if not isinstance(criterion, str) or criterion.lower() not in ("bic", "aic"):
         raise DataError(f'criterion must be "bic" or "aic", not {criterion!r}. For other data, give validation=(y, u).')
     if validation is not None and not (isinstance(validation, tuple | list) and len(validation) == 2):
         raise DataError("validation must be a pair (y, u), with u None for a time series.")
-    trial = Record.read(*validation, offset, dt, record.signatures) if validation else None
+    trial = read_record(*validation, offset, dt, client, record.signatures) if validation else None
     pasts = _choices(na, "na", 0, _MOST_ORDER)
     widths, delays = (
         (_choices(nb, "nb", 1, _MOST_ORDER), _choices(nk, "nk", 0, _MOST_DELAYS)) if record.u else ([0], [0])

@@ -1,10 +1,10 @@
 """The outputs and inputs of a fit, and the rows that it can use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,22 @@ from estimo.inputs import Array, as_numbers
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term, lagged_gram
 from estimo.lstsq.runs import covered, usable_runs
+from estimo.parts.base import R
 from estimo.sysid.channels import Channels, Signature, read_channels, require_aligned, require_unbroken
+
+Like: TypeAlias = tuple[Signature, Signature | None]
+"""The signatures of a model's y and u."""
+
+
+def checked_step(offset: Any, dt: Any) -> float:
+    if not isinstance(offset, bool | np.bool_):
+        raise DataError(f"offset must be True, to estimate one, or False, not {offset!r}.")
+    if type(dt) is float and 0 < dt < np.inf:
+        return dt
+    step = as_numbers(dt, "dt")
+    if step.ndim or step.dtype.kind not in "iuf" or not 0 < step < np.inf:
+        raise DataError(f"dt, the time between samples, must be a positive number, not {dt!r}.")
+    return float(step)
 
 
 @dataclass
@@ -26,17 +41,13 @@ class Record:
     dt: float
     signals: list[Array]
     bounds: Array
+    is_in_parts = False
+    start = 0
+    """Where the record is a window on a longer one, the place of its first sample in that."""
 
     @classmethod
-    def read(
-        cls, y: Any, u: Any, offset: Any, dt: Any, like: tuple[Signature, Signature | None] | None = None
-    ) -> "Record":
-        """`like` has the signatures of a model's y and u."""
-        if not isinstance(offset, bool | np.bool_):
-            raise DataError(f"offset must be True, to estimate one, or False, not {offset!r}.")
-        step = as_numbers(dt, "dt")
-        if step.ndim or step.dtype.kind not in "iuf" or not 0 < step < np.inf:
-            raise DataError(f"dt, the time between samples, must be a positive number, not {dt!r}.")
+    def read(cls, y: Any, u: Any, offset: Any, dt: Any, like: Like | None = None) -> "Record":
+        step = checked_step(offset, dt)
         if like and (u is None) != (like[1] is None):
             raise DataError("The model has an input: give u." if like[1] else "The model has no input: leave u out.")
         outputs = read_channels(y, "y", like[0] if like else None)
@@ -45,13 +56,13 @@ class Record:
             require_aligned(outputs, inputs, "u")
         bounds = np.array(list(pairwise(accumulate(outputs.lengths, initial=0))), np.intp)
         signals = [*outputs.values, *(inputs.values if inputs else ())]
-        record = cls(outputs, inputs, bool(offset), float(step), signals, bounds)
+        record = cls(outputs, inputs, bool(offset), step, signals, bounds)
         if not like:
-            record._require_movement()
+            record.require_movement()
         return record
 
-    def _require_movement(self) -> None:
-        for channels in self._sides():
+    def require_movement(self) -> None:
+        for channels in self.sides():
             for name, low, high in zip(channels.names, channels.lows.tolist(), channels.highs.tolist(), strict=True):
                 if low != low:
                     raise DataError(f"Every sample of {name} is missing (NaN).")
@@ -63,11 +74,11 @@ class Record:
                         "for a step, include samples from before it."
                     )
 
-    def _sides(self) -> Iterator[Channels]:
+    def sides(self) -> Iterator[Channels]:
         return filter(None, (self.y, self.u))
 
     @property
-    def signatures(self) -> tuple[Signature, Signature | None]:
+    def signatures(self) -> Like:
         return self.y.signature, self.u.signature if self.u else None
 
     @property
@@ -104,14 +115,14 @@ class Record:
     @cached_property
     def missing(self) -> list[Array]:
         """For each signal the times of its gaps, or nothing if none has any."""
-        if not any(channels.gapped for channels in self._sides()):
+        if not any(channels.gapped for channels in self.sides()):
             return []
         inside = covered(self.bounds, self.length)
         times = [np.flatnonzero(np.isnan(signal) & inside) for signal in self.signals]
         return times if any(map(len, times)) else []
 
     def require_unbroken(self, structure: str) -> None:
-        for channels in self._sides() if self.missing else ():
+        for channels in self.sides() if self.missing else ():
             require_unbroken(channels, f"{structure} takes no gaps: give the stretches between them as experiments.")
 
     def within(self, bounds: Array) -> "Record":
@@ -122,22 +133,40 @@ class Record:
         """The runs of rows at which every term is on record."""
         return usable_runs(self.bounds, max(first, max(lag for _, lag in terms)), self.missing, terms)
 
+    @cached_property
+    def core(self) -> slice:
+        """The samples that count in a sum. Those around them in a window are only its neighbours'."""
+        return slice(0, self.length)
+
+    def owned(self, runs: Array) -> Array:
+        """What the core holds of some runs."""
+        return runs
+
+    def total(self, work: Callable[["Record"], R], before: int = 0, after: int = 0, stop: int | None = None) -> R:
+        """The merged sums of `work` over windows that overlap by so many samples, at least up to the sample `stop`."""
+        return work(self)
+
     def gram(self, terms: Sequence[Term], runs: Array | None = None) -> Gram:
-        runs = self.runs(terms) if runs is None else runs
+        runs = self.owned(self.runs(terms) if runs is None else runs)
         if not len(runs):
             return Gram.empty(np.zeros(len(terms)))
         if self.rounding(0) == self.rounding(self.outputs):
             return lagged_gram(self.signals, terms, runs, self.rounding(0))
         return lagged_gram(self.signals, terms, runs, np.array([self.rounding(signal) for signal, _ in terms]))
 
+    def means(self) -> Array:
+        mean = np.nanmean if any(side.gapped for side in self.sides()) else np.ndarray.mean
+        return np.array([mean(signal) for signal in self.signals])
+
+    def centred_means(self) -> Array:
+        """Those of `centred`."""
+        return self.centred.mean(axis=1)
+
     @cached_property
     def frame(self) -> tuple[Array, Array]:
         """Each signal's level, which is 0 without an offset, and a power of two near its largest distance from that."""
-        lows, highs = (np.concatenate([getattr(side, end) for side in self._sides()]) for end in ("lows", "highs"))
-        levels = np.zeros(len(lows))
-        if self.offset:
-            mean = np.nanmean if any(side.gapped for side in self._sides()) else np.ndarray.mean
-            levels[:] = [mean(signal) for signal in self.signals]
+        lows, highs = (np.concatenate([getattr(side, end) for side in self.sides()]) for end in ("lows", "highs"))
+        levels = self.means() if self.offset else np.zeros(len(lows))
         return levels, np.ldexp(1.0, np.frexp(np.maximum(highs - levels, levels - lows))[1])
 
     @cached_property
@@ -147,4 +176,4 @@ class Record:
         for row, signal, level, scale in zip(rows, self.signals, *self.frame, strict=True):
             np.subtract(signal, level, out=row)
             row *= 1 / scale
-        return np.nan_to_num(rows, copy=False) if any(side.gapped for side in self._sides()) else rows
+        return np.nan_to_num(rows, copy=False) if any(side.gapped for side in self.sides()) else rows

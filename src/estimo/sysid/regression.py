@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term
 from estimo.lstsq.polynomials import moving_sum
 from estimo.lstsq.residuals import delayed
-from estimo.lstsq.runs import count_rows, covered
+from estimo.lstsq.runs import covered
 from estimo.lstsq.solving import solve
 from estimo.sysid.estimates import Equation, Estimate, require_rows, units
 from estimo.sysid.excitation import refuse_dependent
@@ -24,14 +25,15 @@ from estimo.sysid.records import Record
 class LinearEstimate(Estimate):
     """A model whose prediction is a sum of delayed signals."""
 
-    def __init__(self, record: Record, orders: Orders) -> None:
-        super().__init__(record, orders)
+    def __init__(self, record: Record, orders: Orders, watchful: bool = False) -> None:
+        super().__init__(record, orders, watchful)
         if not self.layout.size:
             raise DataError("There is nothing to fit: na is 0, and there is no input and no offset.")
         self._terms = (*self.layout.terms, *((output, 0) for output in range(record.outputs)))
-        self.runs = record.runs(self._terms)
-        self.rows = count_rows(self.runs)
-        require_rows(self.rows, record, orders, self.layout.size)
+
+    @cached_property
+    def runs(self) -> Array:
+        return self.record.runs(self._terms)
 
     def _solve(self, gram: Gram) -> Fit:
         return solve(
@@ -50,8 +52,13 @@ class LinearEstimate(Estimate):
             if part.stop > part.start and lag < len(signal):
                 residuals[lag:] -= moving_sum(slopes[part], signal[: len(signal) - lag])
         residuals[~covered(self.runs, record.length)] = np.nan
-        # The mean stands for the offset, which cancels against the levels.
-        return residuals - np.nanmean(residuals) if record.offset else residuals
+        if record.offset:
+            residuals -= self._mean(residuals, output)
+        return residuals
+
+    def _mean(self, residuals: Array, output: int) -> Any:
+        """It stands for the offset, which cancels against the levels."""
+        return np.nanmean(residuals)
 
     def _equation(self, output: int) -> Equation:
         regressors = partial(self._columns, self.record.centred, self.layout.terms)
@@ -61,15 +68,17 @@ class LinearEstimate(Estimate):
 class LeastSquares(LinearEstimate):
     method = "least squares"
 
-    def __init__(self, record: Record, orders: Orders) -> None:
-        super().__init__(record, orders)
-        gram = record.gram(self._terms, self.runs)
+    def __init__(self, record: Record, orders: Orders, watchful: bool = False) -> None:
+        super().__init__(record, orders, watchful)
+        self.gram = record.gram(self._terms)
+        self.rows = self.gram.rows
+        require_rows(self.rows, record, orders, self.layout.size)
         try:
-            self.fit = self._solve(gram)
+            self.fit = self._solve(self.gram)
         except DataError as error:
             if "float64" in str(error):
                 raise
-            refuse_dependent(record, self.layout, self.runs)
+            refuse_dependent(record, self.layout, self._terms)
         self.params, self.noise_variance = self.fit.params.T * self.layout.signs, self.fit.noise_variance
 
     def again(self, record: Record) -> Estimate:

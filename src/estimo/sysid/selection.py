@@ -13,15 +13,15 @@ from estimo.lstsq.runs import count_rows
 from estimo.sysid.candidates import Candidate, rival_distances
 from estimo.sysid.consistency import INCONSISTENT
 from estimo.sysid.delays import Survey, survey
-from estimo.sysid.estimates import Estimate
 from estimo.sysid.excitation import refuse_pure_feedback
 from estimo.sysid.exploring import Explorer
+from estimo.sysid.figures import Findings
 from estimo.sysid.model import IdentifiedModel
 from estimo.sysid.orders import Orders
 from estimo.sysid.prediction_error import PredictionError
 from estimo.sysid.records import Record
 from estimo.sysid.regression import LeastSquares
-from estimo.sysid.structures import PerInput, estimate, require_plain
+from estimo.sysid.structures import PerInput, estimate, read_record, require_plain
 
 # The orders that each structure holds at zero.
 STRUCTURES = {
@@ -35,6 +35,7 @@ STRUCTURES = {
     "oe": ("na", "nc", "nd"),
     "bj": ("na",),
 }
+IN_PARTS = "give the orders of an ARX model: na, nb and nk"
 _NEAR_TIE = 6.0
 _SHORTEST_SEARCHED = 30
 _SHORTEST_STRETCH = 100
@@ -56,19 +57,36 @@ def identify(
     structure: str | None = None,
     offset: bool = True,
     dt: float = 1.0,
+    client: Any = None,
 ) -> IdentifiedModel:
     """The model that the data support: its delays, orders and noise model, by BIC and by tests of its residuals.
 
     Any order that is given is kept, and `structure` ("arx", "armax", "oe", "bj", ...) narrows the search. `.why` says
-    what decided. With several outputs the model is ARX. NaN marks a gap.
+    what decided. With several outputs the model is ARX. NaN marks a gap. Dask collections or a `client` are worked on
+    in parts, which takes the orders of an ARX model.
     """
-    record = Record.read(y, u, offset, dt)
     stated = {"na": na, "nb": nb, "nc": nc, "nd": nd, "nf": nf, "nk": nk}
-    orders, given = _given(record, {name: value for name, value in stated.items() if value is not None}, structure)
+    return identified(read_record(y, u, offset, dt, client), stated, structure)
+
+
+def serves_in_parts(inputs: int, stated: dict[str, Any], structure: str | None) -> bool:
+    """Whether these are the orders of an ARX model, and no other structure is asked for."""
+    orders, given = _given(inputs, stated, structure)
+    return orders.is_linear and (len(given) == len(stated) if structure else {"na", "nb", "nk"} <= given.keys())
+
+
+def identified(record: Record, stated: dict[str, Any], structure: str | None) -> IdentifiedModel:
+    """`stated` has every order by name, with None for those that are open."""
+    orders, given = _given(record.inputs, stated, structure)
+    if record.is_in_parts and not serves_in_parts(record.inputs, stated, structure):
+        raise DataError(f"Choosing a model needs the record in memory. For data in parts, {IN_PARTS}.")
+    if record.is_in_parts or (len(given) == len(stated) and orders.is_linear):
+        unsought = ["The data were fitted in parts, so no noise model was sought."] * (len(given) < len(stated))
+        return _trusted(record, orders, ["The orders were given.", *unsought])
     record, why = _without_gaps(record) if record.missing and record.outputs == 1 else (record, [])
     has_plant = {"nb", "nk"} <= given.keys() and bool({"na", "nf"} & given.keys())
     if len(given) == len(stated) or (has_plant and record.samples < _SHORTEST_SEARCHED):
-        return _trusted(estimate(record, orders), [*why, "The orders were given."])
+        return _trusted(record, orders, [*why, "The orders were given."])
     refuse_pure_feedback(record, orders if "nk" in given else None)
     asks_for_more = (structure or "arx").lower() not in ("fir", "ar", "arx") or not orders.is_linear
     if asks_for_more:
@@ -90,22 +108,23 @@ def _searched(record: Record, given: dict[str, Any], found: Survey, why: list[st
         why.append(f"With {cause} the candidates are ARX models, and {_described(found.arx)} has the lowest BIC.")
         return _settle(record, list(map(Candidate, _related(found, given))), why)
     if not (candidates := Explorer(record, found, given).explore()):
-        return _trusted(estimate(record, found.arx.but(**given)), [*why, "No other structure could be fitted."])
+        return _trusted(record, found.arx.but(**given), [*why, "No other structure could be fitted."])
     return _settle(record, candidates, why + _about_ranks(candidates))
 
 
-def _given(record: Record, stated: dict[str, Any], structure: str | None) -> tuple[Orders, dict[str, Any]]:
+def _given(inputs: int, stated: dict[str, Any], structure: str | None) -> tuple[Orders, dict[str, Any]]:
     """The orders with the open ones at their least, and those that are fixed, by name."""
+    stated = {name: value for name, value in stated.items() if value is not None}
     if structure is not None:
         if not isinstance(structure, str) or structure.lower() not in STRUCTURES:
             raise DataError(f"There is no structure {structure!r}. {suggest(str(structure), STRUCTURES)}")
         if clash := [name for name in STRUCTURES[structure.lower()] if np.any(stated.get(name, 0))]:
             raise DataError(f"The structure {structure} has no {clash[0]}. Leave one of them out.")
         stated = dict.fromkeys(STRUCTURES[structure.lower()], 0) | stated
-    orders = Orders.given(record.inputs, **stated)
+    orders = Orders.given(inputs, **stated)
     if orders.na and any(orders.nf):
         raise DataError("Give na, for poles that the noise shares, or nf, for poles of the inputs alone, but not both.")
-    names = {*stated, *["nf"] * bool(orders.na), *["na"] * any(orders.nf), *["nb", "nk", "nf"] * (not record.inputs)}
+    names = {*stated, *["nf"] * bool(orders.na), *["na"] * any(orders.nf), *["nb", "nk", "nf"] * (not inputs)}
     return orders, {name: getattr(orders, name) for name in names}
 
 
@@ -159,15 +178,15 @@ def _related(found: Survey, given: dict[str, Any]) -> list[Orders]:
     return list(dict.fromkeys(each.but(**given) for each in related))
 
 
-def _trusted(fit: Estimate, why: Iterable[str] = ()) -> IdentifiedModel:
-    fit.watches_variance = True
-    return IdentifiedModel(fit, tuple(why))
+def _trusted(record: Record, orders: Orders, why: Iterable[str]) -> IdentifiedModel:
+    return IdentifiedModel(estimate(record, orders, watchful=True), tuple(why))
 
 
 def _refitted(record: Record, candidate: Candidate) -> IdentifiedModel:
     """A candidate on all the rows that it can use."""
     orders, hints = candidate.orders, [] if candidate.params is None else [candidate.params]
-    return _trusted(LeastSquares(record, orders) if orders.is_linear else PredictionError(record, orders, hints))
+    fit = LeastSquares(record, orders, True) if orders.is_linear else PredictionError(record, orders, hints, True)
+    return IdentifiedModel(fit)
 
 
 def _each_refitted(record: Record, candidates: Iterable[Candidate]) -> Iterator[IdentifiedModel]:
@@ -210,10 +229,10 @@ def _settle(record: Record, candidates: list[Candidate], why: list[str]) -> Iden
     elif chosen.consistency.verdict == INCONSISTENT:
         why.append("Its residuals reject it, but no larger candidate passes either.")
     entry = next(candidate for candidate in candidates if candidate.orders == chosen._estimate.orders)
+    fit = chosen._estimate
     if entry.params is not None:
-        chosen._estimate.rivals = rival_distances(entry, candidates, record.offset)
-    chosen._why = tuple(why)
-    return chosen
+        fit = fit.widened(rival_distances(entry, candidates, record.offset))
+    return IdentifiedModel(Findings(fit, chosen.consistency), tuple(why))
 
 
 def _is_artefact(model: IdentifiedModel) -> bool:

@@ -2,43 +2,49 @@
 
 In each call, time is axis 0 of y and u, and a list of arrays is several experiments. `nb`, `nk` and `nf` are one number
 or one for each input. `offset` estimates a constant term, and `dt` is the time between samples.
+
+`fir`, `ar` and `arx` also take Dask arrays and data frames, or a Dask `client`, and then work on the data in parts.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from estimo.errors import DataError
-from estimo.sysid.channels import read_channels, require_aligned, require_unbroken
+from estimo.parts.cluster import uses_dask
+from estimo.sysid.channels import experiments_of, read_channels, require_aligned, require_unbroken
 from estimo.sysid.estimates import Estimate
 from estimo.sysid.excitation import refuse_pure_feedback
 from estimo.sysid.instruments import InstrumentalVariables
 from estimo.sysid.model import IdentifiedModel
 from estimo.sysid.orders import Orders
 from estimo.sysid.prediction_error import PredictionError
-from estimo.sysid.records import Record
+from estimo.sysid.records import Like, Record
 from estimo.sysid.regression import LeastSquares
 
 PerInput: TypeAlias = int | Sequence[int]
 
 
-def fir(*, y: Any, u: Any, nb: PerInput, nk: PerInput = 1, offset: bool = True, dt: float = 1.0) -> IdentifiedModel:
+def fir(
+    *, y: Any, u: Any, nb: PerInput, nk: PerInput = 1, offset: bool = True, dt: float = 1.0, client: Any = None
+) -> IdentifiedModel:
     """y = B u + noise, by least squares. The errors allow for coloured noise. NaN marks a gap."""
-    return _fit(y, _needed(u), offset, dt, nb=nb, nk=nk)
+    return _fit(y, _needed(u), offset, dt, client, nb=nb, nk=nk)
 
 
-def ar(*, y: Any, na: int, offset: bool = True, dt: float = 1.0) -> IdentifiedModel:
+def ar(*, y: Any, na: int, offset: bool = True, dt: float = 1.0, client: Any = None) -> IdentifiedModel:
     """A y = e, by least squares. y may have several columns. NaN marks a gap."""
-    return _fit(y, None, offset, dt, na=na)
+    return _fit(y, None, offset, dt, client, na=na)
 
 
 def arx(
-    *, y: Any, u: Any, na: int, nb: PerInput, nk: PerInput = 1, offset: bool = True, dt: float = 1.0
+    *, y: Any, u: Any, na: int, nb: PerInput, nk: PerInput = 1, offset: bool = True, dt: float = 1.0, client: Any = None
 ) -> IdentifiedModel:
     """A y = B u + e, by least squares, which is consistent only if e is white. y may have several columns.
 
     NaN marks a gap: the rows that need a missing value are left out, and counted in `dropped`.
     """
-    return _fit(y, _needed(u), offset, dt, na=na, nb=nb, nk=nk)
+    return _fit(y, _needed(u), offset, dt, client, na=na, nb=nb, nk=nk)
 
 
 def armax(
@@ -98,7 +104,7 @@ def iv(
     `reference`. `instruments` with a column for each coefficient, or more, are used as they stand, row t for sample t;
     fewer columns are signals from which to form them, as from a reference.
     """
-    record = Record.read(y, _needed(u), offset, dt)
+    record = read_record(y, _needed(u), offset, dt)
     orders = Orders.given(record.inputs, na=na, nb=nb, nk=nk)
     require_plain(record, "iv")
     if instruments is not None and reference is not None:
@@ -115,16 +121,33 @@ def iv(
     return IdentifiedModel(InstrumentalVariables(record, orders, given, as_columns))
 
 
-def estimate(record: Record, orders: Orders) -> Estimate:
-    """The fit by the method that suits the orders."""
+def estimate(record: Record, orders: Orders, watchful: bool = False) -> Estimate:
+    """The fit by the method that suits the orders. The errors of a `watchful` one allow for changing variance."""
     if not orders.is_linear:
         require_plain(record, orders.structure)
     refuse_pure_feedback(record, orders)
-    return LeastSquares(record, orders) if orders.is_linear else PredictionError(record, orders)
+    if record.is_in_parts:
+        from estimo.sysid.streamed import LeastSquaresInParts
+
+        return LeastSquaresInParts(record, orders, watchful)
+    return (
+        LeastSquares(record, orders, watchful)
+        if orders.is_linear
+        else PredictionError(record, orders, watchful=watchful)
+    )
 
 
-def _fit(y: Any, u: Any, offset: bool, dt: float, **orders: Any) -> IdentifiedModel:
-    record = Record.read(y, u, offset, dt)
+def read_record(y: Any, u: Any, offset: bool, dt: float, client: Any = None, like: Like | None = None) -> Record:
+    """In parts if there is a client or a Dask collection, and else in memory."""
+    if client is not None or ("dask" in sys.modules and uses_dask(None, *experiments_of(y), *experiments_of(u))):
+        from estimo.sysid.windows import on_dask
+
+        return on_dask(y, u, offset, dt, client, like)
+    return Record.read(y, u, offset, dt, like)
+
+
+def _fit(y: Any, u: Any, offset: bool, dt: float, client: Any = None, **orders: Any) -> IdentifiedModel:
+    record = read_record(y, u, offset, dt, client)
     return IdentifiedModel(estimate(record, Orders.given(record.inputs, **orders)))
 
 
@@ -135,6 +158,8 @@ def _needed(u: Any) -> Any:
 
 
 def require_plain(record: Record, structure: str) -> None:
+    if record.is_in_parts:
+        raise DataError(f"{structure} needs the record in memory. Data in parts can be fitted by arx, fir and ar.")
     if record.outputs > 1:
         raise DataError(f"{structure} takes one output, and y has {record.outputs}. Fit each by itself, or use arx.")
     record.require_unbroken(structure)
