@@ -12,7 +12,8 @@ from typing import Any
 
 from estimo.errors import DataError, EstimoError
 from estimo.parts.base import Parts, R, T
-from estimo.parts.local import Piece, Progress
+from estimo.parts.local import Local, Pending, Piece, Progress
+from estimo.parts.shelf import Shelf
 
 _CONNECT_SECONDS = 3
 
@@ -160,12 +161,23 @@ class DaskParts(Parts[T]):
     def then(self, change: Callable[[T], R]) -> "DaskParts[R]":
         return DaskParts(self._tasks, self._client, partial(_chained, self._change, change), self._progress)
 
-    def kept(self) -> "DaskParts[T]":
-        """Held by the workers, which spill to their disks. Without a cluster they are made anew, to save memory."""
+    def kept(self) -> Parts[T]:
+        """Held by the workers, which spill to their disks, or without a cluster as `Local` parts are."""
         if self._client is None:
-            return self
+            return self._shelved()
         held = _submitted(list(map(_delayed(self._change), self._tasks)), self._client)
         return DaskParts(held, self._client, progress=self._progress)
+
+    def _shelved(self) -> Parts[T]:
+        shelf, dask = Shelf(), dask_module()
+
+        def put(part: Any) -> Any:
+            return shelf.put(self._change(part))
+
+        fetchers = dask.compute(*map(_delayed(put), self._tasks), scheduler="threads")
+        for error in (fetch for fetch in fetchers if isinstance(fetch, EstimoError)):
+            raise error
+        return Local([Pending(1, fetch) for fetch in fetchers]) if all(fetchers) else self
 
 
 def _delayed(function: Callable[..., Any]) -> Any:

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
+from estimo.lazy import cached
 from estimo.lstsq.background import LEVEL
 from estimo.lstsq.lagged import Term
 from estimo.lstsq.polynomials import ONE
@@ -104,7 +105,7 @@ class Estimate(ABC):
         """As that of the record, for work on the fit within each window."""
         return work(self)
 
-    @cached_property
+    @cached
     def used(self) -> Array:
         """Which rows have a residual."""
         return ~np.isnan(self.equations[0].residuals)
@@ -118,22 +119,22 @@ class Estimate(ABC):
         """How many of the rows in use follow another."""
         return int(np.count_nonzero(self.used[1:] & self.used[:-1]))
 
-    @cached_property
+    @cached
     def products(self) -> Array:
         """The Gram matrix of the outputs' residuals."""
         residuals = np.nan_to_num([equation.residuals for equation in self.equations])
         return residuals @ residuals.T
 
-    @cached_property
+    @cached
     def equations(self) -> list[Equation]:
         return [self._equation(output) for output in range(self.record.outputs)]
 
-    @cached_property
+    @cached
     def is_exact(self) -> Array:
         """For each output, whether the residuals are no more than rounding."""
         return np.sqrt(self.noise_variance) <= self.record.resolution
 
-    @cached_property
+    @cached
     def colours(self) -> list[Colour]:
         """Each output's residuals as an autoregression."""
         return [fit_colour(equation.residuals, self.record.bounds, self.layout.size) for equation in self.equations]
@@ -169,14 +170,14 @@ class Estimate(ABC):
             for lag in (*range(max(nk - reach, 1), nk), *range(nk + nb, nk + nb + reach))
         ]
 
-    @cached_property
+    @cached
     def tested(self) -> dict[int, Scores]:
         """For each noisy output, its scores with the external signals, in the parts that the test of drift compares."""
         others = Others(lambda fit: fit.external, self._input_terms()) if self.external_names else None
         parts = part_count(self.rows, self.layout.size)
         return {output: self.scores(output, others, parts=parts) for output in np.flatnonzero(~self.is_exact).tolist()}
 
-    @cached_property
+    @cached
     def _sandwiches(self) -> dict[int, Array]:
         """The covariance of each output's parameters for which the classical one would not hold."""
         blocks = {}
@@ -190,7 +191,7 @@ class Estimate(ABC):
                 )
         return blocks
 
-    @cached_property
+    @cached
     def cov(self) -> Array:
         """The covariance of all the parameters, output by output."""
         if self.record.outputs == 1 and self._sandwiches and self.rivals is None:
@@ -207,12 +208,12 @@ class Estimate(ABC):
             cov += steps @ steps.T
         return cov
 
-    @cached_property
+    @cached
     def stderr(self) -> Array:
         # Where the parameters are barely determined, the levels can cancel in the offset's variance.
         return np.sqrt(np.abs(self.cov.diagonal())).reshape(self.params.shape)
 
-    @cached_property
+    @cached
     def noise_correlation(self) -> Array:
         """That of the outputs' residuals."""
         if self.record.outputs == 1:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array, as_numbers
+from estimo.lazy import cached
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term, lagged_gram
 from estimo.lstsq.runs import covered, usable_runs
@@ -105,14 +105,14 @@ class Record:
         """The relative precision of a signal as it was given."""
         return (self.u if self.u and signal >= self.outputs else self.y).rounding
 
-    @cached_property
+    @cached
     def resolution(self) -> Array:
         """For each output, the size of an error that is only the rounding of the data, in its units."""
         levels, scales = self.frame
         shares = np.array([self.rounding(j) for j in range(len(levels))]) * (1 + np.abs(levels) / scales)
         return scales[: self.outputs] * (1e-12 + 8 * (shares[: self.outputs] + min(shares[self.outputs :].sum(), 1e-7)))
 
-    @cached_property
+    @cached
     def missing(self) -> list[Array]:
         """For each signal the times of its gaps, or nothing if none has any."""
         if not any(channels.gapped for channels in self.sides()):
@@ -133,7 +133,7 @@ class Record:
         """The runs of rows at which every term is on record."""
         return usable_runs(self.bounds, max(first, max(lag for _, lag in terms)), self.missing, terms)
 
-    @cached_property
+    @cached
     def core(self) -> slice:
         """The samples that count in a sum. Those around them in a window are only its neighbours'."""
         return slice(0, self.length)
@@ -162,14 +162,14 @@ class Record:
         """Those of `centred`."""
         return self.centred.mean(axis=1)
 
-    @cached_property
+    @cached
     def frame(self) -> tuple[Array, Array]:
         """Each signal's level, which is 0 without an offset, and a power of two near its largest distance from that."""
         lows, highs = (np.concatenate([getattr(side, end) for side in self.sides()]) for end in ("lows", "highs"))
         levels = self.means() if self.offset else np.zeros(len(lows))
         return levels, np.ldexp(1.0, np.frexp(np.maximum(highs - levels, levels - lows))[1])
 
-    @cached_property
+    @cached
     def centred(self) -> Array:
         """The signals as rows, in that frame, with zeros in their gaps."""
         rows = np.empty((len(self.signals), self.length))

@@ -1,13 +1,14 @@
 """FIR, AR and ARX models, by least squares."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
+from estimo.lazy import cached
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.gram import Gram
@@ -31,7 +32,7 @@ class LinearEstimate(Estimate):
             raise DataError("There is nothing to fit: na is 0, and there is no input and no offset.")
         self._terms = (*self.layout.terms, *((output, 0) for output in range(record.outputs)))
 
-    @cached_property
+    @cached
     def runs(self) -> Array:
         return self.record.runs(self._terms)
 
@@ -84,7 +85,7 @@ class LeastSquares(LinearEstimate):
     def again(self, record: Record) -> Estimate:
         return LeastSquares(record, self.orders)
 
-    @cached_property
+    @cached
     def stderr(self) -> Array:
         return super().stderr if self.watches_variance else self.fit.stderr.T
 

@@ -35,7 +35,6 @@ STRUCTURES = {
     "oe": ("na", "nc", "nd"),
     "bj": ("na",),
 }
-IN_PARTS = "give the orders of an ARX model: na, nb and nk"
 _NEAR_TIE = 6.0
 _SHORTEST_SEARCHED = 30
 _SHORTEST_STRETCH = 100
@@ -79,7 +78,7 @@ def identified(record: Record, stated: dict[str, Any], structure: str | None) ->
     """`stated` has every order by name, with None for those that are open."""
     orders, given = _given(record.inputs, stated, structure)
     if record.is_in_parts and not serves_in_parts(record.inputs, stated, structure):
-        raise DataError(f"Choosing a model needs the record in memory. For data in parts, {IN_PARTS}.")
+        raise DataError("Choosing a model needs the record in memory. For data in parts, give na, nb and nk of ARX.")
     if record.is_in_parts or (len(given) == len(stated) and orders.is_linear):
         unsought = ["The data were fitted in parts, so no noise model was sought."] * (len(given) < len(stated))
         return _trusted(record, orders, ["The orders were given.", *unsought])

@@ -1,12 +1,13 @@
 """Least squares on a record in parts. Each figure is summed over windows, and equals that of the whole in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimo.inputs import Array
+from estimo.lazy import cached
 from estimo.lstsq.lagged import column_means, lagged_gram
 from estimo.lstsq.polynomials import ONE, moving_sum
 from estimo.lstsq.residuals import LONGEST_COLOUR, MOST_STATES, autoregression, noise_states
@@ -46,11 +47,11 @@ class _Past(NamedTuple):
     """The part's own."""
 
 
-class _InWindow(LinearEstimate):
-    """The fit as one window sees it."""
+class _InWindow(LeastSquares):
+    """The fit as one window sees it: solved already, on the whole."""
 
     def __init__(self, window: Record, shared: _Shared, past: _Past | None) -> None:
-        super().__init__(window, shared.orders)
+        LinearEstimate.__init__(self, window, shared.orders)
         self.params, self.is_exact, self._shared, self._past = shared.params, shared.is_exact, shared, past
 
     def _mean(self, residuals: Array, output: int) -> Any:
@@ -64,7 +65,7 @@ class _InWindow(LinearEstimate):
         edges = np.r_[0, np.flatnonzero(np.diff(np.r_[experiments, latest])) + 1, len(known)]
         return known, np.column_stack([edges[:-1], edges[1:]]), len(experiments)
 
-    @cached_property
+    @cached
     def colours(self) -> list[Colour]:
         return [self._colour(*each) for each in enumerate(self._shared.polynomials)]
 
@@ -113,7 +114,7 @@ def _colour_sums(output: int, order: int, fit: _InWindow) -> Any:
 class LeastSquaresInParts(LeastSquares):
     record: RecordInParts
 
-    @cached_property
+    @cached
     def _shared(self) -> _Shared:
         record, layout, means = self.record, self.layout, np.zeros(self.record.outputs)
         if record.offset:
@@ -135,7 +136,7 @@ class LeastSquaresInParts(LeastSquares):
     def total(self, work: Callable[[Estimate], R], before: int = 0, after: int = 0, stop: int | None = None) -> R:
         return total(self._each(work, self._shared, [(past,) for past in self._pasts], before, after, stop))
 
-    @cached_property
+    @cached
     def _censuses(self) -> list[_Census]:
         return list(self._each(_census, self._shared, [(None,)] * len(self.record.experiments), 1))
 
@@ -144,7 +145,7 @@ class LeastSquaresInParts(LeastSquares):
         """The rows in use in each part."""
         return [census.rows for census in self._censuses]
 
-    @cached_property
+    @cached
     def _pasts(self) -> list[_Past]:
         pasts, residuals, experiments = [], np.empty((self.record.outputs, 0)), np.empty(0, int)
         for census, experiment in zip(self._censuses, self.record.experiments.tolist(), strict=True):
@@ -161,17 +162,17 @@ class LeastSquaresInParts(LeastSquares):
     def neighbours(self) -> int:
         return sum(census.neighbours for census in self._censuses)
 
-    @cached_property
+    @cached
     def products(self) -> Array:
         return np.sum([census.products for census in self._censuses], axis=0)
 
-    @cached_property
+    @cached
     def _known_bounds(self) -> Array:
         """Those of the experiments among the rows in use."""
         counts = np.bincount(self.record.experiments, self.counts).astype(np.intp)
         return np.column_stack([counts.cumsum() - counts, counts.cumsum()])
 
-    @cached_property
+    @cached
     def _polynomials(self) -> list[Array]:
         def sums(output: int, order: int) -> Any:
             return total(self.each(partial(_colour_sums, output, order)))
@@ -184,7 +185,7 @@ class LeastSquaresInParts(LeastSquares):
             for output, exact in enumerate(self.is_exact)
         ]
 
-    @cached_property
+    @cached
     def colours(self) -> list[Colour]:
         """Without their innovations."""
 

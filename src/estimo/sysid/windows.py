@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
+from estimo.lazy import cached
 from estimo.lstsq.blocks import renumbered
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term
@@ -30,9 +31,9 @@ class Part(NamedTuple):
     about: Any = None
 
     @classmethod
-    def read(cls, experiment: int, y: Any, u: Any, like: Like | None = None, about: Any = None) -> "Part":
+    def read(cls, experiment: int, y: Any, u: Any, like: Like | None = None) -> "Part":
         given = zip((y, u), "yu", like or (None, None), strict=True)
-        return cls(experiment, [read_channels(*side) for side in given if side[0] is not None and len(y)], about)
+        return cls(experiment, [read_channels(*side) for side in given if side[0] is not None and len(y)])
 
     def samples(self, start: int, stop: int) -> Array:
         return np.vstack([side.values[:, start:stop] for side in self.sides])
@@ -100,13 +101,16 @@ def _in_window(work: Callable[..., R], whole: Record, place: Any, part: Part) ->
 
 
 class RecordInParts(Record):
-    """Its `signals` are empty. Parts without samples are passed over, and are not counted among the `edges`."""
+    """Its `signals` are empty. Parts without samples are passed over, and are not counted among the `edges`.
+
+    The parts are gone through many times, so they should be `kept`.
+    """
 
     is_in_parts = True
 
     def __init__(self, parts: Parts[Part], offset: bool, dt: float, is_fitted: bool = True) -> None:
         step = checked_step(offset, dt)
-        self._parts = parts.kept()
+        self._parts = parts
         found = list(self._parts.each(_survey))
         self.abouts = [(each.part if isinstance(each, _Survey) else each).about for each in found]
         self._is_filled = [isinstance(each, _Survey) for each in found]
@@ -143,7 +147,7 @@ class RecordInParts(Record):
     def total(self, work: Callable[[Record], R], before: int = 0, after: int = 0, stop: int | None = None) -> R:
         return total(self.each(work, before, after, stop))
 
-    @cached_property
+    @cached
     def _outline(self) -> Record:
         """What a window needs of the whole."""
         y, *u = (replace(side, lengths=[]) for side in self.sides())
@@ -183,14 +187,17 @@ class RecordInParts(Record):
             self._reach, self._ends = reach, ends
         return ends
 
-    def gathered(self) -> Record:
-        """The whole in memory."""
-        values = np.empty((len(self.signals), self.length))
-        for start, rows in zip(self.edges, self.each(lambda window: window.signals), strict=False):
-            values[:, start : start + len(rows[0])] = rows
-        y = replace(self.y, values=values[: self.outputs], listed=len(self.bounds) > 1)
-        u = self.u and replace(self.u, values=values[self.outputs :], listed=y.listed)
-        return Record(y, u, self.offset, self.dt, list(values), self.bounds)
+    def gathered(self, most: int | None = None) -> Record:
+        """The whole in memory, or its first samples."""
+        values = np.empty((len(self.signals), length := min(most or self.length, self.length)))
+        for start, rows in zip(self.edges, self.each(lambda window: window.signals, stop=length), strict=False):
+            for whole, own in zip(values, rows, strict=True):
+                whole[start : start + len(own)] = own[: length - start]
+        bounds = self.bounds[self.bounds[:, 0] < length].clip(max=length)
+        shape: dict[str, Any] = {"lengths": np.diff(bounds)[:, 0].tolist(), "listed": len(bounds) > 1}
+        blocks = np.split(values, [self.outputs])
+        y, *u = (replace(side, values=own, **shape) for side, own in zip(self.sides(), blocks, strict=False))
+        return Record(y, u[0] if u else None, self.offset, self.dt, list(values), bounds)
 
 
 def _trailing(lasts: Sequence[Array], reach: int) -> list[Array]:
@@ -221,4 +228,4 @@ def on_dask(y: Any, u: Any, offset: bool, dt: float, client: Any, like: Like | N
             raise renumbered(error, partition.start.__add__, place) from None
 
     calls = [{"y": y, "u": u, "experiment": k} for k, (y, u) in enumerate(zip(outputs, inputs, strict=True))]
-    return RecordInParts(from_each(calls, client).then(read), offset, dt, not like)
+    return RecordInParts(from_each(calls, client).then(read).kept(), offset, dt, not like)
