@@ -14,7 +14,7 @@ from estimo.io.options import Options
 from estimo.results import show
 
 _MOST_ROWS = 2000
-_USUAL_NAMES = {"x", "y", "u", "time", "input", "output"}
+_USUAL_NAMES = {"x", "y", "u", "time"}
 _UNIT = re.compile(
     r"[\[(].*[\])]|-+|[%$€£]|°.*|\w{1,4}[/^·*]\S{1,8}|\w+[²³]"
     r"|[pnuµμmchkMG]?(s|m|g|A|V|W|J|N|K|F|H|C|T|l|L|Hz|Pa|Ω|[Oo]hms?|bar|rad|mol|Wh|Nm)"
@@ -95,22 +95,36 @@ class _Top:
         is_r_table = len(cells) == self._width - 1 and all(line.text[0] == '"' for line in self._plain)
         return [""] * (is_r_table and separator != ",") + cells  # R gives its row names no header
 
-    def _is_units(self, row: Line) -> bool:
+    def _is_usual(self, row: Line) -> bool:
+        return not _USUAL_NAMES.isdisjoint(map(str.lower, self.names(row)))
+
+    def _is_units(self, row: Line, above: Line | None = None) -> bool:
+        """Whether the cells are mostly known units, or are any words under what are surely names."""
         cells = list(filter(None, self.names(row)))
-        if any(is_value(cell) and cell != "1" for cell in cells):
+        if self._is_usual(row) or any(is_value(cell) and cell != "1" for cell in cells):
             return False
-        is_named = not _USUAL_NAMES.isdisjoint(map(str.lower, cells))
-        return not is_named and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) >= len(cells)
+        if above and self._is_usual(above) and len(cells) > 1:
+            return True
+        return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) >= len(cells)
+
+    def _first_data(self) -> int | None:
+        """The first row like the bulk, or None in a table of words, where a stray number means nothing."""
+        if not any(self.bulk.holds_values):
+            return None
+        index = next((i for i, row in enumerate(self._plain) if self._is_data(row)), None)
+        if index is None:
+            index = next((i for i, row in enumerate(self._plain) if self._count(row)[0]), 0)
+        later = [self._count(row) for row in self._plain[index : index + 8] if len(self._cells(row)) == self._width]
+        return None if sum(words and not values for values, words in later) > 2 * len(later) / 3 else index
 
     def heads(self, options: Options) -> tuple[Line | None, Line | None]:
         """The rows of the names and of the units."""
         plain = self._plain
-        if not any(self.bulk.holds_values):
+        index = self._first_data()
+        if index is None:
+            self.bulk = self.bulk._replace(holds_values=[False] * self._width)
             self.first = next((row for row in plain if len(self._cells(row)) == self._width), plain[0])
             return None if options.header is False else self.first, None
-        index = next((i for i, row in enumerate(plain) if self._is_data(row)), None)
-        if index is None:
-            index = next((i for i, row in enumerate(plain) if self._count(row)[0]), 0)
         if index == 0 and options.header is None and self._is_quoted_alone():
             return plain[0], None
         if options.header is False:
@@ -126,7 +140,9 @@ class _Top:
             names = full[-1]
             for earlier in reversed(full[-3:-1]):
                 names = (
-                    earlier if self._is_units(names) and self._spans(earlier) and earlier.end == names.start else names
+                    earlier
+                    if self._is_units(names, earlier) and self._spans(earlier) and earlier.end == names.start
+                    else names
                 )
         elif (comment := self._commented_names(plain[index])) is not None:
             names = comment
@@ -136,7 +152,7 @@ class _Top:
             self._require_headless(index, is_told=False)
             return None, None
         after = next((row for row in self._rows if row.start >= names.end), None)
-        return names, after if after and self._is_units(after) and self._count(after)[1] else None
+        return names, after if after and self._is_units(after, names) and self._count(after)[1] else None
 
     def _is_quoted_alone(self) -> bool:
         """Whether the first row is in quotes though the numbers under it are not, which makes even numbers names."""

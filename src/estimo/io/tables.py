@@ -13,12 +13,12 @@ import polars as pl
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.io import times
-from estimo.io.cells import Cells, Passed
+from estimo.io.cells import Cells, Passed, counted
 from estimo.io.columns import COMPLEX, MISSING, Column, as_series, others, resolve
 from estimo.parallel import share
 from estimo.results import show
 
-__all__ = ["File", "Passed", "Piece", "Table"]
+__all__ = ["File", "Passed", "Piece", "Table", "counted"]
 _FILL_OR_DROP = "Fill it in, or pass --missing drop."
 _NOUNS = {"time": "a time like those above it", "duration": "a duration like those above it"}
 
@@ -259,6 +259,3 @@ def _as_array(values: pl.Series) -> Array:
 def _for_users(values: pl.Series) -> pl.Series:
     """Polars has no complex type, so such a column holds Python's numbers."""
     return pl.Series(values.name, _as_array(values).tolist(), pl.Object) if values.dtype == COMPLEX else values
-
-
-from estimo.io.old import TextTable as TextTable  # noqa: E402
