@@ -209,4 +209,5 @@ def test_identify_refuses_bad_arguments(run, arguments, message):
 
 def test_identify_reads_a_double_spaced_file_as_a_plain_one(run):
     data, arguments = plant_file()[2], ("identify", "data", "--input", "valve", "--output", "level", "--json")
-    assert result_of(run(*arguments, data=data.replace("\n", "\r\n\r\n"))) == result_of(run(*arguments, data=data))
+    spaced, plain = (result_of(run(*arguments, data=text)) for text in (data.replace("\n", "\r\n\r\n"), data))
+    assert spaced == plain | {"reading": ["Passed over 1003 blank rows."]}

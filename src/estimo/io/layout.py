@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -14,7 +15,8 @@ from estimo.io.options import Options
 from estimo.results import show
 
 _MOST_ROWS = 2000
-_USUAL_NAMES = {"x", "y", "u", "time"}
+_USUAL_NAMES = {"x", "y", "u", "time", "timestamp"}
+_ONE_NUMBER = re.compile(r"-?\d+(,\d+)?\s*")
 _UNIT = re.compile(
     r"[\[(].*[\])]|-+|[%$€£]|°.*|\w{1,4}[/^·*]\S{1,8}|\w+[²³]"
     r"|[pnuµμmchkMG]?(s|m|g|A|V|W|J|N|K|F|H|C|T|l|L|Hz|Pa|Ω|[Oo]hms?|bar|rad|mol|Wh|Nm)"
@@ -29,10 +31,12 @@ class Layout(NamedTuple):
     start: int  # the lines above the first row of data
     header: list[str]
     notes: list[str]
+    is_double_spaced: bool
 
 
-def find(lines: Sequence[str], file: str, options: Options) -> Layout:
+def find(text: str, file: str, options: Options) -> Layout:
     skip = options.skip or 0
+    lines = text.split("\n", skip + _MOST_ROWS)[: skip + _MOST_ROWS]
     if said := re.fullmatch(r'"?sep=([\t ,;|])"?[\s,;]*', lines[0]):  # Excel's own hint
         skip, options = max(skip, 1), options._replace(separator=options.separator or said[1])
     # A file whose second line is all numbers has no long preamble, and needs only a glance.
@@ -40,18 +44,22 @@ def find(lines: Sequence[str], file: str, options: Options) -> Layout:
     if not (rows := join_quoted(lines, skip, 40 if is_plain else _MOST_ROWS)):
         raise DataError(f"{file} is empty{' after the lines that --skip leaves out' * bool(options.skip)}.")
     top = _Top(rows, shape(rows, options), file)
-    names, units = top.heads(options)
-    start = (units or names).end if names else top.first.start if options.skip is None else skip
-    header = top.names(names) if names else []
-    unit_cells = [unit.strip("[]()") for unit in top.names(units)] if units else []
-    columns = _columns(header, unit_cells, top.bulk.holds_values, file)
-    above = names.start if names else start
+    heads = top.heads(options)
+    start = heads[-1].end if heads else top.first.start if options.skip is None else skip
+    header = top.names(heads[0]) if heads else []
+    units = [unit.strip("[]()") for unit in top.names(heads[1])] if heads[1:] else []
+    columns = _columns(header, units, top.bulk.holds_values, file)
+    above = heads[0].start if heads else start
     notes = [f"Passed over {counted(above, 'line')} above the table."] * bool(above)
     if units:
-        notes.append(f"Took line {units.start + 1} as the units: {listing(map(show, filter(None, unit_cells)))}.")
-    if not names:
+        notes.append(f"Took line {heads[1].start + 1} as the units: {listing(map(show, filter(None, units)))}.")
+    if heads[2:]:
+        notes.append(f"Passed over {counted(len(heads) - 2, 'line')} of words under the units.")
+    if not heads:
         notes.append(f"There is no header, so the columns are {listing((column.name for column in columns), 3)}.")
-    return Layout(top.bulk.separator, columns, start, header, notes)
+    filled = [index for index, line in enumerate(lines[start:]) if line.strip()]
+    is_double_spaced = len(filled) > 2 and filled == list(range(filled[0], filled[-1] + 1, 2))
+    return Layout(top.bulk.separator, columns, start, header, notes, is_double_spaced)
 
 
 class _Top:
@@ -80,15 +88,15 @@ class _Top:
         """Whether the row has words enough for a header, of which a first cell may be empty."""
         cells, needed = self.names(row), sum(self.bulk.holds_values) or self._width
         filled = len(cells) - cells.count("")
-        return (filled >= min(needed, 2) and len(cells) >= min(self._width, 2)) or (
-            filled == 1 == len(cells) - 1 and not cells[0]
-        )
+        return len(cells) >= min(self._width, 2) and filled + (len(cells) == 2 and not cells[0]) >= min(needed, 2)
 
     def names(self, row: Line) -> list[str]:
         text, separator = row.text, self.bulk.separator
         if row.is_comment and not re.match(r"[#%][,;|]", text):
             text = re.sub(r"^\s*[#%/]+ ?", "", text)
         cells = split(text, separator)
+        if separator == " " and len(cells) == self._width + 1 and cells[0].endswith(":"):  # as in Data: y x
+            return cells[1:]
         if separator == " " and len(cells) > self._width:  # names with spaces in them
             splits = (re.split(gap, text.strip()) for gap in (r"\s+(?![\s\[(])", r"\s{2,}|\t"))
             return next((parts for parts in splits if len(parts) == self._width), cells)
@@ -101,11 +109,10 @@ class _Top:
     def _is_units(self, row: Line, above: Line | None = None) -> bool:
         """Whether the cells are mostly known units, or are any words under what are surely names."""
         cells = list(filter(None, self.names(row)))
-        if self._is_usual(row) or any(is_value(cell) and cell != "1" for cell in cells):
+        unknown = [cell for cell in cells if not _UNIT.fullmatch(cell)]
+        if self._is_usual(row) or (set(unknown) != {"1"} and any(re.match(r"[-+(.]?\d", cell) for cell in unknown)):
             return False
-        if above and self._is_usual(above) and len(cells) > 1:
-            return True
-        return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) >= len(cells)
+        return 2 * len(unknown) <= len(cells) or (above is not None and self._is_usual(above) and len(cells) > 1)
 
     def _first_data(self) -> int | None:
         """The first row like the bulk, or None in a table of words, where a stray number means nothing."""
@@ -114,45 +121,60 @@ class _Top:
         index = next((i for i, row in enumerate(self._plain) if self._is_data(row)), None)
         if index is None:
             index = next((i for i, row in enumerate(self._plain) if self._count(row)[0]), 0)
+        if not self.bulk.holds_values[0]:  # a setting such as Rate,10 then looks like data
+            index = next(filter(self._follows_new_header, range(index + 2, min(len(self._plain), 30))), index)
         later = [self._count(row) for row in self._plain[index : index + 8] if len(self._cells(row)) == self._width]
         return None if sum(words and not values for values, words in later) > 2 * len(later) / 3 else index
 
-    def heads(self, options: Options) -> tuple[Line | None, Line | None]:
-        """The rows of the names and of the units."""
-        plain = self._plain
-        index = self._first_data()
+    def _follows_new_header(self, index: int) -> bool:
+        before, row = self._plain[index - 2 : index]
+        values, words = self._count(row)
+        is_new = (
+            before.end < row.start
+            and row.end == self._plain[index].start
+            and all(row.text != earlier.text for earlier in self._plain[: index - 1])
+        )
+        return is_new and bool(words) and not values and self._may_name(row) and self._is_data(self._plain[index])
+
+    def heads(self, options: Options) -> list[Line]:
+        """The row of the names if there is one, then that of the units, and any other words that follow it."""
+        plain, index = self._plain, self._first_data()
         if index is None:
             self.bulk = self.bulk._replace(holds_values=[False] * self._width)
             self.first = next((row for row in plain if len(self._cells(row)) == self._width), plain[0])
-            return None if options.header is False else self.first, None
-        if index == 0 and options.header is None and self._is_quoted_alone():
-            return plain[0], None
-        if options.header is False:
-            self._require_headless(index, is_told=True)
-            return None, None
-        # Rows with a gap or a bad cell may lie between the header and the first whole row.
-        wordy = [(row, *self._count(row)) for row in plain[:index] if self._may_name(row)]
-        full = [row for row, values, words in wordy if words and not values]
-        full = full or [row for row, values, words in wordy if words > values][:1]
-        if options.skip is not None and wordy and wordy[0][0] is plain[0] and (full or options.header):
-            names = plain[0]
-        elif full:
-            names = full[-1]
-            for earlier in reversed(full[-3:-1]):
-                names = (
-                    earlier
-                    if self._is_units(names, earlier) and self._spans(earlier) and earlier.end == names.start
-                    else names
-                )
-        elif (comment := self._commented_names(plain[index])) is not None:
-            names = comment
-        elif options.header:
-            names = plain[index - 1] if index and self._may_name(plain[index - 1]) else plain[index]
-        else:
-            self._require_headless(index, is_told=False)
-            return None, None
-        after = next((row for row in self._rows if row.start >= names.end), None)
-        return names, after if after and self._is_units(after, names) and self._count(after)[1] else None
+            return [] if options.header is False else [self.first]
+        names = None if options.header is False else self._row_of_names(index, options)
+        if names is None:
+            self._require_headless(index, is_told=options.header is False)
+            return []
+        later = [row for row in self._rows if row.start >= names.end][:3]
+        if not (later and self._count(later[0])[1] and self._is_units(later[0], names)):
+            return [names]
+        return [
+            names,
+            later[0],
+            *takewhile(lambda row: not re.search(r"\d", row.text) and self._count(row)[1], later[1:]),
+        ]
+
+    def _row_of_names(self, index: int, options: Options) -> Line | None:
+        """Rows with a gap or a bad cell may lie between it and the first whole row, which is at `index`."""
+        plain = self._plain
+        counts = {row: self._count(row) for row in plain[:index] if self._may_name(row)}
+        rows = [row for row, (values, words) in counts.items() if words and not values]
+        rows = rows or [row for row, (values, words) in counts.items() if words > values][:1]
+        if options.skip is not None and plain[0] in counts and (rows or options.header):
+            return plain[0]
+        if rows:
+            names = rows[-1]
+            for row in reversed(counts):
+                if row.end == names.start and (row in rows or self._width > 2) and self._stands_over(row, names):
+                    names = row
+            return names
+        if (comment := self._commented_names(plain[index])) is not None:
+            return comment
+        if options.header or (index == 0 and self._is_quoted_alone()):
+            return plain[index - 1] if index and plain[index - 1] in counts else plain[index]
+        return None
 
     def _is_quoted_alone(self) -> bool:
         """Whether the first row is in quotes though the numbers under it are not, which makes even numbers names."""
@@ -163,10 +185,15 @@ class _Top:
             and not any("," in cell for cell in self._cells(self._plain[0]))
         )
 
-    def _spans(self, row: Line) -> bool:
-        cells = self.names(row)
-        filled = len(cells) - cells.count("")
-        return not cells[0].endswith((":", "=")) and filled >= self._width - 1 and not any(cells[self._width :])
+    def _stands_over(self, row: Line, units: Line) -> bool:
+        """Whether two rows are names and their units, and not a title and names."""
+        cells, under = self.names(row), self.names(units)
+        is_title = (
+            cells[0].endswith((":", "=")) or any(cells[self._width :]) or (", " in row.text) > (", " in units.text)
+        )
+        is_under_units = "" in under and self._is_units(row)
+        is_as_full = sum(map(bool, cells)) >= sum(map(bool, under)) - 1
+        return not is_title and is_as_full and (is_under_units or self._is_units(units, row))
 
     def _commented_names(self, first: Line) -> Line | None:
         """NumPy and gnuplot put the names in a comment."""
@@ -195,15 +222,9 @@ class _Top:
         where = f"In {self._file}, line {self.first.start + 1}"
         if self._count(self.first)[1] or self._numbers_columns(self.first, plain[index + 1 : index + 6]):
             raise DataError(f"{where} may be the names of the columns, or data. Pass --header or --no-header.")
-        if (
-            index
-            and self.bulk.separator == ","
-            and all(re.fullmatch(r"-?\d+(,\d+)?\s*", row.text) for row in plain[index:])
-        ):
-            problem = f"{where} holds {self.first.text.strip()!r} under a single name."
-            raise DataError(
-                f"{problem} Pass --decimal ',' or --thousands ',' if that is one number, or else --no-header."
-            )
+        if index and self.bulk.separator == "," and all(_ONE_NUMBER.fullmatch(row.text) for row in plain[index:]):
+            advice = "Pass --decimal ',' or --thousands ',' if that is one number, or else --no-header."
+            raise DataError(f"{where} holds {self.first.text.strip()!r} under a single name. {advice}")
 
 
 def _columns(names: Sequence[str], units: Sequence[str], holds_values: Sequence[bool], file: str) -> list[Column]:

@@ -11,7 +11,7 @@ from estimo.io.times import is_time
 
 COMMENT = r"^\s*(#($|[^A-Z]|[A-Z][^A-Z/])|%|//|#[A-Z]+($|[\s:=]))"  # but not a spreadsheet's #N/A or #DIV/0!
 _REAL = r"(?:[.,]?\d(?:[.,'\u2019\u00a0\u202f]?\d)*\.?(?:[eEdD][-+\u2212]?\d+)?|(?i:inf(?:inity)?|nan))"
-_NUMBER = re.compile(rf"\(?[-+\u2212]?{_REAL}(?: ?%|\*?[ij]| ?[-+] ?-?(?:{_REAL}\*?[ij]|[ij]\*?{_REAL}?))?\)?")
+_NUMBER = re.compile(rf"\(?[-+\u2212]?{_REAL}(?: ?%|\*?[ij]| ?[-+] ?-?(?:{_REAL}\*?(?:im?|[jIJ])|[ij]\*?{_REAL}?))?\)?")
 _SPACED = re.compile(r"[-+]?\d{1,3}(?: \d{3})+(?:[.,]\d+)?")
 
 
@@ -65,8 +65,10 @@ def shape(rows: Sequence[Line], options: Options) -> Shape:
     sample = {*rows[:: len(rows) // 7 + 1], *rows[-6:]}
     texts = [row.text for row in sorted(sample, reverse=True) if not row.is_comment] or [rows[-1].text]
     marks = [mark for mark in "\t;|, " if mark == "," or any(mark in text.strip(" ") for text in texts)]
-    if "," in (options.decimal, options.thousands) and all(is_value(text.strip()) or "," not in text for text in texts):
-        marks = [mark.replace(",", ";") for mark in marks]  # a single column
+    if "," in (options.decimal, options.thousands) and all(
+        is_value(text.strip()) for text in texts[: len(texts) // 2 or 1]
+    ):
+        marks = [";"]  # a single column
     marks += [" "] * ("\t" in marks and " " not in marks)
     shapes = [_shape(texts, mark) for mark in ([options.separator] if options.separator else marks)]
     # Unlike commas and spaces, these are seldom anything but separators.
@@ -76,7 +78,8 @@ def shape(rows: Sequence[Line], options: Options) -> Shape:
     ]
     if plain and (plain[0].purity or not any(found.purity for found in shapes)):
         return plain[0]
-    return max(shapes, key=lambda found: (found.purity, found.separator == ","))
+    wide = [found for found in shapes if found.holds_values[1:] or found.separator == ","] or shapes
+    return max(wide, key=lambda found: (found.purity, found.separator == ","))
 
 
 def _shape(texts: Sequence[str], separator: str) -> Shape:

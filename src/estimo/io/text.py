@@ -4,6 +4,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -80,22 +81,18 @@ class TextFile(File):
         if b"\r" in head.rstrip() and b"\n" not in head:
             self._has_bare_returns = True
             head, is_whole = self._head()
-        lines = decoded(head.removeprefix(BOM_UTF8), content.name).split("\n", (options.skip or 0) + 5000)[
-            : (options.skip or 0) + 5000
-        ]
+        start_text = decoded(head.removeprefix(BOM_UTF8), content.name)
         if b"\0" in head[:1024]:
             raise DataError(f"{content.name} is not a table in UTF-8 text. If it is UTF-16, pass --encoding utf-16-le.")
-        found = layout.find(lines, content.name, options)
-        rest = head.split(b"\n", found.start)[found.start :] or [b""]
-        body = rest[0] if found.start else rest[0].removeprefix(BOM_UTF8)
+        found = layout.find(start_text, content.name, options)
+        body = b"".join(head.removeprefix(BOM_UTF8).split(b"\n", found.start)[found.start :])
         self._start, self._lines_before, self.notes = len(head) - len(body), found.start, found.notes
         self._body = body if is_whole else None
-        filled = [index for index, line in enumerate(lines[found.start : found.start + 2000]) if line.strip()]
-        is_double_spaced = len(filled) > 2 and filled == list(range(filled[0], filled[-1] + 1, 2))
-        form = records.Format(content.name, found.separator, found.columns, found.header, signal, is_double_spaced)
-        self._form = self._surveyed(
-            form, body if is_whole else body[: _end_of_row(body, len(body) - min(MARGIN, len(body) // 4))], is_whole
+        form = records.Format(
+            content.name, found.separator, found.columns, found.header, signal, found.is_double_spaced
         )
+        sample = body if is_whole else body[: _end_of_row(body, len(body) - min(MARGIN, len(body) // 4))]
+        self._form = self._surveyed(form, sample, is_whole)
         self.columns = [column for column in self._form.columns if column.name]
 
     def _blocks(self, size: int) -> Iterator[tuple[bytes, int]]:
@@ -131,11 +128,8 @@ class TextFile(File):
 
         columns = survey(form.columns, samples, options, form.separator, place)
         pairs = list(zip(columns, samples, strict=True))
-        if (
-            is_whole
-            and options.footer is None
-            and ends_with_sums(c.convert(s) if s.dtype == pl.String else s for c, s in pairs)
-        ):
+        values = (column.convert(cells) if cells.dtype == pl.String else cells for column, cells in pairs)
+        if is_whole and options.footer is None and ends_with_sums(values):
             problem = f"{place(len(samples[0]) - 1)} is the sum of those above it."
             raise DataError(f"{problem} Pass --footer 1 if it is a total, or --footer 0 if it is data.")
         # Separators at the ends of the lines make no columns.
@@ -155,8 +149,8 @@ class TextFile(File):
         else:
             yield from self._ranges(size)
 
-    def _piece(self, size: int, is_first: bool, is_last: bool, **where: object) -> TextPiece:
-        return TextPiece(self._form, size, is_first, is_last, self._options.footer, row_noun=self._row_noun, **where)  # type: ignore[arg-type]
+    def _piece(self, size: int, is_first: bool, is_last: bool, **where: Any) -> TextPiece:
+        return TextPiece(self._form, size, is_first, is_last, self._options.footer, row_noun=self._row_noun, **where)
 
     def _ranges(self, size: int) -> Iterator[Piece]:
         start, total = self._start, self._content.size
