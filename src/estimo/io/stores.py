@@ -19,7 +19,8 @@ from estimo.io.tables import File, Piece
 from estimo.lazy import LazyModule
 
 _soundfile = LazyModule("soundfile")
-_ONE_READ = Lock()  # each read of Parquet maps whole row groups, and already uses every core
+# Polars holds a whole row group to give a part of it. So reads take turns, and in a large file take few columns.
+_ONE_READ, _LARGE = Lock(), 2**26
 
 
 @contextmanager
@@ -111,6 +112,7 @@ class Parquet(Store):
 
     def _open(self, options: Options) -> int:
         schema, self._rows = self._scan().collect_schema(), range(1000)
+        self._is_large = self.size > _LARGE
         self._order = {name: index for index, name in enumerate(schema)}
         words = [name for name, dtype in schema.items() if dtype == pl.String]
         samples = {name: pl.Series(dtype=dtype) for name, dtype in schema.items()}
@@ -126,9 +128,12 @@ class Parquet(Store):
         return pl.scan_parquet(self._path, glob=False, hive_partitioning=False)
 
     def _read(self, names: Sequence[str]) -> Sequence[pl.Series]:
-        chosen = pl.nth([self._order[name] for name in names])  # Polars reads some names as patterns
+        places = [self._order[name] for name in names]  # Polars reads some names as patterns
+        rows = self._scan().slice(self._rows.start, len(self._rows))
+        step = max(len(places) // 4 + 1, 4) if self._is_large else len(places)
         with _ONE_READ:
-            return self._scan().slice(self._rows.start, len(self._rows)).select(chosen).collect().get_columns()
+            parts = [rows.select(pl.nth(places[i : i + step])).collect() for i in range(0, len(places), step)]
+        return [values for part in parts for values in part]
 
 
 class Wav(Store):
