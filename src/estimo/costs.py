@@ -207,4 +207,6 @@ def _read(text: str, target: str) -> Cost:
             delta.is_number and delta.value > 0 and size in (absolute.definition, apply("abs", _EST - _S))
         ):
             return hit_or_miss(delta.value)
-    return next((cost for cost in _PLAIN.values() if cost.definition is formula), None) or Cost(text, formula, target=target)
+    return next((cost for cost in _PLAIN.values() if cost.definition is formula), None) or Cost(
+        text, formula, target=target
+    )

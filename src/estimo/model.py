@@ -95,7 +95,9 @@ class Model:
         Raises DataError, naming its index, for an observation that is not finite or that the model rules out.
         """
         problem = self._problem.prior() if x is None else self._problem
-        return Posterior(choose_route(problem, method), observe(problem, () if x is None else x), (self, x is None, method))
+        return Posterior(
+            choose_route(problem, method), observe(problem, () if x is None else x), (self, x is None, method)
+        )
 
     def density(self, names: str) -> Any:
         """A marginal, joint or conditional density as a SymPy expression, for names such as "x" or "s | x".
@@ -137,4 +139,6 @@ def as_names(names: str | Sequence[str], role: str) -> list[str]:
 def copies(given: Mapping[str, Any]) -> dict[str, Any]:
     """Numbers as they were stated, out of reach of later changes, so that they can be saved."""
     dense = {name: value.toarray() if hasattr(value, "toarray") else value for name, value in given.items()}
-    return {name: None if value is None else as_double(np.array(as_numbers(value, name))) for name, value in dense.items()}
+    return {
+        name: None if value is None else as_double(np.array(as_numbers(value, name))) for name, value in dense.items()
+    }

@@ -2,15 +2,17 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
+import threading
 import warnings
 from typing import Annotated
 
 import typer
 
 from estimo import __version__
-from estimo.cli import detect, filter, fit, identify, solve
+from estimo.cli import apply, detect, filter, fit, identify, solve
 from estimo.cli.groups import with_groups
 from estimo.errors import EstimoError, NotUniqueWarning
 
@@ -20,7 +22,7 @@ Examples:
   estimo fit calibration.csv --target y --degree 2"""
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
-for _name, _module in {"solve": solve, "fit": fit, "detect": detect, "identify": identify}.items():
+for _name, _module in {"solve": solve, "fit": fit, "detect": detect, "identify": identify, "apply": apply}.items():
     app.command(epilog=_module.EXAMPLES)(with_groups(getattr(_module, _name)))
 app.command("filter", epilog=filter.EXAMPLES)(with_groups(filter.filter_file))
 
@@ -38,6 +40,17 @@ def _options(
     """The best estimator from a model or from data, and how far to trust it."""
 
 
+def _leave_workers(status: int) -> None:
+    """After an interruption, do not wait for threads to finish blocks that nobody will write."""
+    workers = [thread for thread in threading.enumerate() if thread.name.startswith("ThreadPoolExecutor")]
+    for worker in workers:
+        worker.join(0.2 / len(workers))
+    if any(worker.is_alive() for worker in workers):
+        atexit._run_exitfuncs()  # which removes temporary files
+        sys.stdout.flush()
+        os._exit(status)
+
+
 def main() -> None:
     # Most of a run is importing, and searching those objects for garbage, then and at exit, is time lost.
     gc.set_threshold(200_000)
@@ -51,3 +64,7 @@ def main() -> None:
         except EstimoError as error:
             print(f"estimo: {error}", file=sys.stderr)
             sys.exit(2)
+        except SystemExit as stop:
+            if stop.code in (128 + signal.SIGINT, 128 + signal.SIGTERM):
+                _leave_workers(int(stop.code))
+            raise

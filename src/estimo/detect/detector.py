@@ -35,6 +35,15 @@ class Errors(NamedTuple):
     confusion: Array
 
 
+def draw_decisions(odds: Array, labels: Array, seed: Any) -> Array:
+    """A decision for each label, from the chances in its row. Only those that are open use up a random number."""
+    decisions = odds.argmax(axis=1).take(labels)
+    if (is_open := odds.max(axis=1) < 1).any() and (drawn := np.flatnonzero(is_open[labels])).size:
+        rng = np.random.default_rng(seed)
+        decisions[drawn] = (odds[labels[drawn], :-1].cumsum(axis=1) <= rng.random((len(drawn), 1))).sum(axis=1)
+    return decisions
+
+
 class Detector(Result):
     """Call it on observations to get decisions. It follows one of its `deciders`, drawn with their chances."""
 
@@ -69,11 +78,7 @@ class Detector(Result):
             odds, labels = self._odds(data), np.arange(len(data.rows))
         else:
             odds, labels = self._first.policy.table, self._first.labels(data)
-        decisions = odds.argmax(axis=1).take(labels)
-        if (is_open := odds.max(axis=1) < 1).any() and (drawn := np.flatnonzero(is_open[labels])).size:
-            rng = np.random.default_rng(seed)
-            decisions[drawn] = (odds[labels[drawn], :-1].cumsum(axis=1) <= rng.random((len(drawn), 1))).sum(axis=1)
-        return decisions.reshape(data.shape)[()]
+        return draw_decisions(odds, labels, seed).reshape(data.shape)[()]
 
     def _odds(self, data: Observations) -> Array:
         return blended(self._deciders, lambda one: one.policy.table[one.labels(data)])

@@ -76,7 +76,9 @@ def minimax(
             log_odds = np.inf * goal.offset
         return Detector(hypotheses, "minimax", [(1, decider)], stated, special.expit([-log_odds, log_odds]), goal)
     with np.errstate(all="ignore"):
-        is_exact = Decider(rivals, least_cost_policy(stated, np.arange(rivals.count) + 1.0), means).known_law is not None
+        is_exact = (
+            Decider(rivals, least_cost_policy(stated, np.arange(rivals.count) + 1.0), means).known_law is not None
+        )
         judge = None if is_exact else choose_judge(rivals, means, c is not None and rivals.count == 2, is_repeated=True)
 
         def respond(priors: Array) -> tuple[Decider, Array, float]:
@@ -109,7 +111,9 @@ def evaluate(
     policy = Written(
         partial(_checked, function, stated.decisions), np.eye(stated.decisions), function.in_x, function.comparisons
     )
-    return Detector(hypotheses, "written", [(1, Decider(rivals, policy, means, formula=function.formula))], stated, written=rule)
+    return Detector(
+        hypotheses, "written", [(1, Decider(rivals, policy, means, formula=function.formula))], stated, written=rule
+    )
 
 
 def _least_cost(hypotheses: Hypotheses, rule: str, costs: Any, means: Means) -> Detector:

@@ -23,7 +23,15 @@ Form = str | Sequence[str] | Callable[..., Any]
 class ConstrainedEstimator(FittedEstimator[Optimum]):
     """The member of a family of estimators that has the least expected cost."""
 
-    def __init__(self, model: Model, form: Form, cost: CostLike, method: str | None, n: int | None, solved: tuple[Optimum, str] | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        form: Form,
+        cost: CostLike,
+        method: str | None,
+        n: int | None,
+        solved: tuple[Optimum, str] | None = None,
+    ) -> None:
         problem = problem_of(model)
         self._family = family_of(form, problem, _is_scalar(problem))
         self._given = form

@@ -21,7 +21,9 @@ from estimo.results import Table, plain
 class LinearEstimator(FittedEstimator[Conditional]):
     """The estimate is offset + weights @ x."""
 
-    def __init__(self, model: Model, method: str | None, n: int | None, solved: tuple[Conditional, str] | None = None) -> None:
+    def __init__(
+        self, model: Model, method: str | None, n: int | None, solved: tuple[Conditional, str] | None = None
+    ) -> None:
         super().__init__(model, "lmmse", squared, method, n, solved)
 
     def _solve(self, n: int | None, method: str | None) -> tuple[Conditional, str]:

@@ -81,6 +81,10 @@ class FrequencyNLMS(AdaptiveFilter):
     def block(self) -> int:
         return int(self._reals[0, _BLOCK])
 
+    def _recent(self) -> Array:
+        length = (-(-self.taps // self.block) + 1) * self.block
+        return self._vectors[LINE, : length * (self.channels or 1)].reshape(length, -1)[length + 1 - self.taps :].copy()
+
     def _settings(self) -> dict[str, Any]:
         return {"step": self.step_size, "block": self.block}
 

@@ -59,6 +59,9 @@ def _aligned(matrix: Array, kind: np.dtype[Any] | None = None) -> Array:
 class AdaptiveFilter(ABC):
     """A filter that learns as it runs. Its whole state is two matrices, laid out in `estimo.kernels.adaptive`."""
 
+    _signals: tuple[str, ...] | None = None
+    """The columns of its inputs and of d, if it was run over a file."""
+
     def __init__(self, layout: Layout, rows: tuple[int, int], period: int, least_pitch: int = 0) -> None:
         pitch = pitch_for(max(layout.width, least_pitch))
         self._layout = layout
@@ -73,10 +76,10 @@ class AdaptiveFilter(ABC):
             self._adopt(_aligned(self._vectors, kind), self._reals)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"layout": tuple(self._layout), "vectors": self._vectors, "reals": self._reals}
+        return {"layout": tuple(self._layout), "vectors": self._vectors, "reals": self._reals, "of": self._signals}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._layout = Layout(*state["layout"])
+        self._layout, self._signals = Layout(*state["layout"]), state.get("of")
         self._adopt(_aligned(state["vectors"]), _aligned(state["reals"]))
 
     @property
@@ -96,6 +99,10 @@ class AdaptiveFilter(ABC):
     def weights(self) -> Array:
         """A copy of the present weights, newest sample first, with a column for each channel if there are channels."""
         return self._vectors[WEIGHTS, : self._layout.width].reshape(self._layout.shape).copy()
+
+    def _recent(self) -> Array:
+        """The inputs that the next output still depends on, oldest first, with a column for each channel."""
+        return self._vectors[LINE, : self._layout.width].reshape(self.taps, -1)[-2::-1].copy()
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from estimo.kernels import rls_factors as rls
 from estimo.kernels.bierman import entry
 from estimo.kernels.lms import REFERENCE
 from estimo.saving.arrays import numbers, reals
-from estimo.saving.fields import COUNT, FIGURE, REAL, SIZE, Field, optional, real, require, whole
+from estimo.saving.fields import COUNT, FIGURE, REAL, SIZE, TEXTS, Field, optional, real, require, whole
 from estimo.saving.table import Kind, Saved
 
 _SIGNAL, _POWERS = numbers("*", finite=False), reals("*", finite=False, least=0)
@@ -88,7 +88,9 @@ def _kind(name: str, of: Callable[..., Any], parts: str, **settings: Field) -> K
     def take(found: AdaptiveFilter) -> dict[str, Any]:
         values = {name: matrix[at] for name in state for matrix, at in [_place(found, name)]}
         counts = {name: int(values[name]) for name in state if state[name].dump is COUNT.dump}
-        return values | counts | found._settings() | {"leakage": getattr(found, "leakage", 0)}
+        return (
+            values | counts | found._settings() | {"leakage": getattr(found, "leakage", 0), "signals": found._signals}
+        )
 
     def build(f: Saved) -> AdaptiveFilter:
         require(len(f.weights) == f.taps * (f.channels or 1), "it needs a weight for each tap and channel")
@@ -96,6 +98,8 @@ def _kind(name: str, of: Callable[..., Any], parts: str, **settings: Field) -> K
         longest = found._reals[0, rls.LONGEST_PERIOD if of is RLS else common.PERIOD]
         require(f.phase < f.period <= longest and (of is RLS or f.period == longest), "it has the wrong period")
         require(f.phase % getattr(f, "block", 1) == 0, "the phase must be a whole number of blocks")
+        require(f.signals is None or len(f.signals) == 1 + (f.channels or 1), "signals must name each input and d")
+        found._signals = f.signals
         found._hold_as(f.weights.dtype)
         for name in state:
             matrix, at = _place(found, name)
@@ -106,7 +110,7 @@ def _kind(name: str, of: Callable[..., Any], parts: str, **settings: Field) -> K
         return found
 
     assert isinstance(of, type)
-    return Kind(name, of, settings | state, build, take)
+    return Kind(name, of, settings | state | {"signals": optional(TEXTS)}, build, take)
 
 
 _OF_RLS = "factor information measured_information first_information prior_information unseen cost memory squares "
@@ -115,7 +119,12 @@ KINDS = [
     _kind("lms", LMS, "", step=REAL, leakage=REAL),
     _kind("nlms", NLMS, _GUARDS + "reference", step=REAL),
     _kind(
-        "rls", RLS, _GUARDS + _OF_RLS + "trusted_weights wary", forgetting=REAL, p0=optional(REAL), noise_var=optional(REAL)
+        "rls",
+        RLS,
+        _GUARDS + _OF_RLS + "trusted_weights wary",
+        forgetting=REAL,
+        p0=optional(REAL),
+        noise_var=optional(REAL),
     ),
     _kind("frequency_nlms", frequency.FrequencyNLMS, _GUARDS + _OF_BLOCKS, step=REAL, block=whole(1)),
 ]

@@ -166,7 +166,9 @@ KINDS = [
         ModelRoc,
         {"hypotheses": _HYPOTHESES} | _MEANS | {"found_by": METHOD} | _CURVE | {"auc_error": SIZE},
         _model_roc,
-        lambda roc: _means(roc._means) | {"hypotheses": roc._hypotheses, "found_by": roc.method, "auc_error": roc._error},
+        lambda roc: (
+            _means(roc._means) | {"hypotheses": roc._hypotheses, "found_by": roc.method, "auc_error": roc._error}
+        ),
     ),
     Kind(
         "score_roc",

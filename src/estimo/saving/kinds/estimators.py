@@ -72,7 +72,9 @@ def _solution(f: Saved) -> Any:
 
 
 def _linear(f: Saved) -> LinearEstimator:
-    require(not f.solution or len(f.solution.mean_s) == len(f.model._problem.labels), "the weights are for another target")
+    require(
+        not f.solution or len(f.solution.mean_s) == len(f.model._problem.labels), "the weights are for another target"
+    )
     return LinearEstimator(f.model, f.method, f.n, _solution(f))
 
 

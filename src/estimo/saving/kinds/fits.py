@@ -142,7 +142,7 @@ _FINDING = Kind(
     {"residuals": figures("n"), "cooks_distance": figures("n"), "errors": mapping(figures("p"))}
     | {"p_values": mapping(FIGURE), "errors_kind": choice("classical", "rescaled", "robust", "prewhitened HAC")}
     | {"stderr": figures("p"), "correlation": figures("p p"), "freedom": VALUE, "untested": TEXT}
-    | {"sums_root": optional(figures("* *")), "least_freedom": optional(SIZE)},
+    | {"sums_root": optional(figures("* *")), "least_freedom": optional(SIZE), "length": SIZE},
     lambda f: Finding(kind=vars(f).pop("errors_kind"), **vars(f)),
     lambda finding: {"errors_kind": finding.kind},
 )
@@ -162,8 +162,10 @@ KINDS = [
         Fits,
         {"design": DESIGN, "n": COUNT, **_SUMMARY, "fitted_alone": mapping(result(Fit), COUNT)},
         _fits,
-        lambda fits: _views(fits._summaries, fits._design)
-        | {"design": fits._design, "n": fits._rows, "fitted_alone": fits._fits},
+        lambda fits: (
+            _views(fits._summaries, fits._design)
+            | {"design": fits._design, "n": fits._rows, "fitted_alone": fits._fits}
+        ),
     ),
     Kind(
         "accumulator",
@@ -171,15 +173,17 @@ KINDS = [
         {"intercept": FLAG, "missing": choice("raise", "drop"), "offered": COUNT}
         | {"design": optional(DESIGN), "gram": optional(part(_GRAM))},
         _accumulator,
-        lambda found: {"intercept": found._intercept, "missing": found._missing, "offered": found._offered}
-        | dict(zip(("design", "gram"), found._state or (None, None), strict=True)),
+        lambda found: (
+            {"intercept": found._intercept, "missing": found._missing, "offered": found._offered}
+            | dict(zip(("design", "gram"), found._state or (None, None), strict=True))
+        ),
     ),
     Kind(
         "diagnosis",
         Diagnosis,
         {"fit": result(Fit), "findings": list_of(part(_FINDING), make=list), "leverage": figures("n")}
-        | {"rows": integers("n"), "lags": COUNT},
+        | {"rows": integers("n"), "lags": COUNT, "mean_leverage": FIGURE},
         _diagnosis,
-        lambda found: {"fit": found._fit, "findings": found._findings},
+        lambda found: {"fit": found._fit, "findings": found._findings, "mean_leverage": found._mean_leverage},
     ),
 ]

@@ -135,7 +135,10 @@ def _track(f: Saved) -> Track:
     system, n, m = f.end[0], f.mean.shape[1], f.predicted.shape[1]
     require(n == system.n and m and not m % system.pair, "the track does not fit the model")
     require(f.index.max(initial=-1) < len(f.cov), "an index has no covariance")
-    rows, slots = np.column_stack([f.predicted, f.mean, f.index]), np.hstack([f.predicted_var, f.cov.reshape(-1, n * n)])
+    rows, slots = (
+        np.column_stack([f.predicted, f.mean, f.index]),
+        np.hstack([f.predicted_var, f.cov.reshape(-1, n * n)]),
+    )
     held = {"rows": rows, "slots": slots, "kept": {}, "is_single": f.is_single}
     return assembled(Track, kind=f.of, system=system._replace(m=m), end=f.end, **held)
 

@@ -122,6 +122,8 @@ KINDS = [
         {"features": _FEATURES, "moments": result(Moments), "n": COUNT, "bic": mapping(FIGURE, COUNT)}
         | {"weights": reals("k"), "means": numbers("k d"), "roots": numbers("k d *", as_given=True)},
         _joint,
-        lambda found: {"n": found._rows} | {name: getattr(found, f"_{name}") for name in ("features", "moments", "roots")},
+        lambda found: (
+            {"n": found._rows} | {name: getattr(found, f"_{name}") for name in ("features", "moments", "roots")}
+        ),
     ),
 ]

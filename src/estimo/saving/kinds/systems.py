@@ -5,7 +5,20 @@ from math import inf
 from typing import Any
 
 from estimo.saving.arrays import VALUE, figures, integers, reals
-from estimo.saving.fields import COUNT, FIGURE, FLAG, TEXT, TEXTS, choice, list_of, mapping, optional, real, require, whole
+from estimo.saving.fields import (
+    COUNT,
+    FIGURE,
+    FLAG,
+    TEXT,
+    TEXTS,
+    choice,
+    list_of,
+    mapping,
+    optional,
+    real,
+    require,
+    whole,
+)
 from estimo.saving.table import Kind, Saved, direct, part, result
 from estimo.sysid.channels import Signature
 from estimo.sysid.consistency import Consistency
@@ -76,7 +89,8 @@ KINDS = [
     Kind(
         "time_response",
         TimeResponse,
-        _CURVES | {"to": choice("step", "impulse"), "times": figures("*"), "values": _BAND, "low": _BAND, "high": _BAND},
+        _CURVES
+        | {"to": choice("step", "impulse"), "times": figures("*"), "values": _BAND, "low": _BAND, "high": _BAND},
         lambda f: TimeResponse(kind=vars(f).pop("to"), **vars(f)),
         lambda found: {"to": found.kind},
     ),

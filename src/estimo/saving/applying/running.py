@@ -1,0 +1,107 @@
+"""Taking a task through the pieces of a table, and counting what it gives."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from estimo.errors import DataError
+from estimo.inputs import Array
+from estimo.io.blocks import as_series
+from estimo.io.tables import Passed, Piece, Table
+from estimo.results import show
+from estimo.saving.applying.tasks import Block, Task
+
+
+class Prepared(NamedTuple):
+    work: Any
+    kept: dict[str, pl.Series]
+    rows: int
+    passed: Passed
+    file: int
+
+
+@dataclass(frozen=True)
+class Preparing:
+    """A piece whose loading does all that needs no other piece. `copy` reads a column that is kept."""
+
+    piece: Piece
+    task: Task
+    columns: Sequence[str]
+    kept: dict[str, Callable[[Table, str], pl.Series]]
+
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
+    def load(self) -> Prepared:
+        table = self.piece.load([*self.columns, *self.kept])
+        kept = {name: copy(table, name) for name, copy in self.kept.items()}
+        return Prepared(self.task.prepare(table, self.columns), kept, table.height, table.passed, self.piece.file)
+
+
+def as_written(table: Table, name: str) -> pl.Series:
+    return table.labels(name, True)
+
+
+def as_words(table: Table, name: str) -> pl.Series:
+    return table.words(name, True)
+
+
+def as_numbers(table: Table, name: str) -> pl.Series:
+    return table.numbers([name], True).to_series()
+
+
+def _cells(values: Array, known: Array | None) -> pl.Series:
+    """Null for NaN, and for the rows that were left out."""
+    series = as_series(values)
+    if known is None and not (values.dtype.kind in "fc" and np.isnan(values).any()):
+        return series
+    known = np.ones(len(values), bool) if known is None else known.copy()
+    places = pl.Series(np.cumsum(known) - 1)
+    if values.dtype.kind in "fc":
+        known[known] = ~np.isnan(values)
+    return series.gather(places.scatter(np.flatnonzero(~known), None).cast(pl.UInt32))
+
+
+@dataclass
+class Tally:
+    """`watch` is shown the outputs that are numbers."""
+
+    task: Task
+    restarts: bool
+    watch: Callable[[dict[str, Array]], None] | None = None
+    rows: int = 0
+    incomplete: int = 0
+    file: int = 0
+    columns: list[str] = field(default_factory=list)
+    counts: Counter[Any] = field(default_factory=Counter)
+    passed: Passed = field(default_factory=Passed)
+
+    def finish(self, prepared: Prepared) -> dict[str, pl.Series]:
+        """The columns to write for the next piece."""
+        if self.restarts and prepared.file != self.file:
+            self.task.restart()
+        block = self.task.finish(prepared.work)
+        if clash := sorted(prepared.kept.keys() & block.outputs.keys()):
+            raise DataError(f"--keep names {show(clash[0])}, which is also an output. Rename that column.")
+        self.file, self.columns = prepared.file, [*prepared.kept, *block.outputs]
+        self.rows, self.incomplete = self.rows + prepared.rows, self.incomplete + block.incomplete
+        self.passed += prepared.passed
+        if self.task.counted:
+            labels, counts = np.unique(block.outputs[self.task.counted], return_counts=True)
+            self.counts.update(dict(zip(labels.tolist(), counts.tolist(), strict=True)))
+        if self.watch:
+            self.watch(self._numbers(block, prepared.rows))
+        return prepared.kept | {name: _cells(values, block.known) for name, values in block.outputs.items()}
+
+    def _numbers(self, block: Block, rows: int) -> dict[str, Array]:
+        found = {}
+        for name, values in block.outputs.items():
+            if name != self.task.counted:
+                found[name] = np.full(rows, np.nan, values.dtype)
+                found[name][slice(None) if block.known is None else block.known] = values
+        return found

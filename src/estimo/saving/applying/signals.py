@@ -1,0 +1,125 @@
+"""Filters over a record, with their state carried from block to block."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from estimo.errors import DataError, EstimoError
+from estimo.filters.fitted import FirFit, FittedFilter
+from estimo.inputs import Array
+from estimo.io.tables import Table
+from estimo.lstsq.columns import default_names
+from estimo.lstsq.intervals import limits
+from estimo.saving.applying.tasks import Block, Needs, Outputs, Settings, Shadow, Task, named_outputs
+
+
+class Signal(Task):
+    """An output that is NaN is an empty cell."""
+
+    is_signal = True
+
+    def run(self, values: Array) -> Outputs:
+        raise NotImplementedError
+
+    def prepare(self, table: Table, columns: Sequence[str]) -> tuple[Array, str]:
+        return table.array(columns, True), table.place(0) if table.height else ""
+
+    def finish(self, prepared: tuple[Array, str]) -> Block:
+        values, place = prepared
+        try:
+            with np.errstate(all="ignore"):
+                return Block(self.run(values), int(np.isnan(values).any(axis=1).sum()))
+        except EstimoError as error:
+            raise DataError(
+                f"{place} or later, counting samples from there: {error}" if place else str(error)
+            ) from None
+
+
+def _channels(found: Any) -> tuple[str, ...]:
+    return default_names("x", found._layout.channels or 1, not found._layout.channels)
+
+
+class _Line:
+    """A delay line that starts from rest. Gaps enter it as zeros, and spoil the outputs until they have left."""
+
+    def __init__(self, length: int, channels: int) -> None:
+        self.past, self._shadow = np.zeros((length, channels)), Shadow(length)
+
+    def extended(self, x: Array) -> tuple[Array, Array]:
+        """The past and then the block, and which of its outputs are spoilt."""
+        gaps = np.isnan(x)
+        whole = np.concatenate([self.past, np.where(gaps, 0, x)])
+        self.past = whole[len(x) :].copy()
+        return whole, self._shadow.over(gaps.any(axis=1))
+
+
+class Convolving(Signal):
+    def __init__(self, fir: FittedFilter, settings: Settings) -> None:
+        self._fir, self._level, self.needs = fir, settings.level, Needs(_channels(fir))
+        self.uses = ["level"] * isinstance(fir, FirFit)
+        self.restart()
+
+    def restart(self) -> None:
+        self._line = _Line(self._fir._layout.taps - 1 + getattr(self._fir, "_steps", 0), len(self.needs.names))
+
+    def run(self, values: Array) -> Outputs:
+        fir, (whole, is_spoilt), lead = self._fir, self._line.extended(values), len(self._line.past)
+        x = whole if fir._layout.channels else whole[:, 0]
+        found = {"output": fir.predict(x)[lead:]}
+        if self._level and isinstance(fir, FirFit):
+            errors = np.sqrt(fir.predictive_variance(x)[lead:])
+            found["low"], found["high"] = limits(found["output"], errors, np.inf, self._level).T
+        return {name: np.where(is_spoilt, np.nan, column) for name, column in found.items()}
+
+
+class Adapting(Signal):
+    """Where a value is missing, the filter is given its own output as the desired one, and so holds its weights."""
+
+    def __init__(self, adaptive: Any) -> None:
+        self._first, self.needs = adaptive, Needs(adaptive._signals or (*_channels(adaptive), "d"), True)
+        self.restart()
+
+    def restart(self) -> None:
+        self.state = deepcopy(self._first)
+        self._line = _Line(self.state.taps - 1, len(self.needs.names) - 1)
+        self._line.past = self.state._recent()
+
+    def run(self, values: Array) -> Outputs:
+        adaptive, d = self.state, values[:, -1]
+        (whole, is_spoilt), lead = self._line.extended(values[:, :-1]), adaptive.taps - 1
+        x, is_held = whole if adaptive.channels else whole[:, 0], is_spoilt | np.isnan(d)
+        edges, parts = [0, *(np.flatnonzero(np.diff(is_held)) + 1), len(d)], []
+        for start, stop in zip(edges, edges[1:], strict=False):
+            desired = d[start:stop]
+            if is_held[start : start + 1].any():
+                desired = FittedFilter("", adaptive._layout, adaptive.weights).predict(x[start : stop + lead])[lead:]
+            parts.append(adaptive.run(x[start + lead : stop + lead], desired).output)
+        output = np.where(is_spoilt, np.nan, np.concatenate(parts))
+        return {"output": output, "error": d - output}
+
+
+class Tracking(Signal):
+    """A missing measurement is no loss of a row: the state is then predicted."""
+
+    def __init__(self, kalman: Any) -> None:
+        system = kalman._system
+        self._first, self._sensors, inputs = kalman, system.m // system.pair, system.inputs // system.pair
+        names = (*default_names("z", self._sensors, self._sensors == 1), *default_names("u", inputs, inputs == 1))
+        self.needs, self.width = Needs(names, inputs > 0), (system.n + 2) ** 2
+        self.restart()
+
+    def restart(self) -> None:
+        self.state = deepcopy(self._first)
+
+    def prepare(self, table: Table, columns: Sequence[str]) -> tuple[Array, str]:
+        table.array(columns[self._sensors :], False, "A Kalman filter needs every input.")
+        return super().prepare(table, columns)
+
+    def run(self, values: Array) -> Outputs:
+        z, u = np.split(values, [self._sensors], axis=1)
+        track = self.state.run(z, u if u.shape[1] else None)
+        labels, sd = default_names("x", track.mean.shape[1], False), np.sqrt(track.var)
+        mean = np.where(sd < np.inf, track.mean, np.nan)  # that of a state which is still diffuse means nothing
+        return named_outputs("mean", labels, mean) | named_outputs("sd", labels, sd)
