@@ -58,7 +58,8 @@ def test_every_kind_gives_a_row_for_each_or_says_why_not(name, run, tmp_path):
         needs = task_for(es.load(FIXTURES / f"{name}.json"), Settings()).needs
     except DataError:
         code, _, err = run("apply", FIXTURES / f"{name}.json", "data", "--out", "out.csv", data="x\n1\n")
-        assert code == 2 and "takes no rows" in err
+        assert code == 2
+        assert "takes no rows" in err
         return
     cells = {column: ["sud" if column == "site" else "1"] * 3 for column in needs.names}
     cells[needs.names[0]][1] = None
@@ -66,7 +67,8 @@ def test_every_kind_gives_a_row_for_each_or_says_why_not(name, run, tmp_path):
     code, out, err = run("apply", FIXTURES / f"{name}.json", "in.csv", "--out", "o.csv", "--keep", "id", "--json")
     assert code == 0, err
     written = pl.read_csv(tmp_path / "o.csv")
-    assert written["id"].to_list() == [7, 8, 9] and None not in written.row(0)
+    assert written["id"].to_list() == [7, 8, 9]
+    assert None not in written.row(0)
     assert (json.loads(out)["rows"], json.loads(out)["missing"]) == (3, 1)
 
 
@@ -120,7 +122,9 @@ def test_a_refused_row_is_named_by_its_line(apply):
     x = np.ones(9000)
     x[[3, 7001]] = np.nan, -1
     err = apply(example("detector"), {"n": range(9000), "x": x}, status=2)
-    assert "line 7003" in err and "impossible" in err and "index" not in err
+    assert "line 7003" in err
+    assert "impossible" in err
+    assert "index" not in err
 
 
 @pytest.mark.parametrize(
@@ -182,7 +186,12 @@ def test_a_kalman_filter_predicts_through_gaps_and_across_files(run, tmp_path):
 
 SYSTEMS = {
     "armax": lambda: (es.sysid.armax, PLANT, U[:, 0], {"na": 1, "nb": 2, "nc": 2, "nk": 1}),
-    "bj": lambda: (es.sysid.bj, PLANT + lfilter([1], [1, 0.5], U[:, 1]), U, dict(nb=2, nf=1, nc=1, nd=1, nk=[1, 0])),
+    "bj": lambda: (
+        es.sysid.bj,
+        PLANT + lfilter([1], [1, 0.5], U[:, 1]),
+        U,
+        {"nb": 2, "nf": 1, "nc": 1, "nd": 1, "nk": [1, 0]},
+    ),
     "two outputs": lambda: (es.sysid.arx, np.column_stack([PLANT, E[:, 1]]), U, {"na": 2, "nb": 1, "nk": 3}),
 }
 
@@ -203,7 +212,9 @@ def test_a_simulation_is_empty_until_a_missing_input_is_forgotten(apply):
     model, u = example("identified_model"), holed(U[:, 0], 100)
     written, _ = apply(model, {"u": u, "y": PLANT})
     empty = written["simulated"].is_null().to_numpy()
-    assert 20 < empty.sum() < 60 and empty[100] and not empty[:100].any()
+    assert 20 < empty.sum() < 60
+    assert empty[100]
+    assert not empty[:100].any()
     assert_allclose(written["simulated"].drop_nulls(), model.simulate(U[:, 0])[~empty], atol=1e-7)
     assert_allclose(written["predicted"].to_numpy(), model.predict(y=PLANT, u=u), atol=1e-12)
 
@@ -227,5 +238,7 @@ def test_an_interruption_leaves_the_old_output(tmp_path):
             time.sleep(0.01)
         time.sleep(0.2)
         process.send_signal(signal.SIGINT)
-        assert process.wait(20) == 130 and "Traceback" not in process.stderr.read()
-    assert sorted(os.listdir(tmp_path)) == ["out.csv", "saved.json"] and (tmp_path / "out.csv").read_text() == "old"
+        assert process.wait(20) == 130
+        assert "Traceback" not in process.stderr.read()
+    assert sorted(os.listdir(tmp_path)) == ["out.csv", "saved.json"]
+    assert (tmp_path / "out.csv").read_text() == "old"

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sympy
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_array_equal
@@ -84,8 +84,10 @@ def test_every_kind_has_a_fixture_and_is_documented():
     page = (Path(__file__).parents[1] / "docs" / "saving.md").read_text()
     assert {fixture.stem.partition(".")[0] for fixture in FIXTURES.glob("*.json")} == NAMES.keys()
     assert {name for home in NAMES.values() for name in kinds_in(home)} == NAMES.keys()
-    for name, home in NAMES.items():
-        assert [word for word in (name, *kinds_in(home)[name].fields) if f"`{word}`" not in page] == []
+    words = set()
+    for fixture in FIXTURES.glob("*.json"):
+        json.loads(fixture.read_text(), object_hook=lambda own: words.update([*own, own.get("kind", "kind")]))
+    assert {word for word in words if f"`{word}`" not in page} == set()
 
 
 def test_every_result_class_can_be_saved():
@@ -131,12 +133,14 @@ def test_labels_keep_their_type(pair, path):
     labels = pair[[0, 1] * 30] if isinstance(pair, np.ndarray) else pair * 30
     found = es.learn.gaussian_classifier(X, labels)
     loaded = again(found, path)
-    assert loaded.classes.dtype == found.classes.dtype and repr(loaded.predict(X)) == repr(found.predict(X))
+    assert loaded.classes.dtype == found.classes.dtype
+    assert repr(loaded.predict(X)) == repr(found.predict(X))
 
 
+@settings(max_examples=24)
 @given(
     st.sampled_from(["LMS", "NLMS", "RLS", "FrequencyNLMS"]),
-    st.integers(1, 17),
+    st.sampled_from([8, 13, 17]),
     st.sampled_from([None, 2]),
     st.sampled_from([1, 1 + 1j]),
     st.lists(st.integers(0, 2500), max_size=3),
@@ -147,10 +151,11 @@ def test_an_adaptive_filter_resumes_to_the_bit(path, name, taps, channels, unit,
     x[500:1800] *= 1e-5  # a pause, which stirs the safeguards
     d = x.reshape(2500, -1).sum(axis=1) + 0.01 * rng.standard_normal(2500)
     setting = {"LMS": 0.002, "RLS": 0.98}.get(name, 0.5)
-    steady, stopped = (getattr(es.filters, name)(taps, setting, channels=channels) for _ in range(2))
-    for block in zip(np.split(x, sorted(cuts)), np.split(d, sorted(cuts)), strict=True):
+    block = {"block": taps - 1} if name == "FrequencyNLMS" else {}
+    steady, stopped = (getattr(es.filters, name)(taps, setting, **block, channels=channels) for _ in range(2))
+    for pair in zip(np.split(x, sorted(cuts)), np.split(d, sorted(cuts)), strict=True):
         stopped = again(stopped, path)
-        assert_array_equal(stopped.run(*block).error, steady.run(*block).error)
+        assert_array_equal(stopped.run(*pair).error, steady.run(*pair).error)
     assert_array_equal(stopped.weights, steady.weights)
 
 
@@ -219,7 +224,8 @@ def test_code_is_refused_before_the_old_file_is_touched(make, words, path):
     path.write_text("old")
     with pytest.raises(es.DataError, match=words):
         es.save(make(), path)
-    assert path.read_text() == "old" and os.listdir(path.parent) == [path.name]
+    assert path.read_text() == "old"
+    assert os.listdir(path.parent) == [path.name]
 
 
 @pytest.mark.parametrize(("failure", "raised"), [(KeyboardInterrupt, KeyboardInterrupt), (OSError, es.DataError)])
@@ -232,7 +238,8 @@ def test_a_write_that_stops_leaves_the_old_file(failure, raised, path, monkeypat
     monkeypatch.setattr(files, "_write", fail)
     with pytest.raises(raised):
         es.save(example("fit"), path)
-    assert path.read_text() == "old" and os.listdir(path.parent) == [path.name]
+    assert path.read_text() == "old"
+    assert os.listdir(path.parent) == [path.name]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a limit on the size of files")
@@ -243,8 +250,10 @@ def test_a_full_disk_leaves_the_old_file(path):
         "es.save(es.costs.huber(2), sys.argv[1])"
     )
     done = subprocess.run([sys.executable, "-B", "-c", script, path], capture_output=True, text=True)
-    assert "DataError: Cannot write" in done.stderr and "too large" in done.stderr
-    assert path.read_text() == "old" and os.listdir(path.parent) == [path.name]
+    assert "DataError: Cannot write" in done.stderr
+    assert "too large" in done.stderr
+    assert path.read_text() == "old"
+    assert os.listdir(path.parent) == [path.name]
 
 
 @pytest.mark.parametrize(

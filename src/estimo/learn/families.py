@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -84,18 +85,12 @@ class Family:
 
     def law(self, params: Mapping[str, Any]) -> Source:
         def single(values: Mapping[str, Any]) -> TextSource:
-            return _Law(TextProblem(read_model(self._text, {**self.constants, **values}), (), self._observed))
+            return TextSource(TextProblem(read_model(self._text, {**self.constants, **values}), (), self._observed))
 
         if not self._is_each:
             return single(params)
         columns = range(len(self._features.names))
         return _Independent([single({name: each[j] for name, each in params.items()}) for j in columns])
-
-
-class _Law(TextSource):
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Its compiled formulas cannot be pickled, and are made again on use."""
-        return _Law, (self.space,)
 
 
 class _Independent(Source):
@@ -105,6 +100,15 @@ class _Independent(Source):
         self._columns, self.depth = columns, columns[0].depth
         self.space = plain_space(len(columns), columns[0].space.is_complex(columns[0].space.variables[0]))
         self.is_continuous = columns[0].is_continuous
+
+    @cached_property
+    def angles(self) -> Array:
+        return np.concatenate([column.angles for column in self._columns])
+
+    def confine(self, turn: float) -> None:
+        super().confine(turn)
+        for column in self._columns:
+            column.confine(turn)
 
     def log(self, rows: Array) -> Array:
         logs = np.array([column.log(rows[:, [j]]) for j, column in enumerate(self._columns)])

@@ -184,7 +184,7 @@ _SPELT: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 
 def dump_value(value: Any) -> Any:
     """Plain data of any type. What JSON lacks is an object whose one key names the type."""
-    kind = np.generic if isinstance(value, np.generic) else type(value)
+    kind: Any = np.generic if isinstance(value, np.generic) else type(value)
     if value is None or kind in (bool, int, str) or (kind is float and -inf < value < inf):
         return value
     if kind is list:

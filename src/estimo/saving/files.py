@@ -3,7 +3,7 @@
 import json
 import os
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from struct import pack
 from typing import Any, NoReturn
 from zlib import crc32
@@ -36,12 +36,15 @@ def _crc(leaf: Any, start: int) -> int:
     return crc32(pack("<d", leaf + 0.0) if leaf is not None and abs(leaf) < 2**1023 else b"\0", start)
 
 
+def _entries(data: Any) -> Iterable[tuple[Any, Any]]:
+    return data.items() if type(data) is dict else enumerate(data)
+
+
 def checksum(data: Any, start: int = 0) -> int:
     """The sum of the CRC-32 of every value with the keys and places that lead to it, however the JSON is laid out."""
     if type(data) not in (dict, list):
         return _crc(data, start)
-    entries = data.items() if type(data) is dict else enumerate(data)
-    return sum([checksum(item, _crc(key, start)) for key, item in entries]) % 2**32
+    return sum([checksum(item, _crc(key, start)) for key, item in _entries(data)]) % 2**32
 
 
 def _write(data: Any, write: Callable[[bytes], Any], start: int, indent: bytes) -> int:
@@ -55,7 +58,7 @@ def _write(data: Any, write: Callable[[bytes], Any], start: int, indent: bytes) 
         write(indent + b"]")
     elif (is_object := type(data) is dict) or (type(data) is list and {dict, list} & set(map(type, data))):
         opening, closing = (b"{", b"}") if is_object else (b"[", b"]")
-        for place, (key, item) in enumerate(data.items() if is_object else enumerate(data)):
+        for place, (key, item) in enumerate(_entries(data)):
             write((b"," if place else opening) + inner + (f'"{key}": '.encode() if is_object else b""))
             total += _write(item, write, _crc(key, start), inner)
         write(indent + closing)

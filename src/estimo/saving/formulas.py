@@ -59,8 +59,20 @@ def _formula(tree: Any) -> Any:
             return getattr(sympy.S, name)
     require(type(tree) is list and tree and tree[0] in _operations(), "a formula holds an unknown operation")
     operands = list(map(_formula, tree[1:]))
+    return _applied(tree[0], operands)
+
+
+def _applied(name: str, operands: list[Any]) -> Any:
+    if name in ("Sum", "Product", "Integral"):  # whose constructors multiply the term by 1
+        term, *limits = operands
+        require(limits and all(isinstance(limit, sympy.Tuple) for limit in limits), f"a {name} needs limits")
+        found = sympy.Expr.__new__(_operations()[name], *operands)
+        found.is_commutative = term.is_commutative
+        return found
+    is_arithmetic = name in ("Add", "Mul", "Pow")
+    require(not is_arithmetic or all(isinstance(own, sympy.Expr) for own in operands), f"{name} takes numbers")
     with sympy.evaluate(False):
-        return _operations()[tree[0]](*operands)
+        return _operations()[name](*operands)
 
 
 FORMULA = Field("a formula", lambda formula: {"formula": _tree(formula)}, lambda data, _: _formula(data["formula"]))

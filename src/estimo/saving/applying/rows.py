@@ -27,7 +27,7 @@ class Rows(Task):
     def _read(self, table: Table, columns: Sequence[str]) -> tuple[Any, Array]:
         words = [columns[j] for j in self.categories]
         values = table.array([name for name in columns if name not in words], True)
-        known = ~np.isnan(values).any(axis=1)
+        known = np.asarray(~np.isnan(values).any(axis=1))
         if not words:
             return values if known.all() else values[known], known
         frame = table.regressors(columns, words, True).select(columns)

@@ -1,7 +1,7 @@
 """Taking a task through the pieces of a table, and counting what it gives."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ class Preparing:
     piece: Piece
     task: Task
     columns: Sequence[str]
-    kept: dict[str, Callable[[Table, str], pl.Series]]
+    kept: Mapping[str, Callable[[Table, str], pl.Series]]
 
     @property
     def size(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ class _Line:
         gaps = np.isnan(x)
         whole = np.concatenate([self.past, np.where(gaps, 0, x)])
         self.past = whole[len(x) :].copy()
-        return whole, self._shadow.over(gaps.any(axis=1))
+        return whole, self._shadow.over(np.asarray(gaps.any(axis=1)))
 
 
 class Convolving(Signal):
@@ -91,7 +92,7 @@ class Adapting(Signal):
         (whole, is_spoilt), lead = self._line.extended(values[:, :-1]), adaptive.taps - 1
         x, is_held = whole if adaptive.channels else whole[:, 0], is_spoilt | np.isnan(d)
         edges, parts = [0, *(np.flatnonzero(np.diff(is_held)) + 1), len(d)], []
-        for start, stop in zip(edges, edges[1:], strict=False):
+        for start, stop in pairwise(edges):
             desired = d[start:stop]
             if is_held[start : start + 1].any():
                 desired = FittedFilter("", adaptive._layout, adaptive.weights).predict(x[start : stop + lead])[lead:]

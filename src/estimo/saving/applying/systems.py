@@ -50,10 +50,9 @@ class _Simulation:
     def __init__(self, system: System, before: Array) -> None:
         self._system, self._before, self._drive = system, before, _Bank(system.B, system.denominators)
         self._single, self._past = _Filter(ONE, system.A[0, 0]), np.zeros((system.A.shape[2] - 1, system.outputs))
-        steady = system.steady_drive(before)
-        self._push, self._level = (
-            (0, np.linalg.solve(system.A.sum(axis=2), steady)) if system.is_stable else (steady, 0)
-        )
+        steady: Array = system.steady_drive(before)
+        self._push = steady * (not system.is_stable)
+        self._level = np.linalg.solve(system.A.sum(axis=2), steady) if system.is_stable else 0 * steady
 
     def __call__(self, u: Array) -> Array:
         drive, lead = self._drive(u - self._before) + self._push, len(self._past)

@@ -163,7 +163,7 @@ def match_columns(
         )
     raise DataError(
         f"The saved result reads {wanted}, and the table has no column {show(absent)}. "
-        f"{suggest(absent, map(show, source.names))} Pass --map {show(absent)}=COLUMN, or name all in order with --input."
+        f"{suggest(absent, map(show, source.names))} Pass --map {show(absent)}=COLUMN, or name all with --input."
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimo.errors import PrecisionError
-from estimo.inputs import Array
+from estimo.inputs import Array, as_numbers
 from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR
 from estimo.learn.batches import Fits
 from estimo.lstsq.accumulator import Accumulator
@@ -30,6 +30,7 @@ from estimo.saving.fields import (
     optional,
     real,
     require,
+    whole,
 )
 from estimo.saving.kinds.terms import DESIGN
 from estimo.saving.table import Kind, Saved, direct, part, result
@@ -122,6 +123,7 @@ def _diagnosis(f: Saved) -> Diagnosis:
     require(len(f.findings) == design.targets, "it needs a finding for each target")
     for finding in f.findings:
         require((len(finding.residuals), len(finding.stderr)) == (len(f.rows), design.unknowns), "a finding is amiss")
+        require(np.shape(as_numbers(finding.freedom, "freedom")) in ((), (design.unknowns,)), "freedom is amiss")
     return Diagnosis(**vars(f))
 
 
@@ -151,7 +153,7 @@ KINDS = [
         "fit",
         Fit,
         {"design": DESIGN, "method": choice(PLAIN, "ridge", "bayes", "instruments")}
-        | {"n": COUNT, "dof": SIZE, "dropped": COUNT, **_SUMMARY, "slopes": numbers("terms targets")}
+        | {"n": whole(1), "dof": SIZE, "dropped": COUNT, **_SUMMARY, "slopes": numbers("terms targets")}
         | {"scatter": optional(part(_SCATTER)), "noise": optional(part(_NOISE)), "is_weighted": FLAG}
         | {"figures": mapping(VALUE), "notes": list_of(TEXT, make=list)},
         _fit,
@@ -160,7 +162,7 @@ KINDS = [
     Kind(
         "fits",
         Fits,
-        {"design": DESIGN, "n": COUNT, **_SUMMARY, "fitted_alone": mapping(result(Fit), COUNT)},
+        {"design": DESIGN, "n": whole(1), **_SUMMARY, "fitted_alone": mapping(result(Fit), COUNT)},
         _fits,
         lambda fits: (
             _views(fits._summaries, fits._design)

@@ -27,7 +27,7 @@ _NEIGHBORS |= {"points": reals("n coordinates", finite=False), "scales": reals("
 _CLASSES = {"features": _FEATURES, "classes": labels("c"), "counts": integers("c", 1), "priors": reals("c")}
 
 
-def _require_columns(features: Features, count: int, is_complex: bool | None = None) -> None:
+def _require_columns(features: Features, count: float, is_complex: bool | None = None) -> None:
     require(0 < count == len(features.names) and (count == 1 or not features.is_flat), "it has other columns")
     require(is_complex in (None, features.is_complex), "the features and the numbers must be complex alike")
 
@@ -39,7 +39,7 @@ def _points(found: Neighbors) -> dict[str, Any]:
 
 
 def _neighbors(of: type[Neighbors], f: Saved, **others: Any) -> Neighbors:
-    _require_columns(f.features, len(f.scales) / (1 + f.features.is_complex))  # type: ignore[arg-type]
+    _require_columns(f.features, len(f.scales) / (1 + f.features.is_complex))
     require(f.k <= len(f.points) == len(f.values), "it needs a value for each point, and at least k of them")
     require(-LARGEST <= f.points.min() <= f.points.max() <= LARGEST, "the points must be finite")
     voters = Voters(Points(f.points, f.scales), f.values, f.weights == "distance")

@@ -1,7 +1,5 @@
 """Identified models without their data, and what they give."""
 
-from dataclasses import fields
-from math import inf
 from typing import Any
 
 from estimo.saving.arrays import VALUE, figures, integers, reals
@@ -11,6 +9,7 @@ from estimo.saving.fields import (
     FLAG,
     TEXT,
     TEXTS,
+    Field,
     choice,
     list_of,
     mapping,
@@ -38,7 +37,6 @@ _ORDERS = Kind(
 )
 _SIGNALS = part(direct("signals", Signature, names=_NAMES, labels=optional(_NAMES), flat=FLAG))
 _CORRELATIONS = direct("correlations", Correlations, own=figures("y *"), cross=figures("y u *"), spread=figures("y u"))
-_CURVES, _BAND = {"names": TEXTS, "level": real(0, 1)}, figures("...curves")
 
 
 def _model(f: Saved) -> IdentifiedModel:
@@ -53,23 +51,29 @@ def _model(f: Saved) -> IdentifiedModel:
     return IdentifiedModel(Figures(**vars(f)), why)
 
 
-def _figures(model: IdentifiedModel) -> dict[str, Any]:
-    finished = model._finished()
-    return {field.name: getattr(finished, field.name) for field in fields(finished)}
+def _curves(name: str, of: type, along: str, curves: str, **others: Field) -> Kind:
+    def build(f: Saved) -> Any:
+        count = len(getattr(f, along))
+        require(f.values.shape[:1] == (count,) and 0 < f.values.size == count * len(f.names), "the curves do not fit")
+        return of(**{"kind" if name == "to" else name: value for name, value in vars(f).items()})
+
+    arrays = {along: figures("*")} | dict.fromkeys(curves.split(), figures("...curves"))
+    fields = {"names": TEXTS, "level": real(0, 1)} | others | arrays
+    return Kind(name, of, fields, build, lambda found: {"to": getattr(found, "kind", None)})
 
 
 KINDS = [
     Kind(
         "identified_model",
         IdentifiedModel,
-        {"structure": TEXT, "method": TEXT, "orders": part(_ORDERS), "has_offset": FLAG, "dt": real(0, inf)}
+        {"structure": TEXT, "method": TEXT, "orders": part(_ORDERS), "has_offset": FLAG, "dt": real(0)}
         | {"y": _SIGNALS, "u": optional(_SIGNALS), "rows": COUNT, "dropped": COUNT, "params": reals("y p")}
         | {"stderr": reals("y p", False), "bias": optional(reals("y p", False)), "cov": figures("all all")}
         | {"noise_variance": reals("y", False, 0), "noise_cov": reals("y y", False), "colour": reals("*")}
         | {"innovation_cov": reals("y y", False), "consistency": result(Consistency)}
         | {"correlations": part(_CORRELATIONS), "fits": mapping(VALUE), "why": TEXTS},
         _model,
-        _figures,
+        lambda model: vars(model._finished()),
     ),
     Kind(
         "ranking",
@@ -86,20 +90,9 @@ KINDS = [
         | {"p_values": mapping(FIGURE), "excitation": list_of(COUNT), "rank": COUNT},
         lambda f: Consistency(f.verdict, f.reasons, f.p_values, f.excitation, f.rank),
     ),
-    Kind(
-        "time_response",
-        TimeResponse,
-        _CURVES
-        | {"to": choice("step", "impulse"), "times": figures("*"), "values": _BAND, "low": _BAND, "high": _BAND},
-        lambda f: TimeResponse(kind=vars(f).pop("to"), **vars(f)),
-        lambda found: {"to": found.kind},
+    _curves("time_response", TimeResponse, "times", "values low high", to=choice("step", "impulse")),
+    _curves(
+        "frequency_response", FrequencyResponse, "frequencies", "values magnitude low high phase phase_low phase_high"
     ),
-    direct(
-        "frequency_response",
-        FrequencyResponse,
-        **_CURVES,
-        frequencies=figures("*"),
-        **dict.fromkeys(["values", "magnitude", "low", "high", "phase", "phase_low", "phase_high"], _BAND),
-    ),
-    direct("convergence", Convergence, **_CURVES, samples=integers("*"), values=_BAND, low=_BAND, high=_BAND),
+    _curves("convergence", Convergence, "samples", "values low high"),
 ]

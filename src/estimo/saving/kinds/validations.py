@@ -24,6 +24,7 @@ _OPTION = Field(
 def _kind(name: str, of: type, fields: dict[str, Field]) -> Kind:
     def build(f: Saved) -> Any:
         require(of is not Selection or f.chosen < len(f.candidates), "the chosen candidate does not exist")
+        require(of is not Validation or f.predictions.shape[:1] == f.rows.shape, "it needs a prediction for each row")
         held = {name: read_only(value) if isinstance(value, np.ndarray) else value for name, value in vars(f).items()}
         return assembled(of, **held)
 
