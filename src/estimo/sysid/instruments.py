@@ -17,7 +17,7 @@ from estimo.sysid.channels import Channels
 from estimo.sysid.estimates import Equation, Estimate, level_terms, uncentring, units
 from estimo.sysid.orders import Orders
 from estimo.sysid.records import Record
-from estimo.sysid.regression import LeastSquares, LinearEstimate
+from estimo.sysid.regression import LeastSquares, LinearEstimate, signed_columns
 
 # Instruments are weak when what they explain of some regressor is worth fewer rows than this, besides chance.
 _LEAST_STRENGTH = 10
@@ -151,7 +151,7 @@ class InstrumentalVariables(LinearEstimate):
 
     def _equation(self, output: int) -> Equation:
         residuals, regressors, _ = super()._equation(output)
-        return Equation(residuals, partial(self._columns, *self._instruments), regressors)
+        return Equation(residuals, partial(signed_columns, self.layout, *self._instruments), regressors)
 
     def _classical_cov(self) -> Array:
         errors = self._last._unit_errors * self.layout.signs * self.white(0).variance ** 0.5

@@ -16,11 +16,17 @@ from estimo.lstsq.lagged import Term
 from estimo.lstsq.polynomials import moving_sum
 from estimo.lstsq.residuals import delayed
 from estimo.lstsq.runs import covered
-from estimo.lstsq.solving import solve
+from estimo.lstsq.solving import DependentColumns, solve
 from estimo.sysid.estimates import Equation, Estimate, require_rows, units
 from estimo.sysid.excitation import refuse_dependent
-from estimo.sysid.orders import Orders
+from estimo.sysid.orders import Layout, Orders
 from estimo.sysid.records import Record
+
+
+def signed_columns(
+    layout: Layout, signals: Sequence[Array] | Array, terms: Sequence[Term], start: int, stop: int
+) -> Array:
+    return delayed(signals, [(-1, 0)] * layout.offset + list(terms), start, stop) * layout.signs[:, None]
 
 
 class LinearEstimate(Estimate):
@@ -41,9 +47,6 @@ class LinearEstimate(Estimate):
             gram, Design(len(self.layout.terms), self.record.offset, False, False, self.record.outputs), 0.0, 0
         )
 
-    def _columns(self, signals: Sequence[Array] | Array, terms: Sequence[Term], start: int, stop: int) -> Array:
-        return delayed(signals, [(-1, 0)] * self.record.offset + list(terms), start, stop) * self.layout.signs[:, None]
-
     def _residuals(self, params: Array, output: int) -> Array:
         record, layout = self.record, self.layout
         slopes, residuals = params / units(record, layout, output) * layout.signs, record.centred[output].copy()
@@ -62,7 +65,7 @@ class LinearEstimate(Estimate):
         return np.nanmean(residuals)
 
     def _equation(self, output: int) -> Equation:
-        regressors = partial(self._columns, self.record.centred, self.layout.terms)
+        regressors = partial(signed_columns, self.layout, self.record.centred, self.layout.terms)
         return Equation(self._residuals(self.params[output], output), regressors)
 
 
@@ -76,9 +79,7 @@ class LeastSquares(LinearEstimate):
         require_rows(self.rows, record, orders, self.layout.size)
         try:
             self.fit = self._solve(self.gram)
-        except DataError as error:
-            if "float64" in str(error):
-                raise
+        except DependentColumns:
             refuse_dependent(record, self.layout, self._terms)
         self.params, self.noise_variance = self.fit.params.T * self.layout.signs, self.fit.noise_variance
 

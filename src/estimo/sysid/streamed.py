@@ -10,8 +10,8 @@ from estimo.inputs import Array
 from estimo.lazy import cached
 from estimo.lstsq.lagged import column_means, lagged_gram
 from estimo.lstsq.polynomials import ONE, moving_sum
-from estimo.lstsq.residuals import LONGEST_COLOUR, MOST_STATES, autoregression, noise_states
-from estimo.lstsq.runs import count_rows, usable_runs
+from estimo.lstsq.residuals import MOST_STATES, autoregression, longest_colour, noise_states
+from estimo.lstsq.runs import usable_runs
 from estimo.lstsq.scores import Colour, Scores
 from estimo.parts.base import R
 from estimo.parts.merging import total
@@ -177,9 +177,7 @@ class LeastSquaresInParts(LeastSquares):
         def sums(output: int, order: int) -> Any:
             return total(self.each(partial(_colour_sums, output, order)))
 
-        longest = min(LONGEST_COLOUR, self.rows // 10)
-        while longest and count_rows(usable_runs(self._known_bounds, longest)) < self.rows / 2:
-            longest //= 2
+        longest = longest_colour(self._known_bounds)
         return [
             ONE if exact else autoregression(partial(sums, output), longest)
             for output, exact in enumerate(self.is_exact)
