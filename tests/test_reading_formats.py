@@ -76,7 +76,7 @@ def save_workbook(path, **sheets):
 def test_each_format_whole_and_in_pieces(name, save, names):
     save(name)
     frame, source = es.read(name), open_table(name)
-    pieces = [pickle.loads(pickle.dumps(piece)) for piece in source.pieces(300)]
+    pieces = [pickle.loads(pickle.dumps(piece)) for piece in source.pieces(300 if "." in name else 150)]
     assert (frame.columns, len(pieces), sum(piece.size for piece in pieces)) == (names, 3, source.size)
     assert_array_equal(frame.to_numpy(), X)
     assert_array_equal(np.vstack([piece.load(names[1:]).array(names[1:], False) for piece in pieces]), X[:, 1:])
@@ -174,6 +174,13 @@ def test_what_is_written_is_read_back(name):
             write({"=x": X[rows, 0] * 1e-300, "z": Z[rows], "label": LABELS[rows]})
     expected = {"=x": list(X[:, 0] * 1e-300), "z": list(Z), "label": list(LABELS)}
     assert es.read(name).to_dict(as_series=False) == expected
+
+
+@pytest.mark.parametrize(("name", "values"), [("7", [None, 1.5, None]), ("label", [None, "a", None, "b"])])
+def test_a_single_column_keeps_its_empty_cells(name, values):
+    with write_blocks("a.csv") as write:
+        write({name: pl.Series(values)})
+    assert es.read("a.csv").to_dict(as_series=False) == {name: values}
 
 
 def test_no_text_becomes_a_formula(tmp_path):

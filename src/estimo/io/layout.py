@@ -7,14 +7,14 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from estimo.errors import DataError, listing
+from estimo.io.cells import counted
 from estimo.io.columns import MISSING, Column
 from estimo.io.lines import Line, Shape, is_value, join_quoted, shape, split
 from estimo.io.options import Options
-from estimo.io.tables import counted
 from estimo.results import show
 
 _MOST_ROWS = 2000
-_USUAL_NAMES = {"x", "y", "u", "time", "input", "output"}
+_USUAL_NAMES = {"x", "y", "u", "time"}
 _UNIT = re.compile(
     r"[\[(].*[\])]|-+|[%$€£]|°.*|\w{1,4}[/^·*]\S{1,8}|\w+[²³]"
     r"|[pnuµμmchkMG]?(s|m|g|A|V|W|J|N|K|F|H|C|T|l|L|Hz|Pa|Ω|[Oo]hms?|bar|rad|mol|Wh|Nm)"
@@ -41,7 +41,7 @@ def find(lines: Sequence[str], file: str, options: Options) -> Layout:
         raise DataError(f"{file} is empty{' after the lines that --skip leaves out' * bool(options.skip)}.")
     top = _Top(rows, shape(rows, options), file)
     names, units = top.heads(options)
-    start = (units or names).end if names else top.first.start if options.skip is None else skip  # type: ignore[union-attr]
+    start = (units or names).end if names else top.first.start if options.skip is None else skip
     header = top.names(names) if names else []
     unit_cells = [unit.strip("[]()") for unit in top.names(units)] if units else []
     columns = _columns(header, unit_cells, top.bulk.holds_values, file)
@@ -95,22 +95,38 @@ class _Top:
         is_r_table = len(cells) == self._width - 1 and all(line.text[0] == '"' for line in self._plain)
         return [""] * (is_r_table and separator != ",") + cells  # R gives its row names no header
 
-    def _is_units(self, row: Line) -> bool:
+    def _is_usual(self, row: Line) -> bool:
+        return not _USUAL_NAMES.isdisjoint(map(str.lower, self.names(row)))
+
+    def _is_units(self, row: Line, above: Line | None = None) -> bool:
+        """Whether the cells are mostly known units, or are any words under what are surely names."""
         cells = list(filter(None, self.names(row)))
-        if any(is_value(cell) and cell != "1" for cell in cells):
+        if self._is_usual(row) or any(is_value(cell) and cell != "1" for cell in cells):
             return False
-        is_named = not _USUAL_NAMES.isdisjoint(map(str.lower, cells))
-        return not is_named and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) >= len(cells)
+        if above and self._is_usual(above) and len(cells) > 1:
+            return True
+        return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) >= len(cells)
+
+    def _first_data(self) -> int | None:
+        """The first row like the bulk, or None in a table of words, where a stray number means nothing."""
+        if not any(self.bulk.holds_values):
+            return None
+        index = next((i for i, row in enumerate(self._plain) if self._is_data(row)), None)
+        if index is None:
+            index = next((i for i, row in enumerate(self._plain) if self._count(row)[0]), 0)
+        later = [self._count(row) for row in self._plain[index : index + 8] if len(self._cells(row)) == self._width]
+        return None if sum(words and not values for values, words in later) > 2 * len(later) / 3 else index
 
     def heads(self, options: Options) -> tuple[Line | None, Line | None]:
         """The rows of the names and of the units."""
         plain = self._plain
-        if not any(self.bulk.holds_values):
+        index = self._first_data()
+        if index is None:
+            self.bulk = self.bulk._replace(holds_values=[False] * self._width)
             self.first = next((row for row in plain if len(self._cells(row)) == self._width), plain[0])
             return None if options.header is False else self.first, None
-        index = next((i for i, row in enumerate(plain) if self._is_data(row)), None)
-        if index is None:
-            index = next((i for i, row in enumerate(plain) if self._count(row)[0]), 0)
+        if index == 0 and options.header is None and self._is_quoted_alone():
+            return plain[0], None
         if options.header is False:
             self._require_headless(index, is_told=True)
             return None, None
@@ -124,7 +140,9 @@ class _Top:
             names = full[-1]
             for earlier in reversed(full[-3:-1]):
                 names = (
-                    earlier if self._is_units(names) and self._spans(earlier) and earlier.end == names.start else names
+                    earlier
+                    if self._is_units(names, earlier) and self._spans(earlier) and earlier.end == names.start
+                    else names
                 )
         elif (comment := self._commented_names(plain[index])) is not None:
             names = comment
@@ -134,7 +152,16 @@ class _Top:
             self._require_headless(index, is_told=False)
             return None, None
         after = next((row for row in self._rows if row.start >= names.end), None)
-        return names, after if after and self._is_units(after) and self._count(after)[1] else None
+        return names, after if after and self._is_units(after, names) and self._count(after)[1] else None
+
+    def _is_quoted_alone(self) -> bool:
+        """Whether the first row is in quotes though the numbers under it are not, which makes even numbers names."""
+        first, *later = (row.text.split(self.bulk.separator) for row in self._plain[:2])
+        return (
+            all(cell.startswith('"') for cell in first)
+            and any(is_value(cell.strip()) for row in later for cell in row)
+            and not any("," in cell for cell in self._cells(self._plain[0]))
+        )
 
     def _spans(self, row: Line) -> bool:
         cells = self.names(row)
