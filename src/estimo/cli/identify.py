@@ -87,7 +87,7 @@ def identify(
             trial = trial.gathered()
         fits = model._fits_on(trial) if trial else {}
         drawn = _drawn(record, trial) if outputs.report else {}
-    outputs.write(model, lambda: _page(model, drawn, [*notes, *model._fit_lines(fits, "the validation data")]))
+    outputs.write(model, lambda: _page(model, drawn, notes))
     for note in notes:
         print(f"estimo: note: {note}", file=sys.stderr)
     if outputs.as_json:

@@ -11,8 +11,9 @@ import numpy as np
 
 from estimo.cli.reading import notes
 from estimo.errors import DataError, listing
+from estimo.io.cells import Passed, counted
 from estimo.io.sources import Source
-from estimo.io.tables import Passed, Piece, counted
+from estimo.io.tables import Piece
 from estimo.io.times import places
 from estimo.parts.base import Parts
 from estimo.parts.local import Pending

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from estimo.inputs import Array
+from estimo.kernels.gram import DOUBLE_ROUNDING, SCALE, add_column
 from estimo.lstsq.columns import spans
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import lagged_gram
@@ -14,33 +16,58 @@ from estimo.lstsq.residuals import delayed
 from estimo.lstsq.runs import runs_of
 from estimo.lstsq.scores import Colour, Outcome, Scores, ScoreSums, Summed, backwards
 from estimo.lstsq.subsets import orthonormaliser
-from estimo.parts.merging import total
+from estimo.parts.merging import merged, total
 from estimo.sysid.estimates import Estimate, Trial
 
 if TYPE_CHECKING:
     from estimo.sysid.streamed import LeastSquaresInParts
 
 
-class _Swept(NamedTuple):
-    sums: ScoreSums
+class _Influence(NamedTuple):
     moments: Array
-    """The Gram matrix of the constant, the squared innovations and the leverage, and beside it the residuals."""
+    """The Gram matrix of the constant, the squared innovations and the leverage."""
     shifts: list[tuple[float, int]]
-    """That of the most influential row, and minus its place."""
-    histories: list[Array]
-    """What the backward filter carries out of the part."""
+    """Those of the most influential rows, each with minus its place."""
+
+    @classmethod
+    def of(cls, unit: Array, innovations: Array, places: Array) -> "_Influence":
+        leverage, known = np.einsum("ij,ij->j", unit, unit), ~np.isnan(innovations)
+        columns = np.array([known, np.where(known, innovations**2, 0.0), leverage * known])
+        moved = columns[1] * leverage / np.maximum(1 - leverage, 1e-6)
+        return cls(columns @ columns.T, [(float(moved.max()), -int(places[moved.argmax()]))])
+
+    def merged(self, other: "_Influence") -> "_Influence":
+        return _Influence(self.moments + other.moments, [max(self.shifts + other.shifts)])
 
 
-def _gram(trial: Trial, fit: Estimate) -> Gram | None:
+def _grams(trial: Trial, fit: Estimate, cuts: Array) -> dict[int, Gram]:
+    """That of the columns and the residuals, for each part of the test of drift."""
     signals, residuals, _ = trial.arrays(fit)
-    record, terms = fit.record, [term for term in trial.terms if term[0] >= 0]
-    runs = record.owned(runs_of(~np.isnan(residuals), record.bounds))
-    if not len(runs):
-        return None
-    if lead := max(trial.reach - runs[0, 0], 0):  # a signal is zero before its start
+    terms, signals = [*(term for term in trial.terms if term[0] >= 0), (len(signals), 0)], [*signals, residuals]
+    runs, grams = fit.record.owned(runs_of(~np.isnan(residuals), fit.record.bounds)), {}
+    if lead := max(trial.reach - fit.record.core.start, 0):  # a signal is zero before its start
         signals = [np.pad(signal, (lead, 0)) for signal in signals]
-    gram = lagged_gram(signals, terms or [(0, 0)], runs + lead)
-    return gram.select([0] * (len(trial.terms) - len(terms)) + list(range(1, len(terms) + 1)))
+    ends = np.cumsum(runs[:, 1] - runs[:, 0])
+    for part, (first, last) in enumerate(pairwise([0, *cuts.clip(0), len(residuals)])):
+        own = ends[:, None] - np.diff(runs) * [1, 0]
+        own = own.clip(first, last) + (runs - own)
+        if len(own := own[own[:, 0] < own[:, 1]]):
+            gram = lagged_gram(signals, terms, own + lead)
+            grams[part] = gram.select([0] * (len(trial.terms) + 1 - len(terms)) + list(range(1, len(terms) + 1)))
+    return grams
+
+
+def _orthonormal(gram: Gram, basis: Array, kept: Array) -> Array:
+    """The products of the columns that `basis` makes, and of any later one. The change is made in double-double."""
+    plain = gram.unshifted()
+    scales = plain.frame[SCALE, 1:]
+    for row, column in reversed(list(zip(basis, kept.tolist(), strict=True))):
+        for other in np.flatnonzero(row[:column]).tolist():
+            add_column(plain.sums, column + 1, other + 1, row[other] / scales[other] * (scales[column] / row[column]))
+    chosen = np.r_[kept, basis.shape[1] : len(scales)]
+    sizes = np.r_[basis[range(len(kept)), kept], np.ones(len(chosen) - len(kept))] / scales[chosen]
+    upper = plain.sums[0][np.ix_(chosen + 1, chosen + 1)] * np.outer(sizes, sizes)
+    return np.triu(upper) + np.triu(upper, 1).T
 
 
 def _blocks(times: Array, cuts: Array, width: int) -> Iterator[tuple[int, Array]]:
@@ -52,28 +79,41 @@ def _blocks(times: Array, cuts: Array, width: int) -> Iterator[tuple[int, Array]
             yield from ((part, rows) for rows in np.split(near, breaks))
 
 
-def _sweep(trial: Trial, basis: Array, rank: int, colour: Colour, fit: Estimate, note: tuple[Array, Array]) -> _Swept:
-    """`note` has the window's rows in use before each cut of the test of drift, and the filter's history."""
-    (cuts, history), core = note, fit.record.core
-    signals, residuals, innovations = trial.arrays(fit)
+def _columns(trial: Trial, fit: Estimate, cuts: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+    """From the last block to the first: its part of the test of drift, its columns, innovations and rows.
+
+    `cuts` has the window's rows in use before each later part.
+    """
+    (signals, residuals, innovations), core = trial.arrays(fit), fit.record.core
     times = np.flatnonzero(~np.isnan(residuals[core])) + core.start
-    sums, moments, shifts = ScoreSums.empty(len(cuts) + 1, len(basis), rank, rank), np.zeros((4, 4)), [(0.0, 0)]
-    for part, rows in reversed(list(_blocks(times, cuts, 2 * len(trial.terms)))):
+    for part, rows in reversed(list(_blocks(times, cuts, len(trial.terms)))):
         start, stop = int(rows[0]), int(rows[-1]) + 1
         used = slice(None) if stop - start == len(rows) else rows - start
-        unit = basis @ delayed(signals, trial.terms, start, stop)[:, used]
-        errors, news = residuals[start:stop][used], innovations[start:stop][used]
-        sums.add(part, unit, unit[:rank], errors)
-        if history.size:
-            unit, history = backwards(colour.polynomial, unit, history)
-        sums.add_spread(part, unit, news, colour.variance)
-        if colour.variance:
-            leverage, known = np.einsum("ij,ij->j", unit[:rank], unit[:rank]), ~np.isnan(news)
-            columns = np.array([known, np.where(known, news * news, 0.0), leverage * known, errors])
-            moments += columns @ columns.T
-            moved = columns[1] * leverage / np.maximum(1 - leverage, 1e-6)
-            shifts.append((float(moved.max()), -fit.record.start - int(rows[moved.argmax()])))
-    return _Swept(sums, moments, [max(shifts)], [history.copy()])
+        yield part, delayed(signals, trial.terms, start, stop)[:, used], innovations[start:stop][used], rows
+
+
+def _weighted(trial: Trial, own: Array, fit: Estimate, cuts: Array) -> tuple[dict[int, Gram], _Influence | None]:
+    """Under white noise: the Gram matrices of the columns times the residuals. `own` makes the first orthonormal."""
+    grams, influence = dict[int, Gram](), None
+    for part, columns, residuals, rows in _columns(trial, fit, cuts):
+        if len(own):
+            influence = merged(influence, _Influence.of(own @ columns[: trial.own], residuals, rows + fit.record.start))
+        columns *= residuals
+        grams.setdefault(part, Gram.empty(np.full(len(columns), DOUBLE_ROUNDING))).add_rows([columns.T])
+    return grams, influence
+
+
+def _filtered(
+    trial: Trial, basis: Array, rank: int, colour: Colour, fit: Estimate, note: tuple[Array, Array]
+) -> tuple[ScoreSums, _Influence | None, list[Array]]:
+    """Under coloured noise: the spreads, and the history that the backward filter carries out of the window."""
+    (cuts, history), influence = note, None
+    sums = ScoreSums.empty(len(cuts) + 1, len(basis), rank, rank)
+    for part, columns, innovations, rows in _columns(trial, fit, cuts):
+        unit, history = backwards(colour.polynomial, basis @ columns, history)
+        sums.add_spread(part, unit, innovations, colour.variance)
+        influence = merged(influence, _Influence.of(unit[:rank], innovations, rows + fit.record.start))
+    return sums, influence, [history.copy()]
 
 
 def _carried(polynomial: Array, alone: list[Array], experiments: Array, counts: list[int]) -> list[Array]:
@@ -87,7 +127,10 @@ def _carried(polynomial: Array, alone: list[Array], experiments: Array, counts: 
 
 
 class ScoresInParts(Scores):
-    """The `Scores` of a trial's columns, of which the estimate's own have these `signs`."""
+    """The `Scores` of a trial's columns, of which the estimate's own have these `signs`.
+
+    A `colour` of variance 0 serves where only `other_columns` is wanted.
+    """
 
     def __init__(
         self,
@@ -99,25 +142,36 @@ class ScoresInParts(Scores):
         states: Array | None = None,
     ) -> None:
         each, record = partial(estimate.each, before=trial.reach, coloured=trial.coloured), estimate.record
-        gram = total(each(partial(_gram, trial)))
-        assert gram
-        basis, kept = orthonormaliser(gram)
+        cuts = estimate.rows * np.arange(1, parts) // parts - np.cumsum([0, *estimate.counts[:-1]])[:, None]
+        grams = total(each(partial(_grams, trial), notes=cuts))
+        whole = total(grams.values())
+        basis, kept = orthonormaliser(whole.select(range(1, whole.size - 1)))
         rank, order, at_edges = int(np.searchsorted(kept, trial.own)), len(colour.polynomial) - 1, 0.0
-        cuts = gram.rows * np.arange(1, parts) // parts - np.cumsum([0, *estimate.counts[:-1]])[:, None]
+        own, mean_square = basis[:rank, : trial.own], _orthonormal(whole, basis, kept)[-1, -1] / whole.rows
 
-        def swept(histories: list[Array]) -> _Swept:
+        def filtered(histories: list[Array]) -> tuple[ScoreSums, _Influence | None, list[Array]]:
             notes = list(zip(cuts, histories, strict=True))
-            return total(each(partial(_sweep, trial, basis, rank, colour), notes=notes))
+            return total(each(partial(_filtered, trial, basis, rank, colour), notes=notes))
 
-        found = swept([np.zeros((len(basis), order))] * len(cuts))
         if order:
-            found = swept(_carried(colour.polynomial, found.histories, record.experiments, estimate.counts))
+            alone = filtered([np.zeros((len(basis), order))] * len(cuts))[2]
+            sums, found, histories = filtered(_carried(colour.polynomial, alone, record.experiments, estimate.counts))
             for experiment, (begin, end) in enumerate(record.bounds.tolist()):
-                history = found.histories[first := int(np.searchsorted(record.experiments, experiment))]
-                at_edges = found.sums.add_start(np.count_nonzero(cuts[first] < 0), colour, history, end - begin, states)
-        found.sums.make_up(gram.rows, trial.own, found.moments[3, 3] / gram.rows if order else None)
-        Summed.__init__(self, found.sums, basis[:rank, : trial.own] * signs, False, at_edges)
-        self.has_full_rank, self._colour, self._found = rank == trial.own, colour, found
+                history = histories[first := int(np.searchsorted(record.experiments, experiment))]
+                at_edges = sums.add_start(np.count_nonzero(cuts[first] < 0), colour, history, end - begin, states)
+        else:
+            sums = ScoreSums.empty(parts, len(basis), rank, rank)
+            spreads, found = total(each(partial(_weighted, trial, own if colour.variance else own[:0]), notes=cuts))
+            for part, gram in spreads.items():
+                sums.spread[part] = _orthonormal(gram, basis, kept)
+        for part, gram in grams.items():
+            products = _orthonormal(gram, basis, kept)
+            sums.sums[part], sums.slopes[part] = products[:-1, -1], products[:-1, :rank]
+            sums.even_spread[:] += 0.0 if order else colour.variance * products[:rank, :rank]
+        sums.make_up(whole.rows, trial.own, mean_square if order else None)
+        Summed.__init__(self, sums, own * signs, False, at_edges)
+        self.has_full_rank, self._colour = rank == trial.own, colour
+        self._found = found or _Influence(np.zeros((3, 3)), [(0.0, 0)])
 
     def most_influential(self) -> tuple[int, float]:
         shift, place = max(self._found.shifts)
@@ -125,7 +179,7 @@ class ScoresInParts(Scores):
 
     def changing_variance(self) -> Outcome:
         moments = self._found.moments
-        count, sums, products = moments[0, 0], moments[0, 1:3], moments[1:3, 1:3]
+        count, sums, products = moments[0, 0], moments[0, 1:], moments[1:, 1:]
         centred = products - np.outer(sums, sums) / max(count, 1)
         if not (centred.diagonal() > 1e-12 * products.diagonal()).all():
             return Outcome()

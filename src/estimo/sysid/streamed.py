@@ -209,6 +209,7 @@ class LeastSquaresInParts(LeastSquares):
     def scores(self, output: int, others: Others | None = None, white: bool = False, parts: int = 1) -> Scores:
         is_white = white or self.assumes_white_noise
         colour, layout = self.white(output) if is_white else self.colours[output], self.layout
+        colour = colour._replace(variance=0.0) if white else colour
         terms = [(-1, 0)] * layout.offset + list(layout.terms)
         terms += [(index + len(self.record.signals), lag) for index, lag in (others.terms if others else ())]
 
