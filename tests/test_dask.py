@@ -156,14 +156,14 @@ def test_what_workers_return_does_not_grow_with_the_rows(monkeypatch):
 
     monkeypatch.setattr(DaskParts, "_results", counted)
     monkeypatch.setattr(DaskParts, "kept", lambda self: self)
-    for rows in (9000, 90_000):
+    for rows in (90_000, 270_000):
         sizes.append(0)
         (X, target), (y, u) = map(thirds, table(rows)), map(thirds, plant(rows))
         es.learn.least_squares(X, target).diagnose(X, target)
         es.learn.gaussian_classifier(X, target > 0)
         es.learn.cross_validate(es.learn.least_squares, X, target, folds=5)
         es.sysid.arx(y=y, u=u, na=1, nb=1)
-    assert sizes[1] < 1.2 * sizes[0]
+    assert sizes[1] < 1.1 * sizes[0]
 
 
 def test_a_worker_may_die_midway(client, tmp_path, monkeypatch):

@@ -115,7 +115,7 @@ def test_parts_are_refused_as_the_whole_is(change, message):
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr("estimo.io.sources.PIECE", 100_000)
+    monkeypatch.setattr("estimo.cli.records.PIECE", 100_000)
     monkeypatch.setattr("estimo.cli.identify._MOST_HELD", 100)
 
 
@@ -133,7 +133,7 @@ def test_the_command_streams_files_and_sees_gaps_in_time_at_their_seams(run, tmp
 
     (y, u), (other_y, other_u) = plant(6000), plant(900, 1)
     write(tmp_path / "run1.csv", y, u)
-    seam = next(open_table(tmp_path / "run1.csv").pieces()).load().height
+    seam = next(open_table(tmp_path / "run1.csv").pieces(100_000)).load().height
     lost = [77, seam, seam + 1, seam + 2]
     write(tmp_path / "run1.csv", y, u, ~np.isin(np.arange(len(y)), lost))
     write(tmp_path / "run2.csv", other_y, other_u)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 from estimo.cli.reading import notes
 from estimo.errors import DataError, listing
 from estimo.io.cells import Passed, counted
-from estimo.io.sources import Source
+from estimo.io.sources import PIECE, Source
 from estimo.io.tables import Piece
 from estimo.io.times import places
 from estimo.parts.base import Parts
@@ -20,7 +20,7 @@ from estimo.parts.local import Pending
 from estimo.sysid.channels import read_channels
 from estimo.sysid.windows import Part, RecordInParts
 
-_SMALL_FILE = 2**22
+_SMALL_FILE, _PROBE, _VALUES_IN_PART = 2**22, 2**18, 2**19
 _BYTES_FOR_SAMPLE, _BYTES_FOR_VALUE = 200, 40
 """About what it takes to choose a model in memory."""
 
@@ -51,9 +51,17 @@ class Pieces:
     source: Source
     sides: Sequence[tuple[str, ...]]
 
+    @cached_property
+    def _size(self) -> int:
+        """Smaller pieces for a compact format, since it is the values that take the memory."""
+        if self.source.size < _PROBE:
+            return PIECE
+        rows = next(self.source.pieces(_PROBE)).load([self.source.resolve(self.sides[0][0])]).height
+        return min(PIECE, _PROBE * _VALUES_IN_PART // max(rows * sum(map(len, self.sides)), 1))
+
     def __iter__(self) -> Iterator[Pending[Part]]:
         columns = [self.source.resolve(name) for names in self.sides for name in names]
-        for number, piece in enumerate(self.source.pieces()):
+        for number, piece in enumerate(self.source.pieces(self._size)):
             yield Pending(piece.size, partial(_load, piece, number, columns, self.sides))
 
     def require_room(self, advice: str) -> None:
