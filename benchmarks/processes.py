@@ -14,7 +14,7 @@ from benchmarks.harness import Contest, Workload
 from benchmarks.least_squares import simulate
 
 _FOLDER = TemporaryDirectory()
-_STATSMODELS = """
+STATSMODELS = """
 import json, sys, pandas, statsmodels.api as sm
 table = pandas.read_csv(sys.argv[1])
 fit = sm.OLS(table.pop("y"), sm.add_constant(table)).fit()
@@ -43,7 +43,7 @@ def fit(rows, columns, first_run=False):
             cache = {"NUMBA_CACHE_DIR": empty} if first_run else {}
             return run(["-m", "estimo", "fit", path, "--target", "y", "--json"], keys, **cache)
 
-    return Contest(ours, partial(run, ["-c", _STATSMODELS, path], keys))
+    return Contest(ours, partial(run, ["-c", STATSMODELS, path], keys))
 
 
 def solve(*options):

@@ -1,7 +1,10 @@
 """The columns that estimo fit works on: in memory if the input is small, and else a piece at a time."""
 
+import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -17,6 +20,7 @@ from estimo.parts.merging import total
 
 Block = dict[str, Any]
 _FEW_PIECES, _FEW_BYTES = 2, 2**21
+_NEEDED_LATER = ("estimo.learn.regression", "estimo.lstsq.examining", "narwhals.stable.v2", "scipy.special")
 _MOST_HELD = 2**27
 """Of values, where all the rows are needed at once."""
 
@@ -93,8 +97,22 @@ def loaded(source: Source, roles: Roles, client: Any, needs_all: bool) -> Iterat
         return
     del first
     with in_parts(pieces, source.size, client) as tables:
-        found, mixed = _parsed(tables, roles)
+        with _importing():
+            found, mixed = _parsed(tables, roles)
         yield _parsed(tables, roles._replace(as_words=mixed))[0] if mixed else found
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Load the code of the fit meanwhile. Parsing needs the interpreter often but briefly, and must not wait for it."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            pool.map(import_module, _NEEDED_LATER)
+            yield
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def _require_room(values: float) -> None:

@@ -8,6 +8,9 @@ from typing import Annotated, Any, NamedTuple
 from typer import Option
 
 from estimo.errors import DataError
+from estimo.lazy import LazyModule
+
+learn = LazyModule("estimo.learn")
 
 
 class Missing(StrEnum):
@@ -40,8 +43,6 @@ class Terms(NamedTuple):
     intercept: Annotated[bool, Option(help="Whether to fit a constant term.")] = True
 
     def bases(self) -> list[Any]:
-        from estimo import learn
-
         if (self.fourier is None) != (self.period is None):
             raise DataError("--fourier and --period go together, as in --fourier 2 --period 12.")
         bases: list[Any] = []
@@ -109,13 +110,11 @@ class Checks(NamedTuple):
         return any(option is not None for option in self)
 
     def options(self, usual_folds: str | None = None) -> dict[str, Any]:
-        from estimo.learn import TimeOrdered
-
         folds: Any = usual_folds if self.folds is None and self.group is None else self.folds
         if folds == "time":
             if self.group is not None:
                 raise DataError("--group cannot be used with --folds time. Give one of them.")
-            folds = TimeOrdered()
+            folds = learn.TimeOrdered()
         elif folds not in (None, "loo"):
             folds = whole_number(folds, "--folds", "loo or time")
         cost: Any = self.cost

@@ -13,11 +13,13 @@ from estimo.inputs import Array
 from estimo.kernels.gram import SCALE, SHIFT
 from estimo.lstsq.background import LEVEL
 from estimo.lstsq.gram import Gram
+from estimo.lstsq.products import combined, crossed
 from estimo.lstsq.residuals import joint_p_values, lag_count, part_count
 from estimo.lstsq.scores import Outcome, Summed
 from estimo.lstsq.serial import Noise, Picker, Scoring, fit_noise, gram_of
 from estimo.lstsq.signals import Signals, Stretch
 from estimo.lstsq.subsets import orthonormaliser, regress
+from estimo.parts.merging import total
 
 _LEAST_INDEPENDENT = 40
 """Below so many effectively independent rows, coloured noise can pass for a step or a trend."""
@@ -93,11 +95,11 @@ class Tests:
             return np.vstack([stretch.padded[0, :own], stretch.times**0, stretch.times, stretch.times > step])
 
         def with_rest(stretch: Stretch) -> Array:
-            return np.vstack([stretch.padded[0], stretch.padded[0, row] - weights @ shapes(stretch)])[None]
+            return np.vstack([stretch.padded[0], stretch.padded[0, row] - combined(weights, shapes(stretch))])[None]
 
         step = min(self._signals.total(farthest))[1]
         basis, products = orthonormal(self._signals, lambda s: shapes(s)[None, :, s.depth :], partial(_picked, [row]))
-        weights = products[0] @ basis
+        weights = products @ basis
         signals = self._signals.then(with_rest)
         rest = fit_noise(signals, 1, -1, own + 3, self._columns)
         scatter, memory = rest.mean_squares[0], rest.mean_squares[1] / rest.polynomial.sum() ** 2
@@ -129,7 +131,7 @@ def orthonormal(signals: Signals, columns: Picker, values: Picker) -> tuple[Arra
 
     def work(stretch: Stretch) -> tuple[Gram, Array]:
         rows = columns(stretch)
-        return gram_of(rows), (values(stretch) @ rows.swapaxes(1, 2)).sum(axis=0)
+        return gram_of(rows), total(map(crossed, values(stretch), rows))
 
     gram, products = signals.total(work)
     basis = orthonormaliser(gram)[0]
@@ -149,9 +151,11 @@ def _prepared(width: int, terms: int, row: int, stretch: Stretch) -> Array:
 
 
 def _unshrunk(prepare: Picker, basis: Array, coordinates: Array, stretch: Stretch) -> Array:
-    padded = prepare(stretch)
-    columns = basis @ padded[:, : basis.shape[1]]
-    return np.concatenate([columns, padded[:, -1:] - coordinates[None] @ columns], axis=1)
+    def change(padded: Array) -> Array:
+        columns = combined(basis, padded[: basis.shape[1]])
+        return np.concatenate([columns, padded[-1:] - combined(coordinates[None], columns)])
+
+    return np.array(list(map(change, prepare(stretch))))
 
 
 def _with_lags(own: int, row: int, lags: int, scale: float, stretch: Stretch) -> Array:

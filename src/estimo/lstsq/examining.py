@@ -12,6 +12,7 @@ from estimo.lstsq.background import LEVEL
 from estimo.lstsq.blocks import Block, Blocks, is_in_parts
 from estimo.lstsq.diagnosis import CLASSICAL, COLOURED, FAR, HIGH_LEVERAGE, RESCALED, ROBUST, Diagnosis, Finding
 from estimo.lstsq.fit import Fit
+from estimo.lstsq.products import combined, crossed
 from estimo.lstsq.rereading import Reread, reread
 from estimo.lstsq.scatter import norms
 from estimo.lstsq.serial import DEPTH
@@ -90,7 +91,7 @@ class _Bread(NamedTuple):
 
     def sums(self, stretch: Stretch) -> _Sums:
         (columns, leverage, residuals), depth = self.parts(stretch), stretch.depth
-        influence, leverage = self.directions @ columns.conj(), leverage[depth:]
+        influence, leverage = combined(self.directions, columns.conj()), leverage[depth:]
         growth, variances = self.inflated(leverage, residuals[:, depth:])
         energies = np.array([self.energies(stretch, influence * own, growth) for own in residuals])
         if not growth.all():
@@ -117,11 +118,12 @@ class _Bread(NamedTuple):
     def products(self, target: int | None, stretch: Stretch) -> Array:
         """Those of the columns, weighted by the variances of HC3 if there is a target."""
         columns, leverage, residuals = (part[..., stretch.depth :] for part in self.parts(stretch))
-        return columns.conj() * (1.0 if target is None else self.inflated(leverage, residuals)[1][target]) @ columns.T
+        variances = 1.0 if target is None else self.inflated(leverage, residuals)[1][target]
+        return crossed(columns.conj() * variances, columns)
 
     def scores(self, target: int, stretch: Stretch) -> Array:
         columns, leverage, residuals = self.parts(stretch)
-        return self.directions @ columns.conj() * (residuals[target] / np.sqrt(np.maximum(1 - leverage, 1e-9)))
+        return combined(self.directions, columns.conj()) * (residuals[target] / np.sqrt(np.maximum(1 - leverage, 1e-9)))
 
 
 class _Examiner:
@@ -196,7 +198,9 @@ class _Examiner:
 
         def correlate(stretch: Stretch) -> Array:
             scores = bread.scores(target, stretch)[:, stretch.depth - 1 :]
-            return np.real([np.vecdot(scores[:, 1:], scores[:, 1:]), np.vecdot(scores[:, :-1], scores[:, 1:])])
+            return np.real(
+                [np.einsum("ij,ij->i", each.conj(), scores[:, 1:]) for each in (scores[:, 1:], scores[:, :-1])]
+            )
 
         def prewhiten(stretch: Stretch) -> Array:
             scores = bread.scores(target, stretch)

@@ -11,6 +11,7 @@ from estimo.kernels.sweep import WORK_ROWS
 from estimo.lazy import linalg
 from estimo.lstsq.design import Design
 from estimo.lstsq.gram import Gram
+from estimo.lstsq.products import combined
 from estimo.lstsq.scatter import origin_of
 from estimo.lstsq.solving import real_system
 from estimo.lstsq.subsets import triangle
@@ -44,21 +45,9 @@ class Path(NamedTuple):
 
     def predict(self, offsets: Array) -> Array:
         """With axes for the penalties, the rows and the targets."""
-        found = _product(self.slopes.reshape(self.levels.size, offsets.shape[1]), offsets.T)
+        found = combined(self.slopes.reshape(self.levels.size, offsets.shape[1]), offsets.T)
         found += self.levels.reshape(-1, 1)
         return found.reshape(*self.levels.shape, -1).swapaxes(1, 2)
-
-
-def _product(small: Array, long: Array) -> Array:
-    """small @ long, in pieces too small for BLAS to start threads, which would compete with those of the caller."""
-    width = 2**18 // max(small.size, 1) & -16
-    if not width or long.shape[1] <= width:
-        return small @ long
-    out, count = np.empty((len(small), long.shape[1]), np.result_type(small, long)), long.shape[1] // width
-    pieces = (part[:, : count * width].reshape(len(part), count, width).swapaxes(0, 1) for part in (long, out))
-    np.matmul(small, next(pieces), out=next(pieces))
-    out[:, count * width :] = small @ long[:, count * width :]
-    return out
 
 
 def downdated(total: Gram, held: Gram) -> tuple[Gram, Gram] | None:
@@ -130,9 +119,9 @@ class Leverages:
         """For rows of unit weight, measured from the path's origin. The first axis is for the penalties."""
         out = np.empty((self._count, len(offsets)))
         for places, axes, shares in self._bands:
-            white = _product(axes, offsets.T)
+            white = combined(axes, offsets.T)
             white -= (axes @ self._means)[:, None]
             squares = np.square(white, out=white) if white.dtype.kind == "f" else np.abs(white) ** 2
-            out[places] = _product(shares, squares)
+            out[places] = combined(shares, squares)
         out += self._constant
         return out

@@ -14,6 +14,7 @@ from estimo.lstsq.categories import levels_of, take_census
 from estimo.lstsq.columns import Levels, spans
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
+from estimo.lstsq.products import combined
 from estimo.lstsq.rows import Rows
 from estimo.lstsq.scatter import norms
 from estimo.lstsq.signals import Ranges, Signals, Source, Stretch, survey
@@ -48,7 +49,13 @@ def reread(fit: Fit, data: Block | Blocks, is_instrumented: bool, depth: int) ->
     def tables(part: Any) -> Iterator[tuple[Array, Array]]:
         rows, *ends = read(part)
         is_whole = rows.noise and rows.noise.lower is not None
-        for span in [ends] if is_whole else spans(*ends, len(origin) + 16, max(2**19, 32 * depth * len(origin))):
+        for span in (
+            [ends]
+            if is_whole
+            else spans(
+                *ends, len(origin) + 16, max(2**19, 32 * depth * len(origin))
+            )
+        ):
             if len(used := np.flatnonzero(rows.used[slice(*span)])):
                 parts = rows.parts(*span)
                 if sum(part.shape[1] for part in parts) != len(origin):
@@ -56,7 +63,7 @@ def reread(fit: Fit, data: Block | Blocks, is_instrumented: bool, depth: int) ->
                 yield rows.weighted(parts, origin, *span).T, used + span[0]
 
     def residuals_in(table: Array) -> Array:
-        return table[stop:] - slopes.T @ table[first:stop]
+        return table[stop:] - combined(slopes.T, table[first:stop])
 
     def measure(table: Array) -> list[Array]:
         return [norms(np.concatenate([table, residuals_in(table)]))]
@@ -80,7 +87,7 @@ def reread(fit: Fit, data: Block | Blocks, is_instrumented: bool, depth: int) ->
     def whiten(stretch: Stretch) -> Array:
         table = stretch.padded
         out = np.empty((len(weights) - stop, table.shape[1]), np.result_type(table, weights))
-        np.matmul(weights, table[:stop], out=out[:stop])
+        combined(weights, table[:stop], out[:stop])
         np.divide(residuals_in(table), units[:, None], out=out[stop:])
         return out
 
@@ -144,7 +151,9 @@ def _instrumented(signals: Signals, instruments: slice, to_regressors: Array) ->
     """The matrix that gives what the instruments explain of the regressors."""
     width = to_regressors.shape[1]
     basis, coordinates = orthonormal(
-        signals, lambda s: as_real(s.values[instruments]), lambda s: as_real(to_regressors @ s.values[:width], False)
+        signals,
+        lambda s: as_real(s.values[instruments]),
+        lambda s: as_real(combined(to_regressors, s.values[:width]), False),
     )
     # What the fit's own instruments explain of these regressors is orthonormal.
     if np.abs(norms(coordinates) - 1).max() > 1e-3:

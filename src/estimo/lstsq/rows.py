@@ -124,7 +124,8 @@ class Rows:
         np.concatenate([part.T for part in parts], out=out[1:])
         with np.errstate(over="ignore", invalid="ignore"):
             out[1:] -= origin[:, None]
-            out[1:] *= out[0].real
+            if self.roots is not None:
+                out[1:] *= out[0].real
         return self.noise.decorrelated(out.T) if self.noise else out.T
 
     def totals(self, with_log_det: bool = False, whole: bool = False) -> Totals:

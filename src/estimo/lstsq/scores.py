@@ -17,6 +17,7 @@ from estimo.kernels.recursions import memory, recur_rows
 from estimo.lazy import special
 from estimo.lstsq.columns import spans
 from estimo.lstsq.gram import Gram
+from estimo.lstsq.products import crossed
 from estimo.lstsq.subsets import orthonormaliser
 
 Block: TypeAlias = Callable[[int, int], Array]
@@ -57,16 +58,16 @@ class ScoreSums(NamedTuple):
         return cls(*map(np.zeros, [(parts, size), (parts, size, regressors), (parts, size, size), (own, own)]))
 
     def add(self, part: int, columns: Array, regressors: Array, residuals: Array) -> None:
-        self.sums[part] += columns @ residuals
-        self.slopes[part] += columns @ regressors.T
+        self.sums[part] += crossed(columns, residuals[None])[:, 0]
+        self.slopes[part] += crossed(columns, regressors)
 
     def add_spread(self, part: int, filtered: Array, innovations: Array, variance: float) -> None:
         """Innovations that are not known get the `variance`."""
         if variance:
             own = filtered[: len(self.even_spread)]
-            self.even_spread[:] += variance * (own @ own.T)
+            self.even_spread[:] += variance * crossed(own, own)
         weighted = filtered * np.where(np.isnan(innovations), variance**0.5, innovations)
-        self.spread[part] += weighted @ weighted.T
+        self.spread[part] += crossed(weighted, weighted)
 
     def add_start(self, part: int, colour: Colour, history: Array, length: int, states: Array | None) -> float:
         """Allow for the innovations from before an experiment. Returns how much its state can add to a variance."""

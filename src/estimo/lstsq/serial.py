@@ -84,7 +84,7 @@ def fit_noise(signals: Signals, experiments: int, row: int, spent: int, columns:
     def innovate(stretch: Stretch) -> tuple[Array, list[tuple[int, int, Array]]]:
         values, near = stretch.values[:, row], columns(stretch)[..., :reach]
         own = _carried(polynomial, near, np.zeros((*near.shape[:2], order)))
-        squares = np.vdot(values, values), np.nansum(noise.innovations(stretch) ** 2)
+        squares = np.square(values).sum(), np.nansum(noise.innovations(stretch) ** 2)
         return np.array(squares), [(stretch.start, stretch.stop, own)]
 
     (squares, news), stretches = signals.total(innovate)
@@ -135,7 +135,7 @@ class Scoring(NamedTuple):
                 at, part = (half, ..., slice(start, stop)), half * parts + k
                 found.add(part, columns[at], moved[at], residuals[at])
                 found.add_spread(part, passed[at], news[at], noise.variance)
-        return found, np.vdot(residuals, residuals), also and also(stretch, passed[:, :own], news)
+        return found, np.square(residuals).sum(), also and also(stretch, passed[:, :own], news)
 
     def scores(self, sums: ScoreSums, squares: float) -> Summed:
         """From the totals of the first two results of `sums`."""
