@@ -171,8 +171,8 @@ def _fit_and_judge(job: Job, settings: Neighbours | Gaussians) -> tuple[Any, dic
         options = {"classify": job.roles.classify, "standardize": settings.standardize}
         if settings.k is None or settings.k == "auto":
             ks, judging = [k for k in _NEIGHBOURS if k == 1 or k <= job.data.rows / 2], judging | arguments | options
-            chosen, wants_confusion = learn.select(learner, k=ks, **judging), job.has_page and job.roles.classify
-            extra = [learn.cross_validate(learner, **judging, **chosen.best)] if wants_confusion else []
+            chosen = learn.select(learner, k=ks, **judging)
+            extra = [learn.cross_validate(learner, **judging, **chosen.best)] if job.has_page else []
             return chosen.model, {"selection": chosen}, extra
         options["k"] = whole_number(settings.k, "--k")
     model = fit_usable(learner, arguments["X"], arguments["y"], missing=job.missing, **options)

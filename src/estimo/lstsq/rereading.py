@@ -49,13 +49,7 @@ def reread(fit: Fit, data: Block | Blocks, is_instrumented: bool, depth: int) ->
     def tables(part: Any) -> Iterator[tuple[Array, Array]]:
         rows, *ends = read(part)
         is_whole = rows.noise and rows.noise.lower is not None
-        for span in (
-            [ends]
-            if is_whole
-            else spans(
-                *ends, len(origin) + 16, max(2**19, 32 * depth * len(origin))
-            )
-        ):
+        for span in [ends] if is_whole else spans(*ends, len(origin) + 16, max(2**19, 32 * depth * len(origin))):
             if len(used := np.flatnonzero(rows.used[slice(*span)])):
                 parts = rows.parts(*span)
                 if sum(part.shape[1] for part in parts) != len(origin):
