@@ -12,7 +12,7 @@ from estimo.report.charts import Chart, shortened
 from estimo.report.page import Block, Facts, Page, Verdict
 from estimo.report.signals import Signals
 from estimo.report.typesetting import Formula
-from estimo.results import Result, Table, axes, literal_legend, show, trace
+from estimo.results import Result, Table, axes, show, trace
 
 _MOST_SIGNALS, _MOST_BARS = 8, 20
 _DESIRED, _ERROR = -3, -1
@@ -128,7 +128,7 @@ def _learning(signals: Signals, rate: float | None, ax: Any) -> None:
     edges, powers = signals.decibels(min(200, signals.length // 16 + 1))
     x = (edges[1:] + edges[:-1]) / 2 / (rate or 1)
     lines = axes(ax, _time(rate), "power (dB)").plot(x, powers[[_DESIRED, _ERROR]].T, "." if len(x) < 3 else "-")
-    literal_legend(ax, lines, [show(signals.names[_DESIRED]), "error"])
+    ax.legend(lines, ["desired", "error"])
 
 
 def _spectra(signals: Signals, rate: float | None, ax: Any) -> None:
@@ -137,7 +137,7 @@ def _spectra(signals: Signals, rate: float | None, ax: Any) -> None:
     # For real signals the negative frequencies are folded in.
     levels = levels[shown].T + 10 * np.log10((1 if signals.is_complex else 2) / (rate or 1))
     lines = axes(ax, _frequency(rate), "power density (dB)").plot(frequencies * (rate or 1), levels, linewidth=1)
-    literal_legend(ax, lines, [f" {show(signals.names[column])}" for column in shown])
+    ax.legend(lines, ["desired", "error", *(f"input {show(signals.names[column])}" for column in shown[2:])])
 
 
 def weight_charts(weights: Array, rate: float | None = None) -> Iterator[Chart]:
