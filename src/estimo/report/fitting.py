@@ -14,7 +14,7 @@ from estimo.lstsq.fit import Fit
 from estimo.report import fit_charts, typesetting
 from estimo.report.charts import Chart
 from estimo.report.page import Block, Facts, Page, Verdict, p_value_table
-from estimo.report.rows import Rows, as_table
+from estimo.report.rows import Rows, as_array, as_table
 from estimo.results import Result, Table
 
 _MOST_TARGETS = 4
@@ -67,7 +67,7 @@ def _gathered(model: Any, X: Any, y: Any, diagnosis: Any, validation: Validation
         used, residuals = diagnosis.rows, diagnosis.residuals
     elif validation and not isinstance(model, Fit) and not hasattr(model, "classes"):
         used = validation.rows
-        residuals = np.asarray(y[used]) - validation.predictions.reshape(len(used), -1)
+        residuals = as_array(y[used]) - validation.predictions.reshape(len(used), -1)
     else:
         used, residuals = np.flatnonzero(~(Columns(X, "X", True).gaps() | Columns(y, "y", True).gaps())), None
     rows.add(*((X, y) if len(used) == len(y) else (X[used], y[used])), residuals)

@@ -32,7 +32,7 @@ class Rows:
         names = list(getattr(y, "columns", None) or default_names("y", y.shape[1], y.shape[1] == 1))
         for start in range(0, len(y), _CHUNK):
             part, rows = Rows(), slice(start, start + _CHUNK)
-            part.X, part.y, part.targets = X[rows], np.asarray(y[rows]), names
+            part.X, part.y, part.targets = X[rows], as_array(y[rows]), names
             part.count = count = len(part.y)
             part.residuals = np.empty((count, 0))
             if residuals is not None:
@@ -68,7 +68,9 @@ class Rows:
     def numbers(self) -> dict[str, Array]:
         """The inputs that are numbers, by name."""
         if isinstance(self.X, pl.DataFrame):
-            return {column.name: column.to_numpy() for column in self.X if column.dtype.is_numeric()}
+            return {
+                c.name: as_array(c.to_frame())[:, 0] for c in self.X if c.dtype.is_numeric() or c.dtype == pl.Object
+            }
         return dict(zip(default_names("x", self.X.shape[1], self.X.shape[1] == 1), self.X.T, strict=True))
 
     def _thin(self) -> None:
@@ -93,6 +95,11 @@ def as_table(data: Any, rows: int) -> Any:
     if array.dtype.kind in "UO" and array.ndim == 1:
         return pl.DataFrame({"label": array.tolist()}, strict=False)
     return array[:, None] if array.ndim == 1 else array
+
+
+def as_array(table: Any) -> Array:
+    """Polars holds complex numbers as objects."""
+    return np.asarray(table).astype(complex) if pl.Object in getattr(table, "dtypes", ()) else np.asarray(table)
 
 
 def _least(values: Array, count: int) -> Array:
