@@ -122,6 +122,11 @@ def test_a_fit_shows_its_figures_and_its_faults(tmp_path):
     assert shown.replace("\N{MINUS SIGN}", "-") == f"y={a:.6g}{b:+.6g}t{c:+.6g}t2"
 
 
+def test_a_term_that_is_a_sum_is_bracketed(tmp_path):
+    fit = es.learn.least_squares([1, 2, 4], [4, 6, 10], basis="x + 1", intercept=False)
+    assert re.search(r"y=2\(x ?\+ ?1\)", re.sub("<.*?>", "", written(tmp_path, fit)))
+
+
 def test_a_long_fit_gives_a_small_page_with_its_spike(tmp_path):
     x = np.arange(300_000.0)
     y = np.random.default_rng(0).normal(size=len(x))

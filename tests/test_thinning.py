@@ -80,3 +80,10 @@ def test_rows_stay_small_and_keep_the_extremes():
     np.testing.assert_array_equal(rows.y[:, 0], rows.numbers["x"] + rows.residuals[:, 0])
     assert rows.numbers["x"][[0, -1]].tolist() == [0, 399_999]
     assert rows.numbers["x"][rows.sampled].mean() == pytest.approx(200_000, rel=0.05)
+
+
+def test_rows_of_complex_numbers_can_come_from_a_worker():
+    rows, z = Rows(), pl.Series("z", [1j, 2 + 0j], pl.Object)
+    rows.add(pl.DataFrame([z, pl.Series("kind", ["a", "b"])]), z)
+    both = pickle.loads(pickle.dumps(rows)).merge(rows)
+    assert both.numbers["z"].tolist() == both.y[:, 0].tolist() == [1j, 2, 1j, 2]

@@ -87,9 +87,15 @@ def _term(text: str, inputs: Sequence[str] | None) -> Markup:
     factors = [re.fullmatch(r"(.*?)(?:\^(\d+))?", part, re.DOTALL) for part in text.split("*")]
     pairs = [(found[1], found[2]) for found in factors if found]
     if text in (inputs or ()) or not all(base in inputs if inputs else base.isalnum() for base, _ in pairs):
-        return typesetting.name(text)
-    raised = (typesetting.power(typesetting.name(base), n) if n else typesetting.name(base) for base, n in pairs)
+        return _factor(text)
+    raised = (typesetting.power(_factor(base), n) if n else _factor(base) for base, n in pairs)
     return Markup("<mo>·</mo>").join(raised)
+
+
+def _factor(text: str) -> Markup:
+    """In brackets if it could be read as arithmetic with its coefficient."""
+    is_open = re.search(r"^[\d.]|[-+/]", re.sub(r"\([^()]*\)|\[[^][]*\]", "", text))
+    return Markup("<mrow><mo>(</mo>{}<mo>)</mo></mrow>" if is_open else "{}").format(typesetting.name(text))
 
 
 def _examined(fit: Fit, diagnosis: Any) -> list[Block]:

@@ -26,6 +26,17 @@ class Rows:
         self._lots: Array = np.empty(0)
         self.in_order: Signals | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Polars cannot pickle a column of complex numbers, so a frame goes as lists."""
+        if isinstance(self.X, pl.DataFrame) and pl.Object in self.X.dtypes:
+            return vars(self) | {"X": [(column.name, column.to_list(), column.dtype) for column in self.X]}
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self.X, list):
+            self.X = pl.DataFrame([pl.Series(*column) for column in self.X])
+
     def add(self, X: Any, y: Any, residuals: Any = None) -> None:
         """Take the next rows that were fitted, as frames or arrays, and their residuals if there are any."""
         X, y = as_table(X, len(y)), as_table(y, len(y))
