@@ -54,7 +54,9 @@ class Target:
         if rows.in_order:
             name = self._residual.capitalize() + "s"
             yield Chart(
-                f"{name} against fitted{suffix}", self._spread, "A bend means a missing term, and a fan uneven noise."
+                f"{name} against fitted{suffix}",
+                self._spread,
+                "A bend means a missing term, and a fan uneven noise." + _thinning(rows),
             )
             yield Chart(
                 f"{name} in order{suffix}",

@@ -1,20 +1,20 @@
 """The page of an identified system."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
 from estimo.report import typesetting
-from estimo.report.charts import Chart
+from estimo.report.charts import Chart, shortened
 from estimo.report.page import Block, Facts, Page, Verdict, p_value_table
 from estimo.results import Table
 from estimo.sysid import presenting
 from estimo.sysid.consistency import INCONSISTENT, SOUND
 
-_MOST_OUTPUTS = 4
+_MOST_OUTPUTS, _CLOSE_UP = 4, 300
 _KINDS = {"simulation": "simulation", "one_step": "one-step"}
 _VERDICTS = {
     SOUND: Verdict("good", "The data give no evidence against the model."),
@@ -64,8 +64,11 @@ def _charts(model: Any, records: Mapping[str, Any]) -> Iterator[Chart]:
     steps, how = (None, "simulated") if model.stable and own.u else (1, "predicted one step ahead")
     outputs = own.y.names[:_MOST_OUTPUTS]
     for label, record in records.items():
-        draw = partial(_signals, model, record, steps)
-        yield Chart(f"Measured and {how}: {label}", draw, "", len(outputs) + bool(own.u), True)
+        draw = partial(_signals, record, model.dt, cache(partial(model._predicted, record, steps, model._system)))
+        panels = len(outputs) + bool(own.u)
+        yield Chart(f"Measured and {how}: {label}", partial(draw, None), "", panels, True)
+        if record.length > 10 * _CLOSE_UP:
+            yield Chart(f"The first {_CLOSE_UP} samples of that", partial(draw, _CLOSE_UP), "", panels, True)
     source = "" if own.u else " of the noise"
     yield Chart(f"Step response{source}", lambda ax: model.step_response().plot(ax), bands)
     yield Chart("Poles and zeros", model.plot_poles, "A stable model has every pole inside the unit circle.")
@@ -80,11 +83,11 @@ def _charts(model: Any, records: Mapping[str, Any]) -> Iterator[Chart]:
             yield Chart(f"Residuals against the inputs{suffix}", partial(presenting.plot_input_lags, *about), caption)
 
 
-def _signals(model: Any, record: Any, steps: int | None, column: Any) -> None:
-    panels, modelled = np.atleast_1d(column), model._predicted(record, steps, model._system).T
-    for ax, name, *curves in zip(panels[:_MOST_OUTPUTS], record.y.names, record.y.values, modelled, strict=False):
-        presenting.plot_signals(ax, model.dt, curves, ["measured", "model"], name)
+def _signals(record: Any, dt: float, predicted: Callable[[], Any], stop: int | None, column: Any) -> None:
+    panels, measured, modelled = np.atleast_1d(column), record.y.values[:, :stop], predicted()[:stop].T
+    for ax, name, *curves in zip(panels[:_MOST_OUTPUTS], record.y.names, measured, modelled, strict=False):
+        presenting.plot_signals(ax, dt, curves, ["measured", "model"], shortened(name, 18))
     if record.u:
-        presenting.plot_signals(panels[-1], model.dt, record.u.values, record.u.names, "input")
+        presenting.plot_signals(panels[-1], dt, record.u.values[:, :stop], record.u.names, "input")
     for ax in panels:
         ax.label_outer()
