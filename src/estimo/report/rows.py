@@ -26,13 +26,24 @@ class Rows:
         self._lots: Array = np.empty(0)
         self.in_order: Signals | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Polars cannot pickle a column of complex numbers, so a frame goes as lists."""
+        if isinstance(self.X, pl.DataFrame) and pl.Object in self.X.dtypes:
+            return vars(self) | {"X": [(column.name, column.to_list(), column.dtype) for column in self.X]}
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self.X, list):
+            self.X = pl.DataFrame([pl.Series(*column) for column in self.X])
+
     def add(self, X: Any, y: Any, residuals: Any = None) -> None:
         """Take the next rows that were fitted, as frames or arrays, and their residuals if there are any."""
         X, y = as_table(X, len(y)), as_table(y, len(y))
         names = list(getattr(y, "columns", None) or default_names("y", y.shape[1], y.shape[1] == 1))
         for start in range(0, len(y), _CHUNK):
             part, rows = Rows(), slice(start, start + _CHUNK)
-            part.X, part.y, part.targets = X[rows], np.asarray(y[rows]), names
+            part.X, part.y, part.targets = X[rows], as_array(y[rows]), names
             part.count = count = len(part.y)
             part.residuals = np.empty((count, 0))
             if residuals is not None:
@@ -68,7 +79,9 @@ class Rows:
     def numbers(self) -> dict[str, Array]:
         """The inputs that are numbers, by name."""
         if isinstance(self.X, pl.DataFrame):
-            return {column.name: column.to_numpy() for column in self.X if column.dtype.is_numeric()}
+            return {
+                c.name: as_array(c.to_frame())[:, 0] for c in self.X if c.dtype.is_numeric() or c.dtype == pl.Object
+            }
         return dict(zip(default_names("x", self.X.shape[1], self.X.shape[1] == 1), self.X.T, strict=True))
 
     def _thin(self) -> None:
@@ -93,6 +106,11 @@ def as_table(data: Any, rows: int) -> Any:
     if array.dtype.kind in "UO" and array.ndim == 1:
         return pl.DataFrame({"label": array.tolist()}, strict=False)
     return array[:, None] if array.ndim == 1 else array
+
+
+def as_array(table: Any) -> Array:
+    """Polars holds complex numbers as objects."""
+    return np.asarray(table).astype(complex) if pl.Object in getattr(table, "dtypes", ()) else np.asarray(table)
 
 
 def _least(values: Array, count: int) -> Array:
