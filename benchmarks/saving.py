@@ -76,7 +76,10 @@ def apply(rows, columns, classify=False):
     frame, y = pl.DataFrame(X[:10_000]).to_pandas(), y[:10_000]
     if classify:
         y = np.searchsorted(np.quantile(y, [0.3, 0.7]), y)
-        ours, theirs = es.learn.gaussian_classifier(frame, y, True), LinearDiscriminantAnalysis(solver="lsqr").fit(frame, y)
+        ours, theirs = (
+            es.learn.gaussian_classifier(frame, y, True),
+            LinearDiscriminantAnalysis(solver="lsqr").fit(frame, y),
+        )
     else:
         ours, theirs = es.learn.least_squares(frame, y), sm.OLS(y, sm.add_constant(frame)).fit()
     es.save(ours, saved)
@@ -96,7 +99,9 @@ def apply(rows, columns, classify=False):
 WORKLOADS = [
     Workload("save and load a fit, 1,000 x 5", "joblib, statsmodels", None, partial(keep_fit, 1000, 5)),
     Workload("save and load a fit, 200,000 x 20", "joblib, statsmodels", None, partial(keep_fit, 200_000, 20)),
-    Workload("save and load neighbours, 1,000,000 x 20", "joblib, scikit-learn", None, partial(keep_neighbors, 10**6, 20)),
+    Workload(
+        "save and load neighbours, 1,000,000 x 20", "joblib, scikit-learn", None, partial(keep_neighbors, 10**6, 20)
+    ),
     Workload("apply a fit, 100 x 3", "pandas, statsmodels", None, partial(apply, 100, 3)),
     Workload("apply a fit, 500,000 x 10", "pandas, statsmodels", 2, partial(apply, 500_000, 10)),
     Workload("apply a classifier, 500,000 x 10", "pandas, scikit-learn", 2, partial(apply, 500_000, 10, True)),

@@ -82,7 +82,7 @@ def _run(tally: "Tally", source: "Source", columns: list[str], kept: list[str], 
     copies = {name: readers.get(source.kinds[name], running.as_words) for name in kept}
     size = _piece_size(tally.task, source)
     pieces = (running.Preparing(piece, tally.task, columns, copies) for piece in source.pieces(size))
-    with write_blocks(out, source.rate) as write, in_parts(pieces, source.size, client) as parts:
+    with write_blocks(out, source.rate, source.rows) as write, in_parts(pieces, source.size, client) as parts:
         for prepared in parts.each(lambda _, loaded: loaded):
             write(tally.finish(prepared))
         if not tally.rows:
@@ -108,8 +108,8 @@ def apply(
     outputs: Outputs,
 ) -> None:
     """Run a saved estimator, detector, fit or filter over data of any length."""
+    from estimo.io.cells import counted
     from estimo.io.sources import open_table
-    from estimo.io.tables import counted
     from estimo.results import Table, show
     from estimo.saving import load
     from estimo.saving.applying.running import Tally

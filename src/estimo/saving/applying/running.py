@@ -10,7 +10,7 @@ import polars as pl
 
 from estimo.errors import DataError
 from estimo.inputs import Array
-from estimo.io.blocks import as_series
+from estimo.io.columns import as_series
 from estimo.io.tables import Passed, Piece, Table
 from estimo.results import show
 from estimo.saving.applying.tasks import Block, Task
