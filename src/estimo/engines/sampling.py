@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from estimo.engines.gaussian.algebra import is_finite
 from estimo.engines.quadrature.density import Fault
 from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.panels import in_runs
@@ -115,6 +116,9 @@ def draw_all(spec: Specification, count: int, rng: np.random.Generator, length: 
     result = {}
     for name, parts in names.items():
         columns = draws.columns(parts)
+        if columns.dtype.kind in "fc" and not is_finite(columns) and np.isnan(columns).any():
+            hint = "Give the variables in it distributions that keep it defined."
+            raise spec.places[parts[0]].error(f"{name} is undefined (NaN) for some draws", hint)
         result[name] = columns[:, 0] if parts == (name,) else columns
     return result
 
@@ -145,7 +149,7 @@ def draw_factors(
     for factor in spec.factors:
         try:
             draws.draw(factor)
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise factor.place.error(
                 f"this cannot be drawn from: {error}", "Check the range of its arguments."
             ) from None

@@ -15,10 +15,11 @@ from estimo.engines.likelihood import scalar, spread
 from estimo.engines.likelihood.centring import centred
 from estimo.engines.likelihood.climb import climb
 from estimo.engines.likelihood.enumeration import Enumeration, thresholds
-from estimo.engines.likelihood.forms import Piece, angle_of, joined, stepping, with_log1p, without_gaussian_integrals
+from estimo.engines.likelihood.forms import Piece, angle_of, joined, stepping
 from estimo.engines.likelihood.general import General
 from estimo.engines.likelihood.jobs import Job
 from estimo.engines.likelihood.labels import Swap, put_in_order, swaps_of
+from estimo.engines.likelihood.rearranging import with_log1p, without_gaussian_integrals
 from estimo.engines.likelihood.region import Region
 from estimo.engines.likelihood.separation import separate_block
 from estimo.engines.likelihood.stages import Stages
@@ -175,7 +176,7 @@ class Maximiser:
             if is_possible.any():
                 result[is_possible] = self._solve(scope.columns(is_possible), start[is_possible], search)
             return result
-        job, methods = Job(data, low, high, start, search), self._methods(data.count)
+        job, methods = Job(data, low, high, start, search), self._methods(data.count, bool(scope.records))
         result = next(methods)(job)
         while (left := np.flatnonzero(result.outcome == Outcome.UNSETTLED)).size and (method := next(methods, None)):
             result[left] = method(job.part(left))
@@ -183,13 +184,15 @@ class Maximiser:
             put_in_order(self._swaps, self._general.terrain(job), result, job)
         return result
 
-    def _methods(self, count: int) -> Iterator[Callable[[Job], Summits]]:
+    def _methods(self, count: int, has_records: bool) -> Iterator[Callable[[Job], Summits]]:
         """Each takes on the data sets that those before it left unsettled."""
         if not self.unknowns:
             yield self._general.evaluate
             return
         stages, is_scalar = self._stages, len(self.unknowns) == 1
         goes_first = stages and (stages.is_direct or not is_scalar or (count > _FEW and not self._jumping))
+        if is_scalar and count <= _FEW and not has_records:  # too little work to be worth compiling a climb
+            yield self._exhaustively
         if stages and goes_first:
             yield stages.solve
         elif self.is_tame and not self._enumeration and not (is_scalar and self._general.smoothing.has_kinks):

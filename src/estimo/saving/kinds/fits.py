@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimo.errors import PrecisionError
-from estimo.inputs import Array
+from estimo.inputs import Array, as_numbers
 from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR
 from estimo.learn.batches import Fits
 from estimo.lstsq.accumulator import Accumulator
@@ -30,6 +30,7 @@ from estimo.saving.fields import (
     optional,
     real,
     require,
+    whole,
 )
 from estimo.saving.kinds.terms import DESIGN
 from estimo.saving.table import Kind, Saved, direct, part, result
@@ -122,6 +123,7 @@ def _diagnosis(f: Saved) -> Diagnosis:
     require(len(f.findings) == design.targets, "it needs a finding for each target")
     for finding in f.findings:
         require((len(finding.residuals), len(finding.stderr)) == (len(f.rows), design.unknowns), "a finding is amiss")
+        require(np.shape(as_numbers(finding.freedom, "freedom")) in ((), (design.unknowns,)), "freedom is amiss")
     return Diagnosis(**vars(f))
 
 
@@ -142,7 +144,7 @@ _FINDING = Kind(
     {"residuals": figures("n"), "cooks_distance": figures("n"), "errors": mapping(figures("p"))}
     | {"p_values": mapping(FIGURE), "errors_kind": choice("classical", "rescaled", "robust", "prewhitened HAC")}
     | {"stderr": figures("p"), "correlation": figures("p p"), "freedom": VALUE, "untested": TEXT}
-    | {"sums_root": optional(figures("* *")), "least_freedom": optional(SIZE)},
+    | {"sums_root": optional(figures("* *")), "least_freedom": optional(SIZE), "length": SIZE},
     lambda f: Finding(kind=vars(f).pop("errors_kind"), **vars(f)),
     lambda finding: {"errors_kind": finding.kind},
 )
@@ -151,7 +153,7 @@ KINDS = [
         "fit",
         Fit,
         {"design": DESIGN, "method": choice(PLAIN, "ridge", "bayes", "instruments")}
-        | {"n": COUNT, "dof": SIZE, "dropped": COUNT, **_SUMMARY, "slopes": numbers("terms targets")}
+        | {"n": whole(1), "dof": SIZE, "dropped": COUNT, **_SUMMARY, "slopes": numbers("terms targets")}
         | {"scatter": optional(part(_SCATTER)), "noise": optional(part(_NOISE)), "is_weighted": FLAG}
         | {"figures": mapping(VALUE), "notes": list_of(TEXT, make=list)},
         _fit,
@@ -160,10 +162,12 @@ KINDS = [
     Kind(
         "fits",
         Fits,
-        {"design": DESIGN, "n": COUNT, **_SUMMARY, "fitted_alone": mapping(result(Fit), COUNT)},
+        {"design": DESIGN, "n": whole(1), **_SUMMARY, "fitted_alone": mapping(result(Fit), COUNT)},
         _fits,
-        lambda fits: _views(fits._summaries, fits._design)
-        | {"design": fits._design, "n": fits._rows, "fitted_alone": fits._fits},
+        lambda fits: (
+            _views(fits._summaries, fits._design)
+            | {"design": fits._design, "n": fits._rows, "fitted_alone": fits._fits}
+        ),
     ),
     Kind(
         "accumulator",
@@ -171,15 +175,17 @@ KINDS = [
         {"intercept": FLAG, "missing": choice("raise", "drop"), "offered": COUNT}
         | {"design": optional(DESIGN), "gram": optional(part(_GRAM))},
         _accumulator,
-        lambda found: {"intercept": found._intercept, "missing": found._missing, "offered": found._offered}
-        | dict(zip(("design", "gram"), found._state or (None, None), strict=True)),
+        lambda found: (
+            {"intercept": found._intercept, "missing": found._missing, "offered": found._offered}
+            | dict(zip(("design", "gram"), found._state or (None, None), strict=True))
+        ),
     ),
     Kind(
         "diagnosis",
         Diagnosis,
         {"fit": result(Fit), "findings": list_of(part(_FINDING), make=list), "leverage": figures("n")}
-        | {"rows": integers("n"), "lags": COUNT},
+        | {"rows": integers("n"), "lags": COUNT, "mean_leverage": FIGURE},
         _diagnosis,
-        lambda found: {"fit": found._fit, "findings": found._findings},
+        lambda found: {"fit": found._fit, "findings": found._findings, "mean_leverage": found._mean_leverage},
     ),
 ]
