@@ -134,6 +134,7 @@ def test_forms_and_options(file, data, options, columns):
         ("x,y,z\n1,2,3\n4,5\n6,7,8\n", "line 3 has fewer fields"),
         ("x,y,z\n4,5\n1,2,3\n6,7,8\n", "line 2 has fewer fields"),
         ("x,y\n1,2,3\n4,5,6\n", "line 2 has more fields"),
+        ('x,y\n"1","2"\n"3","4"\n"5","', "line 4 .*column y"),
         ("x y\n1 2\n3\n4 5\n", "line 3 has fewer fields"),
         ('g,y\n"a\nb",2\nc,3,4\nd,5\n', "line 4 has more fields"),
         ("nm,400,500\n1,2,3\n4,5,6\n", "line 1 may be the names.*--header"),

@@ -75,7 +75,7 @@ def _parsed(data: bytes, form: Format, names: Sequence[str], as_text: bool) -> p
     chosen = {column.name for column in numbers}.intersection(names)
     typed = {key: pl.Float64 for key, column in zip(keys, form.columns, strict=True) if column.name in chosen}
     for floats, missing in _attempts(data, typed if is_sound else {}):
-        with suppress(pl.exceptions.PolarsError, OSError):
+        with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
             return pl.read_csv(
                 data,
                 has_header=False,
@@ -98,10 +98,13 @@ def _attempts(data: bytes, floats: dict[str, Any]) -> Iterator[tuple[dict[str, A
 
 def _regular(data: bytes, form: Format, names: Sequence[str], span: Span, as_text: bool) -> Cells | None:
     """The cells, if each line is a whole row or is empty."""
+    codes, has_quotes = np.frombuffer(data, np.uint8), b'"' in data
+    # Polars panics at a quote that is never closed, and misreads one after a space.
+    if has_quotes and (b' "' in data or np.count_nonzero(codes == ord('"')) % 2):
+        return None
     if (frame := _parsed(data, form, names, as_text)) is None:
         return None
-    codes, has_quotes = np.frombuffer(data, np.uint8), b'"' in data
-    if has_quotes and (b' "' in data or frame.height != np.count_nonzero(codes[:-1] == _LF) + 1):
+    if has_quotes and frame.height != np.count_nonzero(codes[:-1] == _LF) + 1:
         return None
     pairs = list(zip(form.columns, frame.get_columns(), strict=True))
     if any(cells.count() for column, cells in pairs if not column.name) or (form.separator == " " and has_quotes):
