@@ -135,7 +135,7 @@ def test_read_gives_numbers_and_text(tmp_path):
         (["solve", "s ~ Cauchy(x, 1)", "--at", 3], None, "does not exist"),
         (["fit", "absent.csv", "--target", "y"], None, "No such file"),
         (["fit", ".", "--target", "y"], None, "Cannot read"),
-        (["fit", "data", "--target", "Y"], LINE, "Did you mean y"),
+        (["fit", "data", "--target", "yy"], LINE, "Did you mean y"),
         (["fit", "data", "--target", "y"], "", "empty"),
         (["fit", "data", "--target", "y"], b"x,y\n\xff,1\n", "UTF-8"),
         (["fit", "data", "--target", "y"], LINE + "\n4,\n", "line 7"),
@@ -209,4 +209,5 @@ def test_identify_refuses_bad_arguments(run, arguments, message):
 
 def test_identify_reads_a_double_spaced_file_as_a_plain_one(run):
     data, arguments = plant_file()[2], ("identify", "data", "--input", "valve", "--output", "level", "--json")
-    assert result_of(run(*arguments, data=data.replace("\n", "\r\n\r\n"))) == result_of(run(*arguments, data=data))
+    spaced, plain = (result_of(run(*arguments, data=text)) for text in (data.replace("\n", "\r\n\r\n"), data))
+    assert spaced == plain | {"reading": ["Passed over 1003 blank rows."]}

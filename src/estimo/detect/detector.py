@@ -35,6 +35,15 @@ class Errors(NamedTuple):
     confusion: Array
 
 
+def draw_decisions(odds: Array, labels: Array, seed: Any) -> Array:
+    """A decision for each label, from the chances in its row. Only those that are open use up a random number."""
+    decisions = odds.argmax(axis=1).take(labels)
+    if (is_open := odds.max(axis=1) < 1).any() and (drawn := np.flatnonzero(is_open[labels])).size:
+        rng = np.random.default_rng(seed)
+        decisions[drawn] = (odds[labels[drawn], :-1].cumsum(axis=1) <= rng.random((len(drawn), 1))).sum(axis=1)
+    return decisions
+
+
 class Detector(Result):
     """Call it on observations to get decisions. It follows one of its `deciders`, drawn with their chances."""
 
@@ -46,7 +55,10 @@ class Detector(Result):
         costs: Costs,
         priors: Array | None = None,
         goal: Goal | None = None,
+        written: Any = None,
     ) -> None:
+        self._written = written
+        """A rule of the user's own, as it was given."""
         self._hypotheses, self._rule, self._deciders, self._costs, self._goal = hypotheses, rule, deciders, costs, goal
         self._priors = hypotheses.priors if priors is None else read_only(priors)
         self._rivals, self._first = rivals_of(hypotheses), deciders[0][1]
@@ -66,11 +78,7 @@ class Detector(Result):
             odds, labels = self._odds(data), np.arange(len(data.rows))
         else:
             odds, labels = self._first.policy.table, self._first.labels(data)
-        decisions = odds.argmax(axis=1).take(labels)
-        if (is_open := odds.max(axis=1) < 1).any() and (drawn := np.flatnonzero(is_open[labels])).size:
-            rng = np.random.default_rng(seed)
-            decisions[drawn] = (odds[labels[drawn], :-1].cumsum(axis=1) <= rng.random((len(drawn), 1))).sum(axis=1)
-        return decisions.reshape(data.shape)[()]
+        return draw_decisions(odds, labels, seed).reshape(data.shape)[()]
 
     def _odds(self, data: Observations) -> Array:
         return blended(self._deciders, lambda one: one.policy.table[one.labels(data)])

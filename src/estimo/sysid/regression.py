@@ -1,45 +1,51 @@
 """FIR, AR and ARX models, by least squares."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
+from estimo.lazy import cached
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term
 from estimo.lstsq.polynomials import moving_sum
 from estimo.lstsq.residuals import delayed
-from estimo.lstsq.runs import count_rows, covered
-from estimo.lstsq.solving import solve
+from estimo.lstsq.runs import covered
+from estimo.lstsq.solving import DependentColumns, solve
 from estimo.sysid.estimates import Equation, Estimate, require_rows, units
 from estimo.sysid.excitation import refuse_dependent
-from estimo.sysid.orders import Orders
+from estimo.sysid.orders import Layout, Orders
 from estimo.sysid.records import Record
+
+
+def signed_columns(
+    layout: Layout, signals: Sequence[Array] | Array, terms: Sequence[Term], start: int, stop: int
+) -> Array:
+    return delayed(signals, [(-1, 0)] * layout.offset + list(terms), start, stop) * layout.signs[:, None]
 
 
 class LinearEstimate(Estimate):
     """A model whose prediction is a sum of delayed signals."""
 
-    def __init__(self, record: Record, orders: Orders) -> None:
-        super().__init__(record, orders)
+    def __init__(self, record: Record, orders: Orders, watchful: bool = False) -> None:
+        super().__init__(record, orders, watchful)
         if not self.layout.size:
             raise DataError("There is nothing to fit: na is 0, and there is no input and no offset.")
         self._terms = (*self.layout.terms, *((output, 0) for output in range(record.outputs)))
-        self.runs = record.runs(self._terms)
-        self.rows = count_rows(self.runs)
-        require_rows(self.rows, record, orders, self.layout.size)
+
+    @cached
+    def runs(self) -> Array:
+        return self.record.runs(self._terms)
 
     def _solve(self, gram: Gram) -> Fit:
         return solve(
             gram, Design(len(self.layout.terms), self.record.offset, False, False, self.record.outputs), 0.0, 0
         )
-
-    def _columns(self, signals: Sequence[Array] | Array, terms: Sequence[Term], start: int, stop: int) -> Array:
-        return delayed(signals, [(-1, 0)] * self.record.offset + list(terms), start, stop) * self.layout.signs[:, None]
 
     def _residuals(self, params: Array, output: int) -> Array:
         record, layout = self.record, self.layout
@@ -50,32 +56,37 @@ class LinearEstimate(Estimate):
             if part.stop > part.start and lag < len(signal):
                 residuals[lag:] -= moving_sum(slopes[part], signal[: len(signal) - lag])
         residuals[~covered(self.runs, record.length)] = np.nan
-        # The mean stands for the offset, which cancels against the levels.
-        return residuals - np.nanmean(residuals) if record.offset else residuals
+        if record.offset:
+            residuals -= self._mean(residuals, output)
+        return residuals
+
+    def _mean(self, residuals: Array, output: int) -> Any:
+        """It stands for the offset, which cancels against the levels."""
+        return np.nanmean(residuals)
 
     def _equation(self, output: int) -> Equation:
-        regressors = partial(self._columns, self.record.centred, self.layout.terms)
+        regressors = partial(signed_columns, self.layout, self.record.centred, self.layout.terms)
         return Equation(self._residuals(self.params[output], output), regressors)
 
 
 class LeastSquares(LinearEstimate):
     method = "least squares"
 
-    def __init__(self, record: Record, orders: Orders) -> None:
-        super().__init__(record, orders)
-        gram = record.gram(self._terms, self.runs)
+    def __init__(self, record: Record, orders: Orders, watchful: bool = False) -> None:
+        super().__init__(record, orders, watchful)
+        self.gram = record.gram(self._terms)
+        self.rows = self.gram.rows
+        require_rows(self.rows, record, orders, self.layout.size)
         try:
-            self.fit = self._solve(gram)
-        except DataError as error:
-            if "float64" in str(error):
-                raise
-            refuse_dependent(record, self.layout, self.runs)
+            self.fit = self._solve(self.gram)
+        except DependentColumns:
+            refuse_dependent(record, self.layout, self._terms)
         self.params, self.noise_variance = self.fit.params.T * self.layout.signs, self.fit.noise_variance
 
     def again(self, record: Record) -> Estimate:
         return LeastSquares(record, self.orders)
 
-    @cached_property
+    @cached
     def stderr(self) -> Array:
         return super().stderr if self.watches_variance else self.fit.stderr.T
 
