@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from estimo import forks  # noqa: F401 (it notes which process this is)
 from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEstimate, NotUniqueWarning, PrecisionError
 from estimo.lazy import exports
 

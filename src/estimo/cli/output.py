@@ -37,7 +37,8 @@ class Outputs(NamedTuple):
             return
         from estimo.io.writing import check_writable
 
-        files, taken = [path for path in inputs if os.path.exists(path)], dict[object, str]()
+        named = ["/dev/stdin" if path == "-" else path for path in inputs]
+        files, taken = [path for path in named if os.path.exists(path)], dict[object, str]()
         for flag, path in written.items():
             target = check_writable(path)
             if target.exists() and any(map(target.samefile, files)):

@@ -12,6 +12,7 @@ from warnings import warn
 import polars as pl
 
 from estimo.errors import DataError, listing
+from estimo.forks import require_polars_threads
 from estimo.io import arrays
 from estimo.io.columns import Kind, others, resolve
 from estimo.io.content import Content
@@ -63,6 +64,7 @@ def open_table(
     paths: AnyPath | Sequence[AnyPath], reading: Sequence[Any] | None = None, signal: bool = False
 ) -> "Source":
     """Files, patterns or "-", with the `Options` in order. In a `signal` an empty row is a lost sample, and is kept."""
+    require_polars_threads()
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     matched = [path for pattern in given for path in _matches(os.fspath(pattern))]
     if not matched or matched.count("-") > 1:

@@ -1,0 +1,27 @@
+"""A fork leaves Polars without the threads that it had started, and it then waits for them for ever."""
+
+import os
+import sys
+from threading import Thread
+
+from estimo.errors import EstimoError
+
+_PATIENCE = 3.0
+_FIRST_PROCESS = os.getpid()
+_answers: dict[int, bool] = {}
+
+
+def require_polars_threads() -> None:
+    """In a forked process, try Polars once on a thread that can be left behind."""
+    if (process := os.getpid()) == _FIRST_PROCESS or not (polars := sys.modules.get("polars")):
+        return
+    if process not in _answers:
+        trial = Thread(target=polars.read_csv, args=[b"a\n1\n"], daemon=True)
+        trial.start()
+        trial.join(_PATIENCE)
+        _answers[process] = not trial.is_alive()
+    if not _answers[process]:
+        raise EstimoError(
+            "Polars cannot work in a process that was forked after its parent had used it. Start the workers with "
+            'multiprocessing.get_context("spawn"), or read the data in the parent and pass on arrays.'
+        )
