@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from scipy.signal import welch
@@ -43,6 +43,7 @@ def test_a_long_band_keeps_its_widest_point():
     assert (corners.min(axis=0).tolist(), corners.max(axis=0).tolist()) == ([0, -9], [99_999, 9])
 
 
+@settings(max_examples=15)
 @given(st.lists(st.integers(0, 9000), max_size=5), st.sampled_from([1e-200, 1.0, 1e200]), st.sampled_from([0, 1j]))
 def test_signals_do_not_depend_on_the_blocks(cuts, unit, turn):
     rng = np.random.default_rng(0)

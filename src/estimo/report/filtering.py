@@ -88,8 +88,13 @@ def apply_page(
         charts.insert(
             0, Chart("Outputs", partial(_signals, signals, shown, None), _thinning(signals), len(shown), True)
         )
+    trust: list[Block] = [own]
+    if hasattr(saved, "rule") and hasattr(saved, "formula"):
+        from estimo.report.solving import equations  # it loads the engines, which a filter does not need
+
+        trust = [own._replace(notes=()), *equations(saved)] if own.notes == saved._equations() else trust
     caveat = "These figures are those of the saved result. They hold as far as the new rows are like its data or model."
-    return Page("apply", f"Applied: {own.title.splitlines()[0]}", answer, [caveat, own], charts, notes)
+    return Page("apply", f"Applied: {own.title.splitlines()[0]}", answer, [caveat, *trust], charts, notes)
 
 
 def _summary(signals: Signals, title: str) -> Table:
@@ -163,6 +168,6 @@ def weight_charts(weights: Array, rate: float | None = None) -> Iterator[Chart]:
 
 
 def _bars(counts: Mapping[Any, int], ax: Any) -> None:
-    axes(ax, "rows", "").barh(range(len(counts)), list(counts.values()))
+    axes(ax, "rows", "").barh(range(len(counts)), list(counts.values()), 0.6)
     ax.set_yticks(range(len(counts)), [shortened(label, 20) for label in counts])
     ax.invert_yaxis()

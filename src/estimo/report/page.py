@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from estimo import __version__
 from estimo.io.writing import AnyPath, replacing
 from estimo.lstsq.background import LEVEL
 from estimo.report.charts import Chart, drawn
@@ -64,7 +63,11 @@ class Page:
         pages.filters |= {"show": show, "brief": brief, "typeset": typeset, "kind": lambda block: type(block).__name__}
         command = [Listing("Command", shlex.join(["estimo", *sys.argv[1:]]))] * self.from_shell
         return pages.get_template("page.html").render(
-            page=self, figures=drawn(self.charts), run=[*command, *self.run], version=__version__, today=date.today()
+            page=self,
+            figures=drawn(self.charts),
+            run=[*command, *self.run],
+            version=sys.modules["estimo"].__version__,
+            today=date.today(),
         )
 
     def write(self, path: AnyPath) -> None:

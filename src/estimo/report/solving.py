@@ -51,7 +51,7 @@ class Solution(NamedTuple):
 
 def solve_page(estimator: Estimator, found: Solution, *, brief: bool = False, notes: Sequence[str] = ()) -> Page:
     """A `brief` page looks for no formula."""
-    answer: list[Block] = [] if brief else [*_equations(estimator)]
+    answer: list[Block] = [] if brief else [*equations(estimator)]
     if (table := found.estimates) and table.rows:
         answer.append(table._replace(title="Estimates"))
     trust: list[Block] = [*_verdict(found.of(estimator)), *(_filled(table) for table in found.tables if table.title)]
@@ -63,7 +63,7 @@ def solve_page(estimator: Estimator, found: Solution, *, brief: bool = False, no
     )
 
 
-def _equations(estimator: Estimator) -> Iterator[Block]:
+def equations(estimator: Estimator) -> Iterator[Block]:
     if estimator.formula is None:
         yield "No closed form was found, so estimates are computed in numbers."
         return
