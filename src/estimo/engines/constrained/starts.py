@@ -1,13 +1,12 @@
 """The global search, on a few thousand draws."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from estimo.costs import Cost
 from estimo.engines.constrained.families import Family
 from estimo.engines.constrained.frames import Frame, Sample, typical
 from estimo.engines.gaussian.algebra import lengths, or_one
+from estimo.engines.stencils import descend
 from estimo.inputs import Array
 from estimo.lazy import optimize
 
@@ -26,8 +25,8 @@ def promising(family: Family, cost: Cost, sample: Sample) -> list[Array]:
     else:
         starts = []
     if not starts or not (cost.kind and any(_mean_cost(family, cost, w, sample) < np.inf for w in starts)):
-        guesses = list(_guesses(family, few))
-        order = np.argsort([_mean_cost(family, cost, w, few) for w in guesses], kind="stable")
+        guesses = _guesses(family, few)
+        order = np.argsort(_mean_costs(family, cost, guesses, few), kind="stable")
         starts += [guesses[place] for place in order[: 2 if starts else _FOLLOWED]]
     found = [_descend(family, cost, w, sample) for w in starts if _mean_cost(family, cost, w, sample) < np.inf]
     return _finalists(family, cost, found, sample)
@@ -37,22 +36,29 @@ def _costs(family: Family, cost: Cost, w: Array, sample: Sample) -> Array:
     return cost(sample.s, family.values(w, sample.x)).sum(axis=1)
 
 
+def _mean_costs(family: Family, cost: Cost, points: Array, sample: Sample) -> Array:
+    return np.fmin(cost(sample.s, family.many(points, sample.x)).sum(axis=2).mean(axis=1), np.inf)
+
+
 def _mean_cost(family: Family, cost: Cost, w: Array, sample: Sample) -> float:
-    return float(np.fmin(_costs(family, cost, w, sample).mean(), np.inf))
+    return float(_mean_costs(family, cost, w[None], sample)[0])
 
 
-def _guesses(family: Family, sample: Sample) -> Iterator[Array]:
+def _guesses(family: Family, sample: Sample) -> Array:
     """Values on every scale that the units of s and x suggest, with the linear parameters fitted."""
     rng, size = np.random.default_rng(0), len(family.names)
     x = sample.x.real if sample.x.size else sample.s
     s_unit, x_unit = (typical(part - np.median(part, axis=0)) or typical(part) or 1.0 for part in (sample.s, x))
     scales = np.outer([1, s_unit], [1, x_unit, 1 / x_unit, x_unit**2, x_unit**-2]).ravel()
-    for number in range(_GUESSES):
-        w = rng.choice(scales, size, p=np.array([4, 3, 3, 1, 1, 3, 0, 3, 0, 1]) / 19)
-        w = w * np.exp(rng.normal(0, 1.2, size)) * rng.choice([1, 1, -1], size)
-        places = np.where(rng.random(size) < 0.7, rng.choice(x.ravel(), size), rng.choice(sample.s.ravel(), size))
-        w = np.where(rng.random(size) < (0.25 if number % 8 else 1), places, w) if number else np.ones(size)
-        yield _fit_linear(family, w, sample, 1) if family.linear and number % 4 < 3 and len(family.linear) < size else w
+    shape, numbers = (_GUESSES, size), np.arange(_GUESSES)
+    w = rng.choice(scales, shape, p=np.array([4, 3, 3, 1, 1, 3, 0, 3, 0, 1]) / 19)
+    w = w * np.exp(rng.normal(0, 1.2, shape)) * rng.choice([1, 1, -1], shape)
+    places = np.where(rng.random(shape) < 0.7, rng.choice(x.ravel(), shape), rng.choice(sample.s.ravel(), shape))
+    w = np.where(rng.random(shape) < np.where(numbers % 8, 0.25, 1)[:, None], places, w)
+    w[0] = 1
+    for number in numbers[numbers % 4 < 3] if 0 < len(family.linear) < size else ():
+        w[number] = _fit_linear(family, w[number], sample, 1)
+    return w
 
 
 def _fit_linear(family: Family, w: Array, sample: Sample, rounds: int) -> Array:
@@ -78,26 +84,17 @@ def _descend(family: Family, cost: Cost, w: Array, sample: Sample) -> Array:
         axes, costs = Frame(family, w, sample).axes, _costs(family, cost, w, sample)
         unit = np.abs(costs - np.median(costs)).mean() or abs(least) or 1.0
 
-        def gain(u: Array) -> float:
-            return min((_mean_cost(family, cost, w + axes @ u, sample) - least) / unit, 1e6)  # noqa: B023
+        def gains(steps: Array, w: Array = w, axes: Array = axes, least: float = least, unit: float = unit) -> Array:
+            return np.clip((_mean_costs(family, cost, w + steps @ axes.T, sample) - least) / unit, -1e6, 1e6)
 
-        simplex = {
-            "initial_simplex": np.eye(size + 1, size, -1) / 2,
-            "xatol": 0.01,
-            "fatol": 1e-3,
-            "adaptive": size > 2,
-        }
         if size <= 3 or not family.has_slopes or cost.kind == "hit_or_miss":
-            found = optimize.minimize(
-                gain, np.zeros(size), method="Nelder-Mead", options=simplex | {"maxfev": 40 * size}
-            )
+            step = descend(gains, np.zeros(size), 2 * np.eye(size), 0.005, rounds=max(3, 40 // size))
         else:
-            found = optimize.minimize(
-                gain, np.zeros(size), method="BFGS", options={"gtol": 3e-3, "eps": 1e-5, "maxiter": 30}
-            )
-        if found.fun < 0:
-            w, least = w + axes @ found.x, least + found.fun * unit
-        if not -1e6 < found.fun < -3e-3:
+            options = {"gtol": 3e-3, "eps": 1e-5, "maxiter": 30}
+            step = optimize.minimize(lambda u: gains(u[None])[0], np.zeros(size), method="BFGS", options=options).x
+        if (gain := gains(step[None])[0]) < 0:
+            w, least = w + axes @ step, least + gain * unit
+        if not -1e6 < gain < -3e-3:
             break
     return w
 

@@ -25,6 +25,17 @@ class TooHard(Exception):
 
 
 @dataclass
+class Bent:
+    """A statistic of one observation, with the values of that at which it is known to jump or bend."""
+
+    function: Statistic
+    places: Sequence[float]
+
+    def __call__(self, x: Array) -> Array:
+        return self.function(x)
+
+
+@dataclass
 class Integrand:
     function: Function
     statistic: Statistic | None
@@ -62,7 +73,8 @@ class Integrand:
             return x
         rows, start, parts = x if live.all() else x[live], 0, [self._example[:0] * 1.0]
         while start < len(rows):  # runs grow, so that a slow statistic shows itself soon
-            run, started = rows[start : start + 16 * self._longest], monotonic()
+            brief = min(0.5, (self.deadline - (started := monotonic())) / 8) / (self._pace + 1e-9)
+            run = rows[start : start + max(16 * self._longest, int(brief))]
             # Short runs overstate the pace, so they are not trusted far ahead.
             waiting = min(max(len(rows) - start, self.rows_ahead), np.inf if self._longest >= 512 else len(run))
             if started + self._pace * waiting > self.deadline:

@@ -1,5 +1,6 @@
 """Matrix steps that keep their digits in any units. Small, well-conditioned problems need NumPy alone."""
 
+from cmath import isfinite
 from functools import cached_property
 
 import numpy as np
@@ -84,9 +85,9 @@ def cholesky(matrix: Array) -> Array | None:
 
 
 def is_finite(array: Array) -> bool:
-    """A sum of squares settles it in one quick pass, unless that overflows."""
+    """A sum, or one of squares, settles it in one quick pass, unless that overflows."""
     flat = array.ravel("K")
-    return bool(abs(np.vdot(flat, flat)) < np.inf or np.isfinite(flat).all())
+    return isfinite(sum(flat.tolist()) if len(flat) < 32 else np.vdot(flat, flat)) or bool(np.isfinite(flat).all())
 
 
 class Basis:

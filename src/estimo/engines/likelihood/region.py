@@ -5,7 +5,8 @@ from math import inf
 
 import numpy as np
 
-from estimo.engines.likelihood.forms import Piece, is_even, joined, log_odds, period_of, pieces_of, steadied
+from estimo.engines.likelihood.forms import Piece, is_even, joined, period_of, pieces_of
+from estimo.engines.likelihood.rearranging import log_odds, steadied
 from estimo.engines.likelihood.tape import Data, Tape, in_group
 from estimo.inputs import Array
 from estimo.models.calculus import coefficients, solve
@@ -71,6 +72,12 @@ class Region:
             margin = line[1] * symbol(min(names)) if line and line[0] is ZERO else margin
         return self._sign(margin, condition.op == "lt", True)
 
+    def is_positive(self, expr: Expr) -> bool:
+        """Whether it is a product or a ratio of positive numbers and unknowns."""
+        if expr.op in ("mul", "div"):
+            return all(map(self.is_positive, expr.args))
+        return expr.op in ("symbol", "number") and self._sign(expr, True) is ONE
+
     def _sign(self, expr: Expr, strict: bool, whole: bool = False) -> Expr:
         """A simpler expression that is positive where this one is."""
         match expr.op, expr.args:
@@ -127,7 +134,7 @@ class Region:
             else:
                 bound, tighter = (low, np.maximum) if slope > 0 else (high, np.minimum)
                 bound[:, place] = tighter(bound[:, place], tighter.reduce(root, axis=1) if np.ndim(root) else root)
-        return low, high, (low <= high).all(axis=1) & (np.ravel(broken) == 0)
+        return low, high, (low <= high).all(axis=1) & (np.asarray(broken).ravel() == 0)
 
     def guards(self, names: Sequence[str]) -> Expr:
         """Terms that confine these unknowns, as far as no others are involved."""

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from estimo.engines.likelihood.forms import Piece, joined, pieces_of, steadied
+from estimo.engines.likelihood.forms import Piece, joined, pieces_of
+from estimo.engines.likelihood.rearranging import steadied
 from estimo.engines.likelihood.region import Region
 from estimo.models.calculus import coefficients
 from estimo.models.expression import ONE, Expr, apply, is_complex, symbol, total
@@ -32,7 +33,10 @@ def separate_block(region: Region, complex_symbols: frozenset[str]) -> Block | N
             common, own = separate(term)
             if own.op == "abs":
                 factor, inner = separate(own.args[0])
-                common, own = common * apply("abs", factor), apply("abs", inner)
+                common, own = (
+                    common * (factor if region.is_positive(factor) else apply("abs", factor)),
+                    apply("abs", inner),
+                )
             is_squared = own.op == "pow" and own.args[1].value == 2
             if (is_squared or own.op == "abs") and not own.symbols.isdisjoint(region.unknowns):
                 losses += [(-common, Piece(part, group), is_squared) for part in _parts(own, complex_symbols)]
