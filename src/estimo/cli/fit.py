@@ -59,7 +59,11 @@ def fit(
     from estimo.io.sources import open_table
 
     method = method or (Method.GAUSSIAN if classify else Method.LEAST_SQUARES)
-    owned = {Method.KNN: [neighbours], Method.GAUSSIAN: [gaussians], Method.LEAST_SQUARES: [terms, knowledge]}
+    owned: dict[Method, list[object]] = {
+        Method.KNN: [neighbours],
+        Method.GAUSSIAN: [gaussians],
+        Method.LEAST_SQUARES: [terms, knowledge],
+    }
     refuse_unused(method, *(group for owner, groups in owned.items() if owner is not method for group in groups))
     if classify and method is Method.LEAST_SQUARES:
         raise DataError(f"--classify does not apply to --method {method}. Leave it out.")

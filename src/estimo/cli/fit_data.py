@@ -44,7 +44,7 @@ class Roles(NamedTuple):
         return [*self.targets, *self.inputs, *self.instruments, *self.noise.values(), *filter(None, [self.group])]
 
     def arguments(self, table: Table) -> Block:
-        block = {"groups": self._labels(table, "groups", self.group)} if self.group else {}
+        block: Block = {"groups": self._labels(table, "groups", self.group)} if self.group else {}
         block["y"] = self._labels(table, "y", self.targets[0]) if self.classify else self._numbers(table)
         block |= {option: table.numbers([name], self.drop).to_series() for option, name in self.noise.items()}
         block["X"] = (

@@ -70,7 +70,7 @@ def _gathered(fit: Any, missing: Any, block: Block) -> Any:
 def regress(job: Job, terms: Terms, knowledge: Knowledge) -> Answer:
     arguments, at = job.data.arguments, _frame_at(job)
     columns = {name: value for name, value in arguments.items() if name != "groups"}
-    known = knowledge.options() | {"intercept": terms.intercept, "basis": terms.bases(), "missing": job.missing}
+    known: Any = knowledge.options() | {"intercept": terms.intercept, "basis": terms.bases(), "missing": job.missing}
     judged: dict[str, Any] = {}
     if terms.degree == "auto":
         from estimo.cli.degree import fit_best_degree

@@ -70,7 +70,7 @@ class _Bread(NamedTuple):
     usual: Array
     """For each target, the variance of the noise."""
     lags: int
-    count: int
+    rows: int
     stride: int
     """Besides the notable rows, one in so many is shown."""
 
@@ -107,7 +107,7 @@ class _Bread(NamedTuple):
 
     def energies(self, stretch: Stretch, scores: Array, weights: Array) -> Array:
         """Those of `score_energies`. Bartlett's weights amount to summing over every window of lags + 1 rows."""
-        if stretch.stop == self.count:
+        if stretch.stop == self.rows:
             scores = np.concatenate([scores, np.zeros((len(scores), self.lags))], axis=1)
             weights = np.concatenate([weights, np.zeros(self.lags)])
         real = scores if scores.dtype.kind != "c" else np.vstack([scores.real, scores.imag])

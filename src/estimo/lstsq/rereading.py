@@ -47,9 +47,10 @@ def reread(fit: Fit, data: Block | Blocks, is_instrumented: bool, depth: int) ->
     first, stop = 1 + len(origin) - len(level) - len(slopes), -len(level)
 
     def tables(part: Any) -> Iterator[tuple[Array, Array]]:
-        rows, *ends = read(part)
+        rows, top, bottom = read(part)
+        values = max(2**19, 32 * depth * len(origin))
         is_whole = rows.noise and rows.noise.lower is not None
-        for span in [ends] if is_whole else spans(*ends, len(origin) + 16, max(2**19, 32 * depth * len(origin))):
+        for span in [(top, bottom)] if is_whole else spans(top, bottom, len(origin) + 16, values):
             if len(used := np.flatnonzero(rows.used[slice(*span)])):
                 parts = rows.parts(*span)
                 if sum(part.shape[1] for part in parts) != len(origin):
@@ -99,7 +100,7 @@ def _from_memory(fit: Fit, data: Block, missing: Missing) -> tuple[Source, Reade
     if (count := np.count_nonzero(rows.used)) != fit.n:
         raise DataError(f"{_OTHER_DATA}: these have {count} rows, not {fit.n}.")
     least = rows.inputs.rows if noise and noise.lower is not None else least_rows(fit._design.stop) // 4
-    return Ranges(rows.inputs.rows, least), lambda part: (rows, *part)
+    return Ranges(rows.inputs.rows, least), lambda part: (rows, part[0], part[1])
 
 
 def _from_blocks(fit: Fit, blocks: Blocks, missing: Missing) -> tuple[Source, Reader]:

@@ -107,12 +107,12 @@ def _carried(polynomial: Array, columns: Array, histories: Array) -> Array:
 
 
 class Scoring(NamedTuple):
-    """How to sum `columns` with the signal `residual`, in `parts` parts of `count` times. See `Scores`.
+    """How to sum `columns` with the signal `residual`, in `parts` parts of `length` times. See `Scores`.
 
     The first `own` columns are about orthonormal, and the others are of about unit length.
     """
 
-    count: int
+    length: int
     residual: int
     columns: Picker
     own: int
@@ -129,7 +129,7 @@ class Scoring(NamedTuple):
             pairs = zip(columns, noise.histories[stretch.stop], strict=True)
             passed = np.array([backwards(noise.polynomial, *pair)[0] for pair in pairs])
         found = ScoreSums.empty(len(columns) * parts, columns.shape[1], own, moved.shape[1])
-        edges = [min(max(self.count * k // parts - stretch.start, 0), len(stretch.rows)) for k in range(parts + 1)]
+        edges = [min(max(self.length * k // parts - stretch.start, 0), len(stretch.rows)) for k in range(parts + 1)]
         for k, (start, stop) in enumerate(pairwise(edges)):
             for half in range(len(columns) if start < stop else 0):
                 at, part = (half, ..., slice(start, stop)), half * parts + k
@@ -139,9 +139,9 @@ class Scoring(NamedTuple):
 
     def scores(self, sums: ScoreSums, squares: float) -> Summed:
         """From the totals of the first two results of `sums`."""
-        noise, at_edges, count = self.noise, 0.0, self.count * len(sums.sums) // self.parts
+        noise, at_edges, count = self.noise, 0.0, self.length * len(sums.sums) // self.parts
         colour = Colour(noise.polynomial, ONE, noise.variance)
         for half, history in enumerate(noise.histories[0] if noise.histories and len(noise.polynomial) > 1 else ()):
-            at_edges = sums.add_start(half * self.parts, colour, history, self.count, noise.states)
+            at_edges = sums.add_start(half * self.parts, colour, history, self.length, noise.states)
         sums.make_up(count, self.own, squares / count if len(noise.polynomial) > 1 else None)
         return Summed(sums, np.eye(sums.slopes.shape[2]), self.regressors is not None, at_edges)

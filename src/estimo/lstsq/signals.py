@@ -116,7 +116,10 @@ def survey(
         if depth > _LONG_PAST and not is_held and len(tails) * np.size(tails[-1]) > _MOST_PAST:
             raise DataError(f"So many lags would fill the memory for data in parts. Use fewer than {_LONG_PAST}.")
     zeros = np.zeros((0 if tails[-1] is None else len(tails[-1]), depth))
-    notes = [(_latest(zeros, tail, depth), *at) for tail, *at in zip(tails[:-1], times, source.starts, strict=False)]
+    notes = [
+        (_latest(zeros, tail, depth), time, row)
+        for tail, time, row in zip(tails[:-1], times, source.starts, strict=False)
+    ]
     whole = Stretch(np.concatenate([zeros, only[0]], axis=1), 0, only[1]) if only and len(notes) == 1 else None
     return Signals(times[-1], source, tables, notes, (), whole), measured, description
 

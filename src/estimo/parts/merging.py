@@ -21,5 +21,6 @@ def merged(first: Any, second: Any) -> Any:
     return first + second
 
 
-def total(results: Iterable[R]) -> R:
-    return reduce(merged, results)
+def total(results: Iterable[R | None]) -> R:
+    """None stands for a part in which nothing was found."""
+    return reduce(merged, results)  # type: ignore[return-value]

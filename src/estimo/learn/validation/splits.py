@@ -71,7 +71,7 @@ class Split(ABC):
         sizes = [None if codes is None else np.bincount(codes) for codes in (strata, groups)]
         deal = self.deal(Population(data.rows, sizes[0], strata, sizes[1]))
         members = deal.members(Lot(0, data.rows, strata, None if sizes[0] is None else 0 * sizes[0], groups))
-        trains = deal.trains and [np.arange(rows.start, rows.stop) for rows in deal.trains]
+        trains = [np.arange(rows.start, rows.stop) for rows in deal.trains] if deal.trains else None
         return Folds(deal.label, data.rows, [members[fold] for fold in range(deal.count)], trains)
 
     def _groups(self, data: Data) -> Array | None:

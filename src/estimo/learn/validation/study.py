@@ -147,7 +147,7 @@ class Study:
         """A candidate's fit to all the rows."""
         data, candidates, options = self.data, self._candidates, self._candidates.options[place]
         if candidates.learner is least_squares and data.rows < data.offered:
-            return least_squares(*data.given, missing=candidates.missing, **options, **candidates.by_row)
+            return candidates.learner(*data.given, missing=candidates.missing, **options, **candidates.by_row)
         try:
             at_hand = next(route for route in self._routes if place in route.candidates).fitted(place)
             return at_hand or candidates.learner(data.X, data.y, **options, **data.by_row)
