@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import estimo
+from estimo.lazy import cached
 from estimo.results import Result
 
 PAGE = Path(__file__).with_name("api.md")
@@ -52,7 +53,7 @@ def members(kind, listed):
                 continue
             member = getattr(kind, name, None)
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
-            has_doc = is_method or isinstance(member, property | cached_property)
+            has_doc = is_method or isinstance(member, property | cached_property | cached)
             label = f"`{name}{parameters(member) if is_method else ''}`"
             if doc := docs.get(name) or (has_doc and inspect.getdoc(member)):
                 lines[name] = f"- {label}: {' '.join(doc.split())}"

@@ -7,7 +7,7 @@ from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEs
 from estimo.lazy import exports
 
 if TYPE_CHECKING:
-    from estimo import costs, detect, estimate, filters, learn, lstsq, sysid
+    from estimo import costs, detect, estimate, filters, learn, lstsq, report, sysid
     from estimo.assessment import assess, bayesian_bound, crb, fisher_information, sweep
     from estimo.gaussian import Gaussian, Moments
     from estimo.hypotheses import Hypotheses
@@ -42,6 +42,7 @@ __all__ = [
     "load",
     "lstsq",
     "read",
+    "report",
     "save",
     "sweep",
     "sysid",
@@ -50,7 +51,7 @@ __all__ = [
 # Everything loads on first use, which keeps `import estimo` and `--help` quick.
 __getattr__ = exports(
     __name__,
-    {name: name for name in ("costs", "detect", "estimate", "filters", "learn", "lstsq", "sysid")}
+    {name: name for name in ("costs", "detect", "estimate", "filters", "learn", "lstsq", "report", "sysid")}
     | dict.fromkeys(["load", "save"], "saving")
     | dict.fromkeys(["Gaussian", "Moments"], "gaussian")
     | dict.fromkeys(["assess", "bayesian_bound", "crb", "fisher_information", "sweep"], "assessment")
