@@ -75,7 +75,8 @@ def _taped_integrals(plan: "Plan", scope: Scope) -> Array:
     logs, records = np.full(len(scope.origin), np.nan), scope.records if plan.reads_records else {}
     parts = {name: value[:, None] for name, value in scope.values.items()} | dict(records)
     columns = dict(zip(parts, accumulate((part.shape[1] for part in parts.values()), initial=0), strict=False))
-    if not any(part.dtype.kind == "c" for part in parts.values()) and (tape := plan.tape(columns, scope.lengths)):
+    is_real = parts and not any(part.dtype.kind == "c" for part in parts.values())
+    if is_real and (tape := plan.tape(columns, scope.lengths)):
         for run in (slice(start, start + 2**14) for start in range(0, len(logs), 2**14)):
             rows = np.hstack([part[scope.origin[run] if name in records else run] for name, part in parts.items()])
             logs[run] = tape(rows, "log_evidence", 0.0, _INNER_TOLERANCE)[0][0]
