@@ -58,7 +58,6 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
         return _completed(problem, data._replace(rows=rows), rule, _on_tape(problem, rows, rule)[0], hasty)
 
     sample, breaks = np.sort(x[:: len(x) // 2048 | 1]), problem.breaks()
-    values, has_ties = np.empty(len(x)), False
     left: Array | slice = slice(None)
     if breaks is not None and len(np.unique(sample)) > min(256, len(sample) // 2):
         from estimo.engines.table import tabulate  # it loads Numba, which small jobs never need
@@ -67,6 +66,8 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
             problem.tape(data.rows)  # and so the kernel serves its few nodes too
         values, missing, has_ties = tabulate(solve, x, sample, breaks, problem.is_transparent)
         left = np.flatnonzero(np.isnan(values)) if missing else slice(0)
+    else:
+        values, has_ties = np.empty(len(x)), False
     distinct = np.unique(x[left])
     if distinct.size:
         answer, which = solve(distinct, hasty=True), np.searchsorted(distinct, x[left])

@@ -87,7 +87,11 @@ def cholesky(matrix: Array) -> Array | None:
 def is_finite(array: Array) -> bool:
     """A sum, or one of squares, settles it in one quick pass, unless that overflows."""
     flat = array.ravel("K")
-    return isfinite(sum(flat.tolist()) if len(flat) < 32 else np.vdot(flat, flat)) or bool(np.isfinite(flat).all())
+    # On a long array BLAS would start threads, which then spin on the cores that ours need.
+    total = (
+        sum(flat.tolist()) if len(flat) < 32 else np.vdot(flat, flat) if len(flat) < 10**4 else np.einsum("i->", flat)
+    )
+    return isfinite(total) or bool(np.isfinite(flat).all())
 
 
 class Basis:
