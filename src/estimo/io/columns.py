@@ -144,7 +144,7 @@ def _forms() -> dict[str, pl.Expr]:
     forms = {
         "filled": cell.is_not_null() & ~cell.is_in(MISSING),
         "numeric": has(rf"{sign}({number}|(?i-u:nan|inf|infinity))$") & ~has(r"^[0-9]+\.[0-9][0-9]?\.[0-9]+$"),
-        "imaginary": has(r"[0-9]\*?([ijIJ]|im)\)?$|[0-9.] *[+-] *[ij]\*?[0-9.,]*\)?$"),
+        "imaginary": has(r"[0-9]\*?([ij]|im)\)?$|[0-9.] *[+-] *([0-9.,eE+-]+\*?[IJ]|[ij]\*?[0-9.,]*)\)?$"),
     }
     for mark, other in (".,", ",."):
         groups = rf"{sign}[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})"
@@ -170,13 +170,21 @@ def _folded(name: str) -> str:
     return " ".join(normalize("NFKC", name).casefold().split())
 
 
+def _bare(name: str) -> str:
+    """Without the mark of a comment, which may or may not be a part of the first name, and with spaces for _."""
+    return _folded(name.lstrip("#%").replace("_", " "))
+
+
+def _without_unit(name: str) -> str:
+    return _bare(re.sub(r"\s*(\(.*\)|\[.*\])$", "", name))
+
+
 def resolve(name: str, columns: Iterable[Column], file: str) -> str:
     """The column that is called so: exactly, or else in another letter case, or else but for its unit in brackets."""
     known = {column.name: column for column in columns}
     if name in known:
         return name
-    wanted = _folded(name)
-    for spell in (_folded, lambda full: _folded(re.sub(r"\s*(\(.*\)|\[.*\])$", "", full))):
+    for wanted, spell in ((_folded(name), _folded), (_bare(name), _bare), (_bare(name), _without_unit)):
         if matches := [candidate for candidate in known if spell(candidate) == wanted]:
             if matches[1:]:
                 raise DataError(f"In {file}, {show(name)} may be any of {listing(map(show, matches))}. Say which.")

@@ -10,13 +10,17 @@ from unicodedata import normalize
 from estimo.errors import DataError, listing
 from estimo.io.cells import counted
 from estimo.io.columns import MISSING, Column
-from estimo.io.lines import Line, Shape, is_value, join_quoted, shape, split
+from estimo.io.lines import LABEL, Line, Shape, is_value, join_quoted, shape, split
 from estimo.io.options import Options
 from estimo.results import show
 
 _MOST_ROWS = 2000
 _USUAL_NAMES = {"x", "y", "u", "time", "timestamp"}
 _ONE_NUMBER = re.compile(r"-?\d+(,\d+)?\s*")
+_SPOILT = re.compile(  # what stands in the place of a number, and is no name
+    r"[<>~≈]?\s*[-+]?[.,]?\d.*|#[A-Z/0]+[!?]|[?*.]+|-?∞"
+    r"|(?i:err|none|nil|n\.?[ad]\.?|missing|invalid|bad|fail(ed)?|over(load|flow|range)?|no data)"
+)
 _UNIT = re.compile(
     r"[\[(].*[\])]|-+|[%$€£]|°.*|\w{1,4}[/^·*]\S{1,8}|\w+[²³]"
     r"|[pnuµμmchkMG]?(s|m|g|A|V|W|J|N|K|F|H|C|T|l|L|Hz|Pa|Ω|[Oo]hms?|bar|rad|mol|Wh|Nm)"
@@ -29,7 +33,8 @@ class Layout(NamedTuple):
     separator: str
     columns: list[Column]
     start: int  # the lines above the first row of data
-    header: list[str]
+    heads: list[list[str]]  # the names, and the units if there are any
+    width: int  # the cells of most rows
     notes: list[str]
     is_double_spaced: bool
 
@@ -39,6 +44,8 @@ def find(text: str, file: str, options: Options) -> Layout:
     lines = text.split("\n", skip + _MOST_ROWS)[: skip + _MOST_ROWS]
     if said := re.fullmatch(r'"?sep=([\t ,;|])"?[\s,;]*', lines[0]):  # Excel's own hint
         skip, options = max(skip, 1), options._replace(separator=options.separator or said[1])
+    if options.skip is None and lines[0].startswith("LabVIEW Measurement"):  # its settings look like rows of data
+        skip = max([i for i, line in enumerate(lines, 1) if line.startswith("***End_of_Header***")][:2], default=0)
     # A file whose second line is all numbers has no long preamble, and needs only a glance.
     is_plain = len(lines) > skip + 2 and re.fullmatch(r"[-+.\deE]+[,;\t][-+.,;\t\deE]+\s*", lines[skip + 1][:999])
     if not (rows := join_quoted(lines, skip, 40 if is_plain else _MOST_ROWS)):
@@ -59,7 +66,8 @@ def find(text: str, file: str, options: Options) -> Layout:
         notes.append(f"There is no header, so the columns are {listing((column.name for column in columns), 3)}.")
     filled = [index for index, line in enumerate(lines[start:]) if line.strip()]
     is_double_spaced = len(filled) > 2 and filled == list(range(filled[0], filled[-1] + 1, 2))
-    return Layout(top.bulk.separator, columns, start, header, notes, is_double_spaced)
+    repeated = [top.names(row) for row in heads[:2]]
+    return Layout(top.bulk.separator, columns, start, repeated, len(top.bulk.holds_values), notes, is_double_spaced)
 
 
 class _Top:
@@ -67,8 +75,8 @@ class _Top:
 
     def __init__(self, rows: list[Line], bulk: Shape, file: str) -> None:
         self.bulk, self._rows, self._file = bulk, rows, file
-        self._plain = [row for row in rows if not row.is_comment] or rows[-1:]
         self._width = len(bulk.holds_values)
+        self._plain = [row for row in rows if not row.is_comment or self._is_labelled(row)] or rows[-1:]
         self.first = self._plain[0]
 
     def _cells(self, row: Line) -> list[str]:
@@ -84,6 +92,26 @@ class _Top:
         values, words = self._count(row)
         return not words and values >= min(sum(self.bulk.holds_values), 2) and len(self._cells(row)) >= self._width - 1
 
+    def _is_labelled(self, row: Line) -> bool:
+        """Whether what looks like a comment is data with a label such as #1."""
+        may_be = any(self.bulk.holds_values) and not self.bulk.holds_values[0] and re.match(LABEL, row.text)
+        return bool(may_be) and len(self._cells(row)) == self._width and self._is_data(row)
+
+    def _filled(self, row: Line, holds_values: bool) -> dict[int, str]:
+        """The cells in the places of values, or in those of labels."""
+        pairs = enumerate(zip(self.names(row), self.bulk.holds_values, strict=False))
+        return {index: cell for index, (cell, holds) in pairs if cell and holds == holds_values}
+
+    def _is_spoilt(self, row: Line) -> bool:
+        """Whether a row of words is data that went wrong: its numbers are marks of failure, or its labels are usual."""
+        cells, labels = self._filled(row, True).values(), self._filled(row, False).items()
+        is_one_word = len(cells) > 1 and len(set(cells)) == 1 and not any(map(_UNIT.fullmatch, cells))
+        if is_one_word or (cells and all(map(_SPOILT.fullmatch, cells))):
+            return True
+        later = (line for line in self._plain[:200] if labels and line.start > row.start and self._is_data(line))
+        seen = {(index, _pattern(cell)) for line in later for index, cell in self._filled(line, False).items()}
+        return any((index, _pattern(cell)) in seen for index, cell in labels)
+
     def _may_name(self, row: Line) -> bool:
         """Whether the row has words enough for a header, of which a first cell may be empty."""
         cells, needed = self.names(row), sum(self.bulk.holds_values) or self._width
@@ -92,7 +120,8 @@ class _Top:
 
     def names(self, row: Line) -> list[str]:
         text, separator = row.text, self.bulk.separator
-        if row.is_comment and not re.match(r"[#%][,;|]", text):
+        is_name = re.match(r"[#%][,;|]|# of ", text) or (text[0] == "%" and not row.start and separator != " ")
+        if row.is_comment and not is_name:
             text = re.sub(r"^\s*[#%/]+ ?", "", text)
         cells = split(text, separator)
         if separator == " " and len(cells) == self._width + 1 and cells[0].endswith(":"):  # as in Data: y x
@@ -108,11 +137,13 @@ class _Top:
 
     def _is_units(self, row: Line, above: Line | None = None) -> bool:
         """Whether the cells are mostly known units, or are any words under what are surely names."""
-        cells = list(filter(None, self.names(row)))
+        cells = list(self._filled(row, True).values())
         unknown = [cell for cell in cells if not _UNIT.fullmatch(cell)]
         if self._is_usual(row) or (set(unknown) != {"1"} and any(re.match(r"[-+(.]?\d", cell) for cell in unknown)):
             return False
-        return 2 * len(unknown) <= len(cells) or (above is not None and self._is_usual(above) and len(cells) > 1)
+        if cells and 2 * len(unknown) <= len(cells):
+            return True
+        return above is not None and self._is_usual(above) and len(cells) > 1 and not self._is_spoilt(row)
 
     def _first_data(self) -> int | None:
         """The first row like the bulk, or None in a table of words, where a stray number means nothing."""
@@ -134,7 +165,8 @@ class _Top:
             and row.end == self._plain[index].start
             and all(row.text != earlier.text for earlier in self._plain[: index - 1])
         )
-        return is_new and bool(words) and not values and self._may_name(row) and self._is_data(self._plain[index])
+        is_names = is_new and bool(words) and not values and self._may_name(row) and not self._is_spoilt(row)
+        return is_names and self._is_data(self._plain[index])
 
     def heads(self, options: Options) -> list[Line]:
         """The row of the names if there is one, then that of the units, and any other words that follow it."""
@@ -165,14 +197,16 @@ class _Top:
         if options.skip is not None and plain[0] in counts and (rows or options.header):
             return plain[0]
         if rows:
-            names = rows[-1]
+            names = next((row for row in reversed(rows) if not self._is_spoilt(row)), rows[-1])
+            if self._width == 1 and not self._is_usual(names):
+                names = next(filter(self._is_usual, rows), names)
             for row in reversed(counts):
                 if row.end == names.start and (row in rows or self._width > 2) and self._stands_over(row, names):
                     names = row
             return names
         if (comment := self._commented_names(plain[index])) is not None:
             return comment
-        if options.header or (index == 0 and self._is_quoted_alone()):
+        if options.header or (index == 0 and (self._is_quoted_alone() or self._is_years())):
             return plain[index - 1] if index and plain[index - 1] in counts else plain[index]
         return None
 
@@ -185,12 +219,20 @@ class _Top:
             and not any("," in cell for cell in self._cells(self._plain[0]))
         )
 
+    def _is_years(self) -> bool:
+        """Whether the first row is a word and then years, of which those under it have none."""
+        first, *later = (
+            [bool(re.fullmatch(r"(19|20)\d\d", cell)) for cell in self._filled(row, True).values()]
+            for row in self._plain[:6]
+        )
+        is_labelled = not self.bulk.holds_values[0] and len(first) > 1
+        return is_labelled and all(first) and bool(later) and not any(map(any, later))
+
     def _stands_over(self, row: Line, units: Line) -> bool:
         """Whether two rows are names and their units, and not a title and names."""
         cells, under = self.names(row), self.names(units)
-        is_title = (
-            cells[0].endswith((":", "=")) or any(cells[self._width :]) or (", " in row.text) > (", " in units.text)
-        )
+        is_wider = any(cells[max(self._width, len(under)) :])
+        is_title = cells[0].endswith((":", "=")) or is_wider or (", " in row.text) > (", " in units.text)
         is_under_units = "" in under and self._is_units(row)
         is_as_full = sum(map(bool, cells)) >= sum(map(bool, under)) - 1
         return not is_title and is_as_full and (is_under_units or self._is_units(units, row))
@@ -207,7 +249,9 @@ class _Top:
         cells = self._cells(row)
         has_index = not cells[0]
         is_counting = cells[has_index:] == [str(i) for i in range(len(cells) - has_index)]
-        return is_counting and len(cells) > 2 and (has_index or all("." in line.text for line in later))
+        clock = [self._cells(line)[0] for line in later]  # a record may well start with y = 1 at t = 0
+        is_doubtful = len(cells) > 2 or (len(cells) == 2 and clock != sorted(clock))
+        return is_counting and is_doubtful and (has_index or all("." in line.text for line in later))
 
     def _require_headless(self, index: int, is_told: bool) -> None:
         """Find the first row of a table that has no names, and refuse one in which it might be names."""
@@ -225,6 +269,11 @@ class _Top:
         if index and self.bulk.separator == "," and all(_ONE_NUMBER.fullmatch(row.text) for row in plain[index:]):
             advice = "Pass --decimal ',' or --thousands ',' if that is one number, or else --no-header."
             raise DataError(f"{where} holds {self.first.text.strip()!r} under a single name. {advice}")
+
+
+def _pattern(label: str) -> str:
+    """What labels of one series share, such as run7 and run12, or A and B."""
+    return re.sub(r"\d+", "0", re.sub(r"^[A-Z]$", "A", label))
 
 
 def _columns(names: Sequence[str], units: Sequence[str], holds_values: Sequence[bool], file: str) -> list[Column]:

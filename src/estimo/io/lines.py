@@ -10,6 +10,7 @@ from estimo.io.options import Options
 from estimo.io.times import is_time
 
 COMMENT = r"^\s*(#($|[^A-Z]|[A-Z][^A-Z/])|%|//|#[A-Z]+($|[\s:=]))"  # but not a spreadsheet's #N/A or #DIV/0!
+LABEL = r"^\s*(#\S|# \d|%|//)"  # how a label may start as a comment does
 _REAL = r"(?:[.,]?\d(?:[.,'\u2019\u00a0\u202f]?\d)*\.?(?:[eEdD][-+\u2212]?\d+)?|(?i:inf(?:inity)?|nan))"
 _NUMBER = re.compile(rf"\(?[-+\u2212]?{_REAL}(?: ?%|\*?[ij]| ?[-+] ?-?(?:{_REAL}\*?(?:im?|[jIJ])|[ij]\*?{_REAL}?))?\)?")
 _SPACED = re.compile(r"[-+]?\d{1,3}(?: \d{3})+(?:[.,]\d+)?")
@@ -57,7 +58,7 @@ class Shape(NamedTuple):
     separator: str
     holds_values: list[bool]  # for each cell
     rows: int
-    purity: float  # the share of the cells that are values
+    purity: float  # the shares of the cells that are values, summed over those rows
 
 
 def shape(rows: Sequence[Line], options: Options) -> Shape:
@@ -71,6 +72,10 @@ def shape(rows: Sequence[Line], options: Options) -> Shape:
         marks = [";"]  # a single column
     marks += [" "] * ("\t" in marks and " " not in marks)
     shapes = [_shape(texts, mark) for mark in ([options.separator] if options.separator else marks)]
+    first = rows[0].text
+    if re.search(r",\S", first) and all(text.count(",") == first.count(",") for text in texts):
+        # Under a header with commas, a mark that it lacks is a part of the labels.
+        shapes = [found for found in shapes if found.separator in first or all(found.holds_values)] or shapes
     # Unlike commas and spaces, these are seldom anything but separators.
     most = max(found.rows for found in shapes if found.purity or found is shapes[0])
     plain = [

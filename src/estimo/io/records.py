@@ -12,7 +12,7 @@ from estimo.inputs import Array
 from estimo.io.cells import Cells, Passed, counted
 from estimo.io.columns import MISSING, Column
 from estimo.io.content import decoded
-from estimo.io.lines import COMMENT
+from estimo.io.lines import COMMENT, LABEL
 
 _QUOTED = r'"(?:[^"]|"")*"'
 _LF, _CR, _SPACE = b"\n\r "
@@ -24,7 +24,8 @@ class Format(NamedTuple):
     name: str
     separator: str
     columns: list[Column]  # one for each cell of a row; those without a name and a value have the name ""
-    header: list[str]
+    heads: list[list[str]]  # the names and the units, which may come again
+    width: int  # the cells of most rows, which may leave out the last columns, such as one for remarks
     signal: bool = False
     is_double_spaced: bool = False
 
@@ -111,9 +112,8 @@ def _regular(data: bytes, form: Format, names: Sequence[str], span: Span, as_tex
         return None
     if (first := pairs[0][1]).dtype == pl.String:
         first = first.str.strip_chars()
-        if first.str.contains(COMMENT + "|^$").any() or (
-            any(form.header[:1]) and first.str.ends_with(form.header[0]).any()
-        ):
+        may_repeat = any(head[0] and first.str.ends_with(head[0]).any() for head in form.heads[:1])
+        if may_repeat or first.str.contains(COMMENT + "|^$").any():
             return None
     found = {column.name: cells for column, cells in pairs if column.name in names}
     found = {name: _stripped(found[name]) if found[name].dtype == pl.String else found[name] for name in names}
@@ -196,15 +196,19 @@ def _irregular(data: bytes, form: Format, names: Sequence[str], span: Span) -> C
     # In a single column, two quotes are a missing value.
     nothing = rf"\s\x{ord(form.separator):02x}" + '"' * (width > 1)
     is_blank, is_comment = ~has(f"[^{nothing}]"), has(COMMENT)
-    if form.columns[0].kind == "text" and width > 1:  # a label may start as a comment does
-        is_comment &= (lengths < width) | has(r"^\s*(#|%|//) ")
-    is_header = ~is_blank & ~is_comment & bool(form.header)
-    for index, name in enumerate(form.header):
-        if is_header.any():
-            is_header &= cell(index).str.strip_prefix("\ufeff").fill_null("") == name
+    if form.columns[0].kind == "text":
+        is_remark = has(r"^\s*(%|//) ") & ~has(rf"\x{ord(form.separator):02x}\s*[-+.]?\d")
+        is_comment &= (lengths < width) | ~has(LABEL) | is_remark
+    is_header = is_blank & False
+    for head in form.heads:
+        is_same = ~is_blank & ~is_comment
+        for index, name in enumerate(head):
+            if is_same.any():
+                is_same &= cell(index).str.strip_prefix("\ufeff").fill_null("") == name
+        is_header |= is_same
     is_data = ~(is_blank | is_comment | is_header)
     needed = max((i for i, column in enumerate(form.columns, 1) if column.name), default=0)
-    is_ragged = lengths < needed
+    is_ragged = lengths < (needed if form.separator == " " else min(needed, form.width))
     if (lengths > needed).any():
         is_ragged |= rows["cells"].list.slice(needed).list.join("").str.contains(r'[^\s"]')
     for index in (index for index, column in enumerate(form.columns[:needed]) if not column.name):

@@ -201,6 +201,8 @@ class Table:
     def words(self, name: str, missing_allowed: bool) -> pl.Series:
         """A column as it is written."""
         words = self._text(name := self.resolve(name)).replace([*MISSING, "NaN", "nan"], None)
+        if words.str.contains(r"\p{M}").any():  # an accent may be a character of its own, as on a Mac
+            words = words.str.normalize("NFC")
         if not missing_allowed and words.null_count():
             raise DataError(f"{self._cell(words.is_null().arg_true()[0], name)} is missing. {_FILL_OR_DROP}")
         return words

@@ -63,7 +63,8 @@ class TextPiece(Piece):
             return Cells({name: self.parsed[name] for name in names}, lambda row: self.lines_before + row + 1)
         data, passed = self._read(), Passed()
         if self.is_last:
-            data, footer = cut_footer(data.removesuffix(b"\x1a"), self.form, self.footer)  # DOS ends a file so
+            data = data.removesuffix(b"\x1a")  # DOS ends a file so
+            data, footer = cut_footer(data, self.form, self.footer, self.is_first)
             passed = Passed(footer=footer)
         span = records.Span(cache(self._count_lines_before), self.is_first, self.is_last)
         cells = records.cut(data, self.form, names, span, as_text)
@@ -89,7 +90,7 @@ class TextFile(File):
         self._start, self._lines_before, self.notes = len(head) - len(body), found.start, found.notes
         self._body = body if is_whole else None
         form = records.Format(
-            content.name, found.separator, found.columns, found.header, signal, found.is_double_spaced
+            content.name, found.separator, found.columns, found.heads, found.width, signal, found.is_double_spaced
         )
         sample = body if is_whole else body[: _end_of_row(body, len(body) - min(MARGIN, len(body) // 4))]
         self._form = self._surveyed(form, sample, is_whole)
@@ -115,7 +116,7 @@ class TextFile(File):
     def _surveyed(self, form: records.Format, sample: bytes, is_whole: bool) -> records.Format:
         """The format with what each column holds."""
         names, options = [column.name for column in form.columns], self._options
-        sample, footer = cut_footer(sample, form, options.footer) if is_whole else (sample, ())
+        sample, footer = cut_footer(sample, form, options.footer, True) if is_whole else (sample, ())
         as_text = form.separator == ";" or bool(options.decimal or options.time_format)
         span = records.Span(lambda: self._lines_before, is_sample=True)
         cells = records.cut(sample, form._replace(signal=False), names, span, as_text)
@@ -133,7 +134,7 @@ class TextFile(File):
             problem = f"{place(len(samples[0]) - 1)} is the sum of those above it."
             raise DataError(f"{problem} Pass --footer 1 if it is a total, or --footer 0 if it is data.")
         # Separators at the ends of the lines make no columns.
-        columns = [c if (c.is_named and form.header) or s.count() else c._replace(name="") for c, s in pairs]
+        columns = [c if (c.is_named and form.heads) or s.count() else c._replace(name="") for c, s in pairs]
         if not any(column.name for column in columns):
             raise DataError(f"{form.name} is empty.")
         return form._replace(columns=columns)
