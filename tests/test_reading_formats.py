@@ -2,7 +2,7 @@
 
 import csv
 import pickle
-from datetime import datetime
+from datetime import datetime, time, timedelta
 
 import h5py
 import numpy as np
@@ -144,6 +144,19 @@ def test_parquet_keeps_labels_and_times():
         source.load().numbers(["on"], False)
     with pytest.raises(es.DataError, match="cells of tags"):
         source.load().numbers(["tags"], False)
+
+
+def test_a_workbook_keeps_codes_and_times_of_day():
+    save_workbook("a.xlsx", log=[["at", "g", "y"], [time(1, 2, 3, 500000), "007", 1], [timedelta(hours=25), "b", 2]])
+    frame = es.read("a.xlsx", text=["g"])
+    assert frame.rows() == [(timedelta(seconds=3723.5), "007", 1), (timedelta(hours=25), "b", 2)]
+
+
+def test_plain_hdf5_is_not_taken_for_matlabs():
+    with h5py.File("a.h5", "w") as file:
+        file["X"] = X
+    with pytest.raises(es.DataError, match="not a MAT file"):
+        es.read("a.h5")
 
 
 def test_a_workbook_with_a_title_units_and_a_total():

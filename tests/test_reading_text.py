@@ -27,6 +27,10 @@ from tests.conftest import reference_folder
 CLEAN = "t,y\n0,1.5\n0.1,-2.25\n0.2,1000\n"
 ROWS = [(0, 1.5), (0.1, -2.25), (0.2, 1000)]
 BODY = CLEAN[4:]
+LABVIEW = (
+    "LabVIEW Measurement\t\n***End_of_Header***\n\t\nSamples\t2\t2\t\n***End_of_Header***\n"
+    "X_Value\tF\ta\tComment\n\t0,5\t1\n\t0,25\t2\n"
+)
 
 
 @pytest.fixture
@@ -77,6 +81,7 @@ def small_pieces(monkeypatch):
         "# made today\n# t y\n" + BODY.replace(",", " "),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "t,y\n0,1.5\nt,y\n" + BODY[6:],
+        "t,y\ns,V\n0,1.5\nt,y\ns,V\n" + BODY[6:],
         gzip.compress(CLEAN.encode()),
     ],
     ids=lambda _: "",
@@ -100,6 +105,21 @@ def test_a_messy_file_gives_what_a_clean_one_does(file, data):
         ("n;z\n1;1,5+2,5i\n", {}, {"n": [1], "z": [1.5 + 2.5j]}),
         ('g,x\n5" pipe,1\n#2,2\n"a,""b""\nc",3\n', {}, {"g": ['5" pipe', "#2", 'a,"b"\nc'], "x": [1, 2, 3]}),
         ("g,x\ntotal,1\nmean,2\ntotal,3\n", {}, {"g": ["total", "mean", "total"], "x": [1, 2, 3]}),
+        ("x,g\n1,a\n2,a\n2,total\n", {}, {"x": [1, 2, 2], "g": ["a", "a", "total"]}),
+        ("g,x\na,1\nb,2\nmean,2\n", {}, {"g": ["a", "b", "mean"], "x": [1, 2, 2]}),
+        ("g,x\n# 1,1\n% fat,2\n# a note,3\n", {}, {"g": ["# 1", "% fat"], "x": [1, 2]}),
+        ("g\n#1\n#2\n", {}, {"g": ["#1", "#2"]}),
+        ("#1,1\nb,2\nc,3\n", {}, {"column_1": ["#1", "b", "c"], "column_2": [1, 2, 3]}),
+        ("% load,y\n1,2\n", {}, {"% load": [1], "y": [2]}),
+        ("% t,y\n1,2\n", {"columns": ["t"]}, {"% t": [1]}),
+        (",y\n1,2\n", {"columns": ["column 1"]}, {"column_1": [1]}),
+        ("g,2020,2021\na,1,2\nb,3,4\n", {}, {"g": ["a", "b"], "2020": [1, 3], "2021": [2, 4]}),
+        ("x,g\n1,a|1\n2,b|2\n", {}, {"x": [1, 2], "g": ["a|1", "b|2"]}),
+        ("seat\n1I\n2A\n", {}, {"seat": ["1I", "2A"]}),
+        ("x,y,note\n1,2\n3,4,hi\n5,6\n", {}, {"x": [1, 3, 5], "y": [2, 4, 6], "note": [None, "hi", None]}),
+        ("x\n-2\n-1\n1\n3\n-1\n0\n", {}, {"x": [-2, -1, 1, 3, -1, 0]}),
+        ("X,CH1,Start,Step,\nSequence,Volt,-6e-3,1e-5\n0,.5,\n1,.7,\n", {"columns": ["ch1"]}, {"CH1": [0.5, 0.7]}),
+        (LABVIEW, {"columns": ["F"]}, {"F": [0.5, 0.25]}),
         ("g\na\nb\n7\nc\nd\ne\n", {}, {"g": [*"ab7cde"]}),
         ("Run 12\n2024-03-15\nx,y\n1,2\n3,4\n", {}, {"x": [1, 3], "y": [2, 4]}),
         ("By,Ann\nRate,10\n\ng,x\na,1\nb,2\n", {}, {"g": ["a", "b"], "x": [1, 2]}),
@@ -130,6 +150,13 @@ def test_forms_and_options(file, data, options, columns):
         ("y\n1,5\n2,25\n", "line 2 holds '1,5'.*--decimal"),
         ("x;y\n0,5;1\n1,5;2\n2.5;3\n", r"line 4 .*column x, holds '2.5'.*--decimal"),
         ("Title\nx,y\n1,oops\n\n3,4\n", "line 3 .*column y, holds 'oops'"),
+        ("x,y\nERR,ERR\n1,2\n3,4\n", "line 2 .*column x, holds 'ERR'"),
+        ("a,b\n<0.1,<0.2\n1,2\n3,4\n", "line 2 .*column a, holds '<0.1'"),
+        ("g,b\nrun1,oops\nrun2,2\nrun3,4\n", "line 2 .*column b, holds 'oops'"),
+        ("g,b\nA,1\n\nB,oops\nC,2\nD,4\n", "line 4 .*column b, holds 'oops'"),
+        ("y\noops\n1\n2\n", "line 2 .*column y, holds 'oops'"),
+        ("x,y\n1,2\n3,4\n,oops\n", "line 4 .*column y, holds 'oops'"),
+        ("0,1\n0.7,0.1\n0.2,0.4\n", "line 1 may be the names"),
         ("x,y\n1,2\n3,4\n5,#DIV/0!\n", "line 4 .*#DIV/0!"),
         ("x,y,z\n1,2,3\n4,5\n6,7,8\n", "line 3 has fewer fields"),
         ("x,y,z\n4,5\n1,2,3\n6,7,8\n", "line 2 has fewer fields"),
@@ -156,6 +183,16 @@ def test_what_is_wrong_or_ambiguous_is_named(file, data, message):
 def test_a_footer_is_counted_and_not_taken(file, footer):
     with pytest.warns(UserWarning, match="under the table"):
         assert es.read(file(CLEAN + footer)).rows() == ROWS
+
+
+@pytest.mark.parametrize("footer", ["Total;4,5\n", "Mean;1,5\n", "Total;4,5\nMean;1,5\nMax;2\n"])
+def test_a_summary_among_labels_is_known_by_its_numbers(file, footer):
+    with pytest.warns(UserWarning, match="under the table"):
+        assert es.read(file("g;x\na;1\nb;1,5\nc;2\n" + footer))["g"].to_list() == ["a", "b", "c"]
+
+
+def test_a_label_is_one_however_its_accent_is_stored(file):
+    assert open_table(file("g,x\nSüd,1\nSu\u0308d,2\n")).load().words("g", False).to_list() == ["Süd"] * 2
 
 
 def test_every_line_is_accounted_for(file):

@@ -92,6 +92,8 @@ def _sums_up(label: str, data: bytes, form: Format) -> bool:
     agreed = []
     for values in (column.convert(cells[column.name]) for column in columns if column.kind == "number"):
         rows, last = values.filter(is_data).fill_nan(None), values[-1]
+        if last is None and words == _SUM and rows.count() == len(rows) > 0:  # a column that makes no sense to add
+            return True
         if last is not None and rows.count() > 1:
             expected, largest = np.array([_SUMMARIES[words](rows), rows.abs().max()], float).tolist()
             is_close = abs(last - expected) <= 0.01 * abs(expected) + 0.001 * largest

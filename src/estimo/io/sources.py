@@ -90,8 +90,10 @@ def _open(content: Content, options: Options, signal: bool) -> File:
         return Wav(content, options)
     if magic.startswith(b"\x93NUMPY") or suffix == ".npy":
         return arrays.Npy(content, options)
-    if magic.startswith((b"MATLAB 7.3", b"\x89HDF")):
+    if magic.startswith(b"MATLAB 7.3") or (magic.startswith(b"\x89HDF") and suffix == ".mat"):
         return arrays.Mat73(content, options)
+    if magic.startswith(b"\x89HDF"):  # read as MATLAB's, its matrices would be transposed
+        raise DataError(f"{content.name} is HDF5 but not a MAT file. Save its arrays as .npz or Parquet.")
     if magic.startswith(b"MATLAB 5.0") or (suffix == ".mat" and b"\0" in magic):
         return arrays.Mat(content, options)
     if magic.startswith(b"PK\3\4") and (suffix == ".npz" or b".npy" in magic):

@@ -28,9 +28,9 @@ def reading_as(kind: str, name: str) -> Iterator[None]:
     """The libraries meet a damaged file with errors of any class."""
     try:
         yield
-    except EstimoError:
+    except (EstimoError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
-    except (Exception, pl.exceptions.PanicException) as error:
+    except BaseException as error:  # each library in Rust has its own class for a panic, which is no Exception
         cause = (getattr(error, "error_string", None) or str(error) or type(error).__name__).splitlines()[0]
         raise DataError(f"Cannot read {name} as {kind}: {cause[:200].rstrip('.')}.") from None
 
