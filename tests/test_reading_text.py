@@ -239,6 +239,13 @@ def test_a_gap_in_time_becomes_lost_samples(file):
         open_table(file("t,y\n3,1\n2,1\n1,1\n"), signal=True).load()
 
 
+def test_an_empty_row_is_a_lost_sample_only_where_time_agrees(file):
+    table = open_table(file("t,y\n0,1\n\n1,2\n2,3\n,\n4,5\n5,6\n6,7\n"), signal=True).load(["y"])
+    assert table.samples(["y"])["y"].to_list() == [1, 2, 3, None, 5, 6, 7]
+    assert table.words("y", True).to_list() == ["1", "2", "3", None, "5", "6", "7"]
+    assert (table.passed.blank, table.passed.lost, table.empty_lines) == (1, 1, [6])
+
+
 LONG = "Title\nnote,t,y\n" + "".join("\n" if i % 37 == 5 else f'"a\n{i},",{i},{i / 8}\n' for i in range(200))
 
 

@@ -1,12 +1,14 @@
 """What a piece of any file yields: its cells, and the count of what was passed over."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from estimo.errors import listing
+from estimo.inputs import Array
 from estimo.io import times
 from estimo.results import show
 
@@ -55,3 +57,11 @@ class Cells(NamedTuple):
     line: Callable[[int], int]
     passed: Passed = Passed()
     lost: Sequence[int] = ()
+
+    def without(self, blank: Array) -> "Cells":
+        """The same with some of the lost rows passed over as blank."""
+        kept = np.delete(np.arange(len(next(iter(self.columns.values())))), blank)
+        passed = replace(self.passed, blank=self.passed.blank + len(blank), lost=self.passed.lost - len(blank))
+        lost = np.flatnonzero(np.isin(kept, self.lost)).tolist()
+        columns = {name: cells.gather(kept) for name, cells in self.columns.items()}
+        return Cells(columns, lambda row: self.line(int(kept[row])), passed, lost)

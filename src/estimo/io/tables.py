@@ -62,10 +62,19 @@ class Table:
         self._pieces, self._path, self._time = pieces, pieces[0].name, pieces[0].time
         self._columns = {column.name: column for column in pieces[0].columns}
         self.names = list(self._columns if names is None else dict.fromkeys(map(self.resolve, names)))
-        loaded = list(dict.fromkeys([*self.names, *filter(None, [self._time])])) or list(self._columns)[:1]
-        self._cells = _each(lambda piece: piece.cells(loaded), pieces)
+        loaded = self.names or list(self._columns)[:1]
+        self._cells = _each(lambda piece: self._load(piece, loaded), pieces)
         *self._starts, self.height = accumulate((len(cells.columns[loaded[0]]) for cells in self._cells), initial=0)
         self._converted: dict[str, tuple[pl.Series, pl.Series]] = {}
+
+    def _load(self, piece: Piece, names: Sequence[str], as_text: bool = False) -> Cells:
+        """An empty row is no lost sample if the time column shows that none is lost."""
+        cells = piece.cells(list(dict.fromkeys([*names, *filter(None, [self._time])])), as_text)
+        if not (self._time and cells.lost):
+            return cells
+        clock, column = cells.columns[self._time], next(c for c in piece.columns if c.name == self._time)
+        clock = _as_numbers(column.convert(clock) if clock.dtype == pl.String else clock)
+        return cells.without(times.needless(clock.to_numpy(), cells.lost))
 
     def resolve(self, name: str) -> str:
         return name if name in self._columns else resolve(name, self._columns.values(), self._path)
@@ -109,7 +118,7 @@ class Table:
         return [
             cells.columns[name]
             if name in cells.columns and (cells.columns[name].dtype == pl.String or not as_text)
-            else piece.cells([name], as_text).columns[name]
+            else self._load(piece, [name], as_text).columns[name]
             for piece, cells in zip(self._pieces, self._cells, strict=True)
         ]
 

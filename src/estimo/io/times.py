@@ -1,7 +1,7 @@
 """Timestamps and durations written as text, and how evenly a record is sampled."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -116,6 +116,14 @@ def usual_step(times: Array) -> float | None:
     usual = steps[abs(steps - middle) < 0.6 * abs(middle)]
     # The mean undoes the rounding of the times.
     return float(f"{usual.mean():.12g}") if len(usual) >= 0.6 * len(steps) else None
+
+
+def needless(times: Array, empty: Sequence[int]) -> Array:
+    """Those of the empty rows whose neighbours are only one usual step apart."""
+    rows = np.delete(np.arange(len(times)), empty)
+    step = usual_step(times[rows]) or np.nan
+    across = np.r_[np.nan, steps_of(times[rows]), np.nan][np.searchsorted(rows, empty)]
+    return np.asarray(empty)[abs(across - step) < step / 2]
 
 
 def places(times: Array) -> Array | None:
