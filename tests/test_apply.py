@@ -36,7 +36,8 @@ def apply(run, tmp_path, monkeypatch):
         if status:
             assert sorted(os.listdir(tmp_path)) == ["in.csv", "saved.json"]
             return err
-        return pl.read_csv(tmp_path / "out.csv", infer_schema_length=None), json.loads(out)
+        text = (tmp_path / "out.csv").read_bytes().replace(b'\n""', b"\n")
+        return pl.read_csv(text, infer_schema_length=None), json.loads(out)
 
     return call
 
@@ -73,8 +74,8 @@ def test_every_kind_gives_a_row_for_each_or_says_why_not(name, run, tmp_path):
 
 
 def test_estimates_are_those_of_the_formula_with_gaps_left_empty(apply):
-    written, told = apply(example("bayes_estimator"), {"n": range(1500), "X": holed(U[:, 0], 0, 700)})
-    assert_allclose(written["estimate"].to_numpy(), holed(0.8 * U[:, 0], 0, 700), rtol=1e-12)
+    written, told = apply(example("bayes_estimator"), {"X": holed(U[:, 0], 1, 700)})
+    assert_allclose(written["estimate"].to_numpy(), holed(0.8 * U[:, 0], 1, 700), rtol=1e-12)
     assert (told["rows"], told["missing"], told["inputs"]) == (1500, 2, ["X"])
 
 
@@ -92,6 +93,14 @@ def test_lots_are_those_of_one_seeded_call(apply):
     assert_array_equal(written["decision"], example("detector")(x, seed=5))
     assert set(written["decision"].filter(x == 1)) == {0, 1}
     assert_allclose(written["statistic"], x * np.log(3) - 2)
+
+
+def test_workers_give_the_same_lots(apply):
+    distributed, x = pytest.importorskip("distributed"), np.arange(9000) % 3
+    settings = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster:
+        written, _ = apply(example("detector"), {"x": x}, "--scheduler", cluster.scheduler_address)
+    assert_array_equal(written["decision"], example("detector")(x, seed=0))
 
 
 def test_a_fit_finds_its_columns_by_name_or_as_mapped(apply):

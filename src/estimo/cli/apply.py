@@ -66,6 +66,14 @@ def _task(saved: Any, tuning: Tuning, restart: bool, scheduler: str | None) -> "
     return task
 
 
+def _open(files: list[str], reading: Reading, task: "Task") -> "Source":
+    """In a table of one column, an empty line is a missing cell, and keeps its place."""
+    from estimo.io.sources import Source, open_table
+
+    source = open_table(files, reading, signal=task.is_signal)
+    return source if source.names[1:] else Source(source.paths, source._contents, source._options, True)
+
+
 def _piece_size(task: "Task", source: "Source") -> int:
     """A narrow table may give wide rows, which must fit in memory too."""
     return max(min(_PIECE, 2 * _PIECE * len(source.names) // task.width), _NARROWEST)
@@ -83,7 +91,8 @@ def _run(tally: "Tally", source: "Source", columns: list[str], kept: list[str], 
     size = _piece_size(tally.task, source)
     pieces = (running.Preparing(piece, tally.task, columns, copies) for piece in source.pieces(size))
     with write_blocks(out, source.rate, source.rows) as write, in_parts(pieces, source.size, client) as parts:
-        for prepared in parts.each(lambda _, loaded: loaded):
+        blocks = parts.each(lambda _, loaded: loaded)  # named, lest a second interruption meet it as it is collected
+        for prepared in blocks:
             write(tally.finish(prepared))
         if not tally.rows:
             raise DataError("The table holds no rows.")
@@ -109,7 +118,6 @@ def apply(
 ) -> None:
     """Run a saved estimator, detector, fit or filter over data of any length."""
     from estimo.io.cells import counted
-    from estimo.io.sources import open_table
     from estimo.results import Table, show
     from estimo.saving import load
     from estimo.saving.applying.running import Tally
@@ -118,7 +126,7 @@ def apply(
 
     found = load(saved)
     task = _task(found, tuning, restart, scheduler)
-    source = open_table(files, reading, signal=task.is_signal)
+    source = _open(files, reading, task)
     outputs.check([saved, *source.paths], out)
     kept = list(map(source.resolve, keep or ()))
     columns, assumed = match_columns(task.needs, source, inputs or (), renamed or (), kept)
