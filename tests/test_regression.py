@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,16 @@ X, Y, W = problem()
 NEW = problem(5, seed=1)[0]
 both_kinds = pytest.mark.parametrize("kind", [float, complex])
 either_way = pytest.mark.parametrize("intercept", [True, False])
+
+
+def test_weights_that_drown_the_residuals_give_no_errors_of_zero():
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    errors = []
+    for power in range(24, 32):
+        with suppress(es.PrecisionError):
+            errors.append(least_squares(x, 1000 * x + y, weights=np.where(np.arange(30) < 2, 10.0**power, 1)).stderr)
+    assert 0 < len(errors) < 8
+    assert np.all(errors)
 
 
 def test_stated_noise_is_tested_and_not_rescaled():

@@ -17,6 +17,7 @@ import estimo as es
 from estimo.io import sources
 from estimo.learn import cross_validate, gaussian_classifier, least_squares, placing, select
 from estimo.learn.validation import dealing
+from estimo.lstsq.columns import spans
 from estimo.parts import shelf
 from estimo.parts.base import InParts
 from estimo.parts.local import Local, Pending
@@ -224,6 +225,21 @@ def test_parts_are_loaded_once_and_few_at_a_time(monkeypatch):
     count = len(loads)
     assert sums == [list(range(0, 2000, 100))] * 2 == [list(parts.each(lambda _, part: part.sum()))] * 2
     assert (len(loads), heard[-21:]) == (count, list(range(0, 201, 10)))
+
+
+def test_work_stops_when_nobody_waits_for_it():
+    running, steps = threading.Event(), []
+
+    def work(index, _):
+        if not index:
+            running.wait(0.5)
+            raise KeyboardInterrupt
+        running.set()
+        steps.extend(spans(0, 2**36, 2**20))
+
+    with pytest.raises(KeyboardInterrupt):
+        list(Local([Pending(1, int)] * 9).each(work))
+    assert len(steps) < 2**24
 
 
 TABLE = FRAME.with_columns(

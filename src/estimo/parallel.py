@@ -1,14 +1,17 @@
 """Sharing work among threads. They live for one call, so forks and nested calls are safe."""
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from threading import Event
+from typing import Any, TypeVar
 
 from estimo.errors import EstimoError
 
 T = TypeVar("T")
+_ABANDONED: ContextVar[tuple[Event, ...]] = ContextVar("abandoned", default=())
 
 
 def thread_count() -> int:
@@ -20,13 +23,36 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@contextmanager
+def threads(count: int) -> Iterator[Callable[..., "Future[Any]"]]:
+    """A way to start calls on other threads. Those left when the block ends stop at their next `checkpoint`."""
+    pool, abandoned = ThreadPoolExecutor(count), Event()
+
+    def start(work: Callable[..., T], *arguments: Any) -> "Future[T]":
+        context = copy_context()  # it carries NumPy's error state
+        context.run(_ABANDONED.set, (*_ABANDONED.get(), abandoned))
+        return pool.submit(context.run, work, *arguments)
+
+    try:
+        yield start
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def checkpoint() -> None:
+    """End this thread's work if nobody waits for it any more, as after Ctrl-C."""
+    for abandoned in _ABANDONED.get():
+        if abandoned.is_set():
+            raise CancelledError
+
+
 def share(work: Callable[[int, int], T], total: int, least: int) -> list[T]:
     """Call `work(start, stop)` on consecutive parts of `range(total)`, none shorter than `least`, a thread each."""
     parts = min(thread_count(), total // least) if total >= 2 * least else 1
     if parts == 1:
         return [work(0, total)]
     edges = [total * part // parts for part in range(parts + 1)]
-    with ThreadPoolExecutor(parts - 1) as pool:
-        # The context carries NumPy's error state.
-        others = [pool.submit(copy_context().run, work, edges[part], edges[part + 1]) for part in range(1, parts)]
+    with threads(parts - 1) as start:
+        others = [start(work, edges[part], edges[part + 1]) for part in range(1, parts)]
         return [work(0, edges[1]), *(other.result() for other in others)]

@@ -1,11 +1,12 @@
 """Linear regression."""
 
 from functools import partial
+from math import log
 from typing import Any, cast
 
 import numpy as np
 
-from estimo.errors import DataError
+from estimo.errors import DataError, PrecisionError
 from estimo.inputs import as_numbers
 from estimo.kernels.sweep import ESTIMATES, matrix_fitter
 from estimo.learn.terms import set_up_terms
@@ -101,7 +102,14 @@ def fit_totals(totals: Totals, ridge: float, prior_mean: Any, prior_cov: Any) ->
         from estimo.lstsq.instruments import solve_with_instruments
 
         return solve_with_instruments(totals)
-    return solve(totals.gram, totals.design, ridge, totals.dropped, totals.noise)
+    fit = solve(totals.gram, totals.design, ridge, totals.dropped, totals.noise)
+    # Beside far heavier rows, the residuals of the others are lost in the rounding of the sums.
+    if totals.is_weighted and totals.light / fit.n + log(totals.gram.gain) < log(1e-10) and not np.all(fit._noise_sd):
+        raise PrecisionError(
+            "Some weights are over 1e20 times the usual one, which leaves no digit to measure the noise with. "
+            "Lower them: 1e12 times the others already holds the fit to those rows."
+        )
+    return fit
 
 
 def regression_blocks(X: Any, y: Any, client: Any, noise_cov: Any = None, **by_row: Any) -> Blocks:

@@ -11,6 +11,7 @@ from estimo.errors import DataError, suggest
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
 from estimo.lazy import narwhals
+from estimo.parallel import checkpoint
 
 Levels: TypeAlias = Mapping[int, tuple[str, ...]]
 """The categories of some columns, by position."""
@@ -194,7 +195,9 @@ def default_names(name: str, count: int, flat: bool) -> tuple[str, ...]:
 def spans(start: int, stop: int, width: int, values: int = 2**17) -> Iterator[tuple[int, int]]:
     """Consecutive ranges of rows with about so many values each. The default fits the second-level cache."""
     height = max(values // max(width, 1), 2048)
-    return ((top, min(top + height, stop)) for top in range(start, stop, height))
+    for top in range(start, stop, height):
+        checkpoint()
+        yield top, min(top + height, stop)
 
 
 def _as_table(data: Any, name: str) -> Any:

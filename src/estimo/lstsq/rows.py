@@ -38,12 +38,15 @@ class Totals(NamedTuple):
     instruments: int | None
     log_det: float
     """That of `Noise`, if it was asked for."""
+    light: float
+    """About the sum over the rows of the logarithm of the root of the weight."""
 
     def merged(self, later: "Totals") -> "Totals":
         if (self.design.names, self.instruments) != (later.design.names, later.instruments):
             raise DataError("The parts of the data have different columns. Give each the same, in the same order.")
         sums = self.gram.merged(later.gram), self.dropped + later.dropped
-        return Totals(self.design, *sums, self.noise, self.is_weighted, self.instruments, self.log_det + later.log_det)
+        logs = self.log_det + later.log_det, self.light + later.light
+        return Totals(self.design, *sums, self.noise, self.is_weighted, self.instruments, *logs)
 
 
 @dataclass
@@ -134,7 +137,9 @@ class Rows:
         log_det = noise.log_det(self.used) if noise and with_log_det else 0.0
         noise = noise if whole else noise and Noise(sd=noise.sd)
         count = self.instruments.count if self.instruments else None
-        return Totals(self.design, gram, self.dropped(gram), noise, self.roots is not None, count, log_det)
+        some = np.ones(0) if self.roots is None else self.roots[:: len(self.roots) // 256 + 1]
+        light = gram.rows * float(np.log(some).mean()) if len(some := some[some > 0]) else 0.0
+        return Totals(self.design, gram, self.dropped(gram), noise, self.roots is not None, count, log_det, light)
 
     def gram(self) -> Gram:
         """The Gram matrix of the columns, complex if any is."""

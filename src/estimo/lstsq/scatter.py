@@ -41,7 +41,7 @@ def norms(rows: Array) -> Array:
 def origin_of(system: Gram, design: Design) -> Array:
     """The shifts of the working terms and the targets in a real system."""
     shifts, end = system.frame[SHIFT:] * design.intercept, system.halves * design.stop
-    shifts = shifts[:, np.r_[system.halves : end : system.halves, end : system.size]]
+    shifts = shifts[:, [*range(system.halves, end, system.halves), *range(end, system.size)]]
     return shifts[0] if system.halves == 1 else shifts[0] + 1j * shifts[1]
 
 

@@ -94,7 +94,8 @@ def triangle(system: Gram, stop: int, intercept: bool, rank: int) -> Array:
     orthogonalise(factor.sums, end := halves * stop, halves * rank, np.empty((3, system.size)))
     swept, diagonal = np.triu(factor.sums[0], 1), factor.sums[0].diagonal()
     swept[end:] = 0.0
-    norms = np.r_[np.where(diagonal[:end] < 0, -diagonal[:end], np.inf) ** -0.5, np.maximum(diagonal[end:], 0) ** 0.5]
+    norms = np.sqrt(np.maximum(diagonal, 0))
+    norms[:end] = np.where(diagonal[:end] < 0, -diagonal[:end], np.inf) ** -0.5
     real = (swept + np.eye(system.size)) * norms[:, None] / factor.frame[SCALE] / system.gain
     if halves == 1:
         return real

@@ -2,11 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from concurrent.futures import Future
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from estimo.parallel import thread_count
+from estimo.parallel import thread_count, threads
 from estimo.parts.base import Parts, R, T
 from estimo.parts.shelf import Shelf
 
@@ -40,8 +39,7 @@ class Local(Parts[T]):
         self._pieces, self._progress = pieces, progress or (lambda _: None)
 
     def each(self, work: Callable[[int, T], R]) -> Iterator[R]:
-        threads, done = min(thread_count(), _MOST_THREADS), 0
-        pool, started = ThreadPoolExecutor(threads), deque[tuple[int, Future[R]]]()
+        count, done, started = min(thread_count(), _MOST_THREADS), 0, deque[tuple[int, Future[R]]]()
 
         def run(index: int, piece: Piece[T]) -> R:
             return work(index, piece.load())
@@ -55,14 +53,11 @@ class Local(Parts[T]):
                 yield result
 
         self._progress(0)
-        try:
+        with threads(count) as start:
             for index, piece in enumerate(self._pieces):
-                # The context carries NumPy's error state.
-                started.append((piece.size, pool.submit(copy_context().run, run, index, piece)))
-                yield from finished(threads)
+                started.append((piece.size, start(run, index, piece)))
+                yield from finished(count)
             yield from finished(0)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
 
     def then(self, change: Callable[[T], R]) -> "Local[R]":
         return Local(_Changed(self._pieces, change), self._progress)

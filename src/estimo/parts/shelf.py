@@ -12,7 +12,7 @@ from weakref import finalize
 
 import numpy as np
 
-_IN_MEMORY = 2**26
+_IN_MEMORY = 2**24
 _LEFT_FREE = 2**30
 
 

@@ -89,7 +89,8 @@ class Downdates(Refits):
 
 
 def _unsettled(left: Array) -> Iterator[tuple[int, Array]]:
-    return ((fold, left[fold]) for fold in np.unique(np.flatnonzero(left) // left.shape[1]).tolist())
+    folds = dict.fromkeys((np.flatnonzero(left) // left.shape[1]).tolist())
+    return ((fold, left[fold]) for fold in folds)
 
 
 def _predictions(path: Path, rows: Rows, x: Array) -> Array:

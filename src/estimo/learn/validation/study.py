@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from inspect import signature
 from itertools import product
 from typing import Any
@@ -21,6 +22,7 @@ from estimo.learn.validation.splits import Folds, as_folds
 from estimo.lstsq.solving import check_ridge
 
 MOST_CANDIDATES = 100_000
+_own_signature = cache(signature)
 
 
 class Candidates:
@@ -57,7 +59,7 @@ class Candidates:
 
     def _check_names(self, names: Sequence[str]) -> None:
         try:
-            parameters = list(signature(self.learner).parameters.values())[2:]
+            parameters = list((_own_signature if self.own else signature)(self.learner).parameters.values())[2:]
         except ValueError:  # some compiled functions have no signature
             return
         known = [parameter.name for parameter in parameters if parameter.name != "client"] + [
