@@ -8,7 +8,7 @@ import numpy as np
 from estimo.engines.decision.phases import close_phase_integrals
 from estimo.engines.decision.sources import Part, Source
 from estimo.engines.decision.spaces import NO_VALUES, for_columns, plain_space
-from estimo.engines.expectation.charts import circular, is_discrete
+from estimo.engines.expectation.charts import is_discrete
 from estimo.engines.expectation.generator import Generator
 from estimo.engines.problems.text import TextProblem
 from estimo.engines.quadrature.density import Density
@@ -25,7 +25,7 @@ from estimo.models.operations import OPERATIONS
 from estimo.models.programs import Program, Scope
 
 
-class _Formula:
+class Formula:
     """A log density that is minus infinity wherever a guard fails, whatever its other terms are there."""
 
     def __init__(self, log: Expr) -> None:
@@ -51,7 +51,7 @@ class ElementSource(Source):
     """One element of a part."""
 
     def __init__(self, log: Expr, discrete: bool) -> None:
-        self._log, self._formula, self.is_continuous = log, _Formula(log), not discrete
+        self._log, self._formula, self.is_continuous = log, Formula(log), not discrete
         self.space, self.depth = plain_space(None), self._formula.depth
 
     def log(self, rows: Array) -> Array:
@@ -84,11 +84,11 @@ class TextSource(Source):
         if (closed := close_phase_integrals(log)) is log:
             return log
         scope = self.space.scope(self.draw(16, np.random.default_rng(0)))
-        return closed if np.allclose(_Formula(closed)(scope), _Formula(log)(scope), 1e-12, 1e-11) else log
+        return closed if np.allclose(Formula(closed)(scope), Formula(log)(scope), 1e-12, 1e-11) else log
 
     @cached_property
-    def _formula(self) -> _Formula:
-        return _Formula(self.expression)
+    def _formula(self) -> Formula:
+        return Formula(self.expression)
 
     @cached_property
     def _levels(self) -> dict[str, list[Expr]]:
@@ -110,7 +110,7 @@ class TextSource(Source):
 
     @cached_property
     def angles(self) -> Array:
-        return for_columns(self.space, circular(self._spec).__contains__)
+        return for_columns(self.space, self._spec.angles.__contains__)
 
     def log(self, rows: Array) -> Array:
         return self.confined(rows, self._formula(self.space.scope(rows)))
@@ -135,15 +135,12 @@ class TextSource(Source):
         """An angle's density repeats along the line, so it is integrated over one turn."""
         angle = symbol(variable)
         within = guard((self.turn <= angle) & (angle <= self.turn + 2 * np.pi))
-        return log + within if variable in circular(self._spec) else log
+        return log + within if variable in self._spec.angles else log
 
     def parts(self) -> list[Part] | None:
         spec, found, seen = self._spec, [], set[str]()
         for name in self.space.variables:
-            needed = set(spec.expression(name).symbols)
-            for factor in reversed(spec.factors):
-                needed |= {*factor.parents, *factor.variables} if needed & {*factor.variables} else set()
-            needed &= spec.kinds.keys()
+            needed = spec.ancestry([name])[1] & spec.kinds.keys()
             is_shared = needed & seen or (name in spec.groups and needed - spec.groups.keys())
             if is_shared or self.space.is_complex(name) or self._levels.get(name):
                 return None

@@ -23,14 +23,19 @@ class Generator(np.random.Generator):
     The draws of one element of a short record lie together in memory, which speeds up sums over the record.
     """
 
+    is_by_element = True
+
+    def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return self._scaled(partial(_moved, partial(super().laplace, 0.0, 1.0)), loc, scale, size)
+
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return _scaled(partial(self._standard, "normal", self.standard_normal), loc, scale, size)
+        return self._scaled(partial(self._standard, "normal", self.standard_normal), loc, scale, size)
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
-        return _scaled(partial(_moved, self.standard_exponential), 0.0, scale, size)
+        return self._scaled(partial(_moved, self.standard_exponential), 0.0, scale, size)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-        return _scaled(
+        return self._scaled(
             partial(self._standard, "uniform", self.random),
             low,
             _once(high) - _once(low),
@@ -41,7 +46,7 @@ class Generator(np.random.Generator):
         if (order := _once(shape)).size > 1:
             return super().gamma(shape, scale, size)
         size = size or np.broadcast(shape, scale).shape
-        return _scaled(partial(_moved, partial(self.standard_gamma, order.item())), 0.0, scale, size)
+        return self._scaled(partial(_moved, partial(self.standard_gamma, order.item())), 0.0, scale, size)
 
     def _standard(self, law: str, plain: Callable[[Any], Array], shape: Any, loc: float, scale: float) -> Array:
         """A kernel gives the very same draws, so it is used only once it pays."""
@@ -55,6 +60,23 @@ class Generator(np.random.Generator):
         getattr(draws, law)(state["state"]["state"], values.ravel(), loc, scale)
         bits.state = state
         return values
+
+    def _scaled(self, draw: Callable[[Any, float, float], Array], loc: Any, scale: Any, size: Any) -> Array:
+        shape = np.broadcast(loc, scale).shape if size is None else size
+        loc, scale = _once(loc), _once(scale)
+        if (scale < 0).any():
+            raise ValueError("its spread is negative")
+        is_short = self.is_by_element and np.shape(shape) == (2,) and shape[0] > shape[1]
+        is_single = loc.size == scale.size == 1 and loc.dtype.kind != "c"
+        place = (float(loc.item()), float(scale.item())) if is_single else (0.0, 1.0)
+        values = draw(shape[::-1], *place).T if is_short else draw(shape, *place)
+        return values if is_single else _move(values, loc, scale)
+
+
+class InOrder(Generator):
+    """The same draws as NumPy's own."""
+
+    is_by_element = False
 
 
 def _moved(standard: Callable[[Any], Array], shape: Any, loc: float, scale: float) -> Array:
@@ -71,15 +93,3 @@ def _once(values: Any) -> Array:
     """An array without the repeats that broadcasting gave it."""
     array = np.asarray(values)
     return np.asarray(array[tuple(slice(None) if stride else slice(1) for stride in array.strides)])
-
-
-def _scaled(draw: Callable[[Any, float, float], Array], loc: Any, scale: Any, size: Any) -> Array:
-    shape = np.broadcast(loc, scale).shape if size is None else size
-    loc, scale = _once(loc), _once(scale)
-    if (scale < 0).any():
-        raise ValueError("its spread is negative")
-    is_short = np.shape(shape) == (2,) and shape[0] > shape[1]
-    is_single = loc.size == scale.size == 1 and loc.dtype.kind != "c"
-    place = (float(loc.item()), float(scale.item())) if is_single else (0.0, 1.0)
-    values = draw(shape[::-1], *place).T if is_short else draw(shape, *place)
-    return values if is_single else _move(values, loc, scale)
