@@ -68,7 +68,7 @@ def judge_each_row(
 
 def _judge_block(
     judge: Judge, shortcuts: list[tuple[Array, Reading, LeftOut]], count: int, data: Data, lot: Lot, _: Any
-) -> tuple[Costs | None, list[int]]:
+) -> tuple[Any, list[int]]:
     judge, block, costs, lone = judge.on(data), data.block(np.arange(data.rows)), None, list[int]()
     problems = [reading.rows(block) for _, reading, _ in shortcuts]
     for start, stop in spans(0, data.rows, count + max((rows.design.stop for rows in problems), default=0), 2**19):
