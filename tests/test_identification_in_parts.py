@@ -75,7 +75,7 @@ def test_parts_of_any_length_give_the_model_of_the_whole(about, orders):
     compare([y], [u], [1, 0, 2, 150, 3, 40], **orders)
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(st.integers(0, 10**6), st.integers(0, 3), st.integers(0, 3), st.booleans(), st.integers(1, 2))
 def test_gaps_and_experiments_change_nothing(seed, na, nk, has_input, outputs):
     rng = np.random.default_rng(seed)

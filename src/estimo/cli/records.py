@@ -20,7 +20,7 @@ from estimo.parts.local import Pending
 from estimo.sysid.channels import read_channels
 from estimo.sysid.windows import Part, RecordInParts
 
-_SMALL_FILE, _PROBE, _VALUES_IN_PART = 2**22, 2**18, 2**19
+_SMALL_FILE, _PROBE, _VALUES_IN_PART = 2**22, 2**18, 2**18
 _BYTES_FOR_SAMPLE, _BYTES_FOR_VALUE = 200, 40
 """About what it takes to choose a model in memory."""
 

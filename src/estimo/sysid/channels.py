@@ -8,7 +8,7 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
-from estimo.kernels.gram import LARGEST
+from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
 from estimo.lstsq.columns import Columns, default_names, spans
 
 MOST_CHANNELS = 64
@@ -57,6 +57,12 @@ class Channels:
 
 def read_channels(data: Any, name: str, like: Signature | None = None, most: int = MOST_CHANNELS) -> Channels:
     """A copy of the user's signals. With `like`, the columns must be the same as its own."""
+    if type(data) is np.ndarray and data.ndim == 1 and data.dtype == float and len(data) and not like:
+        values = data[None].copy()  # the usual case, for which the checks below would take as long as a short fit
+        lows, highs = values.min(axis=1), values.max(axis=1)
+        if -LARGEST <= lows[0] <= highs[0] <= LARGEST:
+            names = default_names(name, 1, True)
+            return Channels(values, [len(data)], names, None, True, False, DOUBLE_ROUNDING, lows, highs, False)
     listed = _is_list_of_experiments(data)
     parts = [Columns(part, f"{name}[{k}]") for k, part in enumerate(data)] if listed else [Columns(data, name)]
     first = parts[0]

@@ -18,8 +18,6 @@ from estimo.sysid.records import Record
 from estimo.sysid.system import System
 from estimo.sysid.windows import RecordInParts
 
-_LONGEST_HEAD = 2**17
-
 
 class _Piece(NamedTuple):
     """What a part holds of a stretch, after up to `history` samples from before it."""
@@ -101,13 +99,13 @@ class _Runner:
         y, u, history, factors = piece.y, piece.u, self.history, []
         skipped = max(len(y) - history - self.memory, 0)
         end = (self.simulated(y[skipped:], u[skipped:]) - self._measured(y[skipped:]))[::-1][: self.order][::-1]
-        head = min(len(y), piece.overlap + min(self.memory + history, _LONGEST_HEAD) - age)
+        head = min(len(y), piece.overlap + min(self.memory + history, running._LONGEST_HEAD) - age)
         if head > piece.overlap and self.size:
             units = np.eye(history * y.shape[1])[(history - self.order) * y.shape[1] :].reshape(self.size, history, -1)
             columns = [self._run(unit, np.zeros(y[:head].shape)) for unit in units]
             table = np.array([*columns, y[:head] - self.simulated(y[:head], u[:head])])[:, piece.overlap :].T
             known = ~np.isnan(y[piece.overlap : head].T)
-            factors = [np.linalg.qr(rows[used], mode="r") for rows, used in zip(table, known, strict=True)]
+            factors = [np.asarray(np.linalg.qr(rows[used], mode="r")) for rows, used in zip(table, known, strict=True)]
         end = end.ravel() if len(y) > history else np.zeros(self.size)
         extremes = [[reduce(column) for column in y.T] for reduce in (np.fmin.reduce, np.fmax.reduce)]
         return _Link(piece.is_continued, max(len(y) - history, 0), end, factors, *np.array(extremes))
@@ -167,7 +165,7 @@ def _misfit(y: Array, modelled: Array, scales: Array) -> _Misfit:
         mean, largest = measured.sum() / max(len(errors), 1), np.abs(errors).max(initial=0.0) or 1.0
         spread, error = np.linalg.norm((measured - mean) / scale), np.linalg.norm(errors / largest)
         rows.append([len(errors), mean / scale, spread, error * (largest / scale)])
-    return _Misfit(*np.transpose(rows))
+    return _Misfit(*np.array(rows).T)
 
 
 def _percent(misfits: list[_Misfit], experiments: Array) -> Any:

@@ -51,4 +51,7 @@ def residual_correlations(estimate: Estimate) -> Correlations:
 def _lagged(longer: Array, values: Array) -> Array:
     """The products of the values with each stretch of a longer signal, from its last to its first."""
     extra = len(longer) - len(values)
-    return sum(np.correlate(longer[a : b + extra], values[a:b])[::-1] for a, b in spans(0, len(values), 64))
+    blocks = [
+        np.correlate(longer[start : stop + extra], values[start:stop]) for start, stop in spans(0, len(values), 64)
+    ]
+    return np.sum(blocks, axis=0)[::-1]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def _blocks(times: Array, cuts: Array, width: int) -> Iterator[tuple[int, Array]
     for part, own in enumerate(np.split(times, cuts.clip(0))):
         for first, last in spans(0, len(own), width):
             near, reach = own[first:last], 4 * (last - first)
-            breaks = np.flatnonzero(np.diff(near // reach)) + 1 if near[-1] - near[0] > reach else []
+            breaks: Any = np.flatnonzero(np.diff(near // reach)) + 1 if near[-1] - near[0] > reach else []
             yield from ((part, rows) for rows in np.split(near, breaks))
 
 
@@ -158,7 +158,7 @@ class ScoresInParts(Scores):
             sums, found, histories = filtered(_carried(colour.polynomial, alone, record.experiments, estimate.counts))
             for experiment, (begin, end) in enumerate(record.bounds.tolist()):
                 history = histories[first := int(np.searchsorted(record.experiments, experiment))]
-                at_edges = sums.add_start(np.count_nonzero(cuts[first] < 0), colour, history, end - begin, states)
+                at_edges = sums.add_start(int((cuts[first] < 0).sum()), colour, history, end - begin, states)
         else:
             sums = ScoreSums.empty(parts, len(basis), rank, rank)
             spreads, found = total(each(partial(_weighted, trial, own if colour.variance else own[:0]), notes=cuts))

@@ -101,7 +101,7 @@ def _census(fit: Estimate) -> _Census:
     first = fit.record.start + core.start + int(used[core].argmax())
     pairs = used[max(core.start - 1, 0) : core.stop]
     last = residuals[:, -_REMEMBERED:].copy()
-    return _Census(len(residuals[0]), last, first, np.count_nonzero(pairs[1:] & pairs[:-1]), residuals @ residuals.T)
+    return _Census(len(residuals[0]), last, first, int((pairs[1:] & pairs[:-1]).sum()), residuals @ residuals.T)
 
 
 def _colour_sums(output: int, order: int, fit: _InWindow) -> Any:
@@ -124,8 +124,16 @@ class LeastSquaresInParts(LeastSquares):
                 means[output] = centred[len(slopes) + output] - slopes @ centred[: len(slopes)]
         return _Shared(self.orders, self.params, means, self.is_exact)
 
-    def _each(self, work: Callable[..., R], shared: _Shared, notes: Any, before: int = 0, *more: Any) -> Iterator[R]:
-        return self.record.each(partial(_on_fit, work, shared), before + self.orders.first_row, *more, notes=notes)
+    def _each(
+        self,
+        work: Callable[..., R],
+        shared: _Shared,
+        notes: Any,
+        before: int = 0,
+        after: int = 0,
+        stop: int | None = None,
+    ) -> Iterator[R]:
+        return self.record.each(partial(_on_fit, work, shared), before + self.orders.first_row, after, stop, notes)
 
     def each(self, work: Callable[..., R], before: int = 0, notes: Any = None, coloured: bool = False) -> Iterator[R]:
         """`work(fit)` or `work(fit, note)` in every window. It may read the `colours` if it is `coloured`."""

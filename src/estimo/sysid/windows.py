@@ -61,7 +61,7 @@ def _survey(_: int, part: Part) -> _Survey | Part:
     sums = [(np.nansum if side.gapped else np.sum)(side.values, axis=1) for side in part.sides]
     length, inputs = part.sides[0].lengths[0], part.sides[-1]
     counts = [length - np.isnan(side.values[:, : length * side.gapped]).sum(axis=1) for side in part.sides]
-    gaps = np.flatnonzero(np.isnan(inputs.values).any(axis=0)) if part.sides[1:] and inputs.gapped else []
+    gaps: Any = np.flatnonzero(np.isnan(inputs.values).any(axis=0)) if part.sides[1:] and inputs.gapped else []
     bare = part._replace(sides=[replace(side, values=side.values[:, :0].copy()) for side in part.sides])
     unbroken = length - 1 - int(gaps[-1]) if len(gaps) else length
     return _Survey(bare, np.concatenate(sums), np.concatenate(counts), unbroken, *_ends(_USUAL_OVERLAP, part))

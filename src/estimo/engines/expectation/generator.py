@@ -79,7 +79,7 @@ class InOrder(Generator):
     is_by_element = False
 
 
-def _moved(standard: Callable[[Any], Array], shape: Any, loc: float, scale: float) -> Array:
+def _moved(standard: Callable[[Any], Any], shape: Any, loc: float, scale: float) -> Array:
     return _move(np.asarray(standard(shape)), loc, scale)
 
 
