@@ -20,6 +20,7 @@ from estimo.parts.base import Parts
 
 R = TypeVar("R")
 FIRST_RUN = 3
+_TALLIED_ON_THREADS = 10**6
 _VALUES_AT_ONCE, _ROWS_AT_ONCE, _BATCHES = 2**18, 2**15, 32
 
 
@@ -109,7 +110,7 @@ class Draws:
     def means(self, change: Callable[[Array], Array] = np.asarray) -> tuple[Array, Array]:
         """The mean of each row that `change` makes of the components, and a bound on its error."""
         work = partial(_tallies, change, np.median(change(np.hstack(self._first)), axis=1), self.count)
-        found = _on_threads(work, self._here, True)
+        found = _on_threads(work, self._here, self.count >= _TALLIED_ON_THREADS)
         found += [each for parts in self._away for each in parts.each(lambda _, batch: work(batch))]
         value, error = np.reshape([judged(row) for row in zip(*found, strict=True)], (-1, 2)).T
         return value, error
