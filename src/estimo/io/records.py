@@ -13,6 +13,7 @@ from estimo.io.cells import Cells, Passed, counted
 from estimo.io.columns import MISSING, Column
 from estimo.io.content import decoded
 from estimo.io.lines import COMMENT
+from estimo.io.plain import bare_numbers
 
 _QUOTED = r'"(?:[^"]|"")*"'
 _LF, _CR, _SPACE = b"\n\r "
@@ -51,6 +52,8 @@ def cut(data: bytes, form: Format, names: Sequence[str], span: Span, as_text: bo
     """The named columns, as numbers where Polars can parse them and else as text."""
     if form.separator == " " and b'"' not in data:
         data = _squeezed(data)
+    if not as_text and (numbers := bare_numbers(data, form.separator, form.columns, names)):
+        return Cells(numbers, lambda row: span.lines_before() + row + 1)
     return (data and _regular(data, form, names, span, as_text)) or _irregular(data, form, names, span)
 
 
