@@ -67,7 +67,7 @@ def _stream(
     from estimo.io.tables import Passed
 
     def load(_: int, table: "Table") -> tuple[Any, Passed]:
-        return table.array(columns, False, "Fill it in, or delete the row if no sample was lost."), table.passed
+        return table.array(columns, False, "Fill it in. If no sample was lost, delete the row."), table.passed
 
     powers, passed = np.zeros(2), Passed()
     with write_blocks(out, source.rate, source.rows) as write, in_parts(source.of(columns), source.size) as parts:
