@@ -13,4 +13,5 @@ def phase_step(x):
 
 
 estimators = {"maximum likelihood": es.estimate.ml(tone), "phase step": phase_step}
-print(es.sweep(estimators, tone, "v", [0.01, 0.1, 1, 3], at={"a": 1, "f": 0.12, "p": 0.5}, trials=1000))
+found = es.sweep(estimators, tone, "v", [0.01, 0.1, 1, 3], at={"a": 1, "f": 0.12, "p": 0.5}, trials=1000)
+print(found)

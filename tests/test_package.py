@@ -55,6 +55,7 @@ def test_only_the_first_run_compiles(tmp_path):
 
 def test_the_kernels_are_right_on_a_generic_processor(tmp_path):
     chosen = "exact_arithmetic or conditioned or polynomials or any_split or batch_keeps or batch_is or million_means"
+    chosen += " or kernel_agrees or weighted_as"
     done = python(
         "-m",
         "pytest",

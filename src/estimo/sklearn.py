@@ -14,7 +14,7 @@ try:
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 except ImportError as error:
-    raise ImportError('estimo.sklearn needs scikit-learn 1.6 or later: pip install "estimo[sklearn]".') from error
+    raise ImportError("estimo.sklearn needs scikit-learn 1.6 or later: pip install scikit-learn.") from error
 
 __all__ = ["GaussianClassifier", "KNeighborsClassifier", "KNeighborsRegressor", "LeastSquares", "Ridge", "RidgeCV"]
 
