@@ -68,3 +68,30 @@ def test_the_kernels_are_right_on_a_generic_processor(tmp_path):
         NUMBA_CACHE_DIR=str(tmp_path),
     )
     assert " passed" in done.stdout
+
+
+def test_the_clock_of_time_limits_stands_still_while_a_kernel_compiles():
+    code = """
+import numba.extending
+from estimo import clock
+from estimo.kernels.compiling import kernel
+
+readings = []
+
+def probe(): ...
+
+@numba.extending.overload(probe)
+def _():
+    readings.extend([clock.monotonic(), sum(range(10**6)), clock.monotonic()])
+    return lambda: 1
+
+assert kernel(lambda: probe())() == 1
+assert readings[0] == readings[2] < clock.monotonic()
+"""
+    assert not python("-c", code).returncode
+
+
+def test_a_terminal_without_accents_still_gets_the_result(tmp_path):
+    (tmp_path / "data.csv").write_text("Höhe,y\n1,1\n2,3\n3,4\n", "utf-8")
+    done = python("-m", "estimo", "fit", tmp_path / "data.csv", "--target", "y", PYTHONIOENCODING="ascii")
+    assert r"H\xf6he" in done.stdout

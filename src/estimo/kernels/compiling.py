@@ -9,6 +9,9 @@ from typing import Any
 
 from numba import njit, typeof
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.compiler_lock import global_compiler_lock
+
+from estimo import clock
 
 # Serial kernels that release the GIL are safe across threads and forks. Fast-math would undo double-double sums.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -51,6 +54,7 @@ class _PackageCache(FunctionCache):  # type: ignore[misc]
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls, on first use, and keep it on disk where there is a place to write."""
     dispatcher = njit(**_OPTIONS, **options)(function)
+    dispatcher.compile = global_compiler_lock(clock.stopped()(dispatcher.compile))
     try:
         dispatcher._cache = _PackageCache(function)
     except RuntimeError:  # Numba found no folder that it may write to

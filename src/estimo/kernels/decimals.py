@@ -38,7 +38,7 @@ def _eight_bytes(_: Any, location: Any) -> Any:
 
 
 @inlined
-def _byte(text: Array, at: int) -> int:
+def _byte(text: Array, at: int) -> Any:
     return np.int64(text[np.uintp(at)]) if at < len(text) else _LF
 
 

@@ -1,11 +1,11 @@
 """The expected cost of a member of a family, with its gradient and its curvature."""
 
 from collections.abc import Callable, Sequence
-from time import monotonic
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from estimo.clock import monotonic
 from estimo.costs import Cost
 from estimo.engines.constrained.families import Family
 from estimo.engines.constrained.frames import Sample

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from time import monotonic
 from typing import Any, TypeAlias
 
 import numpy as np
 import sympy as sp
 
+from estimo.clock import monotonic
 from estimo.engines.exact.algebra import normal
 from estimo.engines.exact.basics import ZERO, Sym, is_finite
 from estimo.engines.exact.evaluating import Evaluation, Rounded

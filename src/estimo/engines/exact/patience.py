@@ -4,12 +4,13 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from threading import Thread
 from traceback import walk_stack
 from typing import TypeVar
 
+from estimo.clock import monotonic
 from estimo.errors import EstimoError, NoClosedForm
 
 SECONDS = 6.0
@@ -57,9 +58,12 @@ def within_limit(work: Callable[[], T]) -> T:
             _attempt(work, outcome)
 
     worker = Thread(target=run, name="estimo closed form", daemon=True)
+    deadline = monotonic() + seconds
     worker.start()
     try:
-        return outcome.result(seconds)
+        while not outcome.done() and (left := deadline - monotonic()) > 0:
+            wait([outcome], max(left, 0.01))
+        return outcome.result(0)
     except TimeoutError:
         raise NoClosedForm(f"none was found in {seconds:g} s, a limit that {_SETTING} changes") from None
     finally:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
-from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from estimo.clock import monotonic
 from estimo.engines.expectation.charts import Chart
 from estimo.engines.expectation.experiment import Experiment, LogpdfExperiment
 from estimo.engines.expectation.integrand import TOLERANCE, Function, Integrand, Statistic, TooHard, Undefined

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from time import monotonic
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from estimo.clock import monotonic
 from estimo.errors import EstimoError
 from estimo.inputs import Array
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
 
+from estimo.clock import monotonic
 from estimo.engines.expectation.charts import Chart
 from estimo.engines.expectation.integrand import Bent, Integrand, TooHard, Undefined
 from estimo.engines.expectation.strips import FUNCTIONALS, WEIGHTS, Ground, Strips, beyond, extend, nearest, subdivide
