@@ -130,7 +130,6 @@ def apply(
     lines = [*read, *[f"{counted(tally.incomplete, 'row')} had a missing value."] * bool(tally.incomplete)]
     lines.append(f"Wrote {listing(map(show, tally.columns))} to {show(out)}.")
     final = found if task.state is None else task.state
-    outputs.write(final, lambda: _report.apply_page(final, watcher and watcher.signals, counts=counts, notes=lines))
     kind = kind_of(found).name
     if outputs.as_json:
         figures = {"kind": kind, "rows": tally.rows, "missing": tally.incomplete, "inputs": columns, "out": out}
@@ -139,3 +138,4 @@ def apply(
     else:
         title = f"Applied the {kind.replace('_', ' ')} to {counted(tally.rows, 'row')} of {listing(map(show, columns))}"
         print(Table(title, [task.counted or "", "rows"], list(counts.items())[:20], lines).text())
+    outputs.write(final, lambda: _report.apply_page(final, watcher and watcher.signals, counts=counts, notes=lines))

@@ -84,11 +84,11 @@ def detect(
 
         return detect_page(detector, detector.formulas if formulas else None, table)
 
-    outputs.write(detector, page)
     if outputs.as_json:
         print_json(plain(result))
     else:
         print("\n\n".join(parts))
+    outputs.write(detector, page)
 
 
 def _detector(stated: "es.Hypotheses", rule: Rule | None, pfa: float | None, costs: Any, own: str | None) -> Any:

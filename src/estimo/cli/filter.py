@@ -134,9 +134,9 @@ def filter_file(
     reduction, weights, read = decibels(power, mse), adaptive.weights, notes(source, passed)
     summary = f"mean square error {show(mse)}, {reduction:.1f} dB under {show(columns[-1])}"
     table, run = weight_table(repr(adaptive), {"value": weights}, [summary]), [*read, f"wrote {show(out)}"]
-    outputs.write(adaptive, lambda: _report.filter_page(adaptive, signals, table, rate=source.rate, notes=run))
     if outputs.as_json:
         figures = {"samples": adaptive.samples, "mse": mse, "reduction_db": reduction, "weights": weights}
         print_json(plain({"method": method.value, "taps": taps, "out": out} | figures | {"reading": read}))
     else:
         print(table.text(), *run, sep="\n")
+    outputs.write(adaptive, lambda: _report.filter_page(adaptive, signals, table, rate=source.rate, notes=run))

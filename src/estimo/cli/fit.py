@@ -80,13 +80,15 @@ def fit(
         else:
             answer = learning.learn_predictor(job, neighbours if method is Method.KNN else gaussians)
         read = notes(source, data.passed)
-        outputs.write(answer.model, lambda: answer.page(job, [f"Read {data.rows} rows of {listing(files)}.", *read]))
+        run = [f"Read {data.rows} rows of {listing(files)}.", *read]
+        pages = [answer.page(job, run)] if outputs.report else []  # which reads the rows again
     if outputs.as_json:
         print_json(
             {"target": roles.targets if roles.targets[1:] else roles.targets[0]} | answer.fields | {"reading": read}
         )
     else:
         print(*answer.shown, *filter(None, ["\n".join(read)]), sep="\n\n")
+    outputs.write(answer.model, pages.pop)
 
 
 def _roles(

@@ -87,13 +87,13 @@ def identify(
             trial = trial.gathered()
         fits = model._fits_on(trial) if trial else {}
         drawn = _drawn(record, trial) if outputs.report else {}
-    outputs.write(model, lambda: _page(model, drawn, notes))
     for note in notes:
         print(f"estimo: note: {note}", file=sys.stderr)
     if outputs.as_json:
         print_json(model.to_dict() | {"reading": notes} | ({"validation_fit_percent": plain(fits)} if other else {}))
     else:
         print(model, *model._fit_lines(fits, "the validation data"), sep="\n")
+    outputs.write(model, lambda: _page(model, drawn, notes))
 
 
 def _drawn(record: Any, trial: Any) -> dict[str, Any]:

@@ -104,9 +104,9 @@ def solve(
         found = Solution(x, estimates, fit, [part.table for part in parts], assessed)
         return solve_page(estimator, found, brief=brief)
 
-    outputs.write(estimator, page)
     if outputs.as_json:
         print_json(plain(result))
+    outputs.write(estimator, page)
 
 
 def _estimator(model: "es.Model", rule: Rule | None, cost: str | None, form: str | None, n: int | None) -> Any:

@@ -94,7 +94,11 @@ class Roc(Result):
         shown: Any = slice(None)
         if count > _MOST_DRAWN:
             shown = np.union1d(np.geomspace(1, count, _MOST_DRAWN), np.linspace(1, count, _MOST_DRAWN)).astype(int) - 1
-        ax.plot(self._pfa[shown], self._pd[shown], label=f"AUC {self._auc:.4f}")
+        curve: tuple[Array, ...] = self._pfa[shown], self._pd[shown]
+        if log and count <= _MOST_DRAWN:  # on this axis, the straight line between two points is bent
+            steps = np.geomspace(1e-3, 1, 24)
+            curve = tuple(np.append(p[0], p[:-1, None] + np.diff(p)[:, None] * steps) for p in curve)
+        ax.plot(*curve, label=f"AUC {self._auc:.4f}")
         if log:
             ax.set_xscale("log", nonpositive="mask")
             ax.set_xlim(min(max(self._pfa[self._pfa > 0][0], 1e-12), 0.1), 1)

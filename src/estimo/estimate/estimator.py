@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from estimo.costs import Cost
 from estimo.engines.batches import observe
 from estimo.engines.problems.base import Observations
-from estimo.errors import DataError, NoClosedForm
+from estimo.errors import NoClosedForm
 from estimo.lazy import sympy
 from estimo.model import Model, problem_of
-from estimo.results import Result, Table, axes, trace
+from estimo.results import Result, Table, axes, literal_legend, trace
 
 if TYPE_CHECKING:
     from estimo.estimate.formulas import Derived
+
+_MOST_DRAWN = 10
 
 
 class Estimator(Result):
@@ -116,12 +119,29 @@ class Estimator(Result):
         return Table(self._title(), (), (), self._equations())
 
     def plot(self, ax: Any = None, x: Any = None) -> Any:
-        """Draw the estimate against a scalar observation, over x or else over what the model makes likely."""
-        data = observe(self._problem, self._model.sample(400) if x is None else x)
-        if not data.is_scalar or data.rows.dtype.kind == "c":
-            raise DataError("Only an estimator from one real observation can be drawn as a curve.")
-        points = np.sort(data.rows[:, 0])
-        points = points[4:-4] if x is None else points
-        ax = axes(ax, self._problem.observed[0], f"estimate of {self._problem.target}")
-        trace(ax, points, self(points), "o" if self._problem.breaks() is None else "-", label=self._rule)
+        """Draw the estimate against one real observation, over x or else over what the model makes likely.
+
+        From other observations, estimates are drawn against the truth in random trials, or else for each of x in turn.
+        """
+        problem, draws = self._problem, self._model.sample(400) if x is None else {}
+        data, truths = observe(problem, draws if x is None else x), None
+        if data.is_scalar and data.rows.dtype.kind != "c":
+            points, across = np.sort(data.rows[:, 0]), problem.observed[0]
+            given = points = points[4:-4] if x is None else points
+            is_joint = problem.is_vector or problem.has_complex_target
+            style = "o" if (not np.any(points % 1) if is_joint else problem.breaks() is None) else "-"
+        else:
+            given, across, style = draws if x is None else x, "observation", "."
+            points, names = np.arange(len(data.rows)), dict.fromkeys(name.split("[")[0] for name in problem.labels)
+            if names.keys() <= draws.keys():
+                truths, across = np.column_stack([draws[name] for name in names]), f"true {problem.target}"
+        estimates = np.reshape(self(given), (len(points), len(problem.labels)))
+        ax, lines = axes(ax, across, f"estimate of {problem.target}"), []
+        parts: dict[str, Any] = {"Re ": np.real, "Im ": np.imag} if estimates.dtype.kind == "c" else {"": np.real}
+        for (place, label), (word, part) in product(enumerate(problem.labels[:_MOST_DRAWN]), parts.items()):
+            name = word + label if word or problem.is_vector else self._rule
+            along = points if truths is None else part(truths[:, place])
+            lines += trace(ax, along, part(estimates[:, place]), style, label=name)
+        if lines[1:]:
+            literal_legend(ax, lines, [line.get_label() for line in lines])
         return ax

@@ -13,7 +13,7 @@ from estimo.engines.problems.base import Observations
 from estimo.errors import DataError, listing, suggest
 from estimo.inputs import Array, as_probability, read_only
 from estimo.model import Model, problem_of
-from estimo.results import Result, Table, axes, plain, show
+from estimo.results import Result, Table, axes, band, plain, show, trace
 
 _MOST_SHOWN = 6
 
@@ -143,10 +143,11 @@ class LikelihoodFit(Result):
         return Table(title, ["unknown", "estimate", "stderr"], rows, notes)
 
     def plot(self, ax: Any = None, name: str | None = None) -> Any:
-        """Draw the profile log likelihood of one unknown, by default the first target, and mark its 95% interval."""
+        """Draw the profile log likelihood of one unknown, by default the first target, and mark its 95% interval.
+
+        For a batch, draw its estimate from each data set, within two standard errors.
+        """
         task, found = self._task, self._found
-        if len(self._data.rows) != 1:
-            raise DataError("Only the fit of one data set can be drawn. Fit that one alone.")
         if name is not None and name not in task.names + task.coordinates:
             raise DataError(f"{name} is not an unknown of the model. {suggest(str(name), task.names)}")
         place = (
@@ -154,12 +155,17 @@ class LikelihoodFit(Result):
             if name in task.coordinates
             else task.places[task.names.index(name or task.names[0])][0]
         )
-        centre, stderr = found.point[0, place], np.sqrt(self._cov[:, place, place])
+        estimates, stderr = found.point[:, place], np.sqrt(self._cov[:, place, place])
+        if len(estimates) != 1:
+            (dots,) = trace(ax := axes(ax, "data set", task.coordinates[place]), None, estimates, ".")
+            band(ax, None, estimates - 2 * stderr, estimates + 2 * stderr, color=dots.get_color(), step="mid")
+            return ax
+        centre = estimates[0]
         with np.errstate(all="ignore"):
             wide, ends = (interval(task, self._data.rows, found, stderr, place, level)[0] for level in (0.999, 0.95))
             reach = 4 * np.nan_to_num(stderr[0], nan=abs(centre) + 1)
             wide = np.where(np.isfinite(wide), wide, centre + np.array([-reach, reach]))
-            values = np.sort(np.r_[np.linspace(wide[0], wide[1], 61), centre])
+            values = np.union1d(*(np.linspace(centre, end, 31) for end in wide))
             values = np.unique(np.round(values)) if task.is_whole[place] else values
             points = np.where(np.arange(found.point.shape[1]) == place, values[:, None], found.point)
             falls, _ = fall_at(task, self._data.rows, found, np.zeros(len(values), np.intp), place, points)

@@ -19,7 +19,7 @@ from estimo.lstsq.fit import Fit
 from estimo.lstsq.intervals import limits
 from estimo.lstsq.summing import check_width, least_rows
 from estimo.parallel import share
-from estimo.results import Result, Table, axes, literal_legend, plain
+from estimo.results import trace, Result, Table, axes, literal_legend, plain
 
 _MOST_ABREAST = 4096
 """The values in a problem of which several fit in the cache."""
@@ -177,7 +177,7 @@ class Fits(Result):
     def plot(self, ax: Any = None) -> Any:
         """Draw each coefficient (its real part, if complex) by problem. Returns the axes."""
         ax = axes(ax, "problem", "estimate")
-        literal_legend(ax, ax.plot(self.params.real, "."), self.names)
+        literal_legend(ax, trace(ax, None, self.params.real, "."), self.names)
         return ax
 
 

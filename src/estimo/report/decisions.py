@@ -8,6 +8,7 @@ from matplotlib.colors import to_rgba_array
 
 from estimo.inputs import Array
 from estimo.report.charts import shortened
+from estimo.report.page import brief
 from estimo.results import axes, literal_legend, show
 
 _GRID, _COLOURS, _MOST_NUMBERED = 160, 10, 10
@@ -47,7 +48,7 @@ def draw_confusion(ax: Any, entries: Any, shares: Any, labels: Sequence[Any], wo
     ax.tick_params("x", labelrotation=90 * (max(map(len, names)) * len(names) > 40))
     if max(np.shape(entries)) <= _MOST_NUMBERED:
         for (row, column), entry in np.ndenumerate(entries):
-            digits = 4 if len(names) < 6 else 1
-            text = "?" if np.isnan(entry) else format(entry, f".{digits}g" if isinstance(entry, float) else "d")
+            is_cramped = len(names) >= 6 and isinstance(entry, float)
+            text = "?" if np.isnan(entry) else f"{entry:.{2 if entry > 0.1 else 1}g}" if is_cramped else brief(entry)
             colour = "white" if shares[row, column] > 0.55 else None
             ax.text(column, row, text, ha="center", va="center", color=colour, size=min(9, 60 / len(names)))

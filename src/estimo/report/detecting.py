@@ -16,7 +16,7 @@ from estimo.report.decisions import draw_classes, draw_confusion
 from estimo.report.page import Block, Facts, Listing, Page, Verdict
 from estimo.results import Table
 
-_MOST_LISTED = 16
+_MOST_LISTED, _LONGEST_HEADLINE = 16, 100
 _RATIO = Markup("<mi>L</mi><mo>=</mo><mi>log</mi><mspace width='0.2em'></mspace><mfrac>{}{}</mfrac>").format(
     *(
         Markup("<mrow><mi>p</mi><mo>(</mo><mi>x</mi><mo>&mid;</mo><mn>{}</mn><mo>)</mo></mrow>").format(h)
@@ -38,7 +38,7 @@ def detect_page(
     remarks, forms = [sentence for sentence in sentences if sentence not in rule], dict(_closed_forms(formulas or {}))
     risk = "probability of error" if detector._costs.counts_errors else "mean cost"
     facts = dict(zip(["false alarm", "detection", "miss", risk], figures.values(), strict=True))
-    if len(rule) > 3:
+    if len(" ".join(rule)) > _LONGEST_HEADLINE:
         rule, remarks = ["The rule"], sentences
     answer: list[Block] = [Verdict("plain", " ".join(rule), remarks)] if rule else [*remarks]
     answer += [*_test(detector), Facts(facts), *filter(None, [decisions])]

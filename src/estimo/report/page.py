@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from estimo.io.writing import AnyPath, replacing
 from estimo.lstsq.background import LEVEL
 from estimo.report.charts import Chart, drawn
-from estimo.report.typesetting import Formula, typeset
+from estimo.report.typesetting import Formula, in_pieces
 from estimo.results import Table, show
 
 
@@ -60,7 +60,7 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        pages.filters |= {"show": show, "brief": brief, "typeset": typeset, "kind": lambda block: type(block).__name__}
+        pages.filters |= {"show": show, "brief": brief, "pieces": in_pieces, "kind": lambda block: type(block).__name__}
         command = [Listing("Command", shlex.join(["estimo", *sys.argv[1:]]))] * self.from_shell
         return pages.get_template("page.html").render(
             page=self,

@@ -150,11 +150,9 @@ def _affordable(estimator: Estimator, grid: Array) -> Array:
 
 
 def _curve(estimator: Estimator, grid: Array, found: Solution, ax: Any) -> None:
-    if (problem := estimator._problem).is_vector:
-        ax = axes(ax, problem.observed[0], "estimate")
-        ax.legend(ax.plot(grid, estimator(grid), "-" if np.any(grid % 1) else "o"), problem.labels)
-        return
     estimator.plot(ax, grid)
+    if estimator._problem.is_vector:
+        return
     if estimator.rule != "ml":
         low, high = estimator.model.posterior(grid).interval().T
         if ax.lines[0].get_linestyle() == "None":
@@ -183,12 +181,12 @@ def _rivals(rivals: Mapping[Estimator, Any], grid: Array, ax: Any) -> None:
 def _posterior(estimator: Estimator, found: Solution, row: int, is_scalar: bool, ax: Any) -> None:
     posterior = estimator.model.posterior(found.x[row])
     posterior.plot(ax)
+    ax.set_ylim(0, 1.06 * ax.dataLim.y1)
     if not is_scalar:
         return
     ax.lines[0].set_label("_")
     ax.axvspan(*posterior.interval(), alpha=0.13, linewidth=0)
     ax.axvline(np.ravel(estimator(found.x[row]))[0], color="C1", label=f"{estimator.rule} estimate")
-    ax.set_ylim(bottom=0)
     ax.legend()
 
 

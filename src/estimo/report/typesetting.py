@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from functools import cache
 from html import unescape
 from typing import Any, NamedTuple
@@ -73,12 +74,16 @@ def _signed(sign: str, term: Markup, is_first: bool = False) -> Markup:
 
 def equation(left: Markup, expr: Any) -> Formula:
     """left = a SymPy expression."""
-    terms = expr.as_ordered_terms() if getattr(expr, "is_Add", False) else [expr]
-    pieces = [left + _EQUALS]
+    return Formula([left + _EQUALS, *in_pieces(expr)], str(expr))
+
+
+def in_pieces(expr: Any) -> list[Markup]:
+    """The terms of a SymPy expression, between which a line may break."""
+    terms, pieces = expr.as_ordered_terms() if getattr(expr, "is_Add", False) else [expr], []
     for place, term in enumerate(terms[:_MOST_TERMS]):
         is_negative = len(terms) > 1 and term.as_coeff_Mul()[0].is_negative and not (-term).is_Add
         pieces.append(_signed(MINUS if is_negative else "+", typeset(-term if is_negative else term), not place))
-    return Formula(pieces + [_signed("+", Markup("<mo>⋯</mo>"))] * (len(terms) > _MOST_TERMS), str(expr))
+    return pieces + [_signed("+", Markup("<mo>⋯</mo>"))] * (len(terms) > _MOST_TERMS)
 
 
 def by_text(values: Iterable[Any]) -> dict[str, Any]:
@@ -91,7 +96,7 @@ def typeset(expr: Any) -> Markup:
     """A SymPy expression. SymPy's own MathML lacks cases and products, so it goes by way of LaTeX."""
     from latex2mathml.converter import convert_to_element
 
-    (row,) = convert_to_element(_printer().doprint(expr), display="block")
+    (row,) = convert_to_element(_printer().doprint(expr).replace(r"\arg", r"\operatorname{arg}"), display="block")
     for node in row.iter():
         node.text = node.text and unescape(node.text)  # it holds character references, but is not escaped
         for before, sign in zip([None, *node], node, strict=False):
@@ -119,7 +124,26 @@ def _printer() -> Any:
             return rf"\text{{{symbol.name}}}"
 
         def _print_Float(self, value: Any) -> str:
-            digits, _, exponent = show(float(value)).partition("e")
+            digits, _, exponent = f"{Decimal(str(value)):.8g}".partition("e")
+            digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
             return digits + (rf" \times 10^{{{int(exponent)}}}" if exponent else "")
 
-    return Printer({"imaginary_unit": "j"})
+        def _print_Mul(self, product: Any) -> str:
+            """Without a dot, words and numbers would run into their neighbours."""
+            has_words = any(r"\text" in self._print(symbol) for symbol in product.free_symbols)
+            has_digits = any(factor.is_Pow and factor.base.is_Float for factor in product.args)
+            return LatexPrinter._print_Mul(dotted if has_words or has_digits else plain, product)
+
+        def parenthesize(self, item: Any, *how: Any, **more: Any) -> str:
+            text = super().parenthesize(item, *how, **more)
+            return rf"\left({text}\right)" if getattr(item, "is_Float", False) and r"\times" in text else text
+
+        def _print_Exp1(self, *_: Any) -> str:
+            """Upright, like the imaginary unit, since e and j may be variables too."""
+            return r"\text{e}"
+
+        def _print_ExpBase(self, call: Any, exp: str | None = None) -> str:
+            return self._do_exponent(rf"\text{{e}}^{{{self._print(call.args[0])}}}", exp)
+
+    plain, dotted = (Printer({"imaginary_unit": "tj", "mul_symbol": sign}) for sign in (None, "dot"))
+    return plain
