@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 from matplotlib import style
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
+from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
+from matplotlib.ticker import AutoLocator, LogFormatter
 
 from estimo.errors import EstimoError, ties
 from estimo.results import show
@@ -89,10 +91,14 @@ def drawn(charts: Sequence[Chart]) -> list[Drawn]:
 
 def _svg(chart: Chart) -> Markup:
     height = 1.0 + 1.3 * chart.panels if chart.is_wide else 2.0 + 1.1 * chart.panels
-    figure = Figure((9.6 if chart.is_wide else 4.7, height + 0.3 * chart.is_wide), layout="constrained")
+    figure = Figure((9.6 if chart.is_wide else 4.7, height + 0.3 * chart.is_wide), dpi=72)
+    FigureCanvasSVG(figure)
     chart.draw(figure.subplots(chart.panels, sharex=True))
     for ax in figure.axes:
-        _finish(ax, chart.is_wide or ax.get_aspect() != "auto")
+        _finish(ax, chart.is_wide)
+    # A figure that owns a layout is drawn twice. The tight one takes half as long, but cannot keep a circle round.
+    is_free = all(ax.get_aspect() == "auto" for ax in figure.axes)
+    (TightLayoutEngine(pad=0.6) if is_free else ConstrainedLayoutEngine()).execute(figure)
     figure.savefig(
         text := StringIO(), format="svg", dpi=144, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
     )
@@ -102,7 +108,7 @@ def _svg(chart: Chart) -> Markup:
     return Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(box, show(chart.title)) + Markup(body)
 
 
-def _finish(ax: Any, has_room: bool) -> None:
+def _finish(ax: Any, is_wide: bool) -> None:
     for line in ax.lines:
         if line.get_marker() not in ("None", None, "") and len(line.get_xdata()) > _MOST_MARKS:
             line.set_rasterized(True)
@@ -111,9 +117,11 @@ def _finish(ax: Any, has_room: bool) -> None:
         text.set_text(shortened(text.get_text(), _LONGEST_NAME if text is ax.xaxis.label else 32))
     if legend and len(legend.get_texts()) > _MOST_NAMED:
         legend.remove()  # the colours have begun to repeat
-    elif legend and has_room:
+    elif legend and (is_wide or ax.get_aspect() != "auto"):
         legend.set(loc="upper left", bbox_to_anchor=(1, 1), frame_on=False)
     for axis in (ax.xaxis, ax.yaxis):
+        if isinstance(locator := axis.get_major_locator(), AutoLocator):
+            locator.set_params(nbins=8 if is_wide and axis is ax.xaxis else 5)  # so that long numbers stay apart
         if axis.get_scale() in ("log", "symlog"):
             axis.set_major_formatter(_PlainLog())
             axis.set_minor_formatter(_PlainLog(minor_thresholds=(1, 0.3)))

@@ -17,7 +17,7 @@ from estimo.report.page import Block, Facts, Page, Verdict, p_value_table
 from estimo.report.rows import Rows, as_array, as_table
 from estimo.results import Result, Table
 
-_MOST_TARGETS = 4
+_MOST_TARGETS, _MOST_COMPARED = 4, 40
 
 
 def fit_page(
@@ -77,7 +77,10 @@ def _gathered(model: Any, X: Any, y: Any, diagnosis: Any, validation: Validation
 def _equations(fit: Fit) -> Iterator[Block]:
     design = fit._design
     factors = [Markup()] * design.intercept + [_term(name, design.labels) for name in fit.names[design.intercept :]]
-    params, errors = (np.reshape(part, (len(factors), -1)).T for part in (fit.params, fit.stderr))
+    # Where terms cancel, as powers of the year do, rounding each to its own standard error would spoil their sum.
+    least = np.linalg.eigvalsh(np.nan_to_num(fit.correlation[:_MOST_COMPARED, :_MOST_COMPARED]))[0]
+    spreads = fit.stderr * (least if least > 1e-14 else 1e-32) ** 0.5
+    params, errors = (np.reshape(part, (len(factors), -1)).T for part in (fit.params, spreads))
     for target, *columns in zip(design.target_names[:_MOST_TARGETS], params, errors, strict=False):
         yield typesetting.weighted_sum(typesetting.name(target), zip(*columns, factors, strict=True))
 
@@ -88,13 +91,13 @@ def _term(text: str, inputs: Sequence[str] | None) -> Markup:
     pairs = [(found[1], found[2]) for found in factors if found]
     if text in (inputs or ()) or not all(base in inputs if inputs else base.isalnum() for base, _ in pairs):
         return _factor(text)
-    raised = (typesetting.power(_factor(base), n) if n else _factor(base) for base, n in pairs)
+    raised = (typesetting.power(_factor(base, " " in base), n) if n else _factor(base) for base, n in pairs)
     return Markup("<mo>·</mo>").join(raised)
 
 
-def _factor(text: str) -> Markup:
+def _factor(text: str, is_open: bool = False) -> Markup:
     """In brackets if it could be read as arithmetic with its coefficient."""
-    is_open = re.search(r"^[\d.]|[-+/]", re.sub(r"\([^()]*\)|\[[^][]*\]", "", text))
+    is_open |= bool(re.search(r"^[\d.]|[-+/]", re.sub(r"\([^()]*\)|\[[^][]*\]", "", text)))
     return Markup("<mrow><mo>(</mo>{}<mo>)</mo></mrow>" if is_open else "{}").format(typesetting.name(text))
 
 

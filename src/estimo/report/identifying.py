@@ -55,7 +55,7 @@ def _equations(model: Any) -> Iterator[Block]:
         return typesetting.name(name) + Markup('<mo stretchy="false">(</mo>{}<mo stretchy="false">)</mo>').format(time)
 
     for left, terms in presenting.balances(model._system, model._signals):
-        factors = ((c, 0.0, Markup() if lag is None else signal(name, lag)) for c, name, lag in terms)
+        factors = ((c, np.inf, Markup() if lag is None else signal(name, lag)) for c, name, lag in terms)
         yield typesetting.weighted_sum(signal(left, 0), factors)
 
 

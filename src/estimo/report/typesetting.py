@@ -52,14 +52,15 @@ def number(text: str) -> Markup:
 
 
 def weighted_sum(left: Markup, terms: Iterable[tuple[Any, float, Markup]]) -> Formula:
-    """left = the sum of terms, each a coefficient, its standard error and what it multiplies."""
+    """left = the sum of terms, each a coefficient, a change of it that would matter, and what it multiplies."""
     pieces = [left + _EQUALS]
     for place, (coefficient, spread, factor) in enumerate(terms):
         if place == _MOST_TERMS:
             return Formula([*pieces, _signed("+", Markup("<mo>⋯</mo>"))])
         is_negative = not coefficient.imag and coefficient.real < 0
         size = coefficient if coefficient.imag else abs(coefficient.real)
-        digits = show(size, spread) if 0 < spread < abs(size) * 1e-5 else f"{size:.6g}"
+        needed = np.log10(abs(size)) - np.log10(spread) + 2 if size and spread > 0 else 12 * (spread == 0)
+        digits = f"{size:.{int(np.clip(needed, 6, 17))}g}"
         written = number(f"({digits.strip('()')})" if size.imag else digits)
         product = factor if size == 1 and factor else written + Markup('<mspace width="0.2em"></mspace>') + factor
         pieces.append(_signed(MINUS if is_negative else "+", product, is_first=not place))

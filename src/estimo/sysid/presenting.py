@@ -103,6 +103,8 @@ def plot_autocorrelation(ax: Any, values: Array, rows: int) -> None:
 def plot_roots(poles: Array, zeros: Array, ax: Any) -> Any:
     ax, circle = axes(ax, "real part", "imaginary part"), np.exp(2j * np.pi * np.linspace(0, 1, 200))
     ax.plot(circle.real, circle.imag, color="grey", linewidth=0.5)
-    lines = ax.plot(poles.real, poles.imag, "x") + ax.plot(zeros.real, zeros.imag, "o", fillstyle="none")
+    near = zeros[np.abs(zeros) <= 4 * np.abs(poles).max(initial=1)]  # a far one would shrink the circle to a dot
+    lines = ax.plot(poles.real, poles.imag, "x") + ax.plot(near.real, near.imag, "o", fillstyle="none")
     ax.set_aspect("equal")
-    return legend(ax, lines, ["poles", "zeros"])
+    far = zeros.size - near.size
+    return legend(ax, lines, ["poles", "zeros" + f" ({far} far outside)" * bool(far)])

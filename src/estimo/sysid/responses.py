@@ -85,9 +85,8 @@ class FrequencyResponse(Curves):
         """Draw the Bode diagram, on a pair of axes. Returns them."""
         gain, phase = pair = pyplot.subplots(2, sharex=True, layout="constrained")[1] if ax is None else ax
         self._draw(axes(gain, "", "magnitude"), self.frequencies, self.magnitude, self.low, self.high).loglog()
-        self._draw(
-            axes(phase, "frequency", "phase in degrees"), self.frequencies, self.phase, self.phase_low, self.phase_high
-        )
+        axes(phase, "frequency (cycles per unit of time)", "phase in degrees")
+        self._draw(phase, self.frequencies, self.phase, self.phase_low, self.phase_high)
         phase.set_xscale("log")
         return pair
 
