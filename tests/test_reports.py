@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import sympy as sp
+from matplotlib.figure import Figure
 from scipy.signal import lfilter
 
 import estimo as es
@@ -205,3 +206,79 @@ def test_solve_searches_once_for_the_maximum(run, monkeypatch):
     monkeypatch.setattr(MaximumLikelihood, "_maximise", lambda *given: searches.append(1) or search(*given))
     _, out, _ = run("solve", "x[k] ~ Normal(s, 1)", "--at", "1,2,6", "--brief", "--json")
     assert (json.loads(out)["estimate"], len(searches)) == ([pytest.approx(3)], 1)
+
+
+def read_aloud(markup):
+    return unescape(re.sub("<.*?>", "", str(markup))).replace("\N{MINUS SIGN}", "-").strip()
+
+
+def test_factors_do_not_run_together():
+    gain, snr, x = sp.symbols("gain snr x")
+    assert read_aloud(typeset(gain * snr * x)) == "gain·snr·x"
+    assert read_aloud(typeset(2.5 * 3.1**x)) == "2.5·3.1x"
+    assert read_aloud(typeset(sp.Float(2e20) ** x)).startswith("(2")
+    assert read_aloud(typeset(sp.arg(x))) == "arg(x)"
+
+
+def test_the_formula_of_a_fit_predicts_although_its_terms_cancel(tmp_path):
+    x = np.linspace(2000, 2020, 50)
+    fit = es.learn.least_squares(x, np.sin(x / 4), basis=es.learn.Polynomial(3))
+    shown = read_aloud(re.findall('class="formula">(.*?)</div>', written(tmp_path, fit), re.S)[0])
+    coefficients = [float(digits) for digits in re.findall(r"[-+]?\d+\.\d+", shown)]
+    assert np.polyval(coefficients[::-1], x) == pytest.approx(fit.predict(x), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["fit", "data", "--target", "y"],
+        ["detect", "x ~ Normal(0, 1)", "x ~ Normal(3, 1)"],
+        ["solve", "x ~ Normal(s, 1)", "--at", 1, "--brief"],
+    ],
+)
+def test_a_page_that_fails_loses_no_result(run, monkeypatch, arguments):
+    def fail(*_):
+        raise es.DataError("No space left.")
+
+    monkeypatch.setattr(report.Page, "write", fail)
+    expected = run(*arguments, "--json", data="x,y\n1,2\n2,5\n3,7\n4,8\n")[1]
+    assert run(*arguments, "--json", "--report", "page.html") == (2, expected, "estimo: No space left.\n")
+
+
+def test_estimators_of_vectors_and_of_complex_numbers_are_drawn():
+    pair = es.Model("a ~ Normal(0, 1); b ~ Normal(a, 1); x ~ Normal(a + b, 1)", ["a", "b"])
+    lines = es.estimate.mmse(pair).plot(Figure().subplots()).lines
+    for line, slope in zip(lines, [1 / 3, 1 / 2], strict=True):
+        assert line.get_ydata() == pytest.approx(slope * line.get_xdata())
+    sharp = es.Model("s ~ ComplexNormal(0, var=1); x ~ ComplexNormal(2j * s, var=1e-8)")
+    real, imaginary = es.estimate.mmse(sharp).plot(Figure().subplots()).lines
+    for line in (real, imaginary):
+        assert line.get_ydata() == pytest.approx(line.get_xdata(), abs=1e-3)
+
+
+def test_batches_are_drawn():
+    fit = es.estimate.ml(es.Model("x[k] ~ Normal(s, 1)")).fit([[1, 3], [4, 6]])
+    assert fit.plot(Figure().subplots()).lines[0].get_ydata() == pytest.approx([2, 5])
+    x, y = np.random.default_rng(0).normal(size=(2, 20_000, 8))
+    assert len(es.learn.least_squares(x[..., None], y).plot(Figure().subplots()).lines[0].get_xdata()) < 15_000
+
+
+def test_names_of_draws_stay_text():
+    ax = es.estimate.mmse({"_a": np.arange(99.0), "$^$": np.arange(99.0)}).plot(Figure().subplots())
+    ax.figure.draw_without_rendering()
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_a", "$^$"]
+
+
+def test_a_randomised_rule_lies_on_the_drawn_curve():
+    counts = es.Hypotheses(["x ~ Poisson(2)", "x ~ Poisson(8)"])
+    pfa, pd = es.detect.roc(counts).plot(Figure().subplots()).lines[0].get_data()
+    seen = np.interp(np.log(0.01), np.log(pfa[pfa > 0]), pd[pfa > 0])
+    assert seen == pytest.approx(es.detect.neyman_pearson(counts, 0.01).pd, abs=2e-3)
+
+
+def test_a_far_zero_does_not_hide_the_unit_circle():
+    u, noise = np.random.default_rng(0).normal(size=(2, 200))
+    model = es.sysid.fir(y=lfilter([0.01, 1], 1, u) + 1e-4 * noise, u=u, nb=2, nk=0)
+    ax = model.plot_poles(Figure().subplots())
+    assert np.abs(ax.get_xlim()).max() < 2
+    assert "1 far outside" in ax.get_legend().get_texts()[1].get_text()

@@ -132,10 +132,10 @@ class Assessment(Result):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the mean squared error of each target as error variance plus squared bias, beside the bound."""
-        ax, places = axes(ax, "mean squared error", ""), np.arange(len(self.labels))
         pairs = [self.in_numbers(name) for name in ("error_variance", "mse", "crb")]
         if any(hasattr(value, "free_symbols") for row in pairs for value, _ in row):
             raise DataError("These figures hold symbols. Give them values with at= and n= to draw them.")
+        ax, places = axes(ax, "mean squared error", ""), np.arange(len(self.labels))
         (spread, _), (mse, doubt), (bound, _) = np.array(pairs, float).transpose(0, 2, 1)
         spread, mse, doubt = (np.where(np.isfinite(mse), part, np.nan) for part in (spread, mse, doubt))
         ax.barh(places, spread, 0.5, label="error variance")

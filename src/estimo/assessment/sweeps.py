@@ -18,7 +18,7 @@ from estimo.errors import DataError, EstimoError
 from estimo.estimate.estimator import Estimator
 from estimo.inputs import Array, as_numbers, read_only
 from estimo.model import Model, problem_of
-from estimo.results import Result, Table, axes, plain
+from estimo.results import Result, Table, axes, literal_legend, plain
 
 _MOST_VALUES, _SECONDS = 1000, 10.0
 _MARKERS = "osD^vP"
@@ -126,7 +126,7 @@ class Sweep(Result):
         is_wide = values[0] > 0 and values[-1] >= (4 if self.over == "n" else 20) * values[0]
         ax.set(xscale="log" if is_wide else "linear", yscale="log")
         ax.grid(alpha=0.3)
-        ax.legend()
+        literal_legend(ax)
         return ax
 
 

@@ -13,7 +13,7 @@ from estimo.engines.vector.samples import CONFIDENCE, Sample
 from estimo.errors import DataError, ModelError, listing
 from estimo.inputs import Array, as_double, as_numbers, read_only
 from estimo.lazy import narwhals
-from estimo.results import Result, Table, axes, plain
+from estimo.results import Result, Table, axes, literal_legend, plain
 
 _MOST_BATCHES = 32
 
@@ -74,13 +74,13 @@ class DrawsEstimate(Result):
         """Draw a histogram of each component's real part, and mark its estimate. Returns the axes."""
         ax, sample = axes(ax, listing(self.names), "posterior"), self._draws.sample.thinned(20_000)
         columns = self._draws.components.join(sample.values).real.reshape(len(sample.values), -1).T
-        for place, (name, value) in enumerate(zip(self.names, np.atleast_1d(self._value), strict=True)):
-            style = {"color": f"C{place}", "histtype": "step", "density": True, "label": name}
+        for place, value in enumerate(np.atleast_1d(self._value)):
+            style = {"color": f"C{place}", "histtype": "step", "density": True}
             ax.hist(
                 columns[place], 60, range=np.quantile(columns[place], [0.005, 0.995]), weights=sample.weights, **style
             )
             ax.axvline(value.real, color=f"C{place}", linestyle="--")
-        ax.legend()
+        literal_legend(ax, ax.lines[-len(columns) :], list(self.names))
         return ax
 
 

@@ -123,6 +123,7 @@ def _finish(ax: Any, is_wide: bool) -> None:
         if isinstance(locator := axis.get_major_locator(), AutoLocator):
             locator.set_params(nbins=8 if is_wide and axis is ax.xaxis else 5)  # so that long numbers stay apart
         if axis.get_scale() in ("log", "symlog"):
+            axis.get_major_locator().set_params(numticks=7)
             axis.set_major_formatter(_PlainLog())
             axis.set_minor_formatter(_PlainLog(minor_thresholds=(1, 0.3)))
 

@@ -48,7 +48,10 @@ def detect_page(
     if detector.method == "montecarlo":
         accuracy = Verdict("doubtful", "The probabilities come from sampling.", ["Each ± is 3.5 standard errors."])
     else:
-        accuracy = Verdict("plain", f"The probabilities are computed to within {detector.error.confusion.max():.1g}.")
+        errors, shares = detector.error.confusion, np.ma.filled(detector.confusion, 0)
+        relative = np.max(errors[shares > 0] / shares[shares > 0], initial=1e-15)
+        bound = f"{int(-np.log10(relative))} digits" if relative < 1e-3 else f"within {errors.max():.1g}"
+        accuracy = Verdict("plain", f"The probabilities are computed to {bound}.")
     accuracy = accuracy._replace(reasons=[*accuracy.reasons, "They hold as far as the hypotheses describe the data."])
     stated = detector.hypotheses._descriptions
     run: list[Block] = [Listing(f"Hypothesis {h}", text) for h, text in enumerate(stated[:_MOST_LISTED])]
