@@ -282,3 +282,10 @@ def test_a_far_zero_does_not_hide_the_unit_circle():
     ax = model.plot_poles(Figure().subplots())
     assert np.abs(ax.get_xlim()).max() < 2
     assert "1 far outside" in ax.get_legend().get_texts()[1].get_text()
+
+
+@pytest.mark.parametrize(("labels", "message"), [([*"aabz"], "label z"), ([*"ab"], "as many rows"), (3, "the pair")])
+def test_other_data_than_were_fitted_are_refused(tmp_path, labels, message):
+    classifier = es.learn.gaussian_classifier([0, 1, 2, 4], [*"aabb"])
+    with pytest.raises(es.DataError, match=message):
+        written(tmp_path, classifier, data=([0, 1, 2, 4], labels))

@@ -19,7 +19,7 @@ from estimo.lstsq.fit import Fit
 from estimo.lstsq.intervals import limits
 from estimo.lstsq.summing import check_width, least_rows
 from estimo.parallel import share
-from estimo.results import trace, Result, Table, axes, literal_legend, plain
+from estimo.results import Result, Table, axes, literal_legend, plain, trace
 
 _MOST_ABREAST = 4096
 """The values in a problem of which several fit in the cache."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.lazy import special
 from estimo.learn.validation.results import Selection, Validation
@@ -131,9 +132,10 @@ def of_classes(model: Any, rows: Rows) -> Chart:
     columns, is_complex = dict[str, Array](), any(values.dtype.kind == "c" for values in rows.numbers.values())
     for name, values in rows.numbers.items():
         columns |= {f"Re {name}": values.real, f"Im {name}": values.imag} if is_complex else {name: values}
-    codes = np.searchsorted(
-        model.classes, rows.y[:, 0].astype(str if model.classes.dtype.kind in "UO" else rows.y.dtype)
-    )
+    labels = rows.y[:, 0].astype(str if model.classes.dtype.kind in "UO" else rows.y.dtype)
+    if (unknown := np.setdiff1d(labels, model.classes)).size:
+        raise DataError(f"The label {unknown[0]} is not one of the classes. Give the data that were fitted.")
+    codes = np.searchsorted(model.classes, labels)
     draw = partial(draw_classes, codes=codes, labels=model.classes.tolist())
     if len(columns) > 2:
         best = sorted(columns, key=lambda name: -_separation(columns[name], codes))[:2]
