@@ -124,14 +124,15 @@ class Estimator(Result):
         From other observations, estimates are drawn against the truth in random trials, or else for each of x in turn.
         """
         problem, draws = self._problem, self._model.sample(400) if x is None else {}
-        data, truths = observe(problem, draws if x is None else x), None
+        given = draws if x is None else x
+        data, truths = observe(problem, given), None
         if data.is_scalar and data.rows.dtype.kind != "c":
             points, across = np.sort(data.rows[:, 0]), problem.observed[0]
             given = points = points[4:-4] if x is None else points
             is_joint = problem.is_vector or problem.has_complex_target
             style = "o" if (not np.any(points % 1) if is_joint else problem.breaks() is None) else "-"
         else:
-            given, across, style = draws if x is None else x, "observation", "."
+            across, style = "observation", "."
             points, names = np.arange(len(data.rows)), dict.fromkeys(name.split("[")[0] for name in problem.labels)
             if names.keys() <= draws.keys():
                 truths, across = np.column_stack([draws[name] for name in names]), f"true {problem.target}"
