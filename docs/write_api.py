@@ -10,6 +10,8 @@ from pathlib import Path
 
 import estimo
 from estimo.lazy import cached
+from estimo.learn.basis import Basis
+from estimo.learn.validation.splits import Split
 from estimo.results import Result
 
 PAGE = Path(__file__).with_name("api.md")
@@ -67,8 +69,9 @@ def entry(name, thing, listed, doc=None):
     is_class = inspect.isclass(thing) and not issubclass(thing, BaseException)
     is_made_by_us = is_class and issubclass(thing, Result) and thing not in (estimo.Hypotheses, estimo.Moments)
     is_called = inspect.isfunction(thing) or (is_class and not is_made_by_us)
+    has_members = is_class and not issubclass(thing, Basis | Split)  # those only hold their arguments
     parts = [f"### `{name}{parameters(thing) if is_called else ''}`", doc or inspect.getdoc(thing)]
-    return [part for part in [*parts, is_class and members(thing, listed)] if part]
+    return [part for part in [*parts, has_members and members(thing, listed)] if part]
 
 
 def results():

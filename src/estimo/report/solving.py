@@ -90,7 +90,8 @@ def _verdict(found: Assessment | None) -> Iterator[Block]:
         yield Verdict("plain", f"The estimator's errors were worked out {how}.", caveat)
     if len(found.labels) == 1:
         values = {name: found.in_numbers(name)[0] for name in ("bias", "mse", "efficiency")}
-        known = {name: v * (abs(v) > e) for name, (v, e) in values.items() if isinstance(v, float)}
+        # A figure within its error of zero is left to the table, which shows that error.
+        known = {name: v for name, (v, e) in values.items() if isinstance(v, float) and abs(v) >= e}
         if "mse" in known:
             yield Facts({"root mean squared error": known.pop("mse") ** 0.5} | known)
 
