@@ -15,6 +15,7 @@ import estimo as es
 from estimo.cli import apply as command
 from estimo.errors import DataError
 from estimo.saving.applying import task_for
+from estimo.saving.applying.signals import Stretch
 from estimo.saving.applying.tasks import Settings
 from tests.saved_examples import EXAMPLES, FIXTURES, FRAME, X, example
 
@@ -49,7 +50,7 @@ def holed(values, *rows):
 
 
 def in_blocks(task, values, cuts):
-    blocks = [task.finish((part, "")).outputs for part in np.split(values, cuts)]
+    blocks = [task.finish(Stretch(part)).outputs for part in np.split(values, cuts)]
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
@@ -144,6 +145,7 @@ def test_a_refused_row_is_named_by_its_line(apply):
         (["--steps", 2], "--steps does not apply"),
         (["--map", "z=x"], "NAME=COLUMN"),
         (["--input", "x", "--input", "x"], "reads 1"),
+        (["--input", "x", "--map", "x=x"], "Leave out one"),
         (["--out", "out.xlsx"], "must end in"),
     ],
 )
@@ -226,6 +228,31 @@ def test_a_simulation_is_empty_until_a_missing_input_is_forgotten(apply):
     assert not empty[:100].any()
     assert_allclose(written["simulated"].drop_nulls(), model.simulate(U[:, 0])[~empty], atol=1e-7)
     assert_allclose(written["predicted"].to_numpy(), model.predict(y=PLANT, u=u), atol=1e-12)
+
+
+@pytest.mark.parametrize("stamped", [False, True])
+def test_samples_that_the_times_skip_are_gaps_wherever_the_blocks_end(apply, stamped):
+    kept = np.arange(1500) % 23 < 20
+    clock = np.datetime64("2024-01-01", "ms") + 250 * np.arange(1500) if stamped else np.arange(1500) / 4
+    written, told = apply(example("kalman"), {"time": clock[kept], "z": PLANT[kept]})
+    track = EXAMPLES["kalman"]().run(np.where(kept, PLANT, np.nan))
+    assert_allclose(written["x0_mean"], track.mean[kept, 0], atol=1e-12)
+    assert f"{(~kept).sum()} lost samples" in told["reading"][-1]
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize("ids", [["007", "12"], ["1700000000000000001", "5"]])
+def test_kept_ids_stay_as_they_were(run, ids, out):
+    data = "id,x\n" + "".join(f"{own},1\n" for own in ids)
+    assert run("apply", FIXTURES / "bayes_estimator.json", "data", "--out", out, "--keep", "id", data=data)[0] == 0
+    assert (pl.read_csv(out, infer_schema=False) if "csv" in out else pl.read_parquet(out))["id"].to_list() == ids
+
+
+def test_a_code_may_be_written_as_a_float(apply):
+    frame = pl.DataFrame({"g": ["1", "2"] * 30}, {"g": pl.Categorical})
+    fit = es.learn.least_squares(frame, X[:, 0])
+    assert "column g, holds '3.0'" in apply(fit, {"code": [2.0, 3.0]}, "--map", "G=code", status=2)
+    assert_allclose(apply(fit, {"g": [1.0, 2.0]})[0]["prediction"], fit.predict(frame[:2]))
 
 
 def test_a_report_counts_the_decisions(apply, tmp_path):

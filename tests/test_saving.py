@@ -299,6 +299,10 @@ def test_another_layout_of_the_same_json_loads(path):
         ("model", "more", 1, "unknown field"),
         ("neighbors_classifier", "k", 13, "at least k"),
         ("neighbors_classifier", "classes", {"type": "text", "shape": [1], "values": ["a"]}, "unknown class"),
+        ("assessment", "labels", [], "needs a target"),
+        ("kalman_fit", "stderr", {"type": "float64", "shape": [1], "values": [-1]}, "at least 0"),
+        ("identified_model", "fits", [["simulation", None]], "must be a number"),
+        ("selection", "candidates", [[["degree", 1]], []], "other options"),
         ("rls", "phase", 10**6, "period"),
         ("rls", "taps", 4000, "a weight for each"),
         ("wiener", "weights", {"type": "float64", "shape": [10**12], "base64": ["AAAA"]}, "fewer values"),
@@ -310,6 +314,12 @@ def test_an_edited_file_is_checked(name, field, value, words, path):
     content["result"][field] = value
     with pytest.raises(es.DataError, match=words):
         load_edited(path, content)
+
+
+def test_an_assessment_with_an_unknown_error_prints(path):
+    content = document("assessment")
+    content["result"]["error"]["mse"] = {"float": "nan"}
+    assert "mse" in repr(load_edited(path, content))
 
 
 def places(node):

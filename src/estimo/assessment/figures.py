@@ -152,7 +152,7 @@ def with_error(value: Any, error: Any) -> list[str]:
     """Two cells: a figure to the digits that its error leaves it, and that error."""
     if not isinstance(value, float | complex):
         return ["-" if value is None else str(value), ""]
-    if not (np.isfinite(value) and error):
+    if not (np.isfinite(value) and error) or np.isnan(error):
         return ["-" if np.isnan(value) else format(value, ".8g"), ""]
     digits = np.floor(np.log10(max(abs(value), error))) - np.floor(np.log10(error)) + 2 if error < np.inf else 2
     return [

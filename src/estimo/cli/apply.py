@@ -84,10 +84,8 @@ def _run(tally: "Tally", source: "Source", columns: list[str], kept: list[str], 
     from estimo.io.blocks import check_format, write_blocks
     from estimo.saving.applying import running
 
-    # Text keeps a number as it was written. Other formats need one type throughout.
-    number = running.as_written if check_format(out, source.rate) in (".csv", ".tsv") else running.as_numbers
-    readers = {"number": number, "complex": running.as_numbers}
-    copies = {name: readers.get(source.kinds[name], running.as_words) for name in kept}
+    is_text = check_format(out, source.rate) in (".csv", ".tsv")
+    copies = {name: running.copier(source, name, is_text) for name in kept}
     size = _piece_size(tally.task, source)
     pieces = (running.Preparing(piece, tally.task, columns, copies) for piece in source.pieces(size))
     with write_blocks(out, source.rate, source.rows) as write, in_parts(pieces, source.size, client) as parts:
@@ -96,6 +94,20 @@ def _run(tally: "Tally", source: "Source", columns: list[str], kept: list[str], 
             write(tally.finish(prepared))
         if not tally.rows:
             raise DataError("The table holds no rows.")
+
+
+def _remarks(tally: "Tally", source: "Source") -> list[str]:
+    from dataclasses import replace
+
+    from estimo.io.cells import counted
+
+    task = tally.task
+    said = notes(source, tally.passed if task.is_signal else replace(tally.passed, lost=0, spacing=None))
+    if tally.lost:
+        said.append(f"Took the gaps in time as {counted(tally.lost, 'lost sample')}, which get no rows.")
+    if task.step and source.step and not 0.99 < source.step / task.step < 1.01:
+        said.append(f"The model is for samples {task.step:g} apart, and these are {source.step:g} apart.")
+    return said
 
 
 def apply(
@@ -134,7 +146,7 @@ def apply(
     with cluster_client(scheduler, source.paths) as client:
         _run(tally, source, columns, kept, out, client)
 
-    read, counts = [*assumed, *notes(source, tally.passed)], dict(sorted(tally.counts.items()))
+    read, counts = [*assumed, *_remarks(tally, source)], dict(sorted(tally.counts.items()))
     lines = [*read, *[f"{counted(tally.incomplete, 'row')} had a missing value."] * bool(tally.incomplete)]
     lines.append(f"Wrote {listing(map(show, tally.columns))} to {show(out)}.")
     final = found if task.state is None else task.state

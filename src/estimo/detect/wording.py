@@ -107,7 +107,7 @@ def table(detector: "Detector") -> Table:
     def cell(value: float, bound: float, is_known: bool) -> str:
         if not is_known:
             return f"< {value + bound:.2g}"
-        digits = int(np.clip(np.log10(abs(value) / bound) + 2, 2, 8)) if value and bound else 8
+        digits = int(np.clip(np.log10(abs(value) / bound) + 2, 2, 8)) if 0 < abs(value) < np.inf and bound > 0 else 8
         return f"{value:.{digits}g} ± {bound:.2g}" if is_sampled or digits < 8 else show(value)
 
     decisions, count = (min(size, _MOST_SHOWN) for size in mass.shape)

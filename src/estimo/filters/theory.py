@@ -67,7 +67,7 @@ class Theory(Result):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the learning curve. Returns the axes."""
-        curve = self.learning_curve(int(min(5 * self.time_constant + 100, 20_000)))
+        curve = self.learning_curve(int(np.fmin(5 * self.time_constant + 100, 20_000)))
         ax = axes(ax, "sample", "expected error power (dB)")
         ax.plot(decibels(curve))
         return ax

@@ -154,6 +154,11 @@ def figures(axes: str = "...") -> Field:
     return numbers(axes, finite=False, as_given=True)
 
 
+def spreads(axes: str = "...") -> Field:
+    """Errors and variances, which may be NaN or infinite but not negative."""
+    return reals(axes, False, 0)
+
+
 def integers(axes: str, least: int = 0) -> Field:
     def check(array: Array) -> Array:
         require(array.dtype.kind in "iub", "it must hold whole numbers")

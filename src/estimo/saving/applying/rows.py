@@ -1,11 +1,12 @@
 """The tasks in which each row stands alone: estimates, decisions, predictions and classes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from estimo.errors import EstimoError, NoEstimate
 from estimo.inputs import Array
@@ -17,12 +18,17 @@ from estimo.saving.applying.tasks import Block, Needs, Outputs, Settings, Task, 
 _estimate = LazyModule("estimo.estimate")
 
 
+def _spelt_as(levels: Sequence[str], words: pl.Series) -> pl.Series:
+    """1.0 for the level 1, as pandas writes codes once one is missing."""
+    return words.replace({f"{level}.0": level for level in levels if level.isdecimal() and f"{level}.0" not in levels})
+
+
 class Rows(Task):
     """`compute` gets the complete rows: as an array, or as a frame if some columns are `categories`."""
 
     def __init__(self, needs: Needs, compute: Callable[[Any], Outputs], *uses: str, counted: str | None = None) -> None:
         self.needs, self._compute, self.uses, self.counted = needs, compute, uses, counted
-        self.categories: Sequence[int] = ()
+        self.categories: Mapping[int, Sequence[str]] = {}
 
     def _read(self, table: Table, columns: Sequence[str]) -> tuple[Any, Array]:
         words = [columns[j] for j in self.categories]
@@ -32,7 +38,8 @@ class Rows(Task):
             return values if known.all() else values[known], known
         frame = table.regressors(columns, words, True).select(columns)
         frame.columns = list(self.needs.names)
-        for j in self.categories:
+        for j, levels in self.categories.items():
+            frame.replace_column(j, _spelt_as(levels, frame[:, j].cast(pl.String)))
             known &= frame[:, j].is_not_null().to_numpy()
         return frame.filter(known), known
 
@@ -148,7 +155,7 @@ def predictions(judged: Any, settings: Settings) -> Task:
     task = Rows(
         needs, partial(_predictions, judged, fit, settings.coverage, "observation" if is_even else "mean"), "level"
     )
-    task.categories, task.width = list(design.levels or ()), 5 * design.targets
+    task.categories, task.width = design.levels or {}, 5 * design.targets
     return task
 
 

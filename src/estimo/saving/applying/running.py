@@ -11,6 +11,7 @@ import polars as pl
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.io.columns import as_series
+from estimo.io.sources import Source
 from estimo.io.tables import Passed, Piece, Table
 from estimo.results import show
 from estimo.saving.applying.tasks import Block, Task
@@ -43,16 +44,43 @@ class Preparing:
         return Prepared(self.task.prepare(table, self.columns), kept, table.height, table.passed, self.piece.file)
 
 
-def as_written(table: Table, name: str) -> pl.Series:
-    return table.labels(name, True)
-
-
-def as_words(table: Table, name: str) -> pl.Series:
+def _as_words(table: Table, name: str) -> pl.Series:
     return table.words(name, True)
 
 
-def as_numbers(table: Table, name: str) -> pl.Series:
+def _as_numbers(table: Table, name: str) -> pl.Series:
     return table.numbers([name], True).to_series()
+
+
+def _codes(table: Table, name: str) -> pl.Series:
+    """The rows that a number would change: ids such as 007, and those too long for a double."""
+    return _as_words(table, name).str.contains(r"^-?(0\d+|\d{16,})$").arg_true()
+
+
+def _as_written(table: Table, name: str) -> pl.Series:
+    try:
+        labels = table.labels(name, True)
+    except DataError:  # an infinity
+        return _as_words(table, name)
+    return _as_words(table, name) if labels.dtype.is_integer() and len(_codes(table, name)) else labels
+
+
+def _as_doubles(table: Table, name: str) -> pl.Series:
+    if table.labels(name, True).dtype != pl.Float64 and len(rows := _codes(table, name)):
+        raise DataError(
+            f"{table.place(rows[0])}, column {show(name)}, holds a code among numbers, which a number would change. "
+            "Write to a .csv file, which keeps both."
+        )
+    return _as_numbers(table, name)
+
+
+def copier(source: Source, name: str, is_text: bool) -> Callable[[Table, str], pl.Series]:
+    """How to read a column that is kept. An output that is not text needs one type throughout."""
+    if source.kinds[name] != "number":
+        return _as_numbers if source.kinds[name] == "complex" else _as_words
+    if is_text:
+        return _as_written
+    return _as_words if len(_codes(next(source.pieces(2**18)).load([name]), name)) else _as_doubles
 
 
 def _cells(values: Array, known: Array | None) -> pl.Series:
@@ -76,6 +104,7 @@ class Tally:
     watch: Callable[[dict[str, Array]], None] | None = None
     rows: int = 0
     incomplete: int = 0
+    lost: int = 0
     file: int = 0
     columns: list[str] = field(default_factory=list)
     counts: Counter[Any] = field(default_factory=Counter)
@@ -91,6 +120,7 @@ class Tally:
         self.file, self.columns = prepared.file, [*prepared.kept, *block.outputs]
         self.rows, self.incomplete = self.rows + prepared.rows, self.incomplete + block.incomplete
         self.passed += prepared.passed
+        self.lost += block.lost
         if self.task.counted:
             labels, counts = np.unique(block.outputs[self.task.counted], return_counts=True)
             self.counts.update(dict(zip(labels.tolist(), counts.tolist(), strict=True)))

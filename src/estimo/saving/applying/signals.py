@@ -3,39 +3,81 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimo.errors import DataError, EstimoError
 from estimo.filters.fitted import FirFit, FittedFilter
 from estimo.inputs import Array
+from estimo.io import times
 from estimo.io.tables import Table
 from estimo.lstsq.columns import default_names
 from estimo.lstsq.intervals import limits
 from estimo.saving.applying.tasks import Block, Needs, Outputs, Settings, Shadow, Task, named_outputs
 
+_RECENT, _AT_ONCE = 64, 2**18
+
+
+class Stretch(NamedTuple):
+    """Some rows, where the first lies in its file, and their times if the table has any."""
+
+    values: Array
+    place: str = ""
+    clock: Array | None = None
+
 
 class Signal(Task):
-    """An output that is NaN is an empty cell."""
+    """An output that is NaN is an empty cell. A sample that the time column shows to be lost is a gap with no row."""
 
     is_signal = True
+    _clock: Array = np.empty(0)
 
     def run(self, values: Array) -> Outputs:
         raise NotImplementedError
 
-    def prepare(self, table: Table, columns: Sequence[str]) -> tuple[Array, str]:
-        return table.array(columns, True), table.place(0) if table.height else ""
+    def _begin(self) -> None:
+        raise NotImplementedError
 
-    def finish(self, prepared: tuple[Array, str]) -> Block:
-        values, place = prepared
+    def restart(self) -> None:
+        self._clock = np.empty(0)
+        self._begin()
+
+    def prepare(self, table: Table, columns: Sequence[str]) -> Stretch:
+        values, spacing = table.array(columns, True), table.passed.spacing
+        clock = table.elapsed(spacing.name) if spacing else None
+        if spacing and clock is not None and np.isfinite(origin := spacing.first - clock[0]):
+            clock = clock + origin  # timestamps count from the start of each block
+        return Stretch(values, table.place(0) if table.height else "", clock)
+
+    def _places(self, clock: Array) -> Array | None:
+        """Those of the rows among even samples. The last block's times show a gap at the seam."""
+        past = self._clock if (times.steps_of(np.r_[self._clock[-1:], clock[0]]) > 0).all() else self._clock[:0]
+        self._clock = (whole := np.r_[past, clock])[-_RECENT:].copy()
+        found = times.places(whole)
+        return None if found is None else found[len(past) :] - (found[len(past) - 1] + 1 if len(past) else 0)
+
+    def _spread(self, values: Array, places: Array) -> Outputs:
+        """A run at a time, since the gaps may far outnumber the rows."""
+        parts = []
+        for start in range(0, places[-1] + 1, _AT_ONCE):
+            rows = slice(*np.searchsorted(places, [start, start + _AT_ONCE]))
+            even = np.full((min(_AT_ONCE, places[-1] + 1 - start), values.shape[1]), np.nan, values.dtype)
+            even[at := places[rows] - start] = values[rows]
+            parts.append({name: column[at] for name, column in self.run(even).items()})
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def finish(self, prepared: Stretch) -> Block:
+        values, place, clock = prepared
+        places = None if clock is None else self._places(clock)
+        lost = 0 if places is None else int(places[-1]) + 1 - len(values)
         try:
             with np.errstate(all="ignore"):
-                return Block(self.run(values), int(np.isnan(values).any(axis=1).sum()))
+                outputs = self.run(values) if places is None else self._spread(values, places)
         except EstimoError as error:
-            raise DataError(
-                f"{place} or later, counting samples from there: {error}" if place else str(error)
-            ) from None
+            where = f"{place} or later, counting samples from there{' with those that the times skip' * bool(lost)}"
+            raise DataError(f"{where}: {error}" if place else str(error)) from None
+        return Block(outputs, int(np.isnan(values).any(axis=1).sum()), lost=lost)
 
 
 def _channels(found: Any) -> tuple[str, ...]:
@@ -60,9 +102,9 @@ class Convolving(Signal):
     def __init__(self, fir: FittedFilter, settings: Settings) -> None:
         self._fir, self._level, self.needs = fir, settings.level, Needs(_channels(fir))
         self.uses = ["level"] * isinstance(fir, FirFit)
-        self.restart()
+        self._begin()
 
-    def restart(self) -> None:
+    def _begin(self) -> None:
         self._line = _Line(self._fir._layout.taps - 1 + getattr(self._fir, "_steps", 0), len(self.needs.names))
 
     def run(self, values: Array) -> Outputs:
@@ -80,9 +122,9 @@ class Adapting(Signal):
 
     def __init__(self, adaptive: Any) -> None:
         self._first, self.needs = adaptive, Needs(adaptive._signals or (*_channels(adaptive), "d"), True)
-        self.restart()
+        self._begin()
 
-    def restart(self) -> None:
+    def _begin(self) -> None:
         self.state = deepcopy(self._first)
         self._line = _Line(self.state.taps - 1, len(self.needs.names) - 1)
         self._line.past = self.state._recent()
@@ -109,12 +151,12 @@ class Tracking(Signal):
         self._first, self._sensors, inputs = kalman, system.m // system.pair, system.inputs // system.pair
         names = (*default_names("z", self._sensors, self._sensors == 1), *default_names("u", inputs, inputs == 1))
         self.needs, self.width = Needs(names, inputs > 0), (system.n + 2) ** 2
-        self.restart()
+        self._begin()
 
-    def restart(self) -> None:
+    def _begin(self) -> None:
         self.state = deepcopy(self._first)
 
-    def prepare(self, table: Table, columns: Sequence[str]) -> tuple[Array, str]:
+    def prepare(self, table: Table, columns: Sequence[str]) -> Stretch:
         table.array(columns[self._sensors :], False, "A Kalman filter needs every input.")
         return super().prepare(table, columns)
 

@@ -115,6 +115,7 @@ class Responding(Signal):
     def __init__(self, model: IdentifiedModel, settings: Settings) -> None:
         y, u = model._figures.y, model._figures.u
         self._system, self._history, self._labels = model._system, model._figures.orders.first_row, y.names
+        self.step = None if model.dt == 1 else model.dt
         self._steps, self._is_steady = (
             whole_number(settings.steps or 1, "--steps", 1, 10**6),
             settings.initial == "steady",
@@ -123,9 +124,9 @@ class Responding(Signal):
             self.needs = Needs(u.names, bool(u.labels), y.names)
         else:
             self.needs = Needs(model._signals[len(y.names) :] + y.names, bool(u or y.labels))
-        self.restart()
+        self._begin()
 
-    def restart(self) -> None:
+    def _begin(self) -> None:
         system = self._system
         self._simulation: _Simulation | None = None
         self._prediction: _Prediction | None = None

@@ -14,7 +14,7 @@ from estimo.io.tables import Table
 from estimo.results import show
 
 Outputs: TypeAlias = dict[str, Array]
-_WITHIN_BLOCK = re.compile(r" at index \d+| \d+ \(counting from 0\)")
+_WITHIN_BLOCK = re.compile(r" at index \d+|^Row \d+ \(counting from 0\) of X, | \d+ \(counting from 0\)")
 
 
 class Settings(NamedTuple):
@@ -47,6 +47,8 @@ class Block(NamedTuple):
     outputs: Outputs
     incomplete: int = 0
     known: Array | None = None
+    lost: int = 0
+    """The samples between its rows that the time column shows to be missing."""
 
 
 class Task:
@@ -60,6 +62,8 @@ class Task:
     width = 5
     """About how many numbers it works out for a row."""
     state: Any = None
+    step: float | None = None
+    """The time between the samples that it was made for, if that is known."""
     is_signal = False
 
     def prepare(self, table: Table, columns: Sequence[str]) -> Any:
@@ -110,7 +114,8 @@ def _found(source: Source, name: str) -> list[str]:
 def _renamed(needs: Needs, pairs: Sequence[str], source: Source) -> Mapping[str, str]:
     known, renamed = [*needs.names, *needs.optional], {}
     for pair in pairs:
-        if (name := next((name for name in known if pair.startswith(f"{name}=")), None)) is None:
+        alike = [name for name in known if pair[: len(name) + 1].casefold() == f"{name}=".casefold()]
+        if (name := max(alike, key=pair.startswith, default=None)) is None:
             advice = suggest(pair.partition("=")[0], map(show, known))
             raise DataError(
                 f"--map takes NAME=COLUMN, with a name that the saved result reads, not {show(pair)}. {advice}"
@@ -146,6 +151,8 @@ def match_columns(
     }
     further = [found[name][0] for name in needs.optional] if all(map(found.get, needs.optional)) else []
     if given:
+        if renamed.keys() & set(needs.names):
+            raise DataError("--input names all the columns, so --map has nothing to say. Leave out one of them.")
         if not is_record and len(given) not in (len(needs.names), len(needs.names) + len(needs.optional)):
             raise DataError(
                 f"--input names {len(given)} columns, but the saved result reads {len(needs.names)}: {wanted}."

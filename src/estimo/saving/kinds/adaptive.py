@@ -14,11 +14,11 @@ from estimo.kernels import adaptive as common
 from estimo.kernels import rls_factors as rls
 from estimo.kernels.bierman import entry
 from estimo.kernels.lms import REFERENCE
-from estimo.saving.arrays import numbers, reals
+from estimo.saving.arrays import numbers, reals, spreads
 from estimo.saving.fields import COUNT, FIGURE, REAL, SIZE, TEXTS, Field, optional, real, require, whole
 from estimo.saving.table import Kind, Saved
 
-_SIGNAL, _POWERS = numbers("*", finite=False), reals("*", finite=False, least=0)
+_SIGNAL, _POWERS = numbers("*", finite=False), spreads("*")
 # Where each part lies: a single number by its place, and an array by its row among the vectors or the reals.
 _NUMBERS = {
     "samples": (common.SAMPLES, COUNT),

@@ -17,7 +17,7 @@ from estimo.engines.decision.policies import Steps
 from estimo.hypotheses import Hypotheses, rivals_of
 from estimo.inputs import as_priors
 from estimo.models.estimators import formula_text
-from estimo.saving.arrays import VALUE, integers, reals
+from estimo.saving.arrays import VALUE, integers, reals, spreads
 from estimo.saving.fields import (
     FIGURE,
     FLAG,
@@ -40,7 +40,7 @@ _MEANS = {"method": optional(METHOD), "trials": optional(whole(1)), "seed": opti
 _CURVE = {"pfa": reals("n", least=0), "pd": reals("n", least=0), "thresholds": reals("n", False), "auc": _CHANCE}
 _STEPS = direct("steps", Steps, levels=reals("*", False), table=reals("* *", least=0), slack=real(0))
 _CELLS = direct("cells", Cells, low=reals("n", False), high=reals("n", False), label=integers("n", -1))
-_TALLY = direct("tally", Tally, mass=reals("labels h", False), error=reals("labels h", False), is_drawn=FLAG)
+_TALLY = direct("tally", Tally, mass=reals("labels h", False), error=spreads("labels h"), is_drawn=FLAG)
 _GOAL = direct("goal", Goal, false_alarm=REAL, miss=REAL, offset=REAL)
 _DECIDER = Kind(
     "decider",
@@ -91,6 +91,7 @@ def _restored(f: Saved, costs: Costs, means: Means) -> list[tuple[float, Decider
         if steps := saved.steps:
             require(rivals.count == 2 and len(steps.levels), "steps need two hypotheses and a level")
             require(steps.table.shape == (2 * len(steps.levels) + 1, costs.decisions), "the steps have the wrong table")
+            require(costs.matrix is not None, "steps need costs that are numbers")
             require(np.allclose(steps.table.sum(axis=1), 1), "the chances of a step must sum to 1")
         else:
             require(np.shape(saved.priors) == (rivals.count,), "a decider needs steps or priors")
@@ -124,6 +125,7 @@ def _detector(f: Saved) -> Detector:
 
 def _curve(f: Saved) -> tuple[Any, Any, Any, float]:
     require(len(f.pfa) > 1 and f.pfa[0] == 0 and f.pfa[-1] > 0, "the curve must rise from a pfa of 0")
+    require(f.pd[-1] >= f.pd[0] and f.pd[-1] > 0, "pd must rise")
     return f.pfa, f.pd, f.thresholds, f.auc
 
 

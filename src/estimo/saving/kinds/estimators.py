@@ -19,7 +19,7 @@ from estimo.estimate.linear import LinearEstimator
 from estimo.estimate.optimal import BayesEstimator
 from estimo.inputs import read_only
 from estimo.models.estimators import formula_text
-from estimo.saving.arrays import figures, integers, numbers, reals
+from estimo.saving.arrays import figures, integers, numbers, reals, spreads
 from estimo.saving.fields import FIGURE, METHOD, TEXT, choice, list_of, optional, require, whole
 from estimo.saving.kinds.models import COST, MODEL, observations
 from estimo.saving.table import Kind, Saved, part
@@ -48,13 +48,13 @@ _LINEAR = Kind(
     "linear_coefficients",
     Conditional,
     {"mean_s": numbers("p"), "mean_x": numbers("n"), "weights": numbers("p n", as_given=True)}
-    | {"sd": figures("p"), "cov": figures("p p")},
+    | {"sd": spreads("p"), "cov": figures("p p")},
     _coefficients,
 )
 _OPTIMUM = Kind(
     "optimum",
     Optimum,
-    {"params": reals("p"), "risk": FIGURE, "method": METHOD, "error": optional(reals("p", finite=False))},
+    {"params": reals("p"), "risk": FIGURE, "method": METHOD, "error": optional(spreads("p"))},
     lambda f: Optimum(**vars(f)),
 )
 

@@ -7,12 +7,12 @@ from estimo.filters import theory
 from estimo.filters.fitted import FirFit, FirPosterior, Predictor, Wiener
 from estimo.filters.outputs import Filtered
 from estimo.filters.signals import Layout
-from estimo.saving.arrays import figures, numbers, reals
+from estimo.saving.arrays import figures, numbers, reals, spreads
 from estimo.saving.fields import FIGURE, REAL, SIZE, TEXT, optional, real, require, whole
 from estimo.saving.table import Kind, Saved
 
 _FIR = {"title": TEXT, "weights": numbers("...taps")}
-_FIT = _FIR | {"stderr": reals("...taps", False), "cov": figures("w w"), "noise_variance": SIZE}
+_FIT = _FIR | {"stderr": spreads("...taps"), "cov": figures("w w"), "noise_variance": SIZE}
 _WIENER = _FIR | {"mse": optional(SIZE), "correlation_lags": numbers("* c c", finite=False)}
 _FIGURES = {"max_step": optional(FIGURE), "misadjustment": FIGURE, "time_constant": SIZE, "min_mse": optional(SIZE)}
 

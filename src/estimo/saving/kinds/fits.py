@@ -17,7 +17,7 @@ from estimo.lstsq.fit import Fit
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.noise import Noise
 from estimo.lstsq.scatter import Scatter, scatter_in
-from estimo.saving.arrays import VALUE, figures, integers, numbers, reals
+from estimo.saving.arrays import VALUE, figures, integers, numbers, reals, spreads
 from estimo.saving.fields import (
     COUNT,
     FIGURE,
@@ -37,14 +37,15 @@ from estimo.saving.table import Kind, Saved, direct, part, result
 
 _SUMMARY = {
     "params": numbers("...batch targets p"),
-    "stderr": reals("...batch targets p", False, 0),
+    "stderr": spreads("...batch targets p"),
     "correlation": numbers("...batch p p", finite=False),
-    "noise_variance": reals("...batch targets", False, 0),
-    "unit_errors": reals("...batch p", False),
+    "noise_variance": spreads("...batch targets"),
+    "unit_errors": spreads("...batch p"),
     "origin": numbers("...batch terms"),
     "level": numbers("...batch targets"),
     "mean_offsets": numbers("...batch terms", finite=False),
 }
+_ERRORS = {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
 _REAL_PARTS = ("stderr", "noise_variance", "unit_errors")
 
 
@@ -122,6 +123,7 @@ def _diagnosis(f: Saved) -> Diagnosis:
     design = f.fit._design
     require(len(f.findings) == design.targets, "it needs a finding for each target")
     for finding in f.findings:
+        require(finding.errors.keys() >= _ERRORS, "a finding lacks a kind of error")
         require((len(finding.residuals), len(finding.stderr)) == (len(f.rows), design.unknowns), "a finding is amiss")
         require(np.shape(as_numbers(finding.freedom, "freedom")) in ((), (design.unknowns,)), "freedom is amiss")
     return Diagnosis(**vars(f))
@@ -129,7 +131,7 @@ def _diagnosis(f: Saved) -> Diagnosis:
 
 _FACTOR = numbers("rows *", finite=False, as_given=True)
 _SCATTER = direct("scatter", Scatter, origin=numbers("*"), inverse=_FACTOR, root=_FACTOR)
-_NOISE = direct("noise", Noise, roots=optional(reals("*", False)), sd=optional(real(0)), lower=optional(figures("n n")))
+_NOISE = direct("noise", Noise, roots=optional(spreads("*")), sd=optional(real(0)), lower=optional(figures("n n")))
 _GRAM = Kind(
     "gram",
     Gram,
@@ -141,9 +143,9 @@ _GRAM = Kind(
 _FINDING = Kind(
     "finding",
     Finding,
-    {"residuals": figures("n"), "cooks_distance": figures("n"), "errors": mapping(figures("p"))}
+    {"residuals": figures("n"), "cooks_distance": figures("n"), "errors": mapping(spreads("p"))}
     | {"p_values": mapping(FIGURE), "errors_kind": choice("classical", "rescaled", "robust", "prewhitened HAC")}
-    | {"stderr": figures("p"), "correlation": figures("p p"), "freedom": VALUE, "untested": TEXT}
+    | {"stderr": spreads("p"), "correlation": figures("p p"), "freedom": VALUE, "untested": TEXT}
     | {"sums_root": optional(figures("* *")), "least_freedom": optional(SIZE), "length": SIZE},
     lambda f: Finding(kind=vars(f).pop("errors_kind"), **vars(f)),
     lambda finding: {"errors_kind": finding.kind},

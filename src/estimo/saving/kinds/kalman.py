@@ -13,7 +13,7 @@ from estimo.filters.kalman.system import System
 from estimo.filters.kalman.track import Track
 from estimo.inputs import Array
 from estimo.kernels.kalman_layout import LOGLIK, MEAN, STAYED, TIME
-from estimo.saving.arrays import integers, reals
+from estimo.saving.arrays import integers, reals, spreads
 from estimo.saving.fields import COUNT, FIGURE, FLAG, TEXT, choice, list_of, mapping, optional, require
 from estimo.saving.table import Kind, Saved, assembled, direct, part, result
 
@@ -155,7 +155,7 @@ KINDS = [
         "kalman_fit",
         KalmanFit,
         {"kalman": result(Kalman), "names": list_of(TEXT, "p", list), "params": reals("p", False)}
-        | {"stderr": reals("p", False), "loglik": FIGURE},
+        | {"stderr": spreads("p"), "loglik": FIGURE},
         lambda f: KalmanFit(f.kalman, Variances(f.kalman._model, f.names, f.params, f.stderr, f.loglik)),
     ),
     Kind(

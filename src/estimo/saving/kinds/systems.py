@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from estimo.saving.arrays import VALUE, figures, integers, reals
+import numpy as np
+
+from estimo.saving.arrays import VALUE, figures, integers, reals, spreads
 from estimo.saving.fields import (
     COUNT,
     FIGURE,
@@ -10,6 +12,7 @@ from estimo.saving.fields import (
     TEXT,
     TEXTS,
     Field,
+    Sizes,
     choice,
     list_of,
     mapping,
@@ -39,6 +42,12 @@ _SIGNALS = part(direct("signals", Signature, names=_NAMES, labels=optional(_NAME
 _CORRELATIONS = direct("correlations", Correlations, own=figures("y *"), cross=figures("y u *"), spread=figures("y u"))
 
 
+def _percent(data: Any, sizes: Sizes) -> Any:
+    require(np.asarray(value := VALUE.load(data, sizes)).dtype.kind in "if", "a fit must be a number")
+    require(np.shape(value) in ((), (sizes["y"],)), "it needs a fit for each output")
+    return value
+
+
 def _model(f: Saved) -> IdentifiedModel:
     why, outputs, orders = vars(f).pop("why"), len(f.params), f.orders
     require(0 < outputs == len(f.y.names), "it needs a name for each output")
@@ -62,16 +71,17 @@ def _curves(name: str, of: type, along: str, curves: str, **others: Field) -> Ki
     return Kind(name, of, fields, build, lambda found: {"to": getattr(found, "kind", None)})
 
 
+_PERCENT = VALUE._replace(load=_percent)
 KINDS = [
     Kind(
         "identified_model",
         IdentifiedModel,
         {"structure": TEXT, "method": TEXT, "orders": part(_ORDERS), "has_offset": FLAG, "dt": real(0)}
         | {"y": _SIGNALS, "u": optional(_SIGNALS), "rows": COUNT, "dropped": COUNT, "params": reals("y p")}
-        | {"stderr": reals("y p", False), "bias": optional(reals("y p", False)), "cov": figures("all all")}
-        | {"noise_variance": reals("y", False, 0), "noise_cov": reals("y y", False), "colour": reals("*")}
+        | {"stderr": spreads("y p"), "bias": optional(reals("y p", False)), "cov": reals("all all", False)}
+        | {"noise_variance": spreads("y"), "noise_cov": reals("y y", False), "colour": reals("*")}
         | {"innovation_cov": reals("y y", False), "consistency": result(Consistency)}
-        | {"correlations": part(_CORRELATIONS), "fits": mapping(VALUE), "why": TEXTS},
+        | {"correlations": part(_CORRELATIONS), "fits": mapping(_PERCENT), "why": TEXTS},
         _model,
         lambda model: vars(model._finished()),
     ),

@@ -12,11 +12,11 @@ from estimo.learn.polynomial import Monomials, Polynomial
 from estimo.lstsq import categories
 from estimo.lstsq.design import Design
 from estimo.lstsq.expansions import Joined, Terms
-from estimo.saving.arrays import VALUE, integers, numbers, reals
+from estimo.saving.arrays import VALUE, integers, numbers, reals, spreads
 from estimo.saving.fields import COUNT, FLAG, TEXT, TEXTS, Field, list_of, mapping, optional, require, row, whole
 from estimo.saving.table import Kind, Saved, direct, part, result
 
-_NAMED = {"names": list_of(TEXT, "terms"), "rounding": reals("terms", False, 0)}
+_NAMED = {"names": list_of(TEXT, "terms"), "rounding": spreads("terms")}
 
 
 def _function(terms: Any) -> Any:
@@ -57,7 +57,7 @@ _TERMS = part(
     ),
     _terms("columns", np.transpose),
     _terms("indicators", categories._marks, codes=integers("terms")),
-    _terms("waves", bases._waves, periods=reals("n", least=0), blur=reals("n *", False, 0)),
+    _terms("waves", bases._waves, periods=reals("n", least=0), blur=spreads("n *")),
     _terms("bumps", bases._bumps, centres=reals("terms n"), widths=reals("n", least=0)),
     _terms("b_splines", bases._b_splines, knots=list_of(row(reals("*"), whole(0, 1))), degree=whole(0, 20)),
     otherwise="a basis of your own is Python code, and a file holds none. Write it as formulas, such as 'x; sin(x)'",
@@ -88,6 +88,7 @@ def _design(f: Saved) -> Design:
     require(len(f.target_labels or range(f.targets)) == f.targets, "it needs a label for each target")
     require((f.inputs == 1 or not f.flat_x) and (f.targets == 1 or not f.flat_y), "only one column can be flat")
     require(max(f.levels or [-1]) < f.inputs, "the levels are of a column that does not exist")
+    require(all(0 < len(own) == len(set(own)) for own in (f.levels or {}).values()), "the levels must differ")
     for columns, terms in parts:
         _check_terms(columns, terms, f.inputs)
     if len(parts) == 1:

@@ -7,12 +7,12 @@ import numpy as np
 from estimo.inputs import read_only
 from estimo.learn.basis import Basis
 from estimo.learn.validation.results import LearningCurve, Selection, Validation
-from estimo.saving.arrays import VALUE, figures, integers, labels
-from estimo.saving.fields import COUNT, FIGURE, TEXT, Field, list_of, mapping, optional, require
+from estimo.saving.arrays import VALUE, figures, integers, labels, spreads
+from estimo.saving.fields import COUNT, FIGURE, SIZE, TEXT, Field, list_of, mapping, optional, require
 from estimo.saving.table import Kind, Saved, assembled, either, result
 
 _JUDGED = {"cost": TEXT, "folds": TEXT, "n": COUNT, "dropped": COUNT}
-_CURVE = _JUDGED | {"risks": figures("n"), "stderrs": figures("n"), "training": optional(figures("n"))}
+_CURVE = _JUDGED | {"risks": figures("n"), "stderrs": spreads("n"), "training": optional(figures("n"))}
 _SINGLE = either(VALUE, result(), lambda value: isinstance(value, Basis) or hasattr(value, "to_dict"), "kind")
 _OPTION = Field(
     _SINGLE.label,
@@ -23,7 +23,9 @@ _OPTION = Field(
 
 def _kind(name: str, of: type, fields: dict[str, Field]) -> Kind:
     def build(f: Saved) -> Any:
-        require(of is not Selection or f.chosen < len(f.candidates), "the chosen candidate does not exist")
+        if of is Selection:
+            require(f.chosen < len(f.candidates), "the chosen candidate does not exist")
+            require(len(set(map(tuple, f.candidates))) == 1 and f.candidates[0], "the candidates have other options")
         require(of is not Validation or f.predictions.shape[:1] == f.rows.shape, "it needs a prediction for each row")
         held = {name: read_only(value) if isinstance(value, np.ndarray) else value for name, value in vars(f).items()}
         return assembled(of, **held)
@@ -36,7 +38,7 @@ KINDS = [
         "validation",
         Validation,
         _JUDGED
-        | {"risk": FIGURE, "stderr": FIGURE, "fold_risks": figures("*"), "rows": integers("*")}
+        | {"risk": FIGURE, "stderr": SIZE, "fold_risks": figures("*"), "rows": integers("*")}
         | {"predictions": labels("..."), "classes": optional(labels("c")), "confusion": optional(integers("c c"))},
     ),
     _kind(
