@@ -187,6 +187,15 @@ def test_later_changes_to_the_arguments_are_not_saved(path):
         assert_array_equal(again(model, path).posterior([1, 2]).mean(), model.posterior([1, 2]).mean())
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_matrix_that_was_not_copied_gives_the_same_bits(order, path):
+    rng = np.random.default_rng(0)
+    H, x = np.asarray(rng.standard_normal((2000, 10)), order=order), rng.standard_normal(2000)
+    model = es.Gaussian.linear(H, 1, rng.uniform(0.1, 9, 2000))
+    H[:] = 0
+    assert_array_equal(again(model, path).posterior(x).mean(), model.posterior(x).mean())
+
+
 def test_formulas_come_back_without_being_evaluated():
     a, n, k = sympy.Symbol("a", positive=True), *sympy.symbols("n k")
     parts = sympy.Sum(sympy.IndexedBase("x")[k] ** 2, (k, 0, n - 1)), sympy.erf(a / 3) * sympy.pi + sympy.Float(0.1, 30)

@@ -8,6 +8,8 @@ from estimo.engines.gaussian.inputs import Shapes, read_joint, read_linear
 from estimo.engines.gaussian.problem import GaussianProblem
 from estimo.model import Model, copies
 
+_MOST_COPIED = 2**14
+
 
 class Gaussian(Model):
     """A target s and an observation x that are jointly Gaussian, with cov_sx = E[(s - mean_s) (x - mean_x)*].
@@ -34,7 +36,8 @@ class Gaussian(Model):
         """
         with np.errstate(all="ignore"):
             linear, shapes = read_linear(H, cov_s, cov_noise, mean_s)
-        stated = copies({"H": H, "cov_s": cov_s, "cov_noise": cov_noise, "mean_s": mean_s})
+        is_implied = isinstance(H, np.ndarray) and H.ndim == 2 and H.size > _MOST_COPIED and linear.implies_matrix
+        stated = copies({"H": None if is_implied else H, "cov_s": cov_s, "cov_noise": cov_noise, "mean_s": mean_s})
         return cls._of(GaussianProblem(linear, shapes), f"x = H s + noise, {describe(shapes)}", stated)
 
     def __repr__(self) -> str:

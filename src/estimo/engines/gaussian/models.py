@@ -49,6 +49,16 @@ class Linear:
         found.leeway = 1e-6 * reach[:, None]
         return found
 
+    @property
+    def implies_matrix(self) -> bool:
+        """Whether `matrix` gives this same model to the bit, so that H need not be kept for saving."""
+        is_scaled = isinstance(self.noise, Diagonal) and self.noise.rank == len(self.design)
+        return is_scaled and self.design.dtype.kind == "f" and not self.mean_s.any()
+
+    def matrix(self) -> Array:
+        """H under independent noise. Dividing by the very factor that whitened it undoes the rounding too."""
+        return self.design / (1 / self.noise.sd)[:, None]
+
     def factor(self) -> Array:
         """A row for each target and each observed value: its mean, and then its coefficient on every source."""
         root, own = dense(self.prior.root), np.eye(len(self.design), self.noise.rank)

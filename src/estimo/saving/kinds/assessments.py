@@ -28,7 +28,7 @@ def _assessment(f: Saved) -> Assessment:
     for value in (*f.figures.values(), *f.error.values()):
         each = value if isinstance(value, np.ndarray) else [value] * len(f.labels)
         require(len(each) == len(f.labels) and all(map(_is_figure, each)), "it needs a figure for each target")
-    errors = [own for value in f.error.values() for own in np.ravel(value) if isinstance(own, int | float)]
+    errors = [own for value in f.error.values() for own in np.ravel(value).tolist() if isinstance(own, int | float)]
     require(f.labels and not any(error < 0 for error in errors), "it needs a target, and no negative error")
     return Assessment(**vars(f))
 

@@ -100,6 +100,7 @@ def _fit(f: Saved) -> Fit:
 
 def _fits(f: Saved) -> Fits:
     require(max(f.fitted_alone, default=-1) < len(f.params), "a fit has no place in the batch")
+    require(not np.isinf(f.correlation).any(), "a correlation is infinite")
     return Fits(f.design, f.n, _summary(f, 1), f.fitted_alone)
 
 
@@ -116,6 +117,7 @@ def _accumulator(f: Saved) -> Accumulator:
 
 def _gram(f: Saved) -> Gram:
     require(f.scale.all() and f.gain, "a scale is zero")
+    require(np.isfinite([1 / f.scale, (f.shift * f.scale) ** 2]).all(), "a scale or shift is out of range")
     return Gram(np.array([f.high, f.low]), np.array([f.scale, f.rounding, f.shift]), f.count, f.gain)
 
 

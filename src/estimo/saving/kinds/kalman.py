@@ -154,7 +154,7 @@ KINDS = [
     Kind(
         "kalman_fit",
         KalmanFit,
-        {"kalman": result(Kalman), "names": list_of(TEXT, "p", list), "params": reals("p", False)}
+        {"kalman": result(Kalman), "names": list_of(TEXT, "p", list), "params": spreads("p")}
         | {"stderr": spreads("p"), "loglik": FIGURE},
         lambda f: KalmanFit(f.kalman, Variances(f.kalman._model, f.names, f.params, f.stderr, f.loglik)),
     ),

@@ -39,13 +39,14 @@ _RAW = dict.fromkeys(["mean_s", "mean_x", "raw_s", "raw_x", "raw_sx"], GIVEN)
 _LINEAR = dict.fromkeys(["H", "cov_s", "cov_noise", "mean_s"], GIVEN)
 
 
-def _statement(model: Model) -> dict[str, Any]:
+def _statement(model: Any) -> dict[str, Any]:
     if not model._stated:
         raise Flaw(
             "a model from from_distributions or from_logpdf holds a Python function, and a file holds no code. "
             'Write the model as text, such as es.Model("s ~ Laplace(0, 1); x ~ Normal(s, 0.5)")'
         )
-    return model._stated
+    is_implied = "H" in model._stated and model._stated["H"] is None
+    return dict(model._stated, H=model._problem.model.matrix()) if is_implied else dict(model._stated)
 
 
 def _stated(name: str, of: type, fields: dict[str, Field], make: Callable[..., Any]) -> Kind:

@@ -88,7 +88,8 @@ def _design(f: Saved) -> Design:
     require(len(f.target_labels or range(f.targets)) == f.targets, "it needs a label for each target")
     require((f.inputs == 1 or not f.flat_x) and (f.targets == 1 or not f.flat_y), "only one column can be flat")
     require(max(f.levels or [-1]) < f.inputs, "the levels are of a column that does not exist")
-    require(all(0 < len(own) == len(set(own)) for own in (f.levels or {}).values()), "the levels must differ")
+    for levels in (f.levels or {}).values():
+        require(0 < len(levels) == len(set(map(str.encode, levels))), "the levels must differ")
     for columns, terms in parts:
         _check_terms(columns, terms, f.inputs)
     if len(parts) == 1:
