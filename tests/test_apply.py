@@ -237,11 +237,18 @@ def test_samples_that_the_times_skip_are_gaps_wherever_the_blocks_end(apply, sta
     written, told = apply(example("kalman"), {"time": clock[kept], "z": PLANT[kept]})
     track = EXAMPLES["kalman"]().run(np.where(kept, PLANT, np.nan))
     assert_allclose(written["x0_mean"], track.mean[kept, 0], atol=1e-12)
-    assert f"{(~kept).sum()} lost samples" in told["reading"][-1]
+    assert "65 gaps in time" in told["reading"][-1]
+
+
+def test_a_state_drifts_through_all_of_a_long_gap(apply):
+    z = holed(np.arange(3000.0), *range(20, 2990))
+    rows = np.flatnonzero(np.isfinite(z))
+    written, _ = apply(example("kalman"), {"t": rows, "z": z[rows]})
+    assert_allclose(written["x1_mean"], EXAMPLES["kalman"]().run(z).mean[rows, 1])
 
 
 @pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
-@pytest.mark.parametrize("ids", [["007", "12"], ["1700000000000000001", "5"]])
+@pytest.mark.parametrize("ids", [["007", "12"], ["NA", "FR"], ["1700000000000000001", "5"]])
 def test_kept_ids_stay_as_they_were(run, ids, out):
     data = "id,x\n" + "".join(f"{own},1\n" for own in ids)
     assert run("apply", FIXTURES / "bayes_estimator.json", "data", "--out", out, "--keep", "id", data=data)[0] == 0

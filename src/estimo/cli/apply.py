@@ -103,8 +103,8 @@ def _remarks(tally: "Tally", source: "Source") -> list[str]:
 
     task = tally.task
     said = notes(source, tally.passed if task.is_signal else replace(tally.passed, lost=0, spacing=None))
-    if tally.lost:
-        said.append(f"Took the gaps in time as {counted(tally.lost, 'lost sample')}, which get no rows.")
+    if tally.gaps:
+        said.append(f"Took {counted(tally.gaps, 'gap')} in time as lost samples, which get no rows.")
     if task.step and source.step and not 0.99 < source.step / task.step < 1.01:
         said.append(f"The model is for samples {task.step:g} apart, and these are {source.step:g} apart.")
     return said

@@ -45,7 +45,8 @@ class Preparing:
 
 
 def _as_words(table: Table, name: str) -> pl.Series:
-    return table.words(name, True)
+    """Unlike `words`, it keeps NA, which may be a name."""
+    return table._text(name).replace("", None)
 
 
 def _as_numbers(table: Table, name: str) -> pl.Series:
@@ -104,7 +105,7 @@ class Tally:
     watch: Callable[[dict[str, Array]], None] | None = None
     rows: int = 0
     incomplete: int = 0
-    lost: int = 0
+    gaps: int = 0
     file: int = 0
     columns: list[str] = field(default_factory=list)
     counts: Counter[Any] = field(default_factory=Counter)
@@ -120,7 +121,7 @@ class Tally:
         self.file, self.columns = prepared.file, [*prepared.kept, *block.outputs]
         self.rows, self.incomplete = self.rows + prepared.rows, self.incomplete + block.incomplete
         self.passed += prepared.passed
-        self.lost += block.lost
+        self.gaps += block.gaps
         if self.task.counted:
             labels, counts = np.unique(block.outputs[self.task.counted], return_counts=True)
             self.counts.update(dict(zip(labels.tolist(), counts.tolist(), strict=True)))

@@ -16,7 +16,7 @@ from estimo.lstsq.columns import default_names
 from estimo.lstsq.intervals import limits
 from estimo.saving.applying.tasks import Block, Needs, Outputs, Settings, Shadow, Task, named_outputs
 
-_RECENT, _AT_ONCE = 64, 2**18
+_RECENT, _AT_ONCE, _LONGEST_GAP = 64, 2**18, 10**5
 
 
 class Stretch(NamedTuple):
@@ -54,8 +54,11 @@ class Signal(Task):
         """Those of the rows among even samples. The last block's times show a gap at the seam."""
         past = self._clock if (times.steps_of(np.r_[self._clock[-1:], clock[0]]) > 0).all() else self._clock[:0]
         self._clock = (whole := np.r_[past, clock])[-_RECENT:].copy()
-        found = times.places(whole)
-        return None if found is None else found[len(past) :] - (found[len(past) - 1] + 1 if len(past) else 0)
+        if (found := times.places(whole)) is None:
+            return None
+        # `places` shortens long gaps, through which a state would drift further.
+        jumps = np.round(times.steps_of(whole) / times.usual_step(whole)).clip(max=_LONGEST_GAP)
+        return np.r_[1, np.where(np.diff(found) > 1, jumps, 1)][len(past) :].astype(int).cumsum() - 1
 
     def _spread(self, values: Array, places: Array) -> Outputs:
         """A run at a time, since the gaps may far outnumber the rows."""
@@ -70,14 +73,14 @@ class Signal(Task):
     def finish(self, prepared: Stretch) -> Block:
         values, place, clock = prepared
         places = None if clock is None else self._places(clock)
-        lost = 0 if places is None else int(places[-1]) + 1 - len(values)
+        gaps = 0 if places is None else int((np.diff(places, prepend=-1) > 1).sum())
         try:
             with np.errstate(all="ignore"):
                 outputs = self.run(values) if places is None else self._spread(values, places)
         except EstimoError as error:
-            where = f"{place} or later, counting samples from there{' with those that the times skip' * bool(lost)}"
+            where = f"{place} or later, counting samples from there{' with those that the times skip' * bool(gaps)}"
             raise DataError(f"{where}: {error}" if place else str(error)) from None
-        return Block(outputs, int(np.isnan(values).any(axis=1).sum()), lost=lost)
+        return Block(outputs, int(np.isnan(values).any(axis=1).sum()), gaps=gaps)
 
 
 def _channels(found: Any) -> tuple[str, ...]:

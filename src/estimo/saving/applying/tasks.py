@@ -47,8 +47,8 @@ class Block(NamedTuple):
     outputs: Outputs
     incomplete: int = 0
     known: Array | None = None
-    lost: int = 0
-    """The samples between its rows that the time column shows to be missing."""
+    gaps: int = 0
+    """How often the time column skips samples."""
 
 
 class Task:
