@@ -325,6 +325,13 @@ def test_an_edited_file_is_checked(name, field, value, words, path):
         load_edited(path, content)
 
 
+def test_a_fit_without_its_scatter_refuses_intervals(path):
+    content = document("fit")
+    content["result"]["scatter"] = None
+    with pytest.raises(es.PrecisionError):
+        load_edited(path, content).predict_interval(X)
+
+
 def test_an_assessment_with_an_unknown_error_prints(path):
     content = document("assessment")
     content["result"]["error"]["mse"] = {"float": "nan"}

@@ -1,7 +1,6 @@
 """Least-squares fits, their diagnoses, and running sums."""
 
-from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from estimo.lstsq.diagnosis import Diagnosis, Finding
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.noise import Noise
-from estimo.lstsq.scatter import Scatter, scatter_in
+from estimo.lstsq.scatter import Scatter
 from estimo.saving.arrays import VALUE, figures, integers, numbers, reals, spreads
 from estimo.saving.fields import (
     COUNT,
@@ -87,11 +86,15 @@ def _about(fit: Fit) -> dict[str, Any]:
     return _views(fit._summary, design) | line | own | {"design": design, "scatter": scatter}
 
 
+def _no_scatter() -> NoReturn:
+    raise PrecisionError("The columns of this fit were too nearly dependent for that. Fit the problem again, alone.")
+
+
 def _fit(f: Saved) -> Fit:
     summary, design = _summary(f, 0), f.design
     working = summary.copy()
     np.copyto(working[ESTIMATES : ESTIMATES + 2 * design.targets : 2, 1 : design.stop], f.slopes.T)
-    about = Background(partial(scatter_in, summary, design, f.n), f.noise, f.method, f.is_weighted, f.figures, f.notes)
+    about = Background(_no_scatter, f.noise, f.method, f.is_weighted, f.figures, f.notes)
     if f.scatter:
         require(len(f.scatter.root) == len(f.scatter.origin) + 1 == design.stop, "the scatter does not fit the design")
         about.scatter = f.scatter
