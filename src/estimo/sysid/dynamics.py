@@ -45,7 +45,9 @@ class Dynamics:
         figures = self._figures
         errors = figures.stderr.ravel()
         scales = np.where(errors > 0, errors, 1.0)
-        variances, directions = np.linalg.eigh(figures.cov / scales / scales[:, None])
+        if not np.isfinite(correlation := figures.cov / scales / scales[:, None]).all():
+            return np.full(centre.shape, np.nan)
+        variances, directions = np.linalg.eigh(correlation)
         deviation = np.zeros(centre.shape)
         for step in (directions * errors[:, None] * np.sqrt(np.maximum(variances, 0)) * _NUDGE).T:
             moved = System.of(self._layout, figures.params + step.reshape(figures.params.shape))

@@ -57,9 +57,6 @@ def _model(f: Saved) -> IdentifiedModel:
     size = layout_of(orders, outputs, f.has_offset).size
     require(f.params.shape[1] == size and len(f.cov) == f.params.size, "the params do not fit the orders")
     require(len(f.colour) and f.colour[0] == 1 and f.dt > 0, "the colour or dt is out of range")
-    errors = np.where(f.stderr > 0, f.stderr, 1).ravel()
-    is_known = np.isfinite([f.stderr.ravel(), f.cov.diagonal()]).all()
-    require(not is_known or np.isfinite(f.cov / errors / errors[:, None]).all(), "cov does not fit stderr")
     return IdentifiedModel(Figures(**vars(f)), why)
 
 
