@@ -6,6 +6,7 @@ depends on such a parameter is refused only if it fails for all of them.
 
 import numpy as np
 
+from estimo.engines.quadrature.budget import Overspent, budget
 from estimo.engines.sampling import Draws
 from estimo.errors import listing
 from estimo.inputs import Array
@@ -17,6 +18,8 @@ from estimo.models.tokens import Place
 _DRAWS, _INTEGRATED = 512, 16
 _MOST_VERIFIED = 3
 """Variables of one density."""
+_PANELS = {1: 1.5e6, 2: 1.5e6, 3: 2e7}
+"""The most work for the check of a density of so many variables."""
 _BREACH = "the model breaks this assumption"
 _TRUNCATION = "An assumption states what is always so. To truncate, write p(s) propto ... for s > 0."
 
@@ -51,13 +54,13 @@ class _Check:
     def run(self) -> None:
         self._assume()
         for factor in self._spec.factors:
-            group, is_sure = self._spec.groups.get(factor.variables[0]), self._unsure.isdisjoint(factor.parents)
             if not self._draws.count:
                 return
+            group, is_sure = self._spec.groups.get(factor.variables[0]), self._unsure.isdisjoint(factor.parents)
             if isinstance(factor.source, Law):
                 self._law(factor, factor.source, group, is_sure)
             else:
-                self._density(factor, factor.source, group, is_sure)
+                self._density_if_tractable(factor, factor.source, group, is_sure)
             self._unsure.update(() if is_sure else factor.variables)
             self._search_for_breaches(factor, group)
             if self._draws.count and not self._needed.isdisjoint(factor.variables):
@@ -108,14 +111,20 @@ class _Check:
             if self._draws.count and not condition.is_number:
                 self._require(condition, group, is_sure, factor.place, f"{words}, which fails", hint)
 
+    def _density_if_tractable(self, factor: Factor, written: Written, group: str | None, is_sure: bool) -> None:
+        problem = f"a density of more than {_MOST_VERIFIED} variables cannot be checked"
+        if (count := len(factor.variables)) <= _MOST_VERIFIED - written.proportional:
+            try:
+                with budget(_PANELS[count]):
+                    return self._density(factor, written, group, is_sure)
+            except Overspent:
+                problem = "this density is too rough, or its numbers too extreme, for its integral to be checked"
+        if not written.proportional:
+            raise factor.place.error(problem, "Write propto in place of =, or split it into conditional densities.")
+        return self._draws.keep(np.arange(0))
+
     def _density(self, factor: Factor, written: Written, group: str | None, is_sure: bool) -> None:
         draws, count = self._draws, len(factor.variables)
-        if count > _MOST_VERIFIED - written.proportional:
-            if written.proportional:
-                draws.keep(np.arange(0))
-                return
-            problem = f"a density of more than {_MOST_VERIFIED} variables cannot be checked"
-            raise factor.place.error(problem, "Write propto in place of =, or split it into conditional densities.")
         if not is_sure:
             draws.keep(draws.evaluate(written.domain, group)[:, 0] > 0)
         # A parameter of a mass function may have to be whole, which few trial values are.

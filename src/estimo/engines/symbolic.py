@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estimo.engines.quadrature.budget import spend
 from estimo.engines.quadrature.density import Density, Equation, Fault, Landmarks, Points
 from estimo.engines.quadrature.integrate import integrate
 from estimo.engines.quadrature.panels import in_runs
@@ -27,7 +28,7 @@ from estimo.models.expression import (
     terms_of,
     total,
 )
-from estimo.models.features import EXACT, Feature, Trait, features
+from estimo.models.features import EXACT, PEAK, Feature, Trait, features
 from estimo.models.operations import COMPARISONS
 from estimo.models.programs import Program, Scope
 from estimo.models.records import reduce_sums
@@ -41,6 +42,8 @@ FEWEST_TAPED = 200
 _INNER_TOLERANCE = 2e-11
 _MOST_AT_ONCE = 64
 """Landmarks from one record."""
+_MOST_SEARCHED = 16
+"""Plain peaks of one record. In a product, only a cluster of elements can make a peak that counts."""
 _ANCHOR, _OFFSET, _INSIDE = map(symbol, ("#anchor", "#offset", "#inside"))
 
 
@@ -61,6 +64,7 @@ def _integral(integrand: Integrand, args: Sequence[Any], scope: Scope) -> Array:
     def compute(run: slice) -> Array:
         density = SymbolicDensity(plan, whole.columns(left[run]))
         integrals = integrate(density, tolerance=_INNER_TOLERANCE)
+        spend(len(integrals.panels))
         outcomes = [integrals.fault == fault for fault in (Fault.NONE, Fault.IMPOSSIBLE, Fault.IMPROPER)]
         log = integrals.log_total + density.log_constant()
         return np.select(outcomes, [log, -np.inf, np.inf], np.nan)
@@ -79,6 +83,7 @@ def _taped_integrals(plan: "Plan", scope: Scope) -> Array:
     if is_real and (tape := plan.tape(columns, scope.lengths)):
         for run in (slice(start, start + 2**14) for start in range(0, len(logs), 2**14)):
             rows = np.hstack([part[scope.origin[run] if name in records else run] for name, part in parts.items()])
+            spend(4 * len(rows))
             logs[run] = tape(rows, "log_evidence", 0.0, _INNER_TOLERANCE)[0][0]
     return logs
 
@@ -151,7 +156,7 @@ class Plan:
                 return None
             if (
                 node.op in COMPARISONS
-                and not node.indexed
+                and not (node.indexed or _may_underflow(node, variable))
                 and not solve(node.args[0] - node.args[1], variable).unsolved
             ):
                 return substitute(node, {variable: _INSIDE})  # its zeros are edges, so it holds across a whole panel
@@ -179,10 +184,14 @@ class Plan:
                 traits, rate = found.get(key := (root.value, feature.group), (Trait(0), ZERO))
                 steepness = apply("abs", substitute(slope, {self.variable: root.value})) if slope else ZERO
                 found[key] = traits | feature.traits, steepness if rate is ZERO else apply("max", rate, steepness)
-        return [
-            _Mark(program(apply("re", place), 1 / rate), traits, group)
-            for (place, group), (traits, rate) in found.items()
-        ]
+        has_branch, marks = any(Trait.BRANCH in traits for traits, _ in found.values()), []
+        for (place, group), (traits, rate) in found.items():
+            marks.append(_Mark(program(apply("re", place), 1 / rate), traits, group))
+            # A factor that is 0 at a component's centre pushes its peak aside, where no node need show it.
+            if has_branch and Trait.HIDDEN in traits and rate is not ZERO and not group:
+                flanks = (program(apply("re", place + widths / rate), 1 / rate) for widths in (-3, 3))
+                marks += [_Mark(flank, PEAK | Trait.HIDDEN, None) for flank in flanks]
+        return marks
 
     @cached_property
     def slope(self) -> Program | None:
@@ -216,12 +225,19 @@ class Plan:
 
     @cached_property
     def searches(self) -> list[tuple[Program, Feature]]:
-        """Equations to solve numerically. A record's plain peaks are left out, since they show in the logarithm."""
+        """Equations to solve numerically.
+
+        A record's plain peaks are left out, since they show in the logarithm. Under heavy tails they do not, unless
+        the panels follow an angle.
+        """
+        is_heavy = not self.angles and any(
+            node.op == "log1p" and node.indexed and self.variable in node.symbols for node in nodes([self._moving])
+        )
         return [
             (program(apply("re", equation)), feature)
             for feature in self._features
-            if feature.traits & EXACT
-            or (feature.traits & Trait.CENTRE and (feature.traits & Trait.HIDDEN or not feature.group))
+            if not _is_plain_peak(feature) or (is_heavy and Trait.SCALED in feature.traits)
+            if feature.traits & (EXACT | Trait.CENTRE)
             for equation in solve(feature.expr, self.variable).unsolved
         ]
 
@@ -233,6 +249,15 @@ class Plan:
 
 def is_guard(term: Expr) -> bool:
     return (term.args[0] if term.op == "sum" else term).op == "guard"
+
+
+def _may_underflow(test: Expr, variable: str) -> bool:
+    """Whether a comparison can fail far from any zero, as 0 < exp(s) does."""
+    return ZERO in test.args and any(node.op == "exp" and variable in node.symbols for node in nodes([test]))
+
+
+def _is_plain_peak(feature: Feature) -> bool:
+    return bool(feature.group) and not feature.traits & (EXACT | Trait.HIDDEN)
 
 
 def _is_erratic(node: Expr, variable: str) -> bool:
@@ -293,18 +318,18 @@ class SymbolicDensity(Density):
             _add_mark(marks, mark.traits, *self._elementwise(mark.program, mark.group))
         if (grain := self._plan.grain) > 1:
             return replace(marks, grain=grain)
-        marks.equations = [
-            Equation(
-                partial(self._residual, compute), self._scope.lengths.get(f.group or "", 1), Trait.BRANCH in f.traits
-            )
-            for compute, f in self._plan.searches
-        ]
+        marks.equations = [self._equation(*search) for search in self._plan.searches]
         marks.is_staircase = self._plan.is_staircase
         marks.angular_rate = self._angular_rate if self._plan.angles else None
         return marks
 
-    def _residual(self, compute: Program, rows: Array, elements: Array, trial: Array) -> Array:
-        scope = self._scope.columns(rows, elements=elements)
+    def _equation(self, compute: Program, feature: Feature) -> Equation:
+        length = self._scope.lengths.get(feature.group or "", 1)
+        count = min(length, _MOST_SEARCHED) if _is_plain_peak(feature) else length
+        return Equation(partial(self._residual, compute, length / max(count, 1)), count, Trait.BRANCH in feature.traits)
+
+    def _residual(self, compute: Program, stride: float, rows: Array, elements: Array, trial: Array) -> Array:
+        scope = self._scope.columns(rows, elements=(elements * stride).astype(np.intp))
         return compute(scope.with_values({self._plan.variable: trial}))[0]
 
     def _angular_rate(self, trial: Array) -> Array:

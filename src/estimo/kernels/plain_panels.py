@@ -57,7 +57,8 @@ def _reach(logs: Any, first: int, power: float, is_inward: bool, depth: float) -
         # Towards a point, division finds all but what rises again.
         if logs[first + i] + 10 * max(rise, 0.0) > highest - depth and (rise > 1e-9 or not is_inward):
             needed = i
-    if last >= (1 if is_inward else 11) and logs[first + last] - logs[first + last - 1] > (-0.1 if power else 1e-9):
+    # One that is still rising where it overflows has not ended there.
+    if last >= 1 and logs[first + last] - logs[first + last - 1] > (-0.1 if power else 1e-9):
         return math.nan
     return math.nan if needed >= 11 else _OCTAVES[needed + 1]
 

@@ -89,9 +89,10 @@ def _quantile(rule: Array, panels: Array, count: int, level: float, spread: floa
             heights = scratch + 16 * WIDTH
             exponentiate(heights, row_of(panels, i))
             t, height = _crossing(rule, np.intp(at.CUMULATIVE), heights, short / panels[i, SHARE], scratch)
-            width = panels[i, HIGH] - panels[i, LOW]
-            # A gap may begin where a panel ends, or where the density is thin.
-            if abs(t - 0.5) < 0.5 - 1e-9 and height * panels[i, SHARE] * spread > 1e-3 * min(level, 1 - level) * width:
+            width, tail = panels[i, HIGH] - panels[i, LOW], min(level, 1 - level)
+            # A gap may begin where a panel's mass ends, or where the density is thin.
+            is_amid = min(short, panels[i, SHARE] * panels[i, MASS] - short) > 1e-5 * tail
+            if is_amid and height * panels[i, SHARE] * spread > 1e-3 * tail * width:
                 return panels[i, LOW] + t * width
     return math.nan
 

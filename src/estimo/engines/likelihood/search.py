@@ -23,9 +23,11 @@ class Effort(NamedTuple):
     variants: int
     """Settings of the other unknowns under which one is scanned."""
     climbs: int
+    attempts: int = 1
+    """All rounds are repeated, with fresh settings, for a data set whose summits vie."""
 
 
-_EFFORTS = Effort(0, 0, 0), Effort(1, 1, 3), Effort(2, 2, 6), Effort(4, 8, 16)
+_EFFORTS = Effort(0, 0, 0), Effort(1, 1, 3), Effort(2, 2, 6), Effort(4, 8, 16, 3)
 _PILOTS, _LARGE, _ROWS_AT_ONCE = 48, 256, 2**14
 _EXPLORING_STEPS = 30
 _CLOSE = 0.6
@@ -106,7 +108,14 @@ class Search:
         is_deferred = starts.shape[1] > 1 and effort.rounds > 0
         ends = Summits.at(waiting[:0]) if is_deferred else self._climb(surface, rows[owner], waiting, steps)
         least = _CLOSE if is_even and effort is not _EFFORTS[-1] else -np.inf
-        for is_first in [True, False, False, False][: effort.rounds if len(scanned) > 1 else min(effort.rounds, 1)]:
+        rounds = [True, False, False, False][: effort.rounds]
+        for turn, is_first in enumerate(rounds * effort.attempts if len(scanned) > 1 else rounds[:1]):
+            if turn and is_first:
+                searching = np.unique(owner[_are_rivals(ends, ends[_best(ends, owner, ends.is_found)[owner]])])
+            if not searching.size and is_first:
+                break
+            if not searching.size:
+                continue
             base = starts[:, -1]  # the first round owes nothing to the start that the user gave, which may be far off
             if len(ends.point):
                 best = ends[_best(ends, owner, ends.is_found)]
@@ -124,8 +133,6 @@ class Search:
             ends = Summits.join([ends, self._climb(surface, rows[owner[new]], waiting[new], steps[new])])
             if not is_first:
                 searching = np.flatnonzero(_exceeds(ends[_best(ends, owner, ends.is_found)], best))
-            if not searching.size:
-                break
         result = _settle(surface, rows, ends, owner, finish, partial(self._mark, surface))
         if (
             limits := np.flatnonzero(self._is_limit(surface, rows[owner], ends, ends.outcome == Outcome.UNBOUNDED))
@@ -133,9 +140,7 @@ class Search:
             wins = (ends.height[limits] > result.height[owner[limits]] + _DECISIVE) | ~result.is_found[owner[limits]]
             result.outcome[owner[limits[wins]]], result.blame[owner[limits[wins]]] = Outcome.RUNAWAY, 0
         if is_wary and not is_even:  # where two summits vie, a third may be hidden
-            best = result[owner]
-            is_rival = ends.is_found & _exceeds(best, ends) & (ends.height > best.height - _DECISIVE)
-            result.outcome[owner[is_rival]] = Outcome.UNSETTLED
+            result.outcome[owner[_are_rivals(ends, result[owner])]] = Outcome.UNSETTLED
         return result
 
     def _is_limit(self, surface: Surface, rows: Array, ends: Summits, among: Array) -> Array:
@@ -166,6 +171,10 @@ class Search:
 def _exceeds(first: Summits, second: Summits) -> Array:
     noise = np.minimum(first.noise, second.noise)  # above 1, both fit the data to rounding
     return (first.height > second.height + 30 * noise + 1e-10) & (noise < 1)
+
+
+def _are_rivals(ends: Summits, best: Summits) -> Array:
+    return ends.is_found & _exceeds(best, ends) & (ends.height > best.height - _DECISIVE)
 
 
 def _best(ends: Summits, owner: Array, preferred: Array) -> Array:
