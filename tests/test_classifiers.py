@@ -154,6 +154,17 @@ def test_a_family_for_each_column_and_class():
         model.predict([[1, 1], [-1, 1]])
 
 
+@pytest.mark.parametrize("low", [0, -np.pi])
+def test_the_risk_of_columns_of_angles_against_uniform_ones(low):
+    X = (np.random.default_rng(0).vonmises([3, -0.2], 2, (80, 2)) - low) % (2 * np.pi) + low
+    families = {0: "x ~ VonMises(m, c)", 1: "x ~ Uniform(low, low + 2*pi)"}
+    model = density_classifier(X, np.arange(80) % 2, families, constants={"low": low})
+    grid = (np.arange(300) + 0.5) * 2 * np.pi / 300
+    columns = (2 * np.pi * stats.vonmises(c).pdf(grid) for c in model.params[0]["c"])
+    truth = np.minimum(np.outer(*columns), 1).mean() / 2
+    assert es.detect.map(model.hypotheses).risk == pytest.approx(truth, abs=0.003)  # it is sampled
+
+
 def test_a_family_over_named_columns_can_be_the_gaussian():
     X, codes = simulate(3, columns=2)
     frame = pd.DataFrame(X, columns=["v", "u"])

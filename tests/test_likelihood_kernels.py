@@ -1,5 +1,9 @@
 """The compiled routes of maximum likelihood, against NumPy, mpmath and the general search."""
 
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
 import mpmath
 import numpy as np
 import pytest
@@ -8,9 +12,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import estimo as es
+from estimo.engines import loops
 from estimo.engines.likelihood.tape import Data, Tape
+from estimo.engines.vector.rewriting import gaussian_integral
 from estimo.models.expression import apply, symbol
-from estimo.models.programs import Scope
+from estimo.models.programs import Program, Scope
 
 A, B, X, Z = map(symbol, ["a", "b", "x[k]", "z[k]"])
 U = A * X + B
@@ -85,3 +91,57 @@ def test_a_start_that_leads_nowhere_is_no_ground_for_a_refusal():
     estimator = es.estimate.ml(es.Model("y[k] ~ Normal(a*exp(-b*t[k]) + c, s)", [*"abc"], constants={"t": t}))
     y = 5 * np.exp(-0.3 * t) + 1 + 0.02 * np.random.default_rng(0).normal(size=53)
     np.testing.assert_allclose(estimator.fit(y, [1, 1e5, 1], search=False).params, estimator(y), rtol=1e-8)
+
+
+T = np.linspace(0.1, 3, 30)
+COUNTS = np.random.default_rng(0).poisson(np.exp(1 + 0.5 * T))
+
+
+def test_copies_and_threads_carry_no_addresses():
+    curve = es.estimate.ml(es.Model("x[k] ~ Normal(a*exp(b*t[k]), v)", target=["a", "b"], constants={"t": T}))
+    mean = es.estimate.mmse(es.Model("s ~ Laplace(0, 1); x[k] ~ Poisson(exp(s*t[k]))", constants={"t": T}))
+    fit, means = curve.fit(COUNTS), mean([COUNTS] * 200)
+    stored = pickle.dumps((curve, fit, mean))
+    assert b"likelihood.assembly" not in stored
+    assert b"engines.tapes" not in stored
+    with ThreadPoolExecutor(3) as pool:
+        copies = [pickle.loads(stored), copy.deepcopy((curve, fit, mean)), (curve, fit, mean), (curve, fit, mean)]
+        for params, found in pool.map(lambda own: (own[0](COUNTS), own[2]([COUNTS] * 200)), copies):
+            assert params == pytest.approx(fit.params, rel=1e-12)
+            assert found == pytest.approx(means, rel=1e-12)
+
+
+def test_numpy_stands_in_if_its_structure_changes(monkeypatch, request):
+    def answers(name):  # a new name makes new tapes
+        constants = {"t": T}
+        model = es.Model(
+            f"{name} ~ Laplace(0, 1); x[k] ~ Poisson(exp(c + {name}*t[k]))", [name, "c"], constants=constants
+        )
+        prior = es.Model(f"{name} ~ Laplace(0, 1); x ~ Normal(tanh({name}), 1)", name)
+        return [*es.estimate.ml(model)(COUNTS), es.estimate.mmse(prior)(np.ones(200))[0]]
+
+    right = answers("before")
+    monkeypatch.setattr(loops._Ufunc, "from_address", lambda _: loops._Ufunc())
+    loops.inner_loop.cache_clear()
+    request.addfinalizer(loops.inner_loop.cache_clear)
+    assert loops.inner_loop("tanh") is None
+    assert answers("after") == pytest.approx(right, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("text", "cov"),
+    [
+        ("u ~ Normal(0, a); w[k] ~ Normal(u, b); x[k] ~ Normal(w[k], t[k])", lambda a, b: a + np.diag(b + T**2)),
+        ("u[k] ~ Normal(0, a); x[k] ~ Normal(u[k], b*t[k])", lambda a, b: np.diag(a + b * T**2)),
+        ("u[k] ~ Normal(0, b); x[k] ~ Normal(a*u[k]*t[k], b)", lambda a, b: np.diag(b + a * b * T**2)),
+    ],
+)
+def test_hidden_gaussians_are_integrated_out(text, cov):
+    fit = es.estimate.ml(es.Model(text, target=["a", "b"], constants={"t": T})).fit(x := COUNTS * 2.0)
+    assert fit.loglik == pytest.approx(stats.multivariate_normal(cov=cov(*fit.params**2)).logpdf(x), rel=1e-12)
+
+
+def test_a_parabola_need_not_be_written_in_squares():
+    closed = gaussian_integral(-((A - 1) ** 2) + A * B - 0.3 * A * A + 0.1 * (A - B) ** 2, "a")
+    truth = mpmath.quad(lambda a: mpmath.exp(-((a - 1) ** 2) + 2 * a - 0.3 * a * a + 0.1 * (a - 2) ** 2), [-20, 1, 20])
+    assert Program([closed])(Scope({"b": 2.0}, np.arange(1), {}, {}))[0] == pytest.approx(float(mpmath.log(truth)))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import estimo as es
-from estimo.engines import rules
+from estimo.engines import checking, rules
 from estimo.engines.symbolic import FEWEST_TAPED
 
 MODELS = [
@@ -60,3 +60,53 @@ def test_a_poisson_rate_in_any_units(shape, power, count):
     posterior = model.posterior(np.full(FEWEST_TAPED, count))
     assert posterior.mean()[0] == pytest.approx((shape + count) / 2 * unit, rel=1e-9, abs=0)
     assert posterior.var()[0] == pytest.approx((shape + count) / 4 * unit**2, rel=1e-8, abs=0)
+
+
+def at_both_speeds(estimator, x):
+    """By the general quadrature, and then by the kernel as far as it answers."""
+    return [estimator(x), estimator([x] * FEWEST_TAPED)[0]]
+
+
+HIDDEN_SPIKE = "s ~ Mixture([0.5, 0.5], [Rice(0, 2.5e-5), Rayleigh(1.44)]); x ~ Normal(s, 1)"
+CUBIC = "s ~ Cauchy(-1.169, 7.6); x[k] ~ StudentT(1.36, s^3 - 0.219*s, 3.14e-5) for k < 2"
+UNDERFLOW = "s ~ Mixture([0.5, 0.5], [StudentT(2, -2526, 2.29), Beta(1, 51.7)]); x ~ Gamma(exp(s), rate=1)"
+
+
+@pytest.mark.parametrize(
+    ("text", "rule", "x", "truth"),
+    [
+        ("s ~ Normal(0, 100); x ~ Normal(s, 0.5)", "mmse", 250, 249.9937501562461),
+        ("s ~ Normal(0, 1); x ~ Normal(s, 1e-6)", "mmse", 0.3, 0.2999999999997),
+        ("s ~ Normal(0, 1); x ~ Normal(s, 1)", "mmse", 40, 20),
+        ("s ~ Normal(0, 1); x[k] ~ Normal(s, 1)", "mmse", [0, 2] * 500, 1000 / 1001),
+        ("s ~ Mixture([0.3, 0.7], [Normal(0, 1), Normal(1000, 0.1)]); x ~ Normal(0*s, 1)", "mmse", 0, 700),
+        ("s ~ Mixture([0.3, 0.7], [Normal(0, 1), Normal(3, 1e-6)]); x ~ Normal(0*s, 1)", "mmse", 0, 2.1),
+        ("s ~ Cauchy(3, 1); x ~ Normal(0*s, 1)", "mad", 0, 3),
+        (HIDDEN_SPIKE, "map", 0, 2.5e-5),
+        (CUBIC, "map", [0.0455, 0.0455], np.roots([1, 0, -0.219, -0.0455]).real.max()),
+        (UNDERFLOW, "mmse", 0.002, 0.01712698643385),  # by mpmath
+    ],
+)
+def test_hard_posteriors_at_both_speeds(text, rule, x, truth):
+    estimator = getattr(es.estimate, rule)(es.Model(text, target="s", observed="x"), method="quadrature")
+    assert at_both_speeds(estimator, x) == pytest.approx([truth] * 2, rel=1e-8)
+
+
+def test_a_density_that_rises_until_it_overflows_is_refused():
+    with pytest.raises(es.EstimoError, match="index 200"):
+        es.estimate.mmse(es.Model("s ~ Cauchy(0, 2); x ~ Normal(0, exp(s))"))([1] * FEWEST_TAPED + [0])
+
+
+def test_a_median_between_two_narrow_peaks_is_a_tie_whatever_the_rounding():
+    model = es.Model("s ~ Cauchy(0, 3); x[k] ~ Normal(s^2, 3) for k < 3")
+    x = np.random.default_rng(0).normal(4e6, 900, (FEWEST_TAPED, 3))
+    values, _ = model._problem.tape(x)(x, "quantile", 0.5, 2e-10)
+    assert np.isnan(values[0]).all()
+
+
+@pytest.mark.parametrize("divisor", ["1e308", "1e-320"])
+def test_the_check_of_a_degenerate_density_ends(divisor, monkeypatch):
+    monkeypatch.setitem(checking._PANELS, 2, 5e4)
+    es.Model("p(s, x) = exp(-s^2/2 - (x - s)^2/2)/(2*pi)")
+    with pytest.raises(es.ModelError, match="too extreme"):
+        es.Model(f"p(s, x) = exp(-s^2/{divisor} - (x - s)^2/2)/(2*pi)")

@@ -16,6 +16,7 @@ from estimo.errors import EstimoError, ModelError, listing
 from estimo.estimate.estimator import Estimator
 from estimo.inputs import Array, as_double
 from estimo.model import Model, problem_of
+from estimo.models import calculus
 from estimo.models.estimators import formula_text, read_estimators, require_elements
 from estimo.models.expression import INDEX, Expr, apply, nodes, substitute
 from estimo.models.joint import require_values
@@ -131,7 +132,7 @@ def _formula(text: str, experiment: Experiment) -> Candidate:
         columns = [np.broadcast_to(np.reshape(column, -1), len(x)) for column in program(scope)]
         return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
 
-    is_linear, tests = all(_is_linear(part, frozenset(problem.variables)) for part in parts), _conditions(parts)
+    is_linear, tests = all(calculus.is_linear(part, problem.variables) for part in parts), _conditions(parts)
     conditions = partial(run, Program(tests)) if tests else None
     return Candidate(text, partial(run, Program(parts)), is_linear, is_formula=True, conditions=conditions)
 
@@ -141,21 +142,6 @@ def _conditions(formulas: Sequence[Expr]) -> list[Expr]:
     tests = [node for node in nodes(formulas) if node.op in ("lt", "le") and not node.indexed]
     inside = (node.args[0] for node in nodes(tests) if node.op == "abs" and not node.indexed)
     return tests + [apply("re", part) < 0 for part in inside]
-
-
-def _is_linear(formula: Expr, observed: frozenset[str]) -> bool:
-    def moves(node: Expr) -> bool:
-        return not observed.isdisjoint(node.symbols - {INDEX})
-
-    for node in filter(moves, nodes([formula], moves)):
-        match node.op, [moves(arg) for arg in node.args]:
-            case ("symbol" | "add" | "sum" | "re" | "im" | "conj", _) | ("mul" | "div", [True, False]):
-                pass
-            case "mul" | "where", [False, *_]:
-                pass
-            case _:
-                return False
-    return True
 
 
 def _function(function: Callable[[Any], Any], experiment: Experiment, example: Array) -> Candidate:

@@ -38,7 +38,9 @@ def inner_loop(op: str) -> tuple[int, int] | None:
     if not isinstance(ufunc, np.ufunc) or (kind := "d" * ufunc.nin + "->d") not in ufunc.types:
         return None
     fields, place = _Ufunc.from_address(id(ufunc) + object.__basicsize__), ufunc.types.index(kind)
-    if (fields.nin, fields.nout, fields.ntypes) != (ufunc.nin, 1, ufunc.ntypes) or not fields.functions[place]:
+    if (fields.nin, fields.nout, fields.ntypes) != (ufunc.nin, 1, ufunc.ntypes):
+        return None  # the structure has changed, so its pointers are not to be followed
+    if not fields.functions or not fields.functions[place]:
         return None
     return fields.functions[place], fields.data[place] if fields.data else 0
 

@@ -156,10 +156,11 @@ class Plan:
                 return None
             if (
                 node.op in COMPARISONS
-                and not (node.indexed or _may_underflow(node, variable))
+                and not node.indexed
                 and not solve(node.args[0] - node.args[1], variable).unsolved
             ):
-                return substitute(node, {variable: _INSIDE})  # its zeros are edges, so it holds across a whole panel
+                # Its zeros are edges, so it holds across a whole panel.
+                return substitute(_despite_underflow(node), {variable: _INSIDE})
             match node.op, node.args:
                 # A sum of logarithms is quickest as that of a product, which costs a rounding of 1 for each.
                 case "mul", (factor, Expr(op="sum", args=(Expr(op="log1p", args=(u,)),), value=group)):
@@ -251,9 +252,10 @@ def is_guard(term: Expr) -> bool:
     return (term.args[0] if term.op == "sum" else term).op == "guard"
 
 
-def _may_underflow(test: Expr, variable: str) -> bool:
-    """Whether a comparison can fail far from any zero, as 0 < exp(s) does."""
-    return ZERO in test.args and any(node.op == "exp" and variable in node.symbols for node in nodes([test]))
+def _despite_underflow(test: Expr) -> Expr:
+    """As written, 0 < exp(s) would fail far from any zero."""
+    may_underflow = test.op == "lt" and test.args[0] is ZERO and any(node.op == "exp" for node in nodes([test]))
+    return apply("le", *test.args) if may_underflow else test
 
 
 def _is_plain_peak(feature: Feature) -> bool:

@@ -1,7 +1,7 @@
 """Derivatives, polynomial coefficients, roots and logarithms of expressions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import zip_longest
 from math import pi, sqrt
 from typing import NamedTuple
@@ -182,6 +182,21 @@ def _combine(node: Expr, parts: list[list[Expr]]) -> list[Expr] | None:
         case op, (a,) if op in _LINEAR:
             return [apply(op, part) for part in a]
     return None
+
+
+def is_linear(root: Expr, names: Collection[str]) -> bool:
+    """Whether it is a constant plus multiples of these symbols."""
+
+    def moves(node: Expr) -> bool:
+        return not node.symbols.isdisjoint(names)
+
+    for node in filter(moves, nodes([root], moves)):
+        match node.op, [moves(arg) for arg in node.args]:
+            case ("mul" | "div", [True, False]) | ("mul" | "where" | "choose", [False, *_]):
+                pass
+            case op, _ if op not in ("symbol", "add", "sum", *_LINEAR):
+                return False
+    return True
 
 
 class Root(NamedTuple):

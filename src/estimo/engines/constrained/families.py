@@ -14,7 +14,7 @@ from estimo.engines.problems.text import TextProblem
 from estimo.engines.rules.expected import break_points
 from estimo.errors import ModelError, listing
 from estimo.inputs import Array
-from estimo.models.calculus import derivative
+from estimo.models.calculus import derivative, is_linear
 from estimo.models.estimators import formula_text, read_estimators, require_elements
 from estimo.models.expression import INDEX, Expr, is_complex, substitute, symbol
 from estimo.models.joint import require_values
@@ -80,8 +80,7 @@ class Formula(Family):
         lone = (substitute(p, {"s": symbol("#"), problem.variables[0]: symbol("s")}) for p in parts if is_lone)
         roots = (root for part in lone for root in break_points(part))
         self._breaks = [root for root in roots if root.symbols <= free]
-        by_x = _slopes(parts, problem.variables)
-        self.is_linear_in_x = by_x is not None and all(slope.symbols.isdisjoint(problem.variables) for slope in by_x)
+        self.is_linear_in_x = all(is_linear(part, problem.variables) for part in parts)
 
     def require_usable(self, width: int) -> None:
         require_values(self._problem.spec, self._unknown)

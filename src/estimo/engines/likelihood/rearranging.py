@@ -1,8 +1,6 @@
 """The same log density, in forms that keep their digits and have derivatives."""
 
-from math import pi
-
-from estimo.engines.jumps import stepping
+from estimo.engines.vector.rewriting import gaussian_integral, with_statistics
 from estimo.models.calculus import derivative
 from estimo.models.expression import (
     ONE,
@@ -85,11 +83,7 @@ def without_gaussian_integrals(expr: Expr) -> Expr:
             return None
         body, inner = opened(node)
         body = _standardised(without_gaussian_integrals(body), inner)
-        slope = None if inner in stepping(body) else derivative(body, inner)
-        bend = slope and derivative(slope, inner)
-        if slope is None or bend is None or bend is ZERO or inner in bend.symbols:
-            return None
-        return substitute(body, {inner: -substitute(slope, {inner: ZERO}) / bend}) + 0.5 * apply("log", -2 * pi / bend)
+        return gaussian_integral(with_statistics(body, [inner]), inner)
 
     return rewrite(expr, change)
 

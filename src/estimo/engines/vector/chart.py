@@ -9,10 +9,10 @@ import numpy as np
 
 from estimo.engines.symbolic import program
 from estimo.engines.vector import rewriting
-from estimo.engines.vector.rewriting import holds, is_linear, numerator
+from estimo.engines.vector.rewriting import holds, numerator
 from estimo.engines.vector.support import Support
 from estimo.engines.vector.unknowns import MOST_PIECES, Unknowns
-from estimo.models.calculus import coefficients, derivative, solve
+from estimo.models.calculus import coefficients, derivative, is_linear, solve
 from estimo.models.expression import (
     ONE,
     ZERO,

@@ -15,11 +15,11 @@ from estimo.engines.symbolic import program
 from estimo.engines.vector.chart import chart_for
 from estimo.engines.vector.nested import integrated, log_joint
 from estimo.engines.vector.peaks import find_peaks
-from estimo.engines.vector.rewriting import is_linear
 from estimo.engines.vector.space import Space
 from estimo.engines.vector.unknowns import MOST_PIECES, Unknowns
 from estimo.errors import NoEstimate
 from estimo.inputs import Array
+from estimo.models.calculus import is_linear
 from estimo.models.expression import Expr, guard, is_complex, nodes, rewrite, symbol, total
 from estimo.models.programs import Scope
 

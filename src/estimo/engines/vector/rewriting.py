@@ -48,28 +48,42 @@ def close_gaussian_integrals(log: Expr) -> Expr:
 
 
 def gaussian_integral(log: Expr, name: str) -> Expr | None:
-    """The log of the integral of exp(log), if the unknown enters only by squares of lines. Each is a Kalman update."""
-    kept, lines = [], []
-    for factor, square in _scaled_terms(log, name):
-        if name not in square.symbols:
-            kept.append(factor * square)
-        elif without_peaks(square) is not ZERO:
-            line = coefficients(square.args[0], name, 1) if square.op == "pow" and square.args[1].value == 2 else None
-            if not line or len(line) < 2:
-                return None
+    """The log of the integral of exp(log), if that is a parabola. Each square of a line in it is a Kalman update."""
+    kept, lines, tilt = [], [], ZERO
+    for factor, term in _scaled_terms(log, name):
+        if name not in term.symbols:
+            kept.append(factor * term)
+        elif (
+            term.op == "pow" and term.args[1].value == 2 and len(line := coefficients(term.args[0], name, 1) or ()) == 2
+        ):
             lines.append((-2 * factor, *line))
+        elif parabola := coefficients(without_peaks(term), name, 2):
+            level, rise, bend = (factor * part for part in [*parabola, ZERO, ZERO][:3])
+            kept.append(level)
+            tilt += rise
+            lines += [(-2 * bend, ZERO, ONE)] * (bend is not ZERO)
+        else:
+            return None
     if not lines:
         return None
-    precision, rest, slope = lines.pop()  # the prior, whose slope is never 0
+    lines.sort(key=lambda line: _is_positive(line[0] * line[2] ** 2))
+    precision, rest, slope = lines.pop()  # one that is never level: failing a known one, the prior
     mean, variance = -rest / slope, 1 / (precision * slope**2)
     kept.append(0.5 * apply("log", 2 * pi * variance))
     for precision, rest, slope in lines:
         surprise, widening = rest + slope * mean, 1 + precision * slope**2 * variance
         z = surprise * apply("sqrt", precision / widening)
-        kept += [-0.5 * (precision / widening) * surprise**2, apply("peak", z), -0.5 * apply("log", widening)]
+        square = (
+            z**2 if _is_positive(precision) else (precision / widening) * surprise**2
+        )  # sums close over a plain one
+        kept += [-0.5 * square, apply("peak", z), -0.5 * apply("log", widening)]
         variance /= widening
         mean -= precision * slope * variance * surprise
-    return total(kept)
+    return total([*kept, tilt * (mean + 0.5 * tilt * variance)])
+
+
+def _is_positive(expr: Expr) -> bool:
+    return expr.is_number and isinstance(expr.value, float) and expr.value > 0
 
 
 def _scaled_terms(expr: Expr, name: str, factor: Expr = ONE) -> Iterator[tuple[Expr, Expr]]:
@@ -92,11 +106,6 @@ def linear_form(expr: Expr, names: Sequence[str]) -> tuple[Expr, dict[str, Expr]
         if line and len(line) == 2 and not any(name in slope.symbols for slope in slopes.values()):
             expr, slopes[name] = line
     return expr, slopes
-
-
-def is_linear(expr: Expr, names: Sequence[str]) -> bool:
-    rest, slopes = linear_form(expr, names)
-    return not any(holds(part, names) for part in (rest, *slopes.values()))
 
 
 def with_statistics(log: Expr, names: Collection[str]) -> Expr:
