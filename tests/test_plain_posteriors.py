@@ -106,7 +106,7 @@ def test_a_median_between_two_narrow_peaks_is_a_tie_whatever_the_rounding():
 
 @pytest.mark.parametrize("divisor", ["1e308", "1e-320"])
 def test_the_check_of_a_degenerate_density_ends(divisor, monkeypatch):
-    monkeypatch.setitem(checking._PANELS, 2, 5e4)
-    es.Model("p(s, x) = exp(-s^2/2 - (x - s)^2/2)/(2*pi)")
+    monkeypatch.setattr(checking, "_PANELS_IF_EXTREME", 5e4)
+    es.Model("p(s, x) = exp(-(s/1e120)^2/2 - ((x - s)/1e120)^2/2)/(2e240*pi)")
     with pytest.raises(es.ModelError, match="too extreme"):
         es.Model(f"p(s, x) = exp(-s^2/{divisor} - (x - s)^2/2)/(2*pi)")

@@ -18,8 +18,8 @@ from estimo.models.tokens import Place
 _DRAWS, _INTEGRATED = 512, 16
 _MOST_VERIFIED = 3
 """Variables of one density."""
-_PANELS = {1: 1.5e6, 2: 1.5e6, 3: 2e7}
-"""The most work for the check of a density of so many variables."""
+_EXTREME, _PANELS_IF_EXTREME = 1e100, 4e5
+"""A density with numbers beyond this size, or its inverse, may be all overflow and rounding. Its check is cut short."""
 _BREACH = "the model breaks this assumption"
 _TRUNCATION = "An assumption states what is always so. To truncate, write p(s) propto ... for s > 0."
 
@@ -113,14 +113,18 @@ class _Check:
 
     def _density_if_tractable(self, factor: Factor, written: Written, group: str | None, is_sure: bool) -> None:
         problem = f"a density of more than {_MOST_VERIFIED} variables cannot be checked"
-        if (count := len(factor.variables)) <= _MOST_VERIFIED - written.proportional:
+        hint = "Write propto in place of =, or split it into conditional densities."
+        if len(factor.variables) <= _MOST_VERIFIED - written.proportional:
+            sizes = (abs(node.value) for node in nodes([factor.unnormalised]) if node.is_number)
+            is_extreme = any(0 < size < 1 / _EXTREME or _EXTREME < size < np.inf for size in sizes)
             try:
-                with budget(_PANELS[count]):
+                with budget(_PANELS_IF_EXTREME if is_extreme else np.inf):
                     return self._density(factor, written, group, is_sure)
             except Overspent:
-                problem = "this density is too rough, or its numbers too extreme, for its integral to be checked"
+                problem = "the numbers of this density are too extreme for its integral to be checked"
+                hint = "Rescale its variables."
         if not written.proportional:
-            raise factor.place.error(problem, "Write propto in place of =, or split it into conditional densities.")
+            raise factor.place.error(problem, hint)
         return self._draws.keep(np.arange(0))
 
     def _density(self, factor: Factor, written: Written, group: str | None, is_sure: bool) -> None:

@@ -83,7 +83,7 @@ def _taped_integrals(plan: "Plan", scope: Scope) -> Array:
     if is_real and (tape := plan.tape(columns, scope.lengths)):
         for run in (slice(start, start + 2**14) for start in range(0, len(logs), 2**14)):
             rows = np.hstack([part[scope.origin[run] if name in records else run] for name, part in parts.items()])
-            spend(4 * len(rows))
+            spend(len(rows))
             logs[run] = tape(rows, "log_evidence", 0.0, _INNER_TOLERANCE)[0][0]
     return logs
 
