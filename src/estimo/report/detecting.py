@@ -16,7 +16,7 @@ from estimo.report.decisions import draw_classes, draw_confusion
 from estimo.report.page import Block, Facts, Listing, Page, Verdict
 from estimo.results import Table
 
-_MOST_LISTED = 16
+_MOST_LISTED, _LONGEST_HEADLINE = 16, 100
 _RATIO = Markup("<mi>L</mi><mo>=</mo><mi>log</mi><mspace width='0.2em'></mspace><mfrac>{}{}</mfrac>").format(
     *(
         Markup("<mrow><mi>p</mi><mo>(</mo><mi>x</mi><mo>&mid;</mo><mn>{}</mn><mo>)</mo></mrow>").format(h)
@@ -38,7 +38,7 @@ def detect_page(
     remarks, forms = [sentence for sentence in sentences if sentence not in rule], dict(_closed_forms(formulas or {}))
     risk = "probability of error" if detector._costs.counts_errors else "mean cost"
     facts = dict(zip(["false alarm", "detection", "miss", risk], figures.values(), strict=True))
-    if len(rule) > 3:
+    if len(" ".join(rule)) > _LONGEST_HEADLINE:
         rule, remarks = ["The rule"], sentences
     answer: list[Block] = [Verdict("plain", " ".join(rule), remarks)] if rule else [*remarks]
     answer += [*_test(detector), Facts(facts), *filter(None, [decisions])]
@@ -48,7 +48,10 @@ def detect_page(
     if detector.method == "montecarlo":
         accuracy = Verdict("doubtful", "The probabilities come from sampling.", ["Each ± is 3.5 standard errors."])
     else:
-        accuracy = Verdict("plain", f"The probabilities are computed to within {detector.error.confusion.max():.1g}.")
+        errors, shares = detector.error.confusion, np.ma.filled(detector.confusion, 0)
+        relative = np.max(errors[shares > 0] / shares[shares > 0], initial=1e-15)
+        bound = f"{int(-np.log10(relative))} digits" if relative < 1e-3 else f"within {errors.max():.1g}"
+        accuracy = Verdict("plain", f"The probabilities are computed to {bound}.")
     accuracy = accuracy._replace(reasons=[*accuracy.reasons, "They hold as far as the hypotheses describe the data."])
     stated = detector.hypotheses._descriptions
     run: list[Block] = [Listing(f"Hypothesis {h}", text) for h, text in enumerate(stated[:_MOST_LISTED])]
