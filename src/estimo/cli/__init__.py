@@ -56,7 +56,9 @@ def main() -> None:
     # Most of a run is importing, and searching those objects for garbage, then and at exit, is time lost.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unfinished files are removed
+    for name in {"SIGTERM", "SIGHUP"}.intersection(dir(signal)):
+        if signal.getsignal(number := getattr(signal, name)) != signal.SIG_IGN:  # as nohup sets it
+            signal.signal(number, lambda caught, _: sys.exit(128 + caught))  # so that unfinished files are removed
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not cost the result
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
@@ -68,6 +70,6 @@ def main() -> None:
             print(f"estimo: {error}", file=sys.stderr)
             sys.exit(2)
         except SystemExit as stop:
-            if stop.code in (128 + signal.SIGINT, 128 + signal.SIGTERM):
-                _leave_workers(int(stop.code))
+            if isinstance(stop.code, int) and stop.code > 128:  # by a signal
+                _leave_workers(stop.code)
             raise
