@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import control
+import control  # pip install control
 
 import estimo as es
 

@@ -104,6 +104,20 @@ def test_workers_give_the_same_lots(apply):
     assert_array_equal(written["decision"], example("detector")(x, seed=0))
 
 
+def test_neighbours_name_their_targets(apply):
+    near = es.learn.nearest_neighbors(X[:, 0], pl.DataFrame({"east": X[:, 0], "north": X[:, 1]}))
+    written, _ = apply(near, {"x": X[:, 0]})
+    assert_array_equal(written["east_prediction", "north_prediction"], near.predict(X[:, 0]))
+
+
+def test_a_unit_may_stand_in_a_row_of_its_own(run, tmp_path):
+    es.save(es.learn.least_squares(pl.Series("Bridge (mV)", [0.0, 1, 2]), [1, 3, 5]), tmp_path / "fit.json")
+    assert run("apply", "fit.json", "data", "--out", "o.csv", data="t,Bridge\ns,mV\n0,3\n1,4\n")[0] == 0
+    assert_allclose(es.read("o.csv")["prediction"], [7, 9])
+    refusal = run("apply", "fit.json", "data", "--out", "o.csv", data="t,Bridge\ns,V\n0,3\n1,4\n")[2]
+    assert "--map 'Bridge (mV)=COLUMN'" in refusal
+
+
 def test_a_fit_finds_its_columns_by_name_or_as_mapped(apply):
     fit = es.learn.least_squares(FRAME, X[:, 1])
     written, _ = apply(fit, {"Site": FRAME["site"], "other": X[:, 1], "b": FRAME["a"]}, "--map", "a=b", "--level", 0.9)

@@ -9,6 +9,7 @@ import soundfile
 from numpy.testing import assert_allclose
 
 import estimo as es
+from estimo.cli import filter as command
 from estimo.io import sources, text
 from tests.test_adaptive import simulate
 from tests.test_cli import result_of
@@ -108,3 +109,34 @@ def test_a_complex_signal_in_several_files_is_saved_and_reported(run, tmp_path):
     assert_allclose(es.read("o.parquet")["error"].to_list(), adaptive.run(x, d).error, atol=1e-12)
     assert_allclose(es.load("state.json").run(x, d).error, adaptive.run(x, d).error, atol=1e-12)
     assert "wrote o.parquet" in Path("page.html").read_text()
+
+
+@pytest.mark.parametrize(("length", "remark"), [(300, ""), (290, "10 samples before"), (400, "goes on after")])
+def test_signals_in_separate_files(run, tmp_path, monkeypatch, length, remark):
+    monkeypatch.setattr(command, "_ROWS", 70)
+    x = np.resize(X, length)
+    soundfile.write(tmp_path / "far.wav", x, 8000, "DOUBLE")
+    soundfile.write(tmp_path / "mic.wav", np.c_[X, D], 8000, "DOUBLE")
+    signals = ["--input", "far.wav", "--desired", "mic.wav:1"]
+    found = result_of(run("filter", *signals, "--taps", 4, "--only", "error", "--out", "o.wav", "--json"))
+    written, rate = soundfile.read("o.wav")
+    assert_allclose(written, es.filters.RLS(4).run(np.r_[x, np.zeros(10)][:300], D).error, atol=1e-6)
+    assert (rate, len(found["reading"]), remark in "".join(found["reading"])) == (8000, bool(remark), True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--input a.wav --desired fast.wav --out o.wav", "8000 and 16000"),
+        ("--input a.wav --desired stereo.wav --out o.wav", "stereo.wav:NAME"),
+        ("--input a.wav --desired stereo.wav:0 --out stereo.wav", "names the input"),
+        ("--input a.wav --desired a.wav --out o.wav", "twice"),
+        ("--input x --desired d --out o.wav", "before the options"),
+        ("a.wav fast.wav --input 0 --desired 1 --out o.wav", "--input a.wav --desired fast.wav"),
+    ],
+)
+def test_separate_files_that_do_not_go_together(run, tmp_path, arguments, words):
+    for name, samples, rate in [("a", X, 8000), ("fast", D, 16000), ("stereo", np.c_[X, D], 8000)]:
+        soundfile.write(tmp_path / f"{name}.wav", samples / 16, rate)
+    status, _, err = run("filter", *arguments.split(), "--taps", 4)
+    assert (status, words in err, os.path.exists("o.wav")) == (2, True, False), err

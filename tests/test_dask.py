@@ -142,7 +142,7 @@ def test_dask_is_not_loaded_without_need(monkeypatch):
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(es.EstimoError, match=r"estimo\[dask\]"):
+    with pytest.raises(es.EstimoError, match=r"dask\[distributed\]"):
         es.sysid.ar(y=[1, 3, 2, 5, 4], na=1, client=object())
 
 

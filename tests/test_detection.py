@@ -12,6 +12,7 @@ import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib import pyplot
+from matplotlib.figure import Figure
 from scipy import integrate, optimize, stats
 
 import estimo as es
@@ -508,3 +509,18 @@ def test_a_uniform_part_of_an_angle_is_periodic_too(arc):
     assert es.detect.ml(hypotheses).confusion.sum(axis=0) == pytest.approx(1)
     with pytest.raises(es.ModelError, match="makes this observation an angle"):
         es.Hypotheses([texts[0].replace("Uniform", "Normal"), texts[1]])
+
+
+@pytest.mark.parametrize("rival", ["x ~ Normal(1, 1)", "x ~ Normal(0, 1.5)"])
+def test_thresholds_far_in_the_tail_are_in_the_plot(rival):
+    detector = es.detect.neyman_pearson(es.Hypotheses(["x ~ Normal(0, 1)", rival]), pfa=1e-12)
+    ax, edges = detector.plot(Figure().subplots()), np.ravel(detector.regions[1])
+    (left, right), edges = ax.get_xlim(), edges[np.isfinite(edges)]
+    assert left < edges.min() <= edges.max() < right == ax.lines[0].get_xdata().max()
+
+
+def test_a_threshold_that_would_flatten_the_plot_is_in_its_legend():
+    detector = es.detect.evaluate(es.Hypotheses(["x ~ Cauchy(0, 1)", "x ~ Cauchy(1, 1)"]), "x > 1e6")
+    ax = detector.plot(Figure().subplots())
+    assert ax.get_xlim()[1] < 1e3
+    assert "threshold at 1e+06" in ax.get_legend_handles_labels()[1]

@@ -16,6 +16,7 @@ import estimo as es
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SCHEDULER = "tcp://scheduler:8786"
 
 
 def blocks(language):
@@ -39,6 +40,16 @@ def estimo(run, tmp_path):
     return call
 
 
+@pytest.fixture
+def scheduler():
+    """The address of a cluster in this process, which stands in for that of the manual."""
+    from distributed import LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp", "processes": False}
+    with LocalCluster(n_workers=1, **local) as cluster:
+        yield cluster.scheduler_address
+
+
 @pytest.mark.parametrize("page", blocks("python"))
 def test_python_examples(page, monkeypatch):
     monkeypatch.chdir(ROOT)
@@ -52,9 +63,15 @@ def test_python_examples(page, monkeypatch):
 @pytest.mark.parametrize(
     "block", [block for own in blocks("sh").values() for block in own if block.startswith("estimo ")]
 )
-def test_commands(block, estimo):
+def test_commands(block, estimo, request):
+    if SCHEDULER in block:
+        block = block.replace(SCHEDULER, request.getfixturevalue("scheduler"))
     for command in block.splitlines():
         assert re.search(r"\d", estimo(command))
+
+
+def test_no_command_is_kept_from_running():
+    assert not [block for own in blocks("text").values() for block in own if re.search("^estimo ", block, re.M)]
 
 
 @pytest.mark.parametrize("transcript", blocks("console")["README.md"])

@@ -2,18 +2,26 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
+from time import sleep
 
 import pytest
+
+from estimo.lazy import imported
 
 SCRIPT = """
 import multiprocessing, sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 
 import estimo as es
 import estimo.forks
+
+frame = es.read(sys.argv[2])
 
 def work(estimator):
     x, noise = np.random.default_rng(0).normal(size=(2, 200_000))  # long enough for threads
@@ -24,6 +32,12 @@ def work(estimator):
 
 def rows(path):
     estimo.forks._PATIENCE = 0.5
+    with suppress(es.EstimoError):
+        es.learn.least_squares(list("abab"), [1, 2, 3, 5])
+    with suppress(es.EstimoError):
+        es.filters.RLS(2).run(frame, frame["power"])
+    with suppress(es.EstimoError):
+        es.learn.cross_validate(es.learn.least_squares, frame["power"], frame["celsius"], folds=es.learn.TimeOrdered(2))
     try:
         return es.read(path).height
     except es.EstimoError as error:
@@ -46,3 +60,14 @@ def test_workers_give_the_parents_answers_and_never_hang(method, outcomes, tmp_p
     data = Path(__file__).parents[1] / "examples" / "heater.csv"
     done = subprocess.run([sys.executable, script, method, data], capture_output=True, text=True)
     assert done.stdout.startswith(outcomes), done.stderr
+
+
+def test_a_module_that_another_thread_is_importing_is_waited_for(tmp_path, monkeypatch):
+    (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(0.1)\nis_whole = True\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert imported("slow_to_import") is None
+    with ThreadPoolExecutor(1) as pool:
+        started = pool.submit(import_module, "slow_to_import")
+        while "slow_to_import" not in sys.modules and not started.done():
+            sleep(0.001)
+        assert imported("slow_to_import").is_whole

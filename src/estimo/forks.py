@@ -1,10 +1,10 @@
 """A fork leaves Polars without the threads that it had started, and it then waits for them for ever."""
 
 import os
-import sys
 from threading import Thread
 
 from estimo.errors import EstimoError
+from estimo.lazy import imported
 
 _PATIENCE = 3.0
 _FIRST_PROCESS = os.getpid()
@@ -13,7 +13,7 @@ _answers: dict[int, bool] = {}
 
 def require_polars_threads() -> None:
     """In a forked process, try Polars once on a thread that can be left behind."""
-    if (process := os.getpid()) == _FIRST_PROCESS or not (polars := sys.modules.get("polars")):
+    if (process := os.getpid()) == _FIRST_PROCESS or not (polars := imported("polars")):
         return
     if process not in _answers:
         trial = Thread(target=polars.read_csv, args=[b"a\n1\n"], daemon=True)
@@ -23,5 +23,5 @@ def require_polars_threads() -> None:
     if not _answers[process]:
         raise EstimoError(
             "Polars cannot work in a process that was forked after its parent had used it. Start the workers with "
-            'multiprocessing.get_context("spawn"), or read the data in the parent and pass on arrays.'
+            'multiprocessing.get_context("spawn"), or read the data in the parent and pass on arrays of numbers.'
         )

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimo.errors import DataError, ModelError
+from estimo.forks import require_polars_threads
 
 Array: TypeAlias = NDArray[Any]
 
@@ -14,6 +15,8 @@ def as_numbers(values: Any, name: str) -> Array:
     """`values` as a numeric array, without a copy if it is one. Masked entries become NaN."""
     if type(values) is float or (type(values) is np.ndarray and values.dtype.kind in "fc"):
         return np.asarray(values)
+    if type(values).__module__.startswith("polars.dataframe"):
+        require_polars_threads()
     try:
         array = np.asarray(values)
         if array.dtype.kind == "O":

@@ -33,6 +33,11 @@ class LazyModule:
         return value
 
 
+def imported(name: str) -> Any:
+    """The module if it is in use, or None. Unlike `sys.modules`, this waits while another thread imports it."""
+    return import_module(name) if sys.modules.get(name) else None
+
+
 def exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
     """A package's `__getattr__`, which imports each name from its module when it is first used."""
 

@@ -23,9 +23,15 @@ Examples:
   estimo fit calibration.csv --target y --degree 2"""
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
-for _name, _module in {"solve": solve, "fit": fit, "detect": detect, "identify": identify, "apply": apply}.items():
-    app.command(epilog=_module.EXAMPLES)(with_groups(getattr(_module, _name)))
-app.command("filter", epilog=filter.EXAMPLES)(with_groups(filter.filter_file))
+for _name, _command, _examples, _summary in [
+    ("solve", solve.solve, solve.EXAMPLES, "Find the best estimator under a model."),
+    ("detect", detect.detect, detect.EXAMPLES, "Find the best decision among hypotheses."),
+    ("fit", fit.fit, fit.EXAMPLES, "Fit a curve or a classifier to a table."),
+    ("identify", identify.identify, identify.EXAMPLES, "Identify a plant from its inputs and outputs."),
+    ("filter", filter.filter_file, filter.EXAMPLES, "Cancel an echo or interference with an adaptive filter."),
+    ("apply", apply.apply, apply.EXAMPLES, "Run a saved result over new data."),
+]:
+    app.command(_name, epilog=_examples, short_help=_summary)(with_groups(_command))
 
 
 def _show_version(wanted: bool) -> None:

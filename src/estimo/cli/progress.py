@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from estimo.parts.base import Parts, T
-    from estimo.parts.local import Piece
+    from estimo.parts.local import Piece, Progress
 
 _PATIENCE = 0.5
 """Work that is over in so many seconds gets no bar."""
@@ -19,15 +19,21 @@ def in_parts(pieces: "Iterable[Piece[T]]", size: int | None, client: Any = None)
     """The pieces as parts, on a Dask client's workers if one is given. `size` is their total, if it is known."""
     from estimo.parts.local import Local
 
-    bar = _Bar(size)
-    progress = bar.show if sys.stderr.isatty() else None
-    try:
+    with bar_for(size) as progress:
         if client is None:
             yield Local(pieces, progress)
         else:
             from estimo.parts.cluster import from_pieces
 
             yield from_pieces(pieces, client, progress)
+
+
+@contextmanager
+def bar_for(size: int | None) -> "Iterator[Progress | None]":
+    """What to tell how much of `size` is done, or None if there is no terminal."""
+    bar = _Bar(size)
+    try:
+        yield bar.show if sys.stderr.isatty() else None
     finally:
         bar.close()
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -255,7 +256,8 @@ class Detector(Result):
         """The densities over the decision regions. For a vector, those of the statistic, and the threshold."""
         if not (self._rivals.is_line or self._steps):
             raise ModelError("Only a rule for one real observation, or one in the likelihood ratio, can be plotted.")
-        ax = densities(self._rivals, ax)
+        changes = [zone.high for zone, later in pairwise(self._zones or ()) if zone.decision != later.decision]
+        ax = densities(self._rivals, ax, changes)
         (left, right), named = ax.get_xlim(), set()
         for zone in (zone for zone in self._zones or () if zone.high >= left and zone.low <= right):
             name, pad = "drawn" if zone.decision is None else f"decide {zone.decision}", 0.5 * zone.is_counted
@@ -263,6 +265,8 @@ class Detector(Result):
             span = max(zone.low - pad, left), min(zone.high + pad, right)
             ax.axvspan(*span, color=colour, alpha=0.15, linewidth=0, label="_" * (name in named) + name)
             named.add(name)
+        if changes and not any(left <= edge <= right for edge in changes):
+            ax.plot([], [], " ", label=f"threshold at {min(changes, key=lambda edge: abs(edge - left)):.4g}")
         for level in self._steps.levels + self._first.origin if self._steps and self._zones is None else ():
             ax.axvline(level, color="black", linestyle="--", label="threshold")
         ax.legend()

@@ -36,7 +36,7 @@ class Arrays(Store):
     def _open(self, options: Options) -> int:
         with self._variables() as variables:
             chosen = _chosen(variables, options.variable, self.name)
-            self.rate = _rate(variables)
+            clock, self.rate = _rate(variables)
             axes, length = _axes({path: variables[path].shape for path in chosen}, self.name, bool(options.variable))
             leaves = Counter(path.rpartition(".")[2] for path in axes)
             self._slots: dict[str, _Slot] = {}
@@ -49,7 +49,7 @@ class Arrays(Store):
                         raise DataError(f"Two variables of {self.name} give a column {column}. Choose with --variable.")
             turned = [path for path, axis in axes.items() if axis and min(variables[path].shape) > 1]
             self.notes = [f"Took each row of {listing(turned)} as a column."] if turned else []
-            if (rest := [path for path in variables if path not in axes]) and not options.variable:
+            if (rest := [path for path in variables if path not in axes and path != clock]) and not options.variable:
                 self.notes.append(f"Passed over the variables {listing(rest)}, which are not columns of {length} rows.")
             samples = self._slices(variables, list(self._slots), range(min(length, 100)))
             self.columns = [self._column(*pair, options) for pair in zip(self._slots, samples, strict=True)]
@@ -91,14 +91,15 @@ def _chosen(variables: Mapping[str, Any], wanted: str | None, file: str) -> list
     return chosen
 
 
-def _rate(variables: Mapping[str, Any]) -> float | None:
+def _rate(variables: Mapping[str, Any]) -> tuple[str | None, float | None]:
+    """The variable that gives the sample rate, and that rate."""
     for path, array in variables.items():
         name = path.rpartition(".")[2].lower()
         if name in _RATES + _STEPS and array is not None and np.prod(array.shape) == 1:
             value = array[:].ravel()
             if value.dtype.kind in "fiu" and 0 < value[0] < np.inf:
-                return float(value[0]) if name in _RATES else 1 / float(value[0])
-    return None
+                return path, float(value[0]) if name in _RATES else 1 / float(value[0])
+    return None, None
 
 
 def _axes(shapes: Mapping[str, tuple[int, ...]], file: str, is_asked: bool) -> tuple[dict[str, int], int]:

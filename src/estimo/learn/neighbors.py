@@ -82,6 +82,8 @@ class NeighborsRegressor(Neighbors):
     """The weighted mean of the targets of the nearest rows."""
 
     _purpose = "regression"
+    _targets: tuple[str, ...] | None = None
+    """Their names, if they came in a frame."""
 
     def predict(self, X: Any, k: Ks = None) -> Array:
         """The prediction for each row of X. Several k, from one search, give the result a first axis."""
@@ -182,4 +184,6 @@ def nearest_neighbors(
     if not targets.count:
         raise DataError("y has no columns.")
     values = checked_copy(targets, targets.is_complex)
-    return NeighborsRegressor(inputs, values[:, 0] if targets.flat else values, k, weights, standardize)
+    found = NeighborsRegressor(inputs, values[:, 0] if targets.flat else values, k, weights, standardize)
+    found._targets = targets.labels
+    return found

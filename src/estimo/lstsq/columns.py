@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from estimo.errors import DataError, suggest
+from estimo.forks import require_polars_threads
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
 from estimo.lazy import narwhals
@@ -253,6 +254,8 @@ def _holds_numbers(part: Any) -> bool:
 
 
 def as_words(series: Any) -> Any:
+    if series.implementation.is_polars():
+        require_polars_threads()
     return series.cast(narwhals.String).fill_null("")
 
 

@@ -1,7 +1,6 @@
 """Reading the formula of an estimator: a formula of the model language, with sums and extremes over records."""
 
 import ast
-import sys
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from math import e, inf
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from estimo.errors import DataError, ModelError, listing, suggest
+from estimo.lazy import imported
 from estimo.models.expression import INDEX, ONE, REDUCTIONS, Expr, apply, every, is_complex, nodes, number, symbol
 from estimo.models.formulas import BUILT_IN, Formula, Value, pick
 from estimo.models.programs import Program, Scope
@@ -24,7 +24,7 @@ _SYMPY_FUNCTIONS = {"Max": "max", "Min": "min", "conjugate": "conj", "ceiling": 
 
 def formula_text(est: Any) -> str | None:
     """The text of a formula, a SymPy expression, a number, or a list of those."""
-    sympy = sys.modules.get("sympy")
+    sympy = imported("sympy")
     if sympy and isinstance(est, sympy.MatrixBase | sympy.Tuple):
         est = list(est)
     if isinstance(est, list | tuple):

@@ -11,6 +11,7 @@ from operator import methodcaller
 from typing import Any
 
 from estimo.errors import DataError, EstimoError
+from estimo.lazy import imported
 from estimo.parts.base import Parts, R, T
 from estimo.parts.local import Local, Pending, Piece, Progress
 from estimo.parts.shelf import Shelf
@@ -31,7 +32,7 @@ def dask_module(name: str = "dask") -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise EstimoError("Work on a cluster needs Dask. Install it with: pip install 'estimo[dask]'") from None
+        raise EstimoError('Work on a cluster needs Dask: pip install "dask[distributed]"') from None
 
 
 def chosen_client(client: Any) -> Any:
@@ -43,8 +44,8 @@ def chosen_client(client: Any) -> Any:
             raise DataError("The client is closed. Connect a new one.")
         return client
     try:
-        return sys.modules["distributed"].get_client()
-    except (KeyError, ValueError):
+        return distributed.get_client() if (distributed := imported("distributed")) else None
+    except ValueError:
         return None
 
 

@@ -70,6 +70,8 @@ class Kind:
     build: Callable[[Saved], Any]
     take: Callable[[Any], Mapping[str, Any]] = lambda _: {}
     when: Callable[[Any], bool] = lambda _: True
+    omissible: tuple[str, ...] = ()
+    """The fields that are null where a file leaves them out."""
 
     def accepts(self, obj: Any) -> bool:
         """A user's subclass is left out, since it would come back as another class."""
@@ -84,6 +86,7 @@ class Kind:
         return data
 
     def load(self, data: dict[str, Any]) -> Any:
+        data = dict.fromkeys(self.omissible) | data
         absent, unknown = self.fields.keys() - data.keys(), data.keys() - self.fields.keys() - {"kind"}
         require(not absent, f"{self.name} lacks the field {listing(sorted(absent))}")
         require(not unknown, f"{self.name} has the unknown field {listing(map(ascii, sorted(unknown)))[:200]}")

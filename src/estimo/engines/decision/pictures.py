@@ -1,5 +1,6 @@
 """Drawing the hypotheses."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,33 @@ from estimo.inputs import Array
 from estimo.results import axes
 
 _DRAWS = 4000
+_FARTHEST = 20
+"""An edge that is so many widths of the densities away would leave nothing of them to see."""
 
 
-def densities(rivals: Rivals, ax: Any) -> Any:
-    """Of one real observation, or else histograms of the log-likelihood ratio."""
+def densities(rivals: Rivals, ax: Any, edges: Sequence[float] = ()) -> Any:
+    """Of one real observation, out to the nearest of a rule's `edges`, or else histograms of the likelihood ratio."""
     if not rivals.is_line and rivals.count > 2:
         raise ModelError("Only one real observation, or the likelihood ratio of two hypotheses, can be plotted.")
     rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):
         drawn = [source.draw(min(_DRAWS, 64 * rivals.rows_at_once), rng) for source in rivals.sources]
-        ax = _on_line(rivals, drawn, ax) if rivals.is_line else _of_ratio(rivals, drawn, ax)
+        ax = _on_line(rivals, drawn, ax, edges) if rivals.is_line else _of_ratio(rivals, drawn, ax)
     ax.legend()
     return ax
 
 
-def _on_line(rivals: Rivals, drawn: list[Array], ax: Any) -> Any:
+def _in_reach(spans: Array, edges: Sequence[float]) -> Array:
+    """The edge nearest to the draws, and any others that are about as near."""
+    finite, width = np.array([edge for edge in edges if np.isfinite(edge)]), np.ptp(spans) or 1
+    gaps = np.maximum(spans.min() - finite, finite - spans.max()).clip(0) / width
+    return finite[gaps <= min(2 * gaps.min(initial=np.inf) + 0.5, _FARTHEST)]
+
+
+def _on_line(rivals: Rivals, drawn: list[Array], ax: Any, edges: Sequence[float]) -> Any:
     ax = axes(ax, rivals.space.observed[0], "probability or density")
     spans = np.array([np.quantile(rows.real, np.linspace(0.01, 0.99, 200), method="nearest") for rows in drawn])
+    spans = np.append(spans, _in_reach(spans, edges))
     margin = 0.1 * (np.ptp(spans) or 1)
     low, high = spans.min() - margin, spans.max() + margin
     grid = np.union1d(np.linspace(low, high, 400), spans)

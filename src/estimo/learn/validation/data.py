@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimo.errors import DataError, EstimoError
+from estimo.forks import require_polars_threads
 from estimo.inputs import Array, as_numbers
 from estimo.lazy import narwhals
 from estimo.learn.labelled import read_labels
@@ -23,7 +24,9 @@ def take(table: Any, rows: Array) -> Any:
     if isinstance(table, np.ndarray):
         is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all()
         return table[rows[0] : rows[-1] + 1] if is_run else table.take(rows, axis=0)
-    return narwhals.from_native(table, allow_series=True)[rows].to_native()
+    if (frame := narwhals.from_native(table, allow_series=True)).implementation.is_polars():
+        require_polars_threads()
+    return frame[rows].to_native()
 
 
 def _as_rows(given: Any, name: str) -> Any:

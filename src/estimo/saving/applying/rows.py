@@ -163,7 +163,7 @@ def _learned(model: Any, rows: Array) -> Outputs:
     if hasattr(model, "classes"):
         return {"class": model.predict(rows)} | _by_label(model.classes.tolist(), model.predict_proba(rows))
     found = model.predict(rows)
-    return named_outputs("prediction", default_names("y", found.shape[-1], found.ndim == 1), found)
+    return named_outputs("prediction", model._targets or default_names("y", found.shape[-1], found.ndim == 1), found)
 
 
 def learned(model: Any, _: Settings) -> Task:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from shlex import quote
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -108,7 +109,7 @@ def _found(source: Source, name: str) -> list[str]:
             return [source.resolve(spelling)]
         except DataError:
             continue
-    return []
+    return [own for own, unit in source.units.items() if name == f"{own} ({unit})"]
 
 
 def _renamed(needs: Needs, pairs: Sequence[str], source: Source) -> Mapping[str, str]:
@@ -170,7 +171,8 @@ def match_columns(
         )
     raise DataError(
         f"The saved result reads {wanted}, and the table has no column {show(absent)}. "
-        f"{suggest(absent, map(show, source.names))} Pass --map {show(absent)}=COLUMN, or name all with --input."
+        f"{suggest(absent, map(show, source.names))} Pass --map {quote(f'{show(absent)}=COLUMN')}, or name all with "
+        "--input."
     )
 
 

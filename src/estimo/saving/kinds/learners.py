@@ -49,7 +49,8 @@ def _neighbors(of: type[Neighbors], f: Saved, **others: Any) -> Neighbors:
 
 def _regressor(f: Saved) -> Neighbors:
     require(f.values.ndim in (1, 2) and f.values.size, "the values need a row for each point")
-    return _neighbors(NeighborsRegressor, f)
+    require(f.targets is None or len(f.targets) == f.values[0].size, "it needs a name for each target")
+    return _neighbors(NeighborsRegressor, f, targets=f.targets)
 
 
 def _voting(f: Saved) -> Neighbors:
@@ -92,7 +93,14 @@ def _joint(f: Saved) -> JointDensity:
 
 
 KINDS = [
-    Kind("neighbors_regressor", NeighborsRegressor, _NEIGHBORS | {"values": numbers()}, _regressor, _points),
+    Kind(
+        "neighbors_regressor",
+        NeighborsRegressor,
+        _NEIGHBORS | {"values": numbers(), "targets": optional(list_of(TEXT))},
+        _regressor,
+        lambda found: _points(found) | {"targets": found._targets},
+        omissible=("targets",),
+    ),
     Kind(
         "neighbors_classifier",
         NeighborsClassifier,
