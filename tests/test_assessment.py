@@ -348,12 +348,12 @@ def test_sweeps_over_a_parameter_and_a_constant():
 
 def test_our_other_estimators():
     model, n = es.Model("x[k] ~ Normal(m, var=v)", ["m", "v"]), 2
-    found = es.assess(es.estimate.ml(model), model, at={"m": 1, "v": 2}, n=n)
+    found = es.assess(es.estimate.ml(model), model, at={"m": 1, "v": 2}, n=n, time_limit=None)
     assert found.method == "quadrature"  # although the likelihood has no maximum where the two are equal
     check(found, bias=[0, -1], mse=[1, 3], crb=[1, 4])
     model = es.Model("p(s, x) = 1/x for 0 < s < x < 1")
-    check(es.assess(es.estimate.lmmse(model), model), mse=1 / 36)
-    check(es.assess(es.estimate.constrained(model, "w*x^2"), model), mse=1 / 9 - 5 / 64)
+    check(es.assess(es.estimate.lmmse(model), model, time_limit=None), mse=1 / 36)
+    check(es.assess(es.estimate.constrained(model, "w*x^2"), model, time_limit=None), mse=1 / 9 - 5 / 64)
 
 
 def test_a_small_gaussian_model_is_integrated():

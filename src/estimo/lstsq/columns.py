@@ -12,6 +12,7 @@ from estimo.inputs import Array, as_double, as_numbers
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
 from estimo.lazy import narwhals
 from estimo.parallel import checkpoint
+from estimo.parts.cluster import is_collection
 
 Levels: TypeAlias = Mapping[int, tuple[str, ...]]
 """The categories of some columns, by position."""
@@ -201,6 +202,8 @@ def spans(start: int, stop: int, width: int, values: int = 2**17) -> Iterator[tu
 
 
 def _as_table(data: Any, name: str) -> Any:
+    if is_collection(data) and hasattr(type(data), "iterrows"):
+        raise DataError(f"{name} is a Dask frame, and this needs it in memory. Call its compute() first.")
     try:
         table = narwhals.from_native(data, allow_series=True, pass_through=True)
     except narwhals.exceptions.DuplicateError as error:

@@ -1,7 +1,7 @@
 """One argument's signals, such as y or u: read, checked and copied."""
 
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -51,18 +51,23 @@ class Channels:
 
     def shaped(self, values: Array, flat: bool) -> Any:
         """Samples by channels in the form that this argument had: one array, or a list of them."""
-        parts = np.split(values[:, 0] if flat else values, np.cumsum(self.lengths[:-1], dtype=int))
-        return parts if self.listed else parts[0]
+        values = values[:, 0] if flat else values
+        return self.split(values) if self.listed else values
+
+    def split(self, values: Array) -> list[Array]:
+        """The rows of each experiment."""
+        return [values[start:stop] for start, stop in pairwise(accumulate(self.lengths, initial=0))]
 
 
 def read_channels(data: Any, name: str, like: Signature | None = None, most: int = MOST_CHANNELS) -> Channels:
-    """A copy of the user's signals. With `like`, the columns must be the same as its own."""
-    if type(data) is np.ndarray and data.ndim == 1 and data.dtype == float and len(data) and not like:
-        values = data[None].copy()  # the usual case, for which the checks below would take as long as a short fit
-        lows, highs = values.min(axis=1), values.max(axis=1)
+    """A copy of the user's signals. With `like`, the columns must be the same as its own, and may be a view."""
+    is_plain = type(data) is np.ndarray and data.ndim == 1 and data.dtype == float and len(data)
+    if is_plain and (not like or len(like.names) == 1):  # the checks below would take as long as a short fit
+        values, labels = data[None] if like else data[None].copy(), like.labels if like else None
+        lows, highs = np.minimum.reduce(values, 1), np.maximum.reduce(values, 1)
         if -LARGEST <= lows[0] <= highs[0] <= LARGEST:
-            names = default_names(name, 1, True)
-            return Channels(values, [len(data)], names, None, True, False, DOUBLE_ROUNDING, lows, highs, False)
+            names = labels or default_names(name, 1, True)
+            return Channels(values, [len(data)], names, labels, True, False, DOUBLE_ROUNDING, lows, highs, False)
     listed = _is_list_of_experiments(data)
     parts = [Columns(part, f"{name}[{k}]") for k, part in enumerate(data)] if listed else [Columns(data, name)]
     first = parts[0]

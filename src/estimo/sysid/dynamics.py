@@ -1,7 +1,7 @@
 """What can be done with an identified model: simulation, prediction, responses and export."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -40,15 +40,20 @@ class Dynamics:
         """The names of the outputs, then those of the inputs."""
         return self._figures.y.names + (self._figures.u.names if self._figures.u else ())
 
-    def _deviation(self, curve: Callable[[System], Array], centre: Array) -> Array:
-        """The standard error of a curve, to first order in the parameters."""
+    @cached_property
+    def _independent_errors(self) -> Array:
+        """Changes of the parameters, by a standard error in each of the directions that are uncorrelated."""
         figures = self._figures
         errors = figures.stderr.ravel()
         scales = np.where(errors > 0, errors, 1.0)
         variances, directions = np.linalg.eigh(figures.cov / scales / scales[:, None])
+        return (directions * errors[:, None] * np.sqrt(np.maximum(variances, 0))).T.reshape(-1, *figures.params.shape)
+
+    def _deviation(self, curve: Callable[[System], Array], centre: Array) -> Array:
+        """The standard error of a curve, to first order in the parameters."""
         deviation = np.zeros(centre.shape)
-        for step in (directions * errors[:, None] * np.sqrt(np.maximum(variances, 0)) * _NUDGE).T:
-            moved = System.of(self._layout, figures.params + step.reshape(figures.params.shape))
+        for step in self._independent_errors:
+            moved = System.of(self._layout, self._figures.params + step * _NUDGE)
             deviation = np.hypot(deviation, (curve(moved) - centre) / _NUDGE)
         return deviation
 
@@ -60,10 +65,13 @@ class Dynamics:
             raise DataError(f'initial must be "rest" or "steady", not {initial!r}.')
         inputs = read_channels(u, "u", self._figures.u)
         require_unbroken(inputs, "A simulation needs every input.")
-        parts = np.split(inputs.values.T, np.cumsum(inputs.lengths[:-1], dtype=int))
         with np.errstate(all="ignore"):
-            outputs = [running.from_equilibrium(self._system, part, part[0] * (initial == "steady")) for part in parts]
-        return inputs.shaped(np.vstack([finite(self._system, part) for part in outputs]), self._figures.y.flat)
+            outputs = [
+                running.from_equilibrium(self._system, part, part[0] if initial == "steady" else None)
+                for part in inputs.split(inputs.values.T)
+            ]
+        joined = np.vstack(outputs) if outputs[1:] else outputs[0]
+        return inputs.shaped(finite(self._system, joined), self._figures.y.flat)
 
     def _predicted(self, record: Record, steps: int | None, system: System) -> Array:
         return predicted(system, self._figures.orders, record, steps)
@@ -137,29 +145,20 @@ class Dynamics:
         """The response at frequencies in cycles per unit of time (Hz if `dt` is in seconds), with pointwise bands."""
         dt = self._figures.dt
         at = np.geomspace(5e-4, 0.5, 300) / dt if frequencies is None else as_numbers(frequencies, "frequencies")
-        if at.ndim > 1 or not at.size or at.dtype.kind == "c" or not np.all(np.abs(at) * dt <= 0.5 + 1e-12):
+        if at.ndim > 1 or not at.size or at.dtype.kind == "c" or not np.abs(at).max() * dt <= 0.5 + 1e-12:
             raise DataError(f"frequencies must be real numbers up to {0.5 / dt:g}, which is half the sampling rate.")
-        at = np.array(at, float, ndmin=1)
+        at, level = np.array(at, float, ndmin=1), as_probability(level, "level")
+        try:
+            values = _squeezed(self._path(self._system, noise).frequency_response(at * dt))
+        except np.linalg.LinAlgError:
+            raise ModelError("The model has a pole at one of these frequencies, where its gain is infinite.") from None
+        reach = partial(self._frequency_reach, at, level, noise)
+        return FrequencyResponse.of(self._path_names(noise), level, at, values, reach)
 
-        def response(system: System) -> Array:
-            try:
-                return _squeezed(self._path(system, noise).frequency_response(at * dt))
-            except np.linalg.LinAlgError:
-                raise ModelError(
-                    "The model has a pole at one of these frequencies, where its gain is infinite."
-                ) from None
-
-        values = response(self._system)
-        magnitude, angle = np.abs(values), np.angle(values)
-
-        def along_and_across(system: System) -> Array:
-            turned = response(system) * np.exp(-1j * angle)
-            return np.array([turned.real, turned.imag])
-
-        along, across = self._reach(level) * self._deviation(along_and_across, along_and_across(self._system))
-        phase, turn = np.degrees(np.unwrap(angle, axis=0)), np.degrees(np.minimum(across / (magnitude + 1e-300), np.pi))
-        bands = np.maximum(magnitude - along, 0), magnitude + along, phase, phase - turn, phase + turn
-        return FrequencyResponse(self._path_names(noise), level, at, values, magnitude, *bands)
+    def _frequency_reach(self, at: Array, level: float, noise: bool) -> Array:
+        changes = [self._path(System.of(self._layout, step, leading=0.0), noise) for step in self._independent_errors]
+        errors = self._path(self._system, noise).frequency_errors(at * self._figures.dt, changes)
+        return self._reach(level) * np.array([_squeezed(part) for part in errors])
 
     def to_control(self, noise: bool = False) -> Any:
         """The plant without its offset, or the noise model, for python-control. With several signals, a StateSpace."""

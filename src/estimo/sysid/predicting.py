@@ -21,7 +21,7 @@ MOST_FREE = 0.05
 
 
 def finite(system: System, values: Array, excused: Any = False) -> Array:
-    if not (np.isfinite(values) | excused).all():
+    if not ((is_finite := np.isfinite(values)).all() or (is_finite | excused).all()):
         cause = "The signals are too large" if system.is_stable else "The model is unstable"
         raise ModelError(f"{cause}: its output overflows. Use a shorter record, or predict fewer steps ahead.")
     return values
@@ -35,9 +35,11 @@ def stretches(record: Record) -> Array:
 
 def over_stretches(record: Record, work: Callable[[Array, Array], Array]) -> Array:
     """`work(y, u)` on each of those, with NaN between them."""
-    out, inputs = np.full((record.length, record.outputs), np.nan), np.empty((0, record.length))
-    y, u = record.y.values.T, (record.u.values if record.u else inputs).T
+    y, u = record.y.values.T, record.u.values.T if record.u else np.empty((record.length, 0))
     with np.errstate(all="ignore"):
+        if not record.missing and record.bounds.tolist() == [[0, record.length]]:
+            return work(y, u)
+        out = np.full(y.shape, np.nan)
         for start, stop in stretches(record).tolist():
             out[start:stop] = work(y[start:stop], u[start:stop])
     return out

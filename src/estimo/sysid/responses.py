@@ -1,6 +1,6 @@
 """Curves that a model gives with their confidence bands: responses in time and frequency, and convergence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -77,6 +77,30 @@ class FrequencyResponse(Curves):
     phase: Array
     phase_low: Array
     phase_high: Array
+
+    @classmethod
+    def of(
+        cls, names: tuple[str, ...], level: float, frequencies: Array, values: Array, reach: Callable[[], Array]
+    ) -> "FrequencyResponse":
+        """`reach` gives that of the band along the values and across them. It is called when a band is first read."""
+        response = object.__new__(cls)
+        vars(response).update(names=names, level=level, frequencies=frequencies, values=values, _reach=reach)
+        vars(response).update(magnitude=np.abs(values))
+        response.__post_init__()
+        return response
+
+    def __getattr__(self, name: str) -> Array:
+        if name == "phase":
+            vars(self).update(phase=np.degrees(np.unwrap(np.angle(self.values), axis=0)))
+        elif name in ("low", "high", "phase_low", "phase_high"):
+            along, across = vars(self)["_reach"]()
+            turn = np.degrees(np.minimum(across / (self.magnitude + 1e-300), np.pi))
+            vars(self).update(low=np.maximum(self.magnitude - along, 0), high=self.magnitude + along)
+            vars(self).update(phase_low=self.phase - turn, phase_high=self.phase + turn)
+        else:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        self.__post_init__()
+        return vars(self)[name]
 
     def _table(self) -> Table:
         return self._summary("Magnitude response", "frequency", self.frequencies, self.magnitude, self.low, self.high)

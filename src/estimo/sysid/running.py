@@ -3,20 +3,21 @@
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.kernels.recursions import innovate, memory
+from estimo.kernels.recursions import innovate, memory, recur_rows
 from estimo.lstsq.polynomials import ONE, filtered, moving_sum
 from estimo.sysid.system import System
 
 _LONGEST_HEAD = 2**17
 
 
-def from_equilibrium(system: System, u: Array, before: Array) -> Array:
-    """The output after a long time at the input `before`. An unstable system has no such past, and starts from zero."""
-    change, steady = system.drive(u - before if before.any() else u), system.steady_drive(before)
+def from_equilibrium(system: System, u: Array, before: Array | None = None) -> Array:
+    """The output after a long time at the input `before`, or at rest. An unstable system starts from zero instead."""
+    change = u if before is None else u - before
     if not system.is_stable:
-        return system.respond(change + steady)
-    output = system.respond(change)
-    output += np.linalg.solve(system.A.sum(axis=2), steady)
+        return system.respond(system.drive(change) + (system.offset if before is None else system.steady_drive(before)))
+    output, level = system.output(change), system.resting_output if before is None else system.steady_output(before)
+    if np.count_nonzero(level):
+        output += level
     return output
 
 
@@ -62,22 +63,40 @@ def _state(system: System, columns: Array, unknown: Array, whitened: bool, y: Ar
 
 def predict(system: System, y: Array, u: Array, steps: int, history: int) -> Array:
     """Each output from the inputs and the outputs `steps` earlier. The first `history` outputs are taken as given."""
-    drive = simulate_fitted(system, y, u, whitened=True) if system.F.shape[1] > 1 else system.drive(u) + system.offset
+    if system.F.shape[1] > 1:
+        drive = simulate_fitted(system, y, u, whitened=True)
+    else:
+        drive = system.drive(u)
+        drive += system.offset
     if len(system.D) > 1:
         drive = np.column_stack([moving_sum(system.D, column) for column in drive.T])
-    filled, errors, left = np.array(y, order="C"), np.zeros(y.shape), system.left_side
+    filled, errors = _innovations(system, y, drive, history)
+    if steps == 1:
+        return np.subtract(filled, errors, out=errors)
+    noise, filled = system.noise_path(), filled.copy()
+    response = noise.impulse_response(noise.settling(1e-18, min(steps, len(y))))
+    for output, source in np.ndindex(response.shape[1:]):
+        filled[:, output] -= filtered(response[:, output, source], ONE, errors[:, source])
+    return filled
+
+
+def _innovations(system: System, y: Array, drive: Array, history: int) -> tuple[Array, Array]:
+    """The outputs with predictions in their gaps, and the errors of prediction. `drive` is used up."""
+    left = system.left_side
+    if system.outputs == 1 and len(y) > history and not np.isnan(y).any():
+        excess = np.subtract(filtered(left[:, 0, 0], ONE, y[:, 0]), drive[:, 0], out=drive[:, 0])
+        excess[:history] = 0.0
+        if (start := history + 1 - len(system.C)) < 0:  # the record has no room for the past of C
+            return y, filtered(ONE, system.C, excess)[:, None]
+        recur_rows(excess[None, start:], np.array(system.C))
+        return y, drive
+    filled, errors = np.array(y, order="C"), np.zeros(y.shape)
     gaps = np.flatnonzero(np.isnan(y).any(axis=1)) if len(left) > 1 else np.zeros(0, int)
     # The recursion starts after the first stretch of outputs that is long enough to be its history.
     starts = np.r_[0, gaps + 1]
     first = starts[np.r_[gaps, np.inf] - starts >= history][0] + history
     innovate(filled, errors, np.ascontiguousarray(drive), left, np.array(system.C), int(first))
-    if steps == 1:
-        return np.subtract(filled, errors, out=filled)
-    noise = system.noise_path()
-    response = noise.impulse_response(noise.settling(1e-18, min(steps, len(y))))
-    for output, source in np.ndindex(response.shape[1:]):
-        filled[:, output] -= filtered(response[:, output, source], ONE, errors[:, source])
-    return filled
+    return filled, errors
 
 
 def noise_variance(system: System, noise_cov: Array, colour: Array, y: Array, steps: int | None) -> Array:

@@ -159,7 +159,7 @@ def _needed(u: Any) -> Any:
 
 def require_plain(record: Record, structure: str) -> None:
     if record.is_in_parts:
-        raise DataError(f"{structure} needs the record in memory. Data in parts can be fitted by arx, fir and ar.")
+        raise DataError(f"{structure} needs the record in memory: compute() it, or use arx, fir or ar.")
     if record.outputs > 1:
         raise DataError(f"{structure} takes one output, and y has {record.outputs}. Fit each by itself, or use arx.")
     record.require_unbroken(structure)

@@ -1,5 +1,6 @@
 """A model's polynomials, and what follows from them alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import ceil, log
@@ -8,6 +9,7 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.kernels.recursions import innovate, is_stable
+from estimo.lstsq.columns import spans
 from estimo.lstsq.polynomials import ONE, filtered
 from estimo.sysid.orders import Layout
 
@@ -101,6 +103,12 @@ class System:
         innovate(outputs, np.zeros(drive.shape), np.array(drive, order="C"), self.left_side, ONE, 0)
         return outputs
 
+    def output(self, u: Array) -> Array:
+        """B/(A F) u from rest."""
+        if self.B.shape[:2] == (1, 1) and self.F.size == 1:
+            return filtered(self.B[0, 0], self.A[0, 0], u[:, 0])[:, None]
+        return self.respond(self.drive(u))
+
     @cached_property
     def left_side(self) -> Array:
         """D A, with the powers along the first axis."""
@@ -110,19 +118,41 @@ class System:
         """What a constant input and the offset put on the right side."""
         return self.B.sum(axis=2) / self.F.sum(axis=1) @ u + self.offset
 
+    def steady_output(self, u: Array) -> Array:
+        return np.linalg.solve(self.A.sum(axis=2), self.steady_drive(u))
+
+    @cached_property
+    def resting_output(self) -> Array:
+        return self.steady_output(np.zeros(self.inputs))
+
     def impulse_response(self, samples: int) -> Array:
         """By sample, output and input."""
         pulses = np.zeros((self.inputs, samples, self.inputs))
         pulses[:, 0] = np.eye(self.inputs)
-        return np.stack([self.respond(self.drive(pulse)) for pulse in pulses], axis=-1)
+        return np.stack([self.output(pulse) for pulse in pulses], axis=-1)
 
     def frequency_response(self, cycles: Array) -> Array:
         """By frequency in cycles a sample, output and input."""
-        delay = np.exp(-2j * np.pi * cycles)
-        A, B, F = (np.polynomial.polynomial.polyval(delay, part.T).T for part in (self.A, self.B, self.F))
-        if self.outputs == 1 and A.all():
-            return B / (F[:, None] * A)
-        return np.linalg.solve(A, B / F[:, None])
+        delay = _delay(cycles)
+        B = _values(self.B, delay)
+        if self.F.shape[1] > 1:
+            B /= _values(self.F, delay)[:, None]
+        return _solved(_values(self.A, delay), B)
+
+    def frequency_errors(self, cycles: Array, changes: Sequence["System"]) -> Array:
+        """The standard errors along the response and across it, if each of the `changes` is an independent error."""
+        response = self.frequency_response(cycles)
+        size, turn = np.abs(response).max(axis=0) + np.finfo(float).tiny, np.exp(-1j * np.angle(response))
+        stacks = [np.array([getattr(system, name) for system in (self, *changes)]) for name in "ABF"]
+        longest, errors = max(stack.shape[-1] for stack in stacks), np.empty((2, *response.shape))
+        for start, stop in spans(0, len(cycles), longest + len(changes) * self.B[..., 0].size):
+            powers, H = np.vander(_delay(cycles[start:stop]), longest, True).T, response[start:stop]
+            A, B, F = (np.moveaxis(np.tensordot(stack, powers[: stack.shape[-1]], 1), -1, 1) for stack in stacks)
+            F = F[:, :, None]
+            pull = (B[1:] - B[0] / F[0] * F[1:]) / F[0] - np.einsum("kfij,fjl->kfil", A[1:], H)
+            slopes = _solved(A[0], pull) * (turn[start:stop] / size)
+            errors[:, start:stop] = np.linalg.norm([slopes.real, slopes.imag], axis=1) * size
+        return errors
 
     def fraction(self) -> tuple[Array, Array]:
         """A common denominator, by output and output, and the numerators over it, padded to one length."""
@@ -150,6 +180,27 @@ class System:
             np.eye(self.outputs, size),
             right[0],
         )
+
+
+def _delay(cycles: Array) -> Array:
+    angle, delay = -2 * np.pi * cycles, np.empty(len(cycles), complex)
+    np.cos(angle, out=delay.real)
+    np.sin(angle, out=delay.imag)
+    return delay
+
+
+def _values(polynomials: Array, delay: Array) -> Array:
+    """At each delay, on a new first axis. NumPy's `polyval` makes two arrays for each power."""
+    values = np.empty((*polynomials.shape[:-1], len(delay)), complex)
+    values[:] = polynomials[..., -1:]
+    for power in range(polynomials.shape[-1] - 2, -1, -1):
+        values *= delay
+        values += polynomials[..., power, None]
+    return values.transpose(-1, *range(values.ndim - 1))
+
+
+def _solved(left: Array, right: Array) -> Array:
+    return right / left if left.shape[-1] == 1 and left.all() else np.linalg.solve(left, right)
 
 
 def _without(polynomials: list[Array], one: Array) -> list[Array]:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from math import prod
 from typing import Any
@@ -52,12 +52,11 @@ class Generator(np.random.Generator):
         """A kernel gives the very same draws, so it is used only once it pays."""
         bits = self.bit_generator
         is_large = isinstance(bits, np.random.SFC64) and prod(np.ravel(shape).tolist()) >= _BULK
-        if not (is_large and ("numba" in sys.modules or next(_bulks) >= _BULKS_BEFORE_KERNELS)):
+        pays = is_large and ("numba" in sys.modules or next(_bulks) >= _BULKS_BEFORE_KERNELS)
+        if not (kernel := pays and _kernel(law)):
             return _moved(plain, shape, loc, scale)
-        from estimo.kernels import draws
-
         state, values = bits.state, np.empty(shape)
-        getattr(draws, law)(state["state"]["state"], values.ravel(), loc, scale)
+        kernel(state["state"]["state"], values.ravel(), loc, scale)
         bits.state = state
         return values
 
@@ -77,6 +76,18 @@ class InOrder(Generator):
     """The same draws as NumPy's own."""
 
     is_by_element = False
+
+
+@cache
+def _kernel(law: str) -> Any:
+    """None unless it loads and draws as NumPy does. It rests on private tables of Numba's, which may move or change."""
+    try:
+        from estimo.kernels import draws
+    except ImportError:
+        return None
+    kernel, bits, values = getattr(draws, law), np.random.SFC64(0), np.empty(2**14)
+    kernel(bits.state["state"]["state"], values, 0.0, 1.0)
+    return kernel if np.array_equal(values, getattr(np.random.Generator(bits), law)(size=len(values))) else None
 
 
 def _moved(standard: Callable[[Any], Any], shape: Any, loc: float, scale: float) -> Array:
