@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -10,6 +11,7 @@ from itertools import accumulate
 from operator import methodcaller
 from typing import Any
 
+from estimo import __version__
 from estimo.errors import DataError, EstimoError
 from estimo.parts.base import Parts, R, T
 from estimo.parts.local import Local, Pending, Piece, Progress
@@ -59,8 +61,33 @@ def connected(address: str) -> Iterator[Any]:
             f"No Dask scheduler answers at {address} ({error}). Give the address that `dask scheduler` prints, "
             "such as tcp://HOST:8786."
         ) from None
-    with client:
+    with client, _unless_lost(client):
+        _require_same_version(client)
         yield client
+
+
+@contextmanager
+def _unless_lost(client: Any) -> Iterator[None]:
+    """Dask reports a scheduler that has gone in several ways, by what the client was doing just then."""
+    try:
+        yield
+    except Exception as error:
+        is_cut_off = isinstance(error, CancelledError) and "scheduler" in str(getattr(error, "reason", ""))
+        if isinstance(error, EstimoError) or not (is_cut_off or client.status != "running"):
+            raise
+        raise EstimoError("The connection to the Dask scheduler was lost. Start it again, and rerun.") from None
+
+
+def _require_same_version(client: Any) -> None:
+    def version() -> str:
+        try:
+            return f"estimo {import_module('estimo').__version__}"
+        except ImportError:
+            return "no estimo"
+
+    for worker, found in client.run(version, on_error="ignore").items():
+        if found != f"estimo {__version__}":
+            raise EstimoError(f"The worker {worker} has {found}. Install estimo {__version__} on every machine.")
 
 
 def require_visible(paths: Sequence[str], client: Any) -> None:
@@ -115,7 +142,7 @@ def sent(value: Any, client: Any) -> Any:
 
 
 def _submitted(tasks: list[Any], client: Any) -> list[Any]:
-    with dask_module().config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+    with dask_module().config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}), _unless_lost(client):
         return client.compute(tasks)
 
 
@@ -147,8 +174,10 @@ class DaskParts(Parts[T]):
         futures = _submitted(tasks, self._client)[::-1]
         try:
             while futures:
-                yield futures[-1].result()
+                with _unless_lost(self._client):
+                    result = futures[-1].result()
                 futures.pop()
+                yield result
         except dask_module("distributed").KilledWorker:
             raise EstimoError(
                 f"Part {len(tasks) - len(futures)} (counting from 0) ended every worker that tried it, as a lack of "

@@ -190,10 +190,13 @@ class Expectations:
                     f"A trial takes {(monotonic() - started) / done:.2g} s, so the time limit does not allow "
                     f"{FEWEST_TRIALS}. Raise time_limit=, or use a quicker estimator or a shorter record."
                 )
-            stop = int(min(wave[-1][-1].stop, max(affordable, done)))
+            # Whole batches come first, since the pace so far may be that of loading and compiling.
+            whole = [runs for runs in wave if runs[-1].stop <= affordable]
+            stop = whole[-1][-1].stop if whole else int(max(affordable, done))
             jobs = [partial(run_batch, self._dealer, integrand, runs, stop) for runs in wave if runs[0].start < stop]
             draws.add(jobs, threads)
-            if (done := stop) < wave[-1][-1].stop:
+            done = stop
+            if not whole:
                 break
         if self._dealer.kept is None and self._trials * self.experiment.width <= _MOST_KEPT:
             self._dealer.kept = {}

@@ -26,7 +26,7 @@ class Generator(np.random.Generator):
     is_by_element = True
 
     def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._scaled(partial(_moved, partial(super().laplace, 0.0, 1.0)), loc, scale, size)
+        return self._scaled(partial(_moved, partial(super().laplace, 0.0, 1.0)), loc, scale, size, in_order=True)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         return self._scaled(partial(self._standard, "normal", self.standard_normal), loc, scale, size)
@@ -60,12 +60,12 @@ class Generator(np.random.Generator):
         bits.state = state
         return values
 
-    def _scaled(self, draw: Callable[[Any, float, float], Array], loc: Any, scale: Any, size: Any) -> Array:
+    def _scaled(self, draw: Callable[[Any, float, float], Array], loc: Any, scale: Any, size: Any, in_order: bool = False) -> Array:
         shape = np.broadcast(loc, scale).shape if size is None else size
         loc, scale = _once(loc), _once(scale)
         if (scale < 0).any():
             raise ValueError("its spread is negative")
-        is_short = self.is_by_element and np.shape(shape) == (2,) and shape[0] > shape[1]
+        is_short = self.is_by_element and not in_order and np.shape(shape) == (2,) and shape[0] > shape[1]
         is_single = loc.size == scale.size == 1 and loc.dtype.kind != "c"
         place = (float(loc.item()), float(scale.item())) if is_single else (0.0, 1.0)
         values = draw(shape[::-1], *place).T if is_short else draw(shape, *place)
