@@ -17,23 +17,24 @@ import pytest
 from distributed import Client, LocalCluster
 
 import estimo as es
-from estimo.parts.cluster import DaskParts, require_visible
+from estimo.parts import cluster as cluster_module
+from estimo.parts.cluster import DaskParts, connected, require_visible
 from estimo.parts.partitions import from_arguments
 from tests.test_identification_in_parts import assert_same, assert_same_model, plant
 
 MEAN = "x[k] ~ Laplace(s, 1)"
+# The scheduler always serves HTTP, so that too is kept to loopback.
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+LOOPBACK |= {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
 
 
 @pytest.fixture(scope="module")
 def client():
-    # The scheduler always serves HTTP, so that too is kept to loopback.
-    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL, "memory_limit": 0}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, scheduler_kwargs=scheduler, **options) as cluster,
-        Client(cluster, set_as_default=False) as connected,
+        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as joined,
     ):
-        yield connected
+        yield joined
 
 
 def table(rows):
@@ -66,6 +67,8 @@ def test_the_first_refusal_arrives_with_its_row(client):
         es.sysid.arx(y=thirds(y), u=thirds(u), na=1, nb=1, client=client)
     with pytest.raises(es.DataError, match="needs the record in memory"):
         es.sysid.armax(y=thirds(y), na=1, nc=1)
+    with pytest.raises(es.DataError, match=r"X is a Dask frame.*compute"):
+        es.learn.nearest_neighbors(dd.from_array(u), y)
 
 
 def test_least_squares_and_its_diagnosis(client):
@@ -134,6 +137,20 @@ def test_a_scheduler_that_does_not_answer(run, monkeypatch):
         address = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"
         code, _, err = run("fit", "data", "--target", "y", "--scheduler", address, data="x,y\n1,2\n2,3\n3,5\n")
     assert (code, f"No Dask scheduler answers at {address}" in err) == (2, True)
+
+
+def test_a_scheduler_that_stops(monkeypatch):
+    with LocalCluster(n_workers=0, **LOOPBACK) as cluster, connected(cluster.scheduler_address) as alone:
+        submit = cluster_module._submitted
+        monkeypatch.setattr(cluster_module, "_submitted", lambda *both: (submit(*both), cluster.close())[0])
+        with pytest.raises(es.EstimoError, match="connection to the Dask scheduler was lost"):
+            es.sysid.ar(y=[1, 3, 2, 5, 4], na=1, client=alone)
+
+
+def test_workers_need_the_same_version(client, monkeypatch):
+    monkeypatch.setattr(cluster_module, "__version__", "0.0")
+    with pytest.raises(es.EstimoError, match=r"Install estimo 0\.0 on"), connected(client.scheduler.address):
+        pass
 
 
 def test_dask_is_not_loaded_without_need(monkeypatch):

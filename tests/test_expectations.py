@@ -2,6 +2,8 @@
 
 from math import erfc, exp, inf, log, nan, pi, sqrt
 
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +13,7 @@ from scipy import stats
 import estimo as es
 from estimo.engines.expectation.averages import Expectations
 from estimo.engines.expectation.experiment import experiment_of
+from estimo.engines.expectation import generator
 from estimo.engines.expectation.generator import Generator
 from estimo.engines.expectation.montecarlo import judged, mean_and_bound, tally
 from estimo.model import problem_of
@@ -179,6 +182,37 @@ def test_the_kernels_draw_exactly_as_numpy_does():
     assert np.array_equal(ours.normal(1, 3, 10**6), numpy.standard_normal(10**6) * 3 + 1)
     assert np.array_equal(ours.uniform(1, 4, 10**5), numpy.random(10**5) * 3 + 1)
     assert ours.integers(2**60) == numpy.integers(2**60)
+
+
+def test_draws_do_without_a_kernel_that_is_missing_or_differs(monkeypatch):
+    from estimo import kernels
+    from estimo.kernels import draws
+
+    load = generator._kernel.__wrapped__
+    assert load("normal") is draws.normal
+    monkeypatch.setattr(draws, "normal", draws.uniform)
+    assert load("normal") is None
+    monkeypatch.delattr(kernels, "draws")
+    monkeypatch.setitem(sys.modules, "estimo.kernels.draws", None)
+    assert load("uniform") is None
+
+
+def test_laplace_draws_keep_the_order_of_numpy():
+    ours, numpy = Generator(np.random.SFC64(5)), np.random.Generator(np.random.SFC64(5))
+    assert ours.laplace(1, 3, (9, 2)) == pytest.approx(numpy.laplace(1, 3, (9, 2)))
+
+
+def test_a_slow_start_does_not_cut_the_trials(monkeypatch):
+    clock, calls = [0.0], []
+
+    def first(x):
+        clock[0] += 5.0 * (len(x) > 90 > max(calls, default=0))  # as if a kernel were compiled
+        calls.append(len(x))
+        return x[:, 0]
+
+    monkeypatch.setattr("estimo.engines.expectation.averages.monotonic", lambda: clock[0])
+    found = es.assess(first, es.Model("x[k] ~ Normal(s, 1)"), at=ONE, n=5, method="montecarlo")
+    assert (clock, found.trials) == ([5.0], 200_000)
 
 
 def test_a_simulation_does_not_depend_on_the_threads(monkeypatch):

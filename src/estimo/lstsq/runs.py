@@ -29,6 +29,11 @@ def runs_of(marked: Array, bounds: Array) -> Array:
 
 def covered(runs: Array, length: int) -> Array:
     """Which rows lie in a run."""
+    if len(runs) < length // 1000:
+        inside = np.zeros(length, bool)
+        for start, stop in runs.tolist():
+            inside[start:stop] = True
+        return inside
     edges = np.zeros(length + 1, np.int8)
     edges[runs[:, 0]] += 1
     edges[runs[:, 1]] -= 1

@@ -1,5 +1,6 @@
 """Parts that Dask works on. Dask is imported only when it is handed a collection, a client or an address."""
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -61,7 +62,8 @@ def connected(address: str) -> Iterator[Any]:
             f"No Dask scheduler answers at {address} ({error}). Give the address that `dask scheduler` prints, "
             "such as tcp://HOST:8786."
         ) from None
-    with client, _unless_lost(client):
+    # Closing a client that has lost its scheduler logs a traceback.
+    with distributed.utils.silence_logging_cmgr(logging.CRITICAL), client, _unless_lost(client):
         _require_same_version(client)
         yield client
 

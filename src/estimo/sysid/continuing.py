@@ -163,7 +163,7 @@ def _misfit(y: Array, modelled: Array, scales: Array) -> _Misfit:
         if (unknown := np.isnan(errors)).any():
             errors, measured = errors[~unknown], measured[~unknown]
         mean, largest = measured.sum() / max(len(errors), 1), np.abs(errors).max(initial=0.0) or 1.0
-        spread, error = np.linalg.norm((measured - mean) / scale), np.linalg.norm(errors / largest)
+        spread, error = (np.einsum("i,i", part, part) ** 0.5 for part in ((measured - mean) / scale, errors / largest))
         rows.append([len(errors), mean / scale, spread, error * (largest / scale)])
     return _Misfit(*np.array(rows).T)
 

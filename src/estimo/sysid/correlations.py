@@ -52,6 +52,6 @@ def _lagged(longer: Array, values: Array) -> Array:
     """The products of the values with each stretch of a longer signal, from its last to its first."""
     extra = len(longer) - len(values)
     blocks = [
-        np.correlate(longer[start : stop + extra], values[start:stop]) for start, stop in spans(0, len(values), 64)
+        np.correlate(longer[start : stop + extra], values[start:stop]) for start, stop in spans(0, len(values), 16)
     ]
     return np.sum(blocks, axis=0)[::-1]

@@ -4,6 +4,7 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.kernels.recursions import innovate, memory, recur_rows
+from estimo.lstsq.columns import spans
 from estimo.lstsq.polynomials import ONE, filtered, moving_sum
 from estimo.sysid.system import System
 
@@ -84,8 +85,11 @@ def _innovations(system: System, y: Array, drive: Array, history: int) -> tuple[
     """The outputs with predictions in their gaps, and the errors of prediction. `drive` is used up."""
     left = system.left_side
     if system.outputs == 1 and len(y) > history and not np.isnan(y).any():
-        excess = np.subtract(filtered(left[:, 0, 0], ONE, y[:, 0]), drive[:, 0], out=drive[:, 0])
+        excess, lead = drive[:, 0], len(left) - 1
         excess[:history] = 0.0
+        for first, last in spans(history, len(y), 4):
+            own = excess[first:last]
+            np.subtract(moving_sum(left[:, 0, 0], y[first - lead : last, 0])[lead:], own, out=own)
         if (start := history + 1 - len(system.C)) < 0:  # the record has no room for the past of C
             return y, filtered(ONE, system.C, excess)[:, None]
         recur_rows(excess[None, start:], np.array(system.C))

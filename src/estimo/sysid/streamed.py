@@ -61,7 +61,7 @@ class _InWindow(LeastSquares):
         """The past residuals and then the part's own, without gaps; their experiments' bounds; how many are past."""
         assert self._past
         own, (earlier, experiments, latest) = self.equations[output].residuals[self.record.core], self._past
-        known = np.concatenate([earlier[output], own[~np.isnan(own)]])
+        known = np.concatenate([earlier[output], own[~gaps] if (gaps := np.isnan(own)).any() else own])
         edges = np.r_[0, np.flatnonzero(np.diff(np.r_[experiments, latest])) + 1, len(known)]
         return known, np.column_stack([edges[:-1], edges[1:]]), len(experiments)
 
@@ -97,11 +97,13 @@ class _Census(NamedTuple):
 
 def _census(fit: Estimate) -> _Census:
     used, core = fit.used, fit.record.core
-    residuals = np.array([equation.residuals[core][used[core]] for equation in fit.equations])
+    rows = slice(None) if used[core].all() else used[core]
+    residuals = np.array([equation.residuals[core][rows] for equation in fit.equations])
     first = fit.record.start + core.start + int(used[core].argmax())
     pairs = used[max(core.start - 1, 0) : core.stop]
     last = residuals[:, -_REMEMBERED:].copy()
-    return _Census(len(residuals[0]), last, first, int((pairs[1:] & pairs[:-1]).sum()), residuals @ residuals.T)
+    products = np.einsum("it,jt->ij", residuals, residuals)  # BLAS would wake threads that spin on our cores
+    return _Census(len(residuals[0]), last, first, int(np.count_nonzero(pairs[1:] & pairs[:-1])), products)
 
 
 def _colour_sums(output: int, order: int, fit: _InWindow) -> Any:
