@@ -1,8 +1,7 @@
 """Formulas of estimators, and expectations under a model."""
 
-from math import erfc, exp, inf, log, nan, pi, sqrt
-
 import sys
+from math import erfc, exp, inf, log, nan, pi, sqrt
 
 import numpy as np
 import pytest
@@ -11,9 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import estimo as es
+from estimo.engines.expectation import generator
 from estimo.engines.expectation.averages import Expectations
 from estimo.engines.expectation.experiment import experiment_of
-from estimo.engines.expectation import generator
 from estimo.engines.expectation.generator import Generator
 from estimo.engines.expectation.montecarlo import judged, mean_and_bound, tally
 from estimo.model import problem_of
@@ -213,6 +212,8 @@ def test_a_slow_start_does_not_cut_the_trials(monkeypatch):
     monkeypatch.setattr("estimo.engines.expectation.averages.monotonic", lambda: clock[0])
     found = es.assess(first, es.Model("x[k] ~ Normal(s, 1)"), at=ONE, n=5, method="montecarlo")
     assert (clock, found.trials) == ([5.0], 200_000)
+    again = es.assess(first, es.Model("x[k] ~ Normal(s, 1)"), at=ONE, n=5, method="montecarlo")
+    assert found.mse == pytest.approx(again.mse, rel=1e-12)
 
 
 def test_a_simulation_does_not_depend_on_the_threads(monkeypatch):

@@ -124,6 +124,24 @@ def test_bands_cover():
     assert np.mean(hits, axis=0) == pytest.approx(0.95, abs=0.04)
 
 
+@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("noise", [False, True])
+def test_frequency_bands_agree_with_differences(name, noise):
+    m = FITS[name]()
+    wave = m.frequency_response([0.0, 0.3, 2.0], noise=noise)
+
+    def parts(system):
+        values = m._path(system, noise).frequency_response(wave.frequencies * m.dt).reshape(wave.values.shape)
+        turned = values * np.exp(-1j * np.angle(wave.values))
+        return np.array([turned.real, turned.imag])
+
+    along, across = m._reach(0.95) * m._deviation(parts, parts(m._system))
+    assert wave.high - wave.magnitude == pytest.approx(along, rel=1e-3, abs=1e-9)
+    turn = np.minimum(across / wave.magnitude, np.pi)
+    assert np.radians(wave.phase_high - wave.phase) == pytest.approx(turn, rel=1e-3, abs=1e-9)
+    assert not wave.low.flags.writeable
+
+
 def test_convergence_is_the_fit_on_each_start_of_the_record():
     path = FITS["arx"]().convergence(5)
     for samples, values, low in zip(path.samples, path.values, path.low, strict=True):

@@ -144,7 +144,10 @@ def sent(value: Any, client: Any) -> Any:
 
 
 def _submitted(tasks: list[Any], client: Any) -> list[Any]:
-    with dask_module().config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}), _unless_lost(client):
+    with (
+        dask_module().config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}),
+        _unless_lost(client),
+    ):
         return client.compute(tasks)
 
 

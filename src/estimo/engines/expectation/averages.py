@@ -180,24 +180,24 @@ class Expectations:
     def _by_draws(self, integrand: Integrand, deadline: float, threads: bool) -> Estimate:
         integrand.failure = None
         draws, done, started = Draws(self.client), 0, monotonic()
-        while waiting := [runs for runs in self._batches if runs[0].start >= done]:
+        while waiting := [runs for runs in self._batches if runs[-1].stop > done]:
             # Each wave is timed before the next, which is many times longer, is begun.
             reach = np.inf if self._all_trials else max(FIRST_RUN, 16 * done if done < 1000 else 128 * done)
             wave = [runs for runs in waiting if runs[0].start < reach]
-            affordable = done + (deadline - monotonic()) / (monotonic() - started) * done if done else np.inf
+            spent = max(monotonic() - started, 1e-9)  # the clock may not have ticked
+            affordable = done + (deadline - monotonic()) / spent * done if done else np.inf
             if affordable < FEWEST_TRIALS and done < FEWEST_TRIALS:
                 raise PrecisionError(
-                    f"A trial takes {(monotonic() - started) / done:.2g} s, so the time limit does not allow "
+                    f"A trial takes {spent / done:.2g} s, so the time limit does not allow "
                     f"{FEWEST_TRIALS}. Raise time_limit=, or use a quicker estimator or a shorter record."
                 )
-            # Whole batches come first, since the pace so far may be that of loading and compiling.
+            # A cut wave is not the last while there is time, since the pace may have been that of compiling.
             whole = [runs for runs in wave if runs[-1].stop <= affordable]
-            stop = whole[-1][-1].stop if whole else int(max(affordable, done))
-            jobs = [partial(run_batch, self._dealer, integrand, runs, stop) for runs in wave if runs[0].start < stop]
-            draws.add(jobs, threads)
-            done = stop
-            if not whole:
+            if not whole and affordable < 1.1 * done:
                 break
+            trials = range(done, done := whole[-1][-1].stop if whole else int(affordable))
+            jobs = [partial(run_batch, self._dealer, integrand, runs, trials) for runs in wave if runs[0].start < done]
+            draws.add(jobs, threads)
         if self._dealer.kept is None and self._trials * self.experiment.width <= _MOST_KEPT:
             self._dealer.kept = {}
         return Estimate(*draws.means(), "montecarlo", done, draws)

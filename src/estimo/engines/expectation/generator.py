@@ -60,7 +60,9 @@ class Generator(np.random.Generator):
         bits.state = state
         return values
 
-    def _scaled(self, draw: Callable[[Any, float, float], Array], loc: Any, scale: Any, size: Any, in_order: bool = False) -> Array:
+    def _scaled(
+        self, draw: Callable[[Any, float, float], Array], loc: Any, scale: Any, size: Any, in_order: bool = False
+    ) -> Array:
         shape = np.broadcast(loc, scale).shape if size is None else size
         loc, scale = _once(loc), _once(scale)
         if (scale < 0).any():

@@ -60,14 +60,15 @@ class Batch(NamedTuple):
     ties: set[str]
 
 
-def run_batch(dealer: Dealer, integrand: Integrand, runs: list[range], stop: int) -> Batch:
-    """The trials of these runs that come before `stop`."""
-    start = runs[0].start
-    values = np.empty((integrand.width, min(runs[-1].stop, stop) - start))
+def run_batch(dealer: Dealer, integrand: Integrand, runs: list[range], trials: range) -> Batch:
+    """Those of the `trials` that lie in these runs."""
+    start, stop = max(runs[0].start, trials.start), min(runs[-1].stop, trials.stop)
+    values = np.empty((integrand.width, stop - start))
     with np.errstate(all="ignore"), ties() as tied:
-        for run in (run for run in runs if run.start < stop):
-            s, x = (part[: stop - run.start] for part in dealer.draw(run))
-            part = integrand.values(s, integrand.statistic_of(x), values[:, run.start - start :][:, : len(s)])
+        for run in (run for run in runs if run.start < stop and run.stop > start):
+            first = max(run.start, start)
+            s, x = (part[first - run.start : stop - run.start] for part in dealer.draw(run))
+            part = integrand.values(s, integrand.statistic_of(x), values[:, first - start :][:, : len(s)])
             if np.isnan(part.sum()) and (undefined := np.isnan(part).any(axis=0)).any():
                 raise undefined_at(x[undefined.argmax()])
     return Batch(start, values, set(tied))
