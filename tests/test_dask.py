@@ -9,12 +9,14 @@ import subprocess
 import sys
 from functools import partial
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from distributed.utils import get_mp_context
 
 import estimo as es
 from estimo.parts import cluster as cluster_module
@@ -23,6 +25,7 @@ from estimo.parts.partitions import from_arguments
 from tests.test_identification_in_parts import assert_same, assert_same_model, plant
 
 MEAN = "x[k] ~ Laplace(s, 1)"
+USED = "sysid.streamed", "learn.classifier", "assessment.evaluation"
 # The scheduler always serves HTTP, so that too is kept to loopback.
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
 LOOPBACK |= {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
@@ -30,6 +33,9 @@ LOOPBACK |= {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.
 
 @pytest.fixture(scope="module")
 def client():
+    """Its workers, and those that replace them, are forked from one process that has done the imports."""
+    dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    get_mp_context().set_forkserver_preload(["distributed", "dask.dataframe", *(f"estimo.{name}" for name in USED)])
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **LOOPBACK) as cluster,
         Client(cluster, set_as_default=False) as joined,
@@ -141,7 +147,7 @@ def test_a_scheduler_that_does_not_answer(run, monkeypatch):
 
 def test_a_scheduler_that_stops(monkeypatch):
     with LocalCluster(n_workers=0, **LOOPBACK) as cluster, connected(cluster.scheduler_address) as alone:
-        submit = cluster_module._submitted
+        submit, alone._timeout = cluster_module._submitted, 0  # no attempt to connect again
         monkeypatch.setattr(cluster_module, "_submitted", lambda *both: (submit(*both), cluster.close())[0])
         with pytest.raises(es.EstimoError, match="connection to the Dask scheduler was lost"):
             es.sysid.ar(y=[1, 3, 2, 5, 4], na=1, client=alone)

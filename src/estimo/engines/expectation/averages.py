@@ -193,7 +193,7 @@ class Expectations:
                 )
             # A cut wave is not the last while there is time, since the pace may have been that of compiling.
             whole = [runs for runs in wave if runs[-1].stop <= affordable]
-            if not whole and affordable < 1.1 * done:
+            if not whole and done >= FEWEST_TRIALS and affordable < 1.1 * done:
                 break
             trials = range(done, done := whole[-1][-1].stop if whole else int(affordable))
             jobs = [partial(run_batch, self._dealer, integrand, runs, trials) for runs in wave if runs[0].start < done]
