@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from math import prod
 from typing import Any
@@ -26,7 +26,7 @@ class Generator(np.random.Generator):
     is_by_element = True
 
     def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._scaled(partial(_moved, partial(super().laplace, 0.0, 1.0)), loc, scale, size)
+        return self._scaled(partial(_moved, partial(super().laplace, 0.0, 1.0)), loc, scale, size, in_order=True)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         return self._scaled(partial(self._standard, "normal", self.standard_normal), loc, scale, size)
@@ -52,21 +52,22 @@ class Generator(np.random.Generator):
         """A kernel gives the very same draws, so it is used only once it pays."""
         bits = self.bit_generator
         is_large = isinstance(bits, np.random.SFC64) and prod(np.ravel(shape).tolist()) >= _BULK
-        if not (is_large and ("numba" in sys.modules or next(_bulks) >= _BULKS_BEFORE_KERNELS)):
+        pays = is_large and ("numba" in sys.modules or next(_bulks) >= _BULKS_BEFORE_KERNELS)
+        if not (kernel := pays and _kernel(law)):
             return _moved(plain, shape, loc, scale)
-        from estimo.kernels import draws
-
         state, values = bits.state, np.empty(shape)
-        getattr(draws, law)(state["state"]["state"], values.ravel(), loc, scale)
+        kernel(state["state"]["state"], values.ravel(), loc, scale)
         bits.state = state
         return values
 
-    def _scaled(self, draw: Callable[[Any, float, float], Array], loc: Any, scale: Any, size: Any) -> Array:
+    def _scaled(
+        self, draw: Callable[[Any, float, float], Array], loc: Any, scale: Any, size: Any, in_order: bool = False
+    ) -> Array:
         shape = np.broadcast(loc, scale).shape if size is None else size
         loc, scale = _once(loc), _once(scale)
         if (scale < 0).any():
             raise ValueError("its spread is negative")
-        is_short = self.is_by_element and np.shape(shape) == (2,) and shape[0] > shape[1]
+        is_short = self.is_by_element and not in_order and np.shape(shape) == (2,) and shape[0] > shape[1]
         is_single = loc.size == scale.size == 1 and loc.dtype.kind != "c"
         place = (float(loc.item()), float(scale.item())) if is_single else (0.0, 1.0)
         values = draw(shape[::-1], *place).T if is_short else draw(shape, *place)
@@ -77,6 +78,18 @@ class InOrder(Generator):
     """The same draws as NumPy's own."""
 
     is_by_element = False
+
+
+@cache
+def _kernel(law: str) -> Any:
+    """None unless it loads and draws as NumPy does. It rests on private tables of Numba's, which may move or change."""
+    try:
+        from estimo.kernels import draws
+    except ImportError:
+        return None
+    kernel, bits, values = getattr(draws, law), np.random.SFC64(0), np.empty(2**14)
+    kernel(bits.state["state"]["state"], values, 0.0, 1.0)
+    return kernel if np.array_equal(values, getattr(np.random.Generator(bits), law)(size=len(values))) else None
 
 
 def _moved(standard: Callable[[Any], Any], shape: Any, loc: float, scale: float) -> Array:
