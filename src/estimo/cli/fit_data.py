@@ -20,7 +20,9 @@ from estimo.parts.merging import total
 
 Block = dict[str, Any]
 _FEW_PIECES, _FEW_BYTES = 2, 2**21
-_NEEDED_LATER = ("estimo.learn.regression", "estimo.lstsq.examining", "narwhals.stable.v2", "scipy.special")
+_NEEDED_LATER = ("estimo.learn.regression", "estimo.lstsq.examining", "scipy.special")
+_REUSED_BYTES = 2**24
+"""Once it has freed so large an array, glibc keeps the memory of smaller ones, and spares each block its page faults."""
 _MOST_HELD = 2**27
 """Of values, where all the rows are needed at once."""
 
@@ -96,6 +98,7 @@ def loaded(source: Source, roles: Roles, client: Any, needs_all: bool) -> Iterat
         yield Loaded(roles.arguments(table), None, table.height, table.passed)
         return
     del first
+    np.empty(_REUSED_BYTES, np.uint8)
     with in_parts(pieces, source.size, client) as tables:
         with _importing():
             found, mixed = _parsed(tables, roles)

@@ -8,6 +8,7 @@ import numpy as np
 
 from estimo.errors import DataError, PrecisionError
 from estimo.inputs import as_numbers
+from estimo.kernels.gram import SCALE
 from estimo.kernels.sweep import ESTIMATES, matrix_fitter
 from estimo.learn.terms import set_up_terms
 from estimo.lstsq.blocks import Blocks, is_in_parts
@@ -101,15 +102,31 @@ def fit_totals(totals: Totals, ridge: float, prior_mean: Any, prior_cov: Any) ->
     if totals.instruments is not None:
         from estimo.lstsq.instruments import solve_with_instruments
 
-        return solve_with_instruments(totals)
-    fit = solve(totals.gram, totals.design, ridge, totals.dropped, totals.noise)
-    # Beside far heavier rows, the residuals of the others are lost in the rounding of the sums.
-    if totals.is_weighted and totals.light / fit.n + log(totals.gram.gain) < log(1e-10) and not np.all(fit._noise_sd):
-        raise PrecisionError(
-            "Some weights are over 1e20 times the usual one, which leaves no digit to measure the noise with. "
-            "Lower them: 1e12 times the others already holds the fit to those rows."
-        )
+        fit = solve_with_instruments(totals)
+    else:
+        fit = solve(totals.gram, totals.design, ridge, totals.dropped, totals.noise)
+    if totals.is_weighted and fit.dof and not ridge:
+        _require_residuals(fit, totals)
     return fit
+
+
+def _require_residuals(fit: Fit, totals: Totals) -> None:
+    """Beside far heavier rows, the residuals of the others are lost in the rounding of the sums."""
+    gram, design = totals.gram if totals.design.intercept else totals.gram.unshifted(), totals.design
+    spread = -2 * (totals.light / fit.n + log(gram.gain)) / log(10)
+    if spread < 10:
+        return
+    lengths = np.sqrt(gram.sums[0].diagonal()[1:]) / gram.frame[SCALE, 1:] / gram.gain
+    lengths = np.hypot.reduce(lengths.reshape(-1, 1 + np.iscomplexobj(fit.params)), axis=1)
+    lengths = lengths[1 - design.stop - design.targets :]
+    cancelled = lengths[-design.targets :] + lengths[: -design.targets] @ np.abs(fit._line[1])
+    left = fit._noise_sd * np.sqrt(fit.dof if fit.chi_square is None else fit.chi_square)
+    # No residual at all may be an exact fit, unless the weights alone would explain it.
+    if np.any((left < 1e-13 * cancelled) & ((left > 0) | (spread > 20))):
+        raise PrecisionError(
+            f"Some weights are about 1e{spread:.0f} times the usual one, which leaves too few digits to measure the "
+            "noise with. Bring them closer: 1e8 times the others already holds the fit to those rows."
+        )
 
 
 def regression_blocks(X: Any, y: Any, client: Any, noise_cov: Any = None, **by_row: Any) -> Blocks:

@@ -56,8 +56,8 @@ class Tests:
         regressors = partial(_picked, slice(own, 2 * own)) if instrumented else None
         # Breusch and Godfrey's test in its robust form: on the last residual alone, where it is sharpest, and on more.
         row = row if halves == 1 and not shrunk else -1
-        with_lags = partial(_with_lags, own, row, lag_count(self._count - own), self._count**-0.5)
-        self._white = Scoring(self._count, row, with_lags, own, Noise(row), regressors, part_count(self._count, own))
+        lags, parts = partial(_lags, row, lag_count(self._count - own), self._count**-0.5), part_count(self._count, own)
+        self._white = Scoring(self._count, row, self._columns, own, Noise(row), regressors, parts, lags)
         is_short = self._count - own <= _LONGEST_SHORT and not instrumented and halves == 1
         self.look = partial(_look, self._prepare, self._white, is_short)
         """Finds in a stretch of the signals what `verdict` needs the total of."""
@@ -73,7 +73,7 @@ class Tests:
         p_values = joint_p_values({"whiteness": [last, several]})
         if is_coloured := p_values.get("whiteness", 1.0) < LEVEL:
             noise = fit_noise(self._signals, self._halves, scoring.residual, own, self._columns)
-            scoring = scoring._replace(columns=self._columns, noise=noise)
+            scoring = scoring._replace(others=None, noise=noise)
             sums, squares, variances = self._signals.total(partial(scoring.sums, also=_variance_sums))
             scores = scoring.scores(sums, squares)
         drift = scores.drift()
@@ -91,14 +91,17 @@ class Tests:
             path = np.abs(np.cumsum(stretch.values[0, row] - mean) + (before[stretch.start] - mean * stretch.start))
             return [(-path.max(), stretch.start + int(path.argmax()))]
 
-        def shapes(stretch: Stretch) -> Array:
-            return np.vstack([stretch.padded[0, :own], stretch.times**0, stretch.times, stretch.times > step])
+        def shapes(stretch: Stretch) -> list[Array]:
+            times = stretch.times
+            return [stretch.padded[0, :own], np.array([np.ones(len(times)), times, times > step])]
 
         def with_rest(stretch: Stretch) -> Array:
             return np.vstack([stretch.padded[0], stretch.padded[0, row] - combined(weights, shapes(stretch))])[None]
 
         step = min(self._signals.total(farthest))[1]
-        basis, products = orthonormal(self._signals, lambda s: shapes(s)[None, :, s.depth :], partial(_picked, [row]))
+        basis, products = orthonormal(
+            self._signals, lambda s: np.vstack(shapes(s))[None, :, s.depth :], partial(_picked, [row])
+        )
         weights = products @ basis
         signals = self._signals.then(with_rest)
         rest = fit_noise(signals, 1, -1, own + 3, self._columns)
@@ -158,10 +161,12 @@ def _unshrunk(prepare: Picker, basis: Array, coordinates: Array, stretch: Stretc
     return np.array(list(map(change, prepare(stretch))))
 
 
-def _with_lags(own: int, row: int, lags: int, scale: float, stretch: Stretch) -> Array:
+def _lags(row: int, lags: int, scale: float, stretch: Stretch) -> Array:
     residuals, depth = stretch.padded[:, row, None] * scale, stretch.depth
-    past = residuals if len(residuals) == 1 else as_real(residuals[0] + 1j * residuals[1])
-    return np.concatenate([stretch.values[:, :own], *(past[..., depth - k : -k] for k in range(1, lags + 1))], axis=1)
+    if len(residuals) == 1:
+        return np.ndarray((1, lags, len(stretch.rows)), float, residuals, 8 * (depth - 1), (0, -8, 8))
+    past = as_real(residuals[0] + 1j * residuals[1])
+    return np.concatenate([past[..., depth - k : -k] for k in range(1, lags + 1)], axis=1)
 
 
 def _look(prepare: Picker, white: Scoring, is_short: bool, stretch: Stretch) -> tuple[Any, ...]:

@@ -36,14 +36,16 @@ class Columns:
             self.encode({})
 
     def _take_plain_frame(self, data: Any) -> bool:
-        """Take a Polars frame of unbroken float64 columns as it is, since wrapping it takes longer than a small fit."""
+        """Take unbroken float64 columns of Polars as they are, since wrapping them takes longer than a small fit."""
         polars = sys.modules.get("polars")
-        if polars is None or type(data) is not getattr(polars, "DataFrame", None):
+        flat = type(data) is getattr(polars, "Series", None)
+        if polars is None or not (flat or type(data) is getattr(polars, "DataFrame", None)):
             return False
-        series = data.get_columns()
+        series = [data] if flat else data.get_columns()
         if not (series and all(s.dtype == polars.Float64 and s.n_chunks() == 1 and not s.null_count() for s in series)):
             return False
-        self.flat, self.labels, (self.rows, self.count) = False, tuple(data.columns), data.shape
+        self.flat, self.rows, self.count = flat, len(data), len(series)
+        self.labels = tuple(column.name for column in series) if not flat or data.name else None
         self._parts = [column.to_numpy()[:, None] for column in series]
         return True
 

@@ -93,7 +93,7 @@ class _Bread(NamedTuple):
         (columns, leverage, residuals), depth = self.parts(stretch), stretch.depth
         influence, leverage = combined(self.directions, columns.conj()), leverage[depth:]
         growth, variances = self.inflated(leverage, residuals[:, depth:])
-        energies = np.array([self.energies(stretch, influence * own, growth) for own in residuals])
+        energies = np.array([self.energies(stretch, influence, own, growth) for own in residuals])
         if not growth.all():
             alone = np.sum(np.abs(influence[:, depth:][:, growth == 0]) ** 2, axis=1)
             energies[:, 1:3] += self.usual[:, None, None] * alone
@@ -105,21 +105,23 @@ class _Bread(NamedTuple):
             shown = stretch.rows[kept], leverage[kept], shown[2][:, kept], cooks[:, kept]
         return _Sums(energies, leverage.sum(), [shown])
 
-    def energies(self, stretch: Stretch, scores: Array, weights: Array) -> Array:
+    def energies(self, stretch: Stretch, scores: Array, factors: Array, weights: Array) -> Array:
         """Those of `score_energies`. Bartlett's weights amount to summing over every window of lags + 1 rows."""
+        if factors.dtype.kind == "c":
+            scores, factors = scores * factors, np.ones(len(factors))
         if stretch.stop == self.rows:
             scores = np.concatenate([scores, np.zeros((len(scores), self.lags))], axis=1)
-            weights = np.concatenate([weights, np.zeros(self.lags)])
+            factors, weights = (np.concatenate([each, np.zeros(self.lags)]) for each in (factors, weights))
         real = scores if scores.dtype.kind != "c" else np.vstack([scores.real, scores.imag])
-        score_energies(np.ascontiguousarray(real), weights, self.lags, out := np.empty((4, len(real))))
+        score_energies(np.ascontiguousarray(real), factors, weights, self.lags, out := np.empty((4, len(real))))
         out[3] /= self.lags + 1
         return out if real is scores else out[:, : len(scores)] + out[:, len(scores) :]
 
     def products(self, target: int | None, stretch: Stretch) -> Array:
         """Those of the columns, weighted by the variances of HC3 if there is a target."""
         columns, leverage, residuals = (part[..., stretch.depth :] for part in self.parts(stretch))
-        variances = 1.0 if target is None else self.inflated(leverage, residuals)[1][target]
-        return crossed(columns.conj() * variances, columns)
+        variances = None if target is None else self.inflated(leverage, residuals)[1][target]
+        return crossed(columns.conj(), columns, variances)
 
     def scores(self, target: int, stretch: Stretch) -> Array:
         columns, leverage, residuals = self.parts(stretch)
@@ -206,7 +208,7 @@ class _Examiner:
             scores = bread.scores(target, stretch)
             news = scores[:, 1:] - poles[:, None] * scores[:, :-1]
             news[:, : max(stretch.depth - stretch.start, 0)] = 0.0
-            return bread.energies(stretch, news, np.zeros(len(stretch.rows)))[3]
+            return bread.energies(stretch, news, np.ones(news.shape[1]), np.zeros(len(stretch.rows)))[3]
 
         energies, products = signals.total(correlate)
         poles = np.clip(products / np.maximum(energies, _TINY), 0, 0.97)

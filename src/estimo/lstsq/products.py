@@ -1,35 +1,60 @@
-"""Products with long rows, in pieces too small for BLAS to start threads, which would compete with the caller's."""
+"""Products of a few long rows. BLAS would copy them first, and start threads that compete with the caller's."""
+
+from typing import TypeAlias
 
 import numpy as np
 
 from estimo.inputs import Array
+from estimo.kernels.products import combine, cross
+
+Stack: TypeAlias = Array | list[Array]
+"""Some rows, or several arrays of them that count as one above the other."""
+LONG = 2048
+"""From this length on, a kernel is worth its call and its compilation."""
+_MOST_ENTRIES = 2**13
 
 
-def _width(size: int) -> int:
-    """That of a piece, or 0 where the other axes are large enough to keep those threads busy."""
-    return min(2**17 // max(size, 1), 2**13) & -16
+def _blocks(rows: Stack) -> list[Array]:
+    return rows if isinstance(rows, list) else [rows]
 
 
-def _pieces(rows: Array, width: int) -> Array:
-    count = rows.shape[1] // width
-    return rows[:, : count * width].reshape(len(rows), count, width).swapaxes(0, 1)
+def _joined(blocks: list[Array]) -> Array:
+    return np.concatenate(blocks) if blocks[1:] else blocks[0]
 
 
-def combined(small: Array, long: Array, out: Array | None = None) -> Array:
-    """small @ long."""
-    if not 0 < (width := _width(small.size)) < long.shape[1]:
-        return np.matmul(small, long, out=out)
-    out = np.empty((len(small), long.shape[1]), np.result_type(small, long)) if out is None else out
-    np.matmul(small, _pieces(long, width), out=_pieces(out, width))
-    done = long.shape[1] // width * width
-    out[:, done:] = small @ long[:, done:]
+def _suits_kernel(length: int, entries: int, *arrays: Array) -> bool:
+    return length >= LONG and 0 < entries <= _MOST_ENTRIES and all(each.dtype == np.float64 for each in arrays)
+
+
+def _unbroken(blocks: list[Array]) -> list[Array]:
+    return [block if block.strides[1] == 8 else np.ascontiguousarray(block) for block in blocks]
+
+
+def _addresses(blocks: list[Array]) -> Array:
+    layouts = [(block.ctypes.data, block.strides[0], len(block)) for block in blocks]
+    return np.array([start + i * stride for start, stride, count in layouts for i in range(count)], np.intp)
+
+
+def combined(small: Array, long: Stack, out: Array | None = None, origin: Array | None = None) -> Array:
+    """small @ (long - origin[:, None]). Each row of `out` is unbroken."""
+    length = (blocks := _blocks(long))[0].shape[1]
+    if not _suits_kernel(length, small.size, small, *blocks, *([] if origin is None else [origin])):
+        return np.matmul(small, _joined(blocks) if origin is None else _joined(blocks) - origin[:, None], out=out)
+    out, blocks = np.empty((len(small), length)) if out is None else out, _unbroken(blocks)
+    origin = np.zeros(small.shape[1]) if origin is None else origin.copy()
+    combine(small.copy(), origin, _addresses(blocks), _addresses([out]), length)
     return out
 
 
-def crossed(first: Array, second: Array) -> Array:
-    """first @ second.T."""
-    if not 0 < (width := _width(len(first) * len(second))) < first.shape[1]:
-        return first @ second.T
-    done = first.shape[1] // width * width
-    whole = _pieces(first, width) @ _pieces(second, width).swapaxes(1, 2)
-    return whole.sum(axis=0) + first[:, done:] @ second[:, done:].T
+def crossed(first: Stack, second: Stack, weights: Array | None = None) -> Array:
+    """(first * weights) @ second.T."""
+    left, right = _blocks(first), _blocks(second)
+    length, shape = left[0].shape[1], (sum(map(len, left)), sum(map(len, right)))
+    if not _suits_kernel(length, shape[0] * shape[1], *left, *right):
+        rows = _joined(left)
+        return (rows if weights is None else rows * weights) @ (rows if first is second else _joined(right)).T
+    left, out = _unbroken(left), np.zeros(shape)
+    right = left if first is second else _unbroken(right)
+    weights = np.ones(length) if weights is None else np.ascontiguousarray(weights)
+    cross(_addresses(left), _addresses(right), weights, first is second, out)
+    return out

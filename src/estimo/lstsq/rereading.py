@@ -15,9 +15,9 @@ from estimo.lstsq.columns import Levels, spans
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.products import combined
-from estimo.lstsq.rows import Rows
+from estimo.lstsq.rows import Rows, is_usable
 from estimo.lstsq.scatter import norms
-from estimo.lstsq.signals import Ranges, Signals, Source, Stretch, survey
+from estimo.lstsq.signals import Ranges, Signals, Source, survey
 from estimo.lstsq.summing import Missing, least_rows
 
 _OTHER_DATA = "diagnose needs the X and y that were fitted, with the same weights and in the same order"
@@ -46,22 +46,28 @@ def reread(fit: Fit, data: Block | Blocks, is_instrumented: bool, depth: int) ->
     origin = np.concatenate([next(firsts, np.zeros((1, 0)))[0] * design.intercept, scatter.origin, level])
     first, stop = 1 + len(origin) - len(level) - len(slopes), -len(level)
 
-    def tables(part: Any) -> Iterator[tuple[Array, Array]]:
+    def stretches(part: Any) -> Iterator[tuple[Rows, tuple[int, int], Array]]:
         rows, top, bottom = read(part)
         values = max(2**19, 32 * depth * len(origin))
         is_whole = rows.noise and rows.noise.lower is not None
         for span in [(top, bottom)] if is_whole else spans(top, bottom, len(origin) + 16, values):
-            if len(used := np.flatnonzero(rows.used[slice(*span)])):
-                parts = rows.parts(*span)
-                if sum(part.shape[1] for part in parts) != len(origin):
-                    raise DataError(f"{_OTHER_DATA}: these have other columns.")
-                yield rows.weighted(parts, origin, *span).T, used + span[0]
+            if len(used := rows.numbers(*span)):
+                yield rows, span, used
+
+    def tables(part: Any, lead: int) -> Iterator[tuple[Array, Array]]:
+        for rows, span, used in stretches(part):
+            parts = rows.views(*span)
+            if sum(part.shape[1] for part in parts) != len(origin):
+                raise DataError(f"{_OTHER_DATA}: these have other columns.")
+            if not is_usable(table := rows.weighted(parts, origin, *span).T):
+                rows.parts(*span)  # which names the value
+            yield np.pad(table, ((0, 0), (lead, 0))) if lead else table, used
 
     def residuals_in(table: Array) -> Array:
         return table[stop:] - combined(slopes.T, table[first:stop])
 
     def measure(table: Array) -> list[Array]:
-        return [norms(np.concatenate([table, residuals_in(table)]))]
+        return [np.concatenate([norms(table), norms(residuals_in(table))])]
 
     signals, measured, (of_inputs, of_targets) = survey(source, tables, depth, measure, partial(_roundings, read))
     if signals.count != fit.n:
@@ -79,14 +85,21 @@ def reread(fit: Fit, data: Block | Blocks, is_instrumented: bool, depth: int) ->
     if is_instrumented:
         weights = np.vstack([_instrumented(signals, slice(not design.intercept, first), to_regressors), weights])
 
-    def whiten(stretch: Stretch) -> Array:
-        table = stretch.padded
-        out = np.empty((len(weights) - stop, table.shape[1]), np.result_type(table, weights))
-        combined(weights, table[:stop], out[:stop])
-        np.divide(residuals_in(table), units[:, None], out=out[stop:])
+    matrix = np.zeros((len(weights) - stop, 1 + len(origin)), np.result_type(origin, weights, slopes))
+    matrix[:stop, :stop], matrix[stop:, first:stop], matrix[stop:, stop:] = weights, -slopes.T, np.eye(-stop)
+
+    def in_units(out: Array) -> Array:
+        out[stop:] /= units[:, None]
         return out
 
-    return Reread(signals.then(whiten), lengths, units, floors, np.result_type(origin, weights).kind == "c")
+    def whitened(part: Any, lead: int) -> Iterator[tuple[Array, Array]]:
+        for rows, span, used in stretches(part):
+            out = np.empty((len(matrix), lead + len(used)), matrix.dtype)
+            in_units(rows.mixed(matrix, origin, *span, out[:, lead:]))
+            yield out, used
+
+    signals = signals.mixed(lambda table: in_units(combined(matrix, table)), whitened)
+    return Reread(signals, lengths, units, floors, matrix.dtype.kind == "c")
 
 
 def _from_memory(fit: Fit, data: Block, missing: Missing) -> tuple[Source, Reader]:

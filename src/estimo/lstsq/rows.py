@@ -14,6 +14,7 @@ from estimo.lstsq.columns import Columns, Levels, spans
 from estimo.lstsq.design import Design
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.noise import Noise
+from estimo.lstsq.products import combined
 from estimo.lstsq.summing import (
     DROP_ADVICE,
     Missing,
@@ -107,7 +108,7 @@ class Rows:
         """The rows in use between two others."""
         whole = source.block(start, stop)
         block = whole[self._kept(start, stop)]
-        if not _is_usable(block):
+        if not is_usable(block):
             source.check(whole, start, DROP_ADVICE, ~self.used[start:stop])
         return block
 
@@ -116,9 +117,28 @@ class Rows:
         parts = [self.checked(source, start, stop) for source in self.sources]
         if self.design.expansion:
             parts[-2] = self.design.terms(parts[-2])
-            if not _is_usable(parts[-2]):
+            if not is_usable(parts[-2]):
                 refuse_terms(self.design, parts[-2], start + np.flatnonzero(self.used[start:stop]))
         return parts
+
+    def numbers(self, start: int, stop: int) -> Array:
+        """Those of the same rows."""
+        return np.arange(start, stop)[self._kept(start, stop)]
+
+    def views(self, start: int, stop: int) -> list[Array]:
+        """The columns of `parts`, but neither copied nor checked where they can be used as they lie."""
+        if self.design.expansion or not all(source.is_double for source in self.sources):
+            return self.parts(start, stop)
+        kept = self._kept(start, stop)
+        return [part[kept] for source in self.sources for part in source.parts(start, stop, float)]
+
+    def mixed(self, matrix: Array, origin: Array, start: int, stop: int, out: Array) -> Array:
+        """matrix @ weighted.T, without that table, for rows that have been checked and whose noise is independent."""
+        columns = [np.ones((1, out.shape[1])), *(part.T for part in self.views(start, stop))]
+        combined(matrix, columns, out, np.concatenate([[0.0], origin]))
+        if self.roots is not None:
+            out *= self.roots[start:stop][self._kept(start, stop)]
+        return out
 
     def weighted(self, parts: list[Array], origin: Array, start: int, stop: int, gain: float = 1.0) -> Array:
         """The constant and the parts less `origin`, with the same independent noise on every row."""
@@ -173,6 +193,6 @@ class Rows:
         return reduce(Gram.merged, parts).as_weighted(origin.view(float), gain)
 
 
-def _is_usable(block: Array) -> bool:
+def is_usable(block: Array) -> bool:
     values = np.abs(block) if block.dtype.kind == "c" else block
     return bool(values.max(initial=0) <= LARGEST and values.min(initial=0) >= -LARGEST)

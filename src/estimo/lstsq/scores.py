@@ -17,7 +17,7 @@ from estimo.kernels.recursions import memory, recur_rows
 from estimo.lazy import special
 from estimo.lstsq.columns import spans
 from estimo.lstsq.gram import Gram
-from estimo.lstsq.products import crossed
+from estimo.lstsq.products import Stack, crossed
 from estimo.lstsq.subsets import orthonormaliser
 
 Block: TypeAlias = Callable[[int, int], Array]
@@ -57,17 +57,19 @@ class ScoreSums(NamedTuple):
     def empty(cls, parts: int, size: int, own: int, regressors: int) -> "ScoreSums":
         return cls(*map(np.zeros, [(parts, size), (parts, size, regressors), (parts, size, size), (own, own)]))
 
-    def add(self, part: int, columns: Array, regressors: Array, residuals: Array) -> None:
-        self.sums[part] += crossed(columns, residuals[None])[:, 0]
-        self.slopes[part] += crossed(columns, regressors)
+    def add(self, part: int, columns: Stack, regressors: Array, residuals: Array) -> None:
+        products = crossed(columns, [regressors, residuals[None]])
+        self.sums[part] += products[:, -1]
+        self.slopes[part] += products[:, :-1]
 
-    def add_spread(self, part: int, filtered: Array, innovations: Array, variance: float) -> None:
-        """Innovations that are not known get the `variance`."""
+    def add_spread(self, part: int, filtered: Array, innovations: Array, variance: float, *others: Array) -> None:
+        """Innovations that are not known get the `variance`. `others` are more columns, after those filtered."""
         if variance:
             own = filtered[: len(self.even_spread)]
             self.even_spread[:] += variance * crossed(own, own)
-        weighted = filtered * np.where(np.isnan(innovations), variance**0.5, innovations)
-        self.spread[part] += crossed(weighted, weighted)
+        columns, squares = [filtered, *others], np.square(innovations)
+        squares[np.isnan(squares)] = variance
+        self.spread[part] += crossed(columns, columns, squares)
 
     def add_start(self, part: int, colour: Colour, history: Array, length: int, states: Array | None) -> float:
         """Allow for the innovations from before an experiment. Returns how much its state can add to a variance."""

@@ -14,10 +14,13 @@ from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING
 from estimo.kernels.recursions import memory
 from estimo.lstsq.gram import Gram
+from estimo.lstsq.lagged import lagged_gram
 from estimo.lstsq.polynomials import ONE, moving_sum
+from estimo.lstsq.products import LONG
 from estimo.lstsq.residuals import LONGEST_COLOUR, MOST_STATES, autoregression, noise_states
 from estimo.lstsq.scores import Colour, ScoreSums, Summed, backwards
 from estimo.lstsq.signals import Signals, Stretch
+from estimo.parts.merging import total
 
 Picker: TypeAlias = Callable[[Stretch], Array]
 """Gives some columns at the times of a stretch."""
@@ -58,6 +61,9 @@ def _lagged(values: Array, order: int) -> Gram:
     """That of the lags from 1 to `order` and then 0, at each time that has them."""
     if values.shape[1] <= order:
         return Gram.empty(np.full(order + 1, DOUBLE_ROUNDING))
+    if values.shape[1] >= LONG:
+        terms, runs = [(0, lag) for lag in (*range(1, order + 1), 0)], np.array([[order, values.shape[1]]])
+        return total(lagged_gram([own], terms, runs) for own in values)
     lags = sliding_window_view(values, order + 1, axis=1)[..., ::-1].swapaxes(1, 2)
     return gram_of(lags[:, 1:], lags[:, :1])
 
@@ -109,7 +115,7 @@ def _carried(polynomial: Array, columns: Array, histories: Array) -> Array:
 class Scoring(NamedTuple):
     """How to sum `columns` with the signal `residual`, in `parts` parts of `length` times. See `Scores`.
 
-    The first `own` columns are about orthonormal, and the others are of about unit length.
+    The `own` columns are about orthonormal. White noise may have `others` after them, of about unit length.
     """
 
     length: int
@@ -119,23 +125,26 @@ class Scoring(NamedTuple):
     noise: Noise
     regressors: Picker | None = None
     parts: int = 1
+    others: Picker | None = None
 
     def sums(self, stretch: Stretch, also: Callable[[Stretch, Array, Array], Any] | None = None) -> tuple[Any, ...]:
         """Those of a stretch, with what `also` finds from the filtered own columns and the innovations."""
         noise, own, parts, residuals = self.noise, self.own, self.parts, stretch.values[:, self.residual]
         passed = columns = self.columns(stretch)
-        moved, news = self.regressors(stretch) if self.regressors else columns[:, :own], noise.innovations(stretch)
+        moved, news = self.regressors(stretch) if self.regressors else columns, noise.innovations(stretch)
         if noise.histories and len(noise.polynomial) > 1:
             pairs = zip(columns, noise.histories[stretch.stop], strict=True)
             passed = np.array([backwards(noise.polynomial, *pair)[0] for pair in pairs])
-        found = ScoreSums.empty(len(columns) * parts, columns.shape[1], own, moved.shape[1])
+        others = [self.others(stretch)] if self.others else []
+        found = ScoreSums.empty(len(columns) * parts, own + sum(each.shape[1] for each in others), own, moved.shape[1])
         edges = [min(max(self.length * k // parts - stretch.start, 0), len(stretch.rows)) for k in range(parts + 1)]
         for k, (start, stop) in enumerate(pairwise(edges)):
             for half in range(len(columns) if start < stop else 0):
                 at, part = (half, ..., slice(start, stop)), half * parts + k
-                found.add(part, columns[at], moved[at], residuals[at])
-                found.add_spread(part, passed[at], news[at], noise.variance)
-        return found, np.square(residuals).sum(), also and also(stretch, passed[:, :own], news)
+                rest = [each[at] for each in others]
+                found.add(part, [columns[at], *rest], moved[at], residuals[at])
+                found.add_spread(part, passed[at], news[at], noise.variance, *rest)
+        return found, np.square(residuals).sum(), also and also(stretch, passed, news)
 
     def scores(self, sums: ScoreSums, squares: float) -> Summed:
         """From the totals of the first two results of `sums`."""

@@ -14,8 +14,11 @@ from estimo.parallel import share, thread_count
 from estimo.parts.base import R
 from estimo.parts.merging import merged, total
 
-Tables: TypeAlias = Callable[[Any], Iterator[tuple[Array, Array]]]
-"""For each span of a part: an array with a row for each signal, and the numbers within the part of the rows in use."""
+Tables: TypeAlias = Callable[[Any, int], Iterator[tuple[Array, Array]]]
+"""For each span of a part: an array with a row for each signal, and the numbers within the part of the rows in use.
+
+The array starts with room for so many earlier values.
+"""
 _LONG_PAST, _MOST_PAST = 1024, 2**24
 
 
@@ -88,6 +91,12 @@ class Signals:
             return replace(self, _only=self._only.changed(change))
         return replace(self, _changes=(*self._changes, change))
 
+    def mixed(self, mix: Callable[[Array], Array], tables: Tables) -> "Signals":
+        """Other signals, which `tables` gives directly, and which at each time are the `mix` of these."""
+        if self._only:
+            return self.then(lambda stretch: mix(stretch.padded))
+        return replace(self, _tables=tables, _notes=[(mix(past), time, row) for past, time, row in self._notes])
+
     def total(self, work: Callable[[Stretch], R]) -> R:
         """What `work` finds in every stretch, merged in order. The stretches are the same in each pass."""
         if self._only:
@@ -103,7 +112,7 @@ def survey(
 
     def look(part: Any) -> tuple[Any, ...]:
         count, tail, found, only = 0, None, None, None
-        for table, rows in tables(part):
+        for table, rows in tables(part, 0):
             tail, only = _latest(tail, table, depth), (table, rows) if is_held and not count else None
             count, found = count + len(rows), merged(found, measure(table))
         return count, tail, found, only, describe(part)
@@ -131,9 +140,10 @@ def _latest(earlier: Array | None, later: Array | None, depth: int) -> Any:
 
 def _go_through(tables: Tables, changes: Any, work: Callable[[Stretch], R], note: Any, part: Any) -> R | None:
     (past, start, first), found = note, None
-    for table, rows in tables(part):
-        stretch = Stretch(np.concatenate([past, table], axis=1), start, rows + first)
-        past, start = stretch.padded[:, len(rows) :], stretch.stop
+    for padded, rows in tables(part, past.shape[1]):
+        padded[:, : -len(rows)] = past
+        stretch = Stretch(padded, start, rows + first)
+        past, start = padded[:, len(rows) :].copy(), stretch.stop
         for change in changes:
             stretch = stretch.changed(change)
         found = merged(found, work(stretch))

@@ -1,5 +1,6 @@
 """Somewhere to keep parts between passes, in bounded memory."""
 
+import mmap
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,52 +11,60 @@ from threading import Lock
 from typing import IO, Any
 from weakref import finalize
 
-import numpy as np
-
 _IN_MEMORY = 2**24
 _LEFT_FREE = 2**30
+_CACHE_LINE = 64
 
 
 class Shelf:
-    """Holds the first values in memory, and later ones in a private file that has no name and so cannot be left behind.
+    """Holds the first values in memory, and later ones in private files that have no name, so none is left behind.
 
-    Arrays go to the file and come back as they lie in memory.
+    Arrays go to a file as they lie in memory, and come back as read-only views of it.
     """
 
     def __init__(self) -> None:
-        self._lock, self._room, self._end = Lock(), _IN_MEMORY, 0
-        self._file: IO[bytes] | None = None
+        self._lock, self._room = Lock(), _IN_MEMORY
+        self._idle: list[IO[bytes]] = []
+        """A thread writes to a file of its own, and so waits for no other."""
 
     def put(self, value: Any) -> Callable[[], Any] | None:
         """A function that gives the value back, or None if the disk has no room to spare."""
         buffers: list[pickle.PickleBuffer] = []
         outline = pickle.dumps(value, 5, buffer_callback=buffers.append)
         blocks = [memoryview(outline), *(buffer.raw() for buffer in buffers)]
-        sizes = [len(block) for block in blocks]
-        with self._lock, suppress(OSError):
-            if sum(sizes) <= self._room:
-                self._room -= sum(sizes)
+        size = sum(map(len, blocks))
+        with self._lock:
+            if size <= self._room:
+                self._room -= size
                 return lambda: value
-            if disk_usage(gettempdir()).free > sum(sizes) + _LEFT_FREE:
-                file = self._opened()
-                file.seek(start := self._end)
-                file.writelines(blocks)
-                file.flush()
-                self._end += sum(sizes)
-                return partial(self._fetch, start, sizes)
-        return None
+            file = self._idle.pop() if self._idle else None
+        try:
+            with suppress(OSError):
+                if disk_usage(gettempdir()).free > size + _LEFT_FREE:
+                    file = file or self._opened()
+                    return partial(self._fetch, file, *_appended(file, blocks))
+            return None
+        finally:
+            self._idle += [file] if file else []
 
     def _opened(self) -> IO[bytes]:
-        if self._file is None:
-            self._file = TemporaryFile()  # noqa: SIM115
-            finalize(self, self._file.close)
-        return self._file
+        file = TemporaryFile(buffering=0)  # noqa: SIM115
+        finalize(self, file.close)
+        return file
 
-    def _fetch(self, start: int, sizes: list[int]) -> Any:
-        blocks: list[Any] = [np.empty(size, np.uint8) for size in sizes]
-        with self._lock:
-            file: Any = self._opened()
-            file.seek(start)
-            for block in blocks:
-                file.readinto(block)
-        return pickle.loads(blocks[0], buffers=blocks[1:])
+    def _fetch(self, file: IO[bytes], start: int, places: list[slice]) -> Any:
+        length = max(place.stop for place in places if place.stop > place.start)
+        view = memoryview(mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start))
+        return pickle.loads(view[places[0]], buffers=[view[place] for place in places[1:]])
+
+
+def _appended(file: IO[bytes], blocks: list[memoryview]) -> tuple[int, list[slice]]:
+    """Where the first block went, and the place of each from there."""
+    start = file.seek(-file.tell() % mmap.ALLOCATIONGRANULARITY, 1)
+    places = []
+    for block in blocks:
+        first = file.seek(-file.tell() % _CACHE_LINE, 1) - start
+        if file.write(block) < len(block):
+            raise OSError("The disk is full.")
+        places.append(slice(first, first + len(block)))
+    return start, places
