@@ -47,14 +47,15 @@ both_kinds = pytest.mark.parametrize("kind", [float, complex])
 either_way = pytest.mark.parametrize("intercept", [True, False])
 
 
-def test_weights_that_drown_the_residuals_give_no_errors_of_zero():
+def test_weights_that_drown_the_residuals_are_refused():
     x, y = np.random.default_rng(0).normal(size=(2, 30))
     errors = []
-    for power in range(24, 32):
+    for power in range(12, 34):
         with suppress(es.PrecisionError):
             errors.append(least_squares(x, 1000 * x + y, weights=np.where(np.arange(30) < 2, 10.0**power, 1)).stderr)
-    assert 0 < len(errors) < 8
-    assert np.all(errors)
+    assert 0 < len(errors) < 22
+    scaled = np.array(errors) * np.sqrt(10.0 ** np.arange(len(errors)))[:, None]
+    np.testing.assert_allclose(scaled / scaled[0], 1, rtol=1e-5)
 
 
 def test_stated_noise_is_tested_and_not_rescaled():

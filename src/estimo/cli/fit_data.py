@@ -130,9 +130,10 @@ def _parsed(tables: Parts[Table], roles: Roles) -> tuple[Loaded, frozenset[str]]
     """Parse the pieces once and keep their numbers. Also finds the labels that only some pieces hold as words."""
 
     def glance(index: int, part: tuple[Block, Passed]) -> tuple[Any, ...]:
-        block = _unpacked(part)
-        are_words = {key: [block[key].dtype == pl.String] for key in block if isinstance(block[key], pl.Series)}
-        return None if index else _unpacked(part, 0), len(block["X"]), part[1], are_words
+        columns = {key: value[1] for key, value in part[0].items() if isinstance(value, tuple)}
+        are_words = {key: [isinstance(each, pl.Series) and each.dtype == pl.String] for key, each in columns.items()}
+        rows = len(columns["y"] if "y" in columns else part[0]["y"][0][1])
+        return None if index else _unpacked(part, 0), rows, part[1], are_words
 
     kept = tables.then(lambda table: (_packed(roles.arguments(table)), table.passed)).kept()
     start, rows, passed, are_words = total(kept.each(glance))

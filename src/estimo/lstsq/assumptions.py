@@ -187,24 +187,27 @@ def _variance_sums(stretch: Stretch, filtered: Array, innovations: Array) -> tup
 
 
 def _variance_outcomes(plain: Gram, squared: Gram) -> list[Outcome]:
-    varies, is_leverage = _varying(plain), np.arange(plain.size - 1) == plain.size - 3
+    varying, leverage = _varying(plain), plain.size - 2
+    if plain.size - 1 not in varying:
+        return [Outcome()]
     return [
-        _explained_variance(plain, varies[:-1] & is_leverage[:-1] & varies[-1]),
-        _explained_variance(plain, varies[:-1] & ~is_leverage[:-1] & varies[-1]),
-        _explained_variance(squared, _varying(squared)[:-1] & varies[-1]),
+        _explained_variance(plain, [j for j in varying if j == leverage]),
+        _explained_variance(plain, [j for j in varying if j < leverage]),
+        _explained_variance(squared, [j for j in _varying(squared) if j < squared.size - 1]),
     ]
 
 
-def _varying(gram: Gram) -> Array:
+def _varying(gram: Gram) -> list[int]:
     means, squares = gram.sums[0, 0, 1:] / gram.rows, gram.sums[0].diagonal()[1:] / gram.rows
-    return squares - means**2 > 1e-13 * (means + gram.frame[SHIFT, 1:] * gram.frame[SCALE, 1:]) ** 2
+    varies = squares - means**2 > 1e-13 * (means + gram.frame[SHIFT, 1:] * gram.frame[SCALE, 1:]) ** 2
+    return [j for j, marked in enumerate(varies.tolist(), 1) if marked]
 
 
-def _explained_variance(gram: Gram, columns: Array) -> Outcome:
-    """Breusch and Pagan's test, in Koenker's form, of whether the variance moves with the columns that are marked."""
-    if not 0 < 2 * np.count_nonzero(columns) <= gram.rows:
+def _explained_variance(gram: Gram, columns: list[int]) -> Outcome:
+    """Breusch and Pagan's test, in Koenker's form, of whether the variance moves with these columns."""
+    if not 0 < 2 * len(columns) <= gram.rows:
         return Outcome()
-    found = regress(gram.select([*np.flatnonzero(columns) + 1, gram.size - 1]), True)
+    found = regress(gram.select([*columns, gram.size - 1]), True)
     return Outcome(gram.rows * found.explained / found.total, int(np.count_nonzero(found.inverse.diagonal())))
 
 

@@ -46,7 +46,7 @@ def examine(fit: Fit, data: Block, lags: int | None, client: Any) -> Diagnosis:
     looks = [each.look for each in tests.values()]
     found, seen = read.signals.total(lambda stretch: (bread.sums(stretch), tuple(look(stretch) for look in looks)))
     verdicts = {target: each.verdict(own) for (target, each), own in zip(tests.items(), seen, strict=True)}
-    shown = [np.concatenate(part, axis=-1) for part in zip(*found.shown, strict=True)]
+    shown = [np.concatenate(part, axis=-1) if part[1:] else part[0] for part in zip(*found.shown, strict=True)]
     examiner = _Examiner(fit, read, bread, units)
     findings = [
         examiner.finding(target, found.energies[target], shown[2][target], shown[3][target], verdicts.get(target))
@@ -87,7 +87,8 @@ class _Bread(NamedTuple):
         """
         is_shared = leverage <= 1 - 1e-9
         growth = is_shared / np.maximum(1 - leverage, 1e-9)
-        return growth, np.where(is_shared, np.abs(residuals * growth) ** 2, self.usual[:, None])
+        variances = np.abs(residuals * growth) ** 2
+        return growth, variances if is_shared.all() else np.where(is_shared, variances, self.usual[:, None])
 
     def sums(self, stretch: Stretch) -> _Sums:
         (columns, leverage, residuals), depth = self.parts(stretch), stretch.depth

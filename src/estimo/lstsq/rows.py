@@ -102,7 +102,7 @@ class Rows:
 
     def _kept(self, start: int, stop: int) -> Array | slice:
         used = self.used[start:stop]
-        return slice(None) if used.all() else used
+        return slice(None) if (self.roots is None and self.missing == "raise") or used.all() else used
 
     def checked(self, source: Columns, start: int, stop: int) -> Array:
         """The rows in use between two others."""

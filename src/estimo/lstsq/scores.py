@@ -5,7 +5,7 @@ the columns backwards by it turns their sums with the residuals into sums with w
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import chain, pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -14,7 +14,7 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING
 from estimo.kernels.recursions import memory, recur_rows
-from estimo.lazy import special
+from estimo.lazy import cached, special
 from estimo.lstsq.columns import spans
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.products import Stack, crossed
@@ -108,18 +108,19 @@ class Summed:
 
     def __init__(self, sums: ScoreSums, to_parameters: Array, is_instrumented: bool, at_edges: float) -> None:
         self._sums, self._slopes, self._spread, self._even_spread = sums
+        self._all_sums, self._all_slopes, self._all_spread = (np.add.reduce(each) for each in sums[:3])
         self._own, self._to_parameters = len(sums.even_spread), to_parameters
         self._is_instrumented, self._at_edges = is_instrumented, at_edges
 
-    @cached_property
+    @cached
     def _influence(self) -> Array:
         """How the orthonormal parameters move with the sums of their own columns."""
-        slopes = self._slopes.sum(axis=0)[: self._own]
+        slopes = self._all_slopes[: self._own]
         return np.linalg.pinv(slopes, rtol=1e-13) if self._is_instrumented else np.linalg.inv(slopes)
 
     def spread(self, robust: bool) -> Array:
         """The covariance of the sums of the estimate's own columns, under changing variance too if `robust`."""
-        return self._spread.sum(axis=0)[: self._own, : self._own] if robust else self._even_spread
+        return self._all_spread[: self._own, : self._own] if robust else self._even_spread
 
     def covariance(self, robust: bool) -> Array:
         """That of the parameters."""
@@ -134,9 +135,10 @@ class Summed:
 
     def other_columns(self, count: int | None = None) -> Outcome:
         """Whether the residuals are uncorrelated with the columns after the estimate's own, or the first `count`."""
-        slopes = self._slopes.sum(axis=0)[self._own :]
-        contrast = np.hstack([-slopes @ self._influence, np.eye(len(slopes))])
-        return _chi_square(contrast[:count], self._sums.sum(axis=0), self._spread.sum(axis=0))
+        slopes = self._all_slopes[self._own :][:count]
+        contrast = np.eye(len(slopes), len(self._all_sums), self._own)
+        contrast[:, : self._own] = -slopes @ self._influence
+        return _chi_square(contrast, self._all_sums, self._all_spread)
 
     def drift(self) -> Outcome:
         """Whether one estimate serves every part."""
@@ -249,6 +251,10 @@ def _basis(columns: Block, pieces: list[list[tuple[int, int, int]]]) -> tuple[Ar
 def _chi_square(contrast: Array, sums: Array, spread: Array, faintest: float = 1e-9) -> Outcome:
     if not contrast.size:
         return Outcome()
-    variances, directions = np.linalg.eigh(contrast @ spread @ contrast.T)
-    kept = variances > faintest * max(variances[-1], spread.diagonal().max())
-    return Outcome(float(np.sum((contrast @ sums @ directions[:, kept]) ** 2 / variances[kept])), int(kept.sum()))
+    cov, found = contrast @ spread @ contrast.T, contrast @ sums
+    variances = cov[0]
+    if len(cov) > 1:
+        variances, directions = np.linalg.eigh(cov)
+        found = found @ directions
+    faint = int(variances.searchsorted(faintest * max(variances[-1], spread.diagonal().max()), "right"))
+    return Outcome(float(found[faint:] / variances[faint:] @ found[faint:]), len(cov) - faint)

@@ -1,4 +1,4 @@
-"""Signals along the rows in use, gone through in stretches that fit the cache and come with their recent past."""
+"""Signals along the rows in use, gone through in stretches that come with their recent past."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -67,6 +67,8 @@ class Ranges:
         self._ranges, self.starts = list(pairwise(rows * k // count for k in range(count + 1))), [0] * count
 
     def each(self, work: Callable[[Any], R]) -> Iterator[R]:
+        if len(self._ranges) == 1:
+            return map(work, self._ranges)
         return self.each_with(lambda _, part: work(part), self.starts)
 
     def each_with(self, work: Callable[[Any, Any], R], notes: Sequence[Any]) -> Iterator[R]:
