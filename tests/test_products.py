@@ -32,6 +32,8 @@ def test_a_long_diagnosis_equals_one_without_those_kernels(pole, monkeypatch):
     for module in (products, serial):
         monkeypatch.setattr(module, "LONG", 10**9)
     expected = fit.diagnose(X, y)
-    np.testing.assert_allclose(found.residuals, ((y - fit.predict(np.nan_to_num(X))) * weights**0.5)[found.rows], atol=1e-7)
+    np.testing.assert_allclose(
+        found.residuals, ((y - fit.predict(np.nan_to_num(X))) * weights**0.5)[found.rows], atol=1e-7
+    )
     np.testing.assert_allclose([found.stderr, found.hac_stderr], [expected.stderr, expected.hac_stderr], rtol=1e-9)
     assert dict(found.p_values) == pytest.approx(dict(expected.p_values), rel=1e-6)

@@ -22,7 +22,7 @@ Block = dict[str, Any]
 _FEW_PIECES, _FEW_BYTES = 2, 2**21
 _NEEDED_LATER = ("estimo.learn.regression", "estimo.lstsq.examining", "scipy.special")
 _REUSED_BYTES = 2**24
-"""Once it has freed so large an array, glibc keeps the memory of smaller ones, and spares each block its page faults."""
+"""Once it has freed so large an array, glibc reuses the memory of smaller ones, which spares page faults."""
 _MOST_HELD = 2**27
 """Of values, where all the rows are needed at once."""
 

@@ -83,7 +83,14 @@ def combine(matrix: Array, origin: Array, sources: Array, targets: Array, length
         at = start if start + _RUN < length else length - _RUN
         for top in range(0, len(targets), _SIDE):
             _combine_tile(
-                address(matrix), address(origin), address(sources), len(sources), address(targets), len(targets), top, at
+                address(matrix),
+                address(origin),
+                address(sources),
+                len(sources),
+                address(targets),
+                len(targets),
+                top,
+                at,
             )
 
 

@@ -122,7 +122,8 @@ def _require_residuals(fit: Fit, totals: Totals) -> None:
     cancelled = lengths[-design.targets :] + lengths[: -design.targets] @ np.abs(fit._line[1])
     left = fit._noise_sd * np.sqrt(fit.dof if fit.chi_square is None else fit.chi_square)
     # No residual at all may be an exact fit, unless the weights alone would explain it.
-    if np.any((left < 1e-13 * cancelled) & ((left > 0) | (spread > 20))):
+    are_few_heavy = gram.sums[0, 0, 0] <= design.unknowns
+    if np.any((left < 1e-13 * cancelled) & ((left > 0) | (spread > (17 if are_few_heavy else 20)))):
         raise PrecisionError(
             f"Some weights are about 1e{spread:.0f} times the usual one, which leaves too few digits to measure the "
             "noise with. Bring them closer: 1e8 times the others already holds the fit to those rows."
