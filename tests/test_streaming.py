@@ -1,7 +1,10 @@
 """Fits to data in parts equal those to the same data in memory, however it is cut."""
 
+import io
 import json
+import os
 import pickle
+import tempfile
 import threading
 from functools import partial
 from itertools import pairwise
@@ -297,3 +300,20 @@ def test_a_streamed_fit_has_a_report_and_names_a_bad_line(run, files, tmp_path):
 def test_neighbours_refuse_more_than_they_can_hold(run, files, monkeypatch):
     monkeypatch.setattr("estimo.cli.fit_data._MOST_HELD", 100)
     assert "keeps every row in memory" in run("fit", files, "--target", "y", "--input", "u", "--method", "knn")[2]
+
+
+def test_a_disk_that_fills_loses_no_part(monkeypatch):
+    class Cramped(io.FileIO):
+        def write(self, data):
+            return super().write(data[: max(20_000 - self.tell(), 0)])
+
+    def cramped(**_):
+        with tempfile.TemporaryFile() as file:
+            return Cramped(os.dup(file.fileno()), "r+")
+
+    monkeypatch.setattr(shelf, "_IN_MEMORY", 0)
+    monkeypatch.setattr(shelf, "_LEFT_FREE", 0)
+    monkeypatch.setattr(shelf, "TemporaryFile", cramped)
+    parts = Local([Pending(1, partial(np.full, 300 * (index % 3), index)) for index in range(30)]).kept()
+    for _ in range(3):
+        assert list(parts.each(lambda _, part: part.sum())) == [300 * (index % 3) * index for index in range(30)]

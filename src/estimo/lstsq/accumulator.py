@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+
 from estimo.errors import DataError, listing
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
@@ -10,7 +12,7 @@ from estimo.lstsq.gram import Gram
 from estimo.lstsq.noise import from_weights
 from estimo.lstsq.rows import Rows
 from estimo.lstsq.solving import check_ridge, solve
-from estimo.lstsq.summing import Missing, describe
+from estimo.lstsq.summing import Missing, describe, least_rows
 
 
 class Accumulator:
@@ -32,6 +34,8 @@ class Accumulator:
 
     def update(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Add rows. y has one column for each target, or is 1-D. Data frames are matched by column name."""
+        if weights is None and self._extend(X, y):
+            return self
         inputs, targets, design = describe(X, y, self._intercept)
         if self._state:
             held = self._state[0]
@@ -69,6 +73,19 @@ class Accumulator:
             raise DataError("The accumulator has no rows yet. Call update(X, y) first.")
         design, gram = self._state
         return solve(gram, design, check_ridge(ridge), self._offered - gram.rows)
+
+    def _extend(self, X: Any, y: Any) -> bool:
+        """Add a few plain rows straight to the sums. False leaves them to the general route."""
+        if not (self._state and type(X) is type(y) is np.ndarray and X.dtype == y.dtype == np.float64):
+            return False
+        design, gram = self._state
+        is_plain = gram.count is None and gram.size == design.inputs + 2 and y.ndim == 1
+        if not (is_plain and X.shape == (len(y), design.inputs) and len(y) < least_rows(gram.size)):
+            return False
+        if (gram := gram.copy()).add_rows([X, y[:, None]]) < len(y):
+            return False
+        self._state, self._offered = (design, gram), self._offered + len(y)
+        return True
 
     def _absorb(self, design: Design, gram: Gram, offered: int) -> None:
         if self._state:

@@ -11,7 +11,7 @@ Stack: TypeAlias = Array | list[Array]
 """Some rows, or several arrays of them that count as one above the other."""
 LONG = 2048
 """From this length on, a kernel is worth its call and its compilation."""
-_MOST_ENTRIES = 2**13
+_MOST_ENTRIES = 2**17
 
 
 def _blocks(rows: Stack) -> list[Array]:

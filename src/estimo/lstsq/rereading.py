@@ -21,8 +21,8 @@ from estimo.lstsq.signals import Ranges, Signals, Source, survey
 from estimo.lstsq.summing import Missing, least_rows
 
 _OTHER_DATA = "diagnose needs the X and y that were fitted, with the same weights and in the same order"
-_STRETCH_VALUES = 3 * 2**19
-"""Far more than the cache holds, since the kernels work in blocks and each call waits for the interpreter."""
+_STRETCH_VALUES = 5 * 2**17
+"""More than the cache holds, since the kernels work in blocks and each call waits for the interpreter."""
 Reader = Callable[[Any], tuple[Rows, int, int]]
 
 
@@ -52,7 +52,7 @@ def reread(fit: Fit, data: Block | Blocks, is_instrumented: bool, depth: int) ->
         rows, top, bottom = read(part)
         values = max(_STRETCH_VALUES, 32 * depth * len(origin))
         is_whole = rows.noise and rows.noise.lower is not None
-        for span in [(top, bottom)] if is_whole else spans(top, bottom, len(origin) + 16, values):
+        for span in [(top, bottom)] if is_whole else spans(top, bottom, len(origin) + 4, values):
             if len(used := rows.numbers(*span)):
                 yield rows, span, used
 

@@ -99,7 +99,8 @@ class StreamedStudy:
             try:
                 models[fold][place] = summer.model(sums := sums or summer.summed(rows), options[place])
             except EstimoError as error:
-                refusals[place] = renumbered(error, int, fold_context(fold, deal.count, rows.count))
+                context = fold_context(fold, deal.count, rows.count) if deal.label else "(This was with a row left out.)"
+                refusals[place] = renumbered(error, int, context)
 
     def _score(self, deal: Deal, models: Models, summary: Summary, in_runs: bool = True) -> None:
         whole, runs, held_before = self._whole, None, [0] * len(self._whole.places)
