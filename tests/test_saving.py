@@ -187,6 +187,15 @@ def test_later_changes_to_the_arguments_are_not_saved(path):
         assert_array_equal(again(model, path).posterior([1, 2]).mean(), model.posterior([1, 2]).mean())
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_matrix_that_was_not_copied_gives_the_same_bits(order, path):
+    rng = np.random.default_rng(0)
+    H, x = np.asarray(rng.standard_normal((2000, 10)), order=order), rng.standard_normal(2000)
+    model = es.Gaussian.linear(H, 1, rng.uniform(0.1, 9, 2000))
+    H[:] = 0
+    assert_array_equal(again(model, path).posterior(x).mean(), model.posterior(x).mean())
+
+
 def test_formulas_come_back_without_being_evaluated():
     a, n, k = sympy.Symbol("a", positive=True), *sympy.symbols("n k")
     parts = sympy.Sum(sympy.IndexedBase("x")[k] ** 2, (k, 0, n - 1)), sympy.erf(a / 3) * sympy.pi + sympy.Float(0.1, 30)
@@ -299,6 +308,10 @@ def test_another_layout_of_the_same_json_loads(path):
         ("model", "more", 1, "unknown field"),
         ("neighbors_classifier", "k", 13, "at least k"),
         ("neighbors_classifier", "classes", {"type": "text", "shape": [1], "values": ["a"]}, "unknown class"),
+        ("assessment", "labels", [], "needs a target"),
+        ("kalman_fit", "stderr", {"type": "float64", "shape": [1], "values": [-1]}, "at least 0"),
+        ("identified_model", "fits", [["simulation", None]], "must be a number"),
+        ("selection", "candidates", [[["degree", 1]], []], "other options"),
         ("rls", "phase", 10**6, "period"),
         ("rls", "taps", 4000, "a weight for each"),
         ("wiener", "weights", {"type": "float64", "shape": [10**12], "base64": ["AAAA"]}, "fewer values"),
@@ -310,6 +323,19 @@ def test_an_edited_file_is_checked(name, field, value, words, path):
     content["result"][field] = value
     with pytest.raises(es.DataError, match=words):
         load_edited(path, content)
+
+
+def test_a_fit_without_its_scatter_refuses_intervals(path):
+    content = document("fit")
+    content["result"]["scatter"] = None
+    with pytest.raises(es.PrecisionError):
+        load_edited(path, content).predict_interval(X)
+
+
+def test_an_assessment_with_an_unknown_error_prints(path):
+    content = document("assessment")
+    content["result"]["error"]["mse"] = {"float": "nan"}
+    assert "mse" in repr(load_edited(path, content))
 
 
 def places(node):

@@ -1,6 +1,6 @@
 """A page for any result, from Python."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -52,8 +52,8 @@ def _page(first: Any, others: list[Any], data: Any) -> tuple[Page, list[Any]]:
     diagnosis = first if isinstance(first, Diagnosis) else None
     model = first._fit if diagnosis else first.model if isinstance(first, Selection) else first
     if isinstance(model, Fit | Neighbors | Classifier):
-        if data is not None and (not isinstance(data, tuple | list) or len(data) != 2):
-            raise DataError("data must be the pair (X, y) that was fitted.")
+        if data is not None:
+            _require_pair(data)
         if data is not None and isinstance(model, Fit):
             diagnosis = diagnosis or model.diagnose(*data)
         judged = [each for each in (first, *others) if isinstance(each, Validation | Selection)]
@@ -68,6 +68,12 @@ def _page(first: Any, others: list[Any], data: Any) -> tuple[Page, list[Any]]:
     if isinstance(first, Detector):
         return report.detect_page(first), others
     return report.identify_page(first) if isinstance(first, IdentifiedModel) else _plain(first), others
+
+
+def _require_pair(data: Any) -> None:
+    is_pair = isinstance(data, tuple | list) and len(data) == 2 and all(isinstance(part, Sized) for part in data)
+    if not is_pair or len(data[0]) != len(data[1]):
+        raise DataError("data must be the pair (X, y) that was fitted, with as many rows in each.")
 
 
 def _plain(result: Any) -> Page:

@@ -1,7 +1,6 @@
 """Least-squares fits, their diagnoses, and running sums."""
 
-from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,8 +15,8 @@ from estimo.lstsq.diagnosis import Diagnosis, Finding
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.noise import Noise
-from estimo.lstsq.scatter import Scatter, scatter_in
-from estimo.saving.arrays import VALUE, figures, integers, numbers, reals
+from estimo.lstsq.scatter import Scatter
+from estimo.saving.arrays import VALUE, figures, integers, numbers, reals, spreads
 from estimo.saving.fields import (
     COUNT,
     FIGURE,
@@ -37,14 +36,15 @@ from estimo.saving.table import Kind, Saved, direct, part, result
 
 _SUMMARY = {
     "params": numbers("...batch targets p"),
-    "stderr": reals("...batch targets p", False, 0),
+    "stderr": spreads("...batch targets p"),
     "correlation": numbers("...batch p p", finite=False),
-    "noise_variance": reals("...batch targets", False, 0),
-    "unit_errors": reals("...batch p", False),
+    "noise_variance": spreads("...batch targets"),
+    "unit_errors": spreads("...batch p"),
     "origin": numbers("...batch terms"),
     "level": numbers("...batch targets"),
     "mean_offsets": numbers("...batch terms", finite=False),
 }
+_ERRORS = {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
 _REAL_PARTS = ("stderr", "noise_variance", "unit_errors")
 
 
@@ -86,11 +86,15 @@ def _about(fit: Fit) -> dict[str, Any]:
     return _views(fit._summary, design) | line | own | {"design": design, "scatter": scatter}
 
 
+def _no_scatter() -> NoReturn:
+    raise PrecisionError("The columns of this fit were too nearly dependent for that. Fit the problem again, alone.")
+
+
 def _fit(f: Saved) -> Fit:
     summary, design = _summary(f, 0), f.design
     working = summary.copy()
     np.copyto(working[ESTIMATES : ESTIMATES + 2 * design.targets : 2, 1 : design.stop], f.slopes.T)
-    about = Background(partial(scatter_in, summary, design, f.n), f.noise, f.method, f.is_weighted, f.figures, f.notes)
+    about = Background(_no_scatter, f.noise, f.method, f.is_weighted, f.figures, f.notes)
     if f.scatter:
         require(len(f.scatter.root) == len(f.scatter.origin) + 1 == design.stop, "the scatter does not fit the design")
         about.scatter = f.scatter
@@ -99,6 +103,7 @@ def _fit(f: Saved) -> Fit:
 
 def _fits(f: Saved) -> Fits:
     require(max(f.fitted_alone, default=-1) < len(f.params), "a fit has no place in the batch")
+    require(not np.isinf(f.correlation).any(), "a correlation is infinite")
     return Fits(f.design, f.n, _summary(f, 1), f.fitted_alone)
 
 
@@ -115,6 +120,7 @@ def _accumulator(f: Saved) -> Accumulator:
 
 def _gram(f: Saved) -> Gram:
     require(f.scale.all() and f.gain, "a scale is zero")
+    require(np.isfinite([1 / f.scale, (f.shift * f.scale) ** 2]).all(), "a scale or shift is out of range")
     return Gram(np.array([f.high, f.low]), np.array([f.scale, f.rounding, f.shift]), f.count, f.gain)
 
 
@@ -122,6 +128,7 @@ def _diagnosis(f: Saved) -> Diagnosis:
     design = f.fit._design
     require(len(f.findings) == design.targets, "it needs a finding for each target")
     for finding in f.findings:
+        require(finding.errors.keys() >= _ERRORS, "a finding lacks a kind of error")
         require((len(finding.residuals), len(finding.stderr)) == (len(f.rows), design.unknowns), "a finding is amiss")
         require(np.shape(as_numbers(finding.freedom, "freedom")) in ((), (design.unknowns,)), "freedom is amiss")
     return Diagnosis(**vars(f))
@@ -129,7 +136,7 @@ def _diagnosis(f: Saved) -> Diagnosis:
 
 _FACTOR = numbers("rows *", finite=False, as_given=True)
 _SCATTER = direct("scatter", Scatter, origin=numbers("*"), inverse=_FACTOR, root=_FACTOR)
-_NOISE = direct("noise", Noise, roots=optional(reals("*", False)), sd=optional(real(0)), lower=optional(figures("n n")))
+_NOISE = direct("noise", Noise, roots=optional(spreads("*")), sd=optional(real(0)), lower=optional(figures("n n")))
 _GRAM = Kind(
     "gram",
     Gram,
@@ -141,9 +148,9 @@ _GRAM = Kind(
 _FINDING = Kind(
     "finding",
     Finding,
-    {"residuals": figures("n"), "cooks_distance": figures("n"), "errors": mapping(figures("p"))}
+    {"residuals": figures("n"), "cooks_distance": figures("n"), "errors": mapping(spreads("p"))}
     | {"p_values": mapping(FIGURE), "errors_kind": choice("classical", "rescaled", "robust", "prewhitened HAC")}
-    | {"stderr": figures("p"), "correlation": figures("p p"), "freedom": VALUE, "untested": TEXT}
+    | {"stderr": spreads("p"), "correlation": figures("p p"), "freedom": VALUE, "untested": TEXT}
     | {"sums_root": optional(figures("* *")), "least_freedom": optional(SIZE), "length": SIZE},
     lambda f: Finding(kind=vars(f).pop("errors_kind"), **vars(f)),
     lambda finding: {"errors_kind": finding.kind},
