@@ -99,7 +99,9 @@ class StreamedStudy:
             try:
                 models[fold][place] = summer.model(sums := sums or summer.summed(rows), options[place])
             except EstimoError as error:
-                context = fold_context(fold, deal.count, rows.count) if deal.label else "(This was with a row left out.)"
+                context = (
+                    fold_context(fold, deal.count, rows.count) if deal.label else "(This was with a row left out.)"
+                )
                 refusals[place] = renumbered(error, int, context)
 
     def _score(self, deal: Deal, models: Models, summary: Summary, in_runs: bool = True) -> None:
