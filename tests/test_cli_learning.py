@@ -98,6 +98,7 @@ def test_classes(fit, run):
     assert 0 < found["validation"]["risk"] < 0.25
     doubled = fit("--classify", "--shared-cov", "--cost", "[[0, 2], [2, 0]]", target="kind")
     assert doubled["validation"]["risk"] == 2 * found["validation"]["risk"]
+    assert fit("--classify", "--shared-cov", "--cost", "0,2;2,0", target="kind") == doubled
     gaps = TWO_SIDES.replace("a", "0").replace("b", "7") + "5,\n,7\n"
     found = fit("--classify", "--method", "knn", "--k", 1, "--missing", "drop", data=gaps)
     assert (found["classes"], found["n"], found["validation"]["confusion"]) == ([0, 7], 8, [[4, 0], [0, 4]])

@@ -44,6 +44,21 @@ def numbers(text: str, option: str) -> list[Any]:
         raise DataError(f"{option} takes numbers with commas between them, such as 0.5,2, not {text!r}.") from None
 
 
+def entries(text: str) -> list[str]:
+    """The parts between the commas that are outside brackets. Square brackets around the whole are dropped."""
+    parts, depth, text = [""], 0, text.strip()
+    for character in text[1:-1] if text.startswith("[") and text.endswith("]") else text:
+        depth += (character in "([") - (character in ")]")
+        parts += [""] if character == "," and not depth else [parts.pop() + character]
+    return [part.strip().strip("\"'") for part in parts]
+
+
+def matrix(text: str) -> list[list[str]]:
+    """From rows between semicolons, or from nested lists."""
+    is_nested = text.replace(" ", "").startswith("[[")
+    return [entries(row) for row in (entries(text) if is_nested else text.strip().strip(";").split(";"))]
+
+
 def constant(text: str, option: str) -> tuple[str, Any]:
     name, _, value = text.partition("=")
     if not (values := numbers(value, option)):

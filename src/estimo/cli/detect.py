@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import estimo as es
-from estimo.cli.arguments import At, Constants, Observed, constant, model_text, numbers, observations
+from estimo.cli.arguments import At, Constants, Observed, constant, entries, matrix, model_text, numbers, observations
 from estimo.cli.output import Outputs, print_json
 from estimo.errors import ModelError
 
@@ -58,12 +58,12 @@ def detect(
     outputs.check(hypotheses)
     stated = es.Hypotheses(
         [model_text(text) for text in hypotheses],
-        None if priors is None else [_prior(text) for text in _entries(priors)],
+        None if priors is None else [_prior(text) for text in entries(priors)],
         observed=observed or None,
         constants=dict(constant(text, "--const") for text in const or ()),
         n=length,
     )
-    detector = _detector(stated, rule, pfa, None if costs is None else _matrix(costs), decide)
+    detector = _detector(stated, rule, pfa, None if costs is None else matrix(costs), decide)
     result, parts, table = detector.to_dict(), [repr(detector)], None
     if formulas:
         result["formulas"] = {name: str(formula) for name, formula in detector.formulas.items()}
@@ -106,22 +106,7 @@ def _detector(stated: "es.Hypotheses", rule: Rule | None, pfa: float | None, cos
     return getattr(es.detect, rule)(stated, *[pfa] * (pfa is not None))
 
 
-def _entries(text: str) -> list[str]:
-    """The parts between the commas that are outside brackets. Square brackets around the whole are dropped."""
-    parts, depth, text = [""], 0, text.strip()
-    for character in text[1:-1] if text.startswith("[") and text.endswith("]") else text:
-        depth += (character in "([") - (character in ")]")
-        parts += [""] if character == "," and not depth else [parts.pop() + character]
-    return [part.strip().strip("\"'") for part in parts]
-
-
 def _prior(text: str) -> float:
     top, _, bottom = text.partition("/")
     values = numbers(f"{top},{bottom or 1}", "--priors")
     return values[0] / values[1] if values[1] else float("nan")
-
-
-def _matrix(text: str) -> list[list[str]]:
-    """From rows between semicolons, or from nested lists."""
-    is_nested = text.replace(" ", "").startswith("[[")
-    return [_entries(row) for row in (_entries(text) if is_nested else text.strip().strip(";").split(";"))]

@@ -1,12 +1,11 @@
 """The options of estimo fit, in groups, and what they stand for in the library."""
 
-import json
-from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
+from estimo.cli.arguments import matrix
 from estimo.errors import DataError
 from estimo.lazy import LazyModule
 
@@ -118,8 +117,10 @@ class Checks(NamedTuple):
         elif folds not in (None, "loo"):
             folds = whole_number(folds, "--folds", "loo or time")
         cost: Any = self.cost
-        with suppress(ValueError):
-            cost = json.loads(cost) if cost and cost.lstrip().startswith("[") else cost
+        if cost and (";" in cost or cost.lstrip().startswith("[")):
+            cost = [list(map(number, row)) for row in matrix(cost)]
+            if any(None in row or len(row) != len(cost) for row in cost):
+                raise DataError(f"--cost takes a square matrix of numbers, such as 0,5;1,0, not {self.cost!r}.")
         return {"folds": folds, "cost": cost}
 
 
