@@ -371,3 +371,8 @@ def test_a_cost_of_the_whole_vector_has_one_risk(cost):
     assert abs(found.risk - 5 / 6) <= found.error.risk < 0.02
     assert found.mse == pytest.approx([5 / 6, 4 / 3], rel=0.02)
     assert "risk" in repr(found)
+
+
+def test_a_function_that_belongs_to_no_module_is_assessed():
+    found = es.assess(eval("lambda x: 2 * x", {}), es.Model("x ~ Normal(s, 1)"), at={"s": 0})
+    assert found.mse == pytest.approx(4)

@@ -140,3 +140,10 @@ def test_separate_files_that_do_not_go_together(run, tmp_path, arguments, words)
         soundfile.write(tmp_path / f"{name}.wav", samples / 16, rate)
     status, _, err = run("filter", *arguments.split(), "--taps", 4)
     assert (status, words in err, os.path.exists("o.wav")) == (2, True, False), err
+
+
+def test_the_library_takes_mono_files_as_they_are_read(tmp_path):
+    for name, samples in {"x.wav": X, "d.wav": D}.items():
+        soundfile.write(tmp_path / name, samples, 8000, "DOUBLE")
+    found = es.filters.NLMS(4).run(es.read(tmp_path / "x.wav"), es.read(tmp_path / "d.wav"))
+    assert_allclose(found.error, es.filters.NLMS(4).run(X, D).error)

@@ -53,7 +53,7 @@ def candidate_of(est: Any, experiment: Experiment, example: Array) -> Candidate:
         return _formula(text, experiment)
     if not callable(est):
         raise ModelError(f"An estimator is one from es.estimate, a formula or a function, not {type(est).__name__}.")
-    if getattr(est, "__module__", "").startswith("estimo.estimate"):
+    if str(getattr(est, "__module__", "")).startswith("estimo.estimate"):
         raise ModelError(f"Build the estimator first, as in es.estimate.{est.__name__}(model).")
     return _function(est, experiment, example)
 

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -23,14 +24,15 @@ Examples:
   estimo fit calibration.csv --target y --degree 2"""
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
-for _name, _command, _examples, _summary in [
+_COMMANDS: list[tuple[str, Callable[..., None], str, str]] = [
     ("solve", solve.solve, solve.EXAMPLES, "Find the best estimator under a model."),
     ("detect", detect.detect, detect.EXAMPLES, "Find the best decision among hypotheses."),
     ("fit", fit.fit, fit.EXAMPLES, "Fit a curve or a classifier to a table."),
     ("identify", identify.identify, identify.EXAMPLES, "Identify a plant from its inputs and outputs."),
     ("filter", filter.filter_file, filter.EXAMPLES, "Cancel an echo or interference with an adaptive filter."),
     ("apply", apply.apply, apply.EXAMPLES, "Run a saved result over new data."),
-]:
+]
+for _name, _command, _examples, _summary in _COMMANDS:
     app.command(_name, epilog=_examples, short_help=_summary)(with_groups(_command))
 
 

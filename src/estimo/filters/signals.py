@@ -45,6 +45,8 @@ class Layout(NamedTuple):
         if self.channels is None:
             if x.ndim == 1 or x.shape[1:] == self.shape:
                 return x
+            if x.shape[1:] == (1,):  # as a table of one column is
+                return x[:, 0]
             advice = f" If its columns are input channels, pass channels={x.shape[1]}." if x.ndim == 2 else ""
             raise DataError(
                 f"x has shape {x.shape}, but must be a signal or have one row of {self.taps} regressors for each "

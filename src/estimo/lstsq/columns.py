@@ -1,6 +1,5 @@
 """Named numeric columns from an array or a data frame, read in blocks so that the whole is never copied."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any, TypeAlias
@@ -11,7 +10,7 @@ from estimo.errors import DataError, suggest
 from estimo.forks import require_polars_threads
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
-from estimo.lazy import narwhals
+from estimo.lazy import imported, narwhals
 from estimo.parallel import checkpoint
 from estimo.parts.cluster import is_collection
 
@@ -39,7 +38,7 @@ class Columns:
 
     def _take_plain_frame(self, data: Any) -> bool:
         """Take unbroken float64 columns of Polars as they are, since wrapping them takes longer than a small fit."""
-        polars = sys.modules.get("polars")
+        polars = imported("polars")
         flat = type(data) is getattr(polars, "Series", None)
         if polars is None or not (flat or type(data) is getattr(polars, "DataFrame", None)):
             return False

@@ -33,7 +33,7 @@ class Candidates:
         self.learner, options = as_learner(given, options)
         # By name, so that using one learner does not import the others.
         self._name = getattr(self.learner, "__name__", "The learner")
-        self.own = self._name if getattr(self.learner, "__module__", "").startswith("estimo.learn.") else ""
+        self.own = self._name if str(getattr(self.learner, "__module__", "")).startswith("estimo.learn.") else ""
         self.missing, self._stated = options.pop("missing", "raise"), options.pop("classify", None)
         if self.own == "nearest_neighbors":
             options["classify"] = self._stated = bool(self._stated)
