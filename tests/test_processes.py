@@ -62,6 +62,14 @@ def test_workers_give_the_parents_answers_and_never_hang(method, outcomes, tmp_p
     assert done.stdout.startswith(outcomes), done.stderr
 
 
+def test_no_package_imports_its_modules_while_others_import_those_directly():
+    """Two threads that did so at once would each hold the lock that the other needs."""
+    packages = ["assessment", "filters.kalman", "gaussian", "learn.validation", "lstsq", "saving"]
+    script = f"import sys, {', '.join(f'estimo.{name}' for name in packages)}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not [module for module in loaded for name in packages if module.startswith(f"estimo.{name}.")]
+
+
 def test_a_module_that_another_thread_is_importing_is_waited_for(tmp_path, monkeypatch):
     (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(0.1)\nis_whole = True\n")
     monkeypatch.syspath_prepend(tmp_path)

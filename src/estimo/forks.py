@@ -11,9 +11,11 @@ _FIRST_PROCESS = os.getpid()
 _answers: dict[int, bool] = {}
 
 
-def require_polars_threads() -> None:
-    """In a forked process, try Polars once on a thread that can be left behind."""
+def require_polars_threads(table: object = None) -> None:
+    """In a forked process, try Polars once on a thread that can be left behind. A `table` of another kind is safe."""
     if (process := os.getpid()) == _FIRST_PROCESS or not (polars := imported("polars")):
+        return
+    if not (table is None or isinstance(table, polars.DataFrame | polars.LazyFrame | polars.Series)):
         return
     if process not in _answers:
         trial = Thread(target=polars.read_csv, args=[b"a\n1\n"], daemon=True)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
+from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -28,7 +29,9 @@ class LazyModule:
         self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        value = getattr(import_module(self._name), attribute)
+        # Packages first: to wait for one while holding the lock of its module can deadlock with another thread.
+        *_, module = map(import_module, accumulate(self._name.split("."), "{}.{}".format))
+        value = getattr(module, attribute)
         setattr(self, attribute, value)
         return value
 

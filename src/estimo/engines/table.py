@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.chebyshev import cheb2poly
+from numpy import polynomial
 
 from estimo.engines.quadrature import chebyshev
 from estimo.engines.quadrature.density import Answer, Fault
@@ -20,7 +20,9 @@ from estimo.parallel import share
 _TOLERANCE = 1e-9
 _RULE = chebyshev.Rule(DEGREE + 1)
 _GAPS = np.diff(_RULE.nodes)[:, None]
-_TO_POWERS = np.array([np.pad(cheb2poly(row[: n + 1]), (0, DEGREE - n)) for n, row in enumerate(np.eye(DEGREE + 1))]).T
+_TO_POWERS = np.array(
+    [np.pad(polynomial.chebyshev.cheb2poly(row[: n + 1]), (0, DEGREE - n)) for n, row in enumerate(np.eye(DEGREE + 1))]
+).T
 _PROBES, _MOST_ROUNDS, _CELLS = 24, 16, 4096
 
 

@@ -11,6 +11,7 @@ from estimo.costs import Cost, CostLike, as_cost
 from estimo.engines.vector.decisions import Components, decide
 from estimo.engines.vector.samples import CONFIDENCE, Sample
 from estimo.errors import DataError, ModelError, listing
+from estimo.forks import require_polars_threads
 from estimo.inputs import Array, as_double, as_numbers, read_only
 from estimo.lazy import narwhals
 from estimo.results import Result, Table, axes, literal_legend, plain
@@ -170,6 +171,7 @@ def _columns(draws: Any) -> tuple[Array, tuple[str, ...], bool]:
     if isinstance(draws, np.ndarray) and draws.dtype.names:
         draws = {name: draws[name] for name in draws.dtype.names}
     elif hasattr(type(draws), "columns") and not isinstance(draws, Mapping):
+        require_polars_threads(draws)
         try:
             frame = narwhals.from_native(draws).lazy().collect()
         except (TypeError, narwhals.exceptions.DuplicateError) as error:

@@ -258,8 +258,7 @@ def _holds_numbers(part: Any) -> bool:
 
 
 def as_words(series: Any) -> Any:
-    if series.implementation.is_polars():
-        require_polars_threads()
+    require_polars_threads(series.to_native())
     return series.cast(narwhals.String).fill_null("")
 
 

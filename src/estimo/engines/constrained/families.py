@@ -11,7 +11,7 @@ import numpy as np
 from estimo.engines.jumps import can_jump
 from estimo.engines.problems.base import Problem
 from estimo.engines.problems.text import TextProblem
-from estimo.engines.rules.expected import break_points
+from estimo.engines.rules import expected
 from estimo.errors import ModelError, listing
 from estimo.inputs import Array
 from estimo.models.calculus import derivative, is_linear
@@ -78,7 +78,7 @@ class Formula(Family):
                     self.linear += (place,)
         is_lone = problem.is_scalar and not problem.is_complex(problem.variables[0])
         lone = (substitute(p, {"s": symbol("#"), problem.variables[0]: symbol("s")}) for p in parts if is_lone)
-        roots = (root for part in lone for root in break_points(part))
+        roots = (root for part in lone for root in expected.break_points(part))
         self._breaks = [root for root in roots if root.symbols <= free]
         self.is_linear_in_x = all(is_linear(part, problem.variables) for part in parts)
 

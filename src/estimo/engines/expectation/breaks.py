@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from estimo.costs import Cost
-from estimo.engines.rules.expected import break_points
+from estimo.engines.rules import expected
 from estimo.inputs import Array
 from estimo.models.expression import Expr, symbol
 from estimo.models.programs import evaluate
@@ -21,7 +21,7 @@ class Breaks:
 
     def __init__(self, cost: Cost) -> None:
         formula = cost.definition
-        self._roots = break_points(formula) if isinstance(formula, Expr) else [symbol("est")]
+        self._roots = expected.break_points(formula) if isinstance(formula, Expr) else [symbol("est")]
         self._has_window = len(self._roots) > 1 or not isinstance(formula, Expr)
 
     def at(self, estimates: Array) -> list[Array]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebvander
+from numpy import polynomial
 
 from estimo.engines.quadrature.density import Density, Landmarks, Points
 from estimo.engines.quadrature.layout import lay_out
@@ -13,7 +13,7 @@ from estimo.inputs import Array
 
 # The end nodes lie far enough inside that an estimator need not be defined on the very edge of the support.
 _NODES = np.clip(RULE.nodes, 2.0**-34, 1 - 2.0**-34)[:, None]
-_TO_COEFFICIENTS = np.linalg.inv(chebvander(2 * _NODES[:, 0] - 1, RULE.size - 1))
+_TO_COEFFICIENTS = np.linalg.inv(polynomial.chebyshev.chebvander(2 * _NODES[:, 0] - 1, RULE.size - 1))
 WEIGHTS = RULE.weights @ np.linalg.inv(RULE.to_coefficients) @ _TO_COEFFICIENTS
 FUNCTIONALS = np.vstack([WEIGHTS, _TO_COEFFICIENTS[-3:]])
 """From heights to their mean, and to the last coefficients, which tell its error."""

@@ -24,9 +24,8 @@ def take(table: Any, rows: Array) -> Any:
     if isinstance(table, np.ndarray):
         is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all()
         return table[rows[0] : rows[-1] + 1] if is_run else table.take(rows, axis=0)
-    if (frame := narwhals.from_native(table, allow_series=True)).implementation.is_polars():
-        require_polars_threads()
-    return frame[rows].to_native()
+    require_polars_threads(table)
+    return narwhals.from_native(table, allow_series=True)[rows].to_native()
 
 
 def _as_rows(given: Any, name: str) -> Any:
