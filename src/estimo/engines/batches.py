@@ -137,7 +137,8 @@ def _error(fault: Fault, observation: str, quantity: str) -> EstimoError:
         case Fault.IMPOSSIBLE | Fault.UNDEFINED:
             return ModelError(
                 f"The density is undefined (NaN) where it has mass{at}. Check the model's formulas and support. "
-                "A SciPy density may have underflowed, which model text does not."
+                "A SciPy density may have underflowed, or a part such as exp(s) may overflow or underflow there, as it "
+                "does if the density grows without bound."
             )
         case Fault.IMPROPER:
             return NoEstimate(f"There is no posterior{at}: its integral is infinite. Use a prior that integrates to 1.")

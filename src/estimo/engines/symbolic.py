@@ -44,6 +44,7 @@ _MOST_AT_ONCE = 64
 """Landmarks from one record."""
 _MOST_SEARCHED = 16
 """Plain peaks of one record. In a product, only a cluster of elements can make a peak that counts."""
+_EXPONENTIAL = {"exp", "expm1", "pow", "sinh", "cosh", "gamma", "erfc"}
 _ANCHOR, _OFFSET, _INSIDE = map(symbol, ("#anchor", "#offset", "#inside"))
 
 
@@ -119,6 +120,9 @@ class Plan:
         moving = [term for term in terms if variable in term.symbols and (not self._take_bound(term) or discrete)]
         self.is_nested = any(node.op == "integral" for node in nodes(moving, lambda node: variable in node.symbols))
         self._moving = total(moving)
+        self.may_overflow = not (discrete or self.is_nested) and any(
+            node.op in _EXPONENTIAL and variable in node.args[-1].symbols for node in nodes(moving)
+        )
         self._features = features(self._moving, variable)
         self.is_staircase = all(Trait.STAIRS in f.traits for f in self._features if Trait.CYCLE in f.traits)
         body, confines = (self._at_nodes(total(t for t in moving if is_guard(t) == wanted)) for wanted in (False, True))
@@ -254,8 +258,12 @@ def is_guard(term: Expr) -> bool:
 
 def _despite_underflow(test: Expr) -> Expr:
     """As written, 0 < exp(s) would fail far from any zero."""
-    may_underflow = test.op == "lt" and test.args[0] is ZERO and any(node.op == "exp" for node in nodes([test]))
+    may_underflow = test.op == "lt" and test.args[0] is ZERO and any(map(_is_never_zero, nodes([test])))
     return apply("le", *test.args) if may_underflow else test
+
+
+def _is_never_zero(node: Expr) -> bool:
+    return node.op in ("exp", "cosh", "erfc") or (node.op == "pow" and node.args[0].is_number)
 
 
 def _is_plain_peak(feature: Feature) -> bool:
@@ -277,7 +285,7 @@ def reads_records(expr: Expr) -> bool:
 class SymbolicDensity(Density):
     def __init__(self, plan: Plan, scope: Scope, values: Array | None = None) -> None:
         self.count, self.discrete, self.values = len(scope.origin), plan.discrete, values
-        self._plan, self._scope = plan, scope
+        self._plan, self._scope, self.may_overflow = plan, scope, plan.may_overflow
         if plan.is_nested:
             self.is_costly, self.most_panels = True, 1000
         guards, self._constant, *self._per_row = plan.rows(scope)

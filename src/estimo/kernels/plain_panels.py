@@ -189,7 +189,9 @@ def measure(tape: Any, rule: Array, location: int, low: float, high: float) -> N
 def divide(tape: Any, rule: Array, panels: Array, count: int, which: int, notes: Array, noted: int) -> int:
     """Cut away what holds nothing, or else close in on a singular end, or else halve. Returns the new count."""
     low, high, start, stop = panels[which, LOW], panels[which, HIGH], panels[which, START], panels[which, STOP]
-    if count + 2 > len(panels) or high - low < _RESOLUTION * max(abs(low), abs(high), 1e-250):
+    # A density that stops short within a panel may only have overflowed.
+    finest = 2.0**-12 if min(panels[which, 0], panels[which, WIDTH - 1]) == -math.inf else _RESOLUTION
+    if count + 2 > len(panels) or high - low < finest * max(abs(low), abs(high), 1e-250):
         return 0
     if stop - start > 0.6:
         start, stop = 0.5, 0.5

@@ -18,7 +18,11 @@ _BESSEL_SERIES = np.array([prod((2 * i + 1) ** 2 / (8 * i + 8) for i in range(k)
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    return np.square(base) if np.ndim(exponent) == 0 and exponent == 2 else np.power(base, exponent)
+    """NumPy's own is many times slower than a product, above all for a negative base."""
+    if np.ndim(exponent) or exponent not in (2, 3, 4):
+        return np.power(base, exponent)
+    square = np.square(base)
+    return square if exponent == 2 else square * (base if exponent == 3 else square)
 
 
 def _times_logarithm(logarithm: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:

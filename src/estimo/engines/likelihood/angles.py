@@ -9,9 +9,12 @@ from estimo.engines.likelihood.forms import Piece, angle_of, parts_of
 from estimo.engines.likelihood.surface import Summits, Surface
 from estimo.engines.likelihood.tape import Tape, in_group, in_parts
 from estimo.inputs import Array
+from estimo.lazy import LazyModule
 from estimo.models.calculus import derivative, solve
 from estimo.models.expression import INDEX, Expr, apply, symbol
 from estimo.models.records import linear_terms, separate
+
+_fft = LazyModule("scipy.fft")
 
 _STEP = pi / 4
 """The most that any angle turns between neighbouring trial values."""
@@ -38,8 +41,11 @@ class Frequency:
                 self._inverse = Tape([apply("re", roots[0].value)], (*unknowns, _RATE.value))
         self._is_signed = angle.op == "im"
 
-    def values(self, surface: Surface, rows: Array, point: Array) -> Array | None:
-        """Increasing or decreasing values for each data set, or one row for all. None if their range is unknown."""
+    def values(self, surface: Surface, rows: Array, point: Array, is_sketch: bool = False) -> Array | None:
+        """Increasing or decreasing values for each data set, or one row for all. None if their range is unknown.
+
+        A sketch has a few that span the range, whatever the data.
+        """
         data, first, place = surface.data, rows[:1], self._place
         low, high = surface.low[first[0], place], surface.high[first[0], place]
         if self._abscissa is None or self._inverse is None:
@@ -70,8 +76,10 @@ class Frequency:
             start = 0 if start < 0 < stop and not self._is_signed and np.isinf(low) else start
         step = max(_STEP / np.ptp(distinct), (stop - start) / _MOST_VALUES / 16)
         count = max(int((stop - start) / step), 32)
+        is_long = count * len(abscissa) > _MOST_WORK and bool(self._records)
+        count = 32 if is_long and is_sketch else count
         rates = (start + (stop - start) * (np.arange(count) + 0.5) / count)[None]
-        if count * len(abscissa) > _MOST_WORK and self._records:
+        if is_long and not is_sketch:
             rates = rates[0, _near_peaks(data.record(self._records[0]), rows, abscissa, rates[0])]
         trials = np.column_stack([np.broadcast_to(point, (rates.size, len(point))), rates.ravel()])
         return np.clip(self._inverse.table(data, first.repeat(rates.size), trials).reshape(rates.shape), low, high)
@@ -119,10 +127,11 @@ def _near_peaks(record: Array, rows: Array, abscissa: Array, rates: Array) -> Ar
     turn, found = np.exp(-1j * rates[middle] * (abscissa - abscissa.min())), []
     for row in rows % len(record):
         turned = (record[row] - record[row].mean()) * turn
-        binned = np.bincount(cells, turned.real, size) + 1j * np.bincount(cells, turned.imag, size)
-        power = np.abs(np.fft.fft(binned))[np.arange(len(rates)) - middle]
+        binned = np.zeros(size, np.complex64)  # its rounding is far below that of the cells
+        np.add.at(binned, cells, (turned / (np.abs(turned).max() or 1)).astype(np.complex64))
+        power = np.abs(_fft.fft(binned, overwrite_x=True)[np.arange(len(rates)) - middle])
         is_peak = (power >= np.r_[0, power[:-1]]) & (power > np.r_[power[1:], 0])
-        found.append(np.sort(np.argsort(power * is_peak)[-_PEAKS:]))
+        found.append(np.sort(np.argpartition(power * is_peak, -_PEAKS)[-_PEAKS:]))
     around = np.array(found)[:, :, None] + np.arange(-_AROUND, _AROUND + 1)
     return np.clip(around, 0, len(rates) - 1).reshape(len(rows), -1)
 

@@ -34,6 +34,10 @@ class Scanner:
         leaders, base = (rows[:1], base[:1]) if is_shared else (rows, base)
         variants = self._variants(surface, leaders, base, place, max(redrawn, 1), rng)
         frequency = self.frequencies[place]
+        # Where the variants differ only in a phase, solving for it is both quicker and exact.
+        spread = np.flatnonzero((variants != variants[:, :1]).any(axis=(0, 1)))
+        if frequency and len(spread) == 1 and (solved := surface.at_best_phase(spread[0])):
+            surface, variants = solved, variants[:, :1]
         if frequency and (values := frequency.values(surface, rows, variants[0, 0])) is not None:
             values = values[:, :, None]
         else:
@@ -50,7 +54,9 @@ class Scanner:
             step, variant, prominence = _peaks(table, most)
             points.append(pool[np.arange(len(table))[:, None] % len(pool), step, variant])
             prominences.append(prominence)
-        return np.concatenate(points), np.concatenate(prominences)
+        peaks = np.concatenate(points)
+        phased = surface.phased(rows.repeat(peaks.shape[1]), peaks.reshape(-1, self._size))
+        return phased.reshape(peaks.shape), np.concatenate(prominences)
 
     def _count(self, surface: Surface, place: int, most: int) -> int:
         length = surface.data.longest

@@ -49,8 +49,9 @@ class Search:
 
         `given` is that start as it was before its NaNs were guessed.
         """
+        is_idle = search and len(self._scanned(surface)) == 1  # the one scan will find its own starts
         for place, frequency in enumerate(self._frequencies):
-            if frequency and (values := frequency.values(surface, rows[:1], starts[0, 0])) is not None:
+            if frequency and (values := frequency.values(surface, rows[:1], starts[0, 0], is_idle)) is not None:
                 starts[np.isnan(given[:, place]), 0, place] = values[0, 2 * values.shape[1] // 3]
         run = partial(self._search, surface, finish=finish, is_given=not np.isnan(given).all())
         result = self._calibrated(surface, rows, starts, run, search)
@@ -99,7 +100,7 @@ class Search:
     ) -> Summits:
         """If `is_wary`, a data set whose best summit has a close rival comes back unsettled."""
         rng, searching, size = np.random.default_rng(0), np.arange(len(rows)), starts.shape[2]
-        scanned = [j for j in range(size) if self._frequencies[j] or not surface.periods[j]] or [0]
+        scanned = self._scanned(surface)
         # One even scan sees every peak, so that a guessed start has nothing to add.
         is_even = len(scanned) == 1 and self._scanner.is_even[scanned[0]] and effort.rounds > 0
         owner = searching.repeat(starts.shape[1])
@@ -142,6 +143,10 @@ class Search:
         if is_wary and not is_even:  # where two summits vie, a third may be hidden
             result.outcome[owner[_are_rivals(ends, result[owner])]] = Outcome.UNSETTLED
         return result
+
+    def _scanned(self, surface: Surface) -> list[int]:
+        """All unknowns but the phases."""
+        return [j for j, frequency in enumerate(self._frequencies) if frequency or not surface.periods[j]] or [0]
 
     def _is_limit(self, surface: Surface, rows: Array, ends: Summits, among: Array) -> Array:
         """Whether a tone has become a ramp, as it does at frequency 0 or the Nyquist limit with infinite amplitude."""

@@ -3,20 +3,21 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from itertools import cycle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimo.engines.jumps import stepping
-from estimo.engines.likelihood.forms import Piece
+from estimo.engines.likelihood.forms import Piece, is_sinusoid
 from estimo.engines.likelihood.landscape import slope_of
 from estimo.engines.likelihood.surface import Expansion, Surface
 from estimo.engines.likelihood.tape import Data, Tape, in_group, in_parts
 from estimo.inputs import Array
 from estimo.lazy import LazyModule
-from estimo.models.expression import INDEX, ZERO, Expr, substitute
+from estimo.models.expression import INDEX, ZERO, Expr, substitute, symbol
 
 _kernels = LazyModule("estimo.kernels.projection")
+_QUADRATURE = "#quadrature"
 
 
 class Residuals:
@@ -27,6 +28,7 @@ class Residuals:
     ) -> None:
         self.groups = [group or "" for _, group in pieces]
         self._exprs, self._complex = [in_group(*piece) for piece in pieces], complex_symbols
+        self._pieces = pieces
         self._slopes = {name: self._by(self._exprs, name) for name in names}
         jumping = frozenset().union(held, *map(stepping, self._exprs))
         self.linear: list[str] = []
@@ -46,6 +48,24 @@ class Residuals:
 
     def _by(self, exprs: Sequence[Expr], name: str) -> list[Expr]:
         return [slope_of(expr, name, self._complex) for expr in exprs]
+
+    @cached_property
+    def in_quadrature(self) -> dict[int, "Residuals"]:
+        """For each phase of a lone sinusoid with a free amplitude: the residuals with a second, a quarter turn on.
+
+        Its amplitude is the last linear unknown, and that of the first sinusoid the one before.
+        """
+        found = {}
+        for place, phase in enumerate(self.nonlinear if len(self._pieces) == 1 else ()):
+            ((expr, group),) = self._pieces
+            columns = {name: slope_of(expr, name, self._complex) for name in self.linear}
+            turned = [name for name, column in columns.items() if phase in column.symbols]
+            is_apart = phase not in substitute(expr, dict.fromkeys(self.linear, ZERO)).symbols
+            if is_apart and len(turned) == 1 and is_sinusoid(columns[turned[0]], phase, self._complex):
+                wider = expr + symbol(_QUADRATURE) * slope_of(columns[turned[0]], phase, self._complex)
+                names = [*(name for name in self.linear if name not in turned), *turned, _QUADRATURE, *self.nonlinear]
+                found[place] = Residuals([Piece(wider, group)], names, self.nonlinear, self._complex)
+        return found
 
     @cached_property
     def derivatives(self) -> tuple[Tape, Array]:
@@ -133,6 +153,12 @@ class Squares(Surface):
 
         return in_parts(losses, self.length, rows, whole)[0]
 
+    def at_best_phase(self, place: int) -> Surface | None:
+        is_free = np.isinf(self._bounds[:, :, place]).all()
+        if not is_free or (wider := self._residuals.in_quadrature.get(place)) is None:
+            return None
+        return _BestPhase(place, wider, self.data, self.low, self.high, self.is_scale, self.periods)
+
     def is_limit(self, rows: Array, points: Array, nudged: Array) -> Array:
         def solved(rows: Array, points: Array) -> list[Array]:
             found = self.project(rows, points)
@@ -184,3 +210,16 @@ class Squares(Surface):
 
     def expansions(self, rows: Array, points: Array) -> Array:
         return in_parts(self._differentiated, self.length, rows, points)[0]
+
+
+class _BestPhase(Squares):
+    """A sinusoid of any phase is a sum of two that are a quarter turn apart."""
+
+    def __init__(self, place: int, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._place = place
+
+    def phased(self, rows: Array, points: Array) -> Array:
+        (linear,) = in_parts(lambda *part: [self.project(*part).linear], self.length, rows, points)
+        turn = np.nan_to_num(np.arctan2(linear[:, -1], linear[:, -2]))
+        return points + turn[:, None] * (np.arange(points.shape[1]) == self._place)

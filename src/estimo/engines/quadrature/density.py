@@ -102,6 +102,8 @@ class Density(ABC):
     discrete: bool = False
     is_costly: bool = False
     """Whether each value is an integral of its own."""
+    may_overflow: bool = False
+    """Whether a part of its formula can leave the range of floats at a moderate value of the variable."""
     most_panels: int = 50_000
     """For one row."""
     values: Array | None = None
@@ -144,6 +146,7 @@ class Tilted(Density):
     def __post_init__(self) -> None:
         self.count, self.discrete, self.values = self.base.count, self.base.discrete, self.base.values
         self.most_panels = self.base.most_panels  # but not is_costly: a tilt can revive a tail that has died away
+        self.may_overflow = self.base.may_overflow
 
     def log(self, points: Points) -> Array:
         log = self.base.log(points)

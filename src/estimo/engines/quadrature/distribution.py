@@ -8,7 +8,7 @@ import numpy as np
 
 from estimo.engines.quadrature import chebyshev
 from estimo.engines.quadrature.density import Density, Fault, Points
-from estimo.engines.quadrature.integrate import TOLERANCE, Integrals, integrate
+from estimo.engines.quadrature.integrate import TOLERANCE, Integrals, integrate, without_noise
 from estimo.engines.quadrature.panels import NODES, RULE, Panels, is_counted, keys, ordering, ranks, row_maximum
 from estimo.inputs import Array
 from estimo.models.operations import OPERATIONS
@@ -33,9 +33,11 @@ class Pieces(Panels):
 class Distribution:
     """The rows of a density, normalised. Queries take an array of rows beside their arguments."""
 
-    def __init__(self, density: Density, order: int = 0, tolerance: float = TOLERANCE) -> None:
+    def __init__(self, density: Density, order: int = 0, tolerance: float = TOLERANCE, averaged: bool = False) -> None:
         self.density, self.count = density, density.count
         self.integrals = integrate(density, order, tolerance)
+        if averaged:
+            self.integrals = without_noise(density, self.integrals, order)
         self.pieces = pieces = _pieces(density, self.integrals)
         # Measuring from a point among the mass keeps a large offset out of the sums.
         self._origin = self._expect(pieces.origin)

@@ -1,10 +1,11 @@
 """Refining panels until each row's integral is known."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from estimo.engines.quadrature.brinks import Brinks
 from estimo.engines.quadrature.density import Density, Fault, Points, flag
 from estimo.engines.quadrature.ends import Caps
 from estimo.engines.quadrature.layout import Layout, lay_out
@@ -32,6 +33,10 @@ Weight = Callable[[Points], tuple[Array | None, Array]]
 """Gives the logarithm of a factor that could overflow, if there is one, and the other factor."""
 
 _MOST_ROUNDS = 250
+_NOISY = 3e-8
+"""An estimated error from rounding, of which up to a tenth reaches a moment."""
+_FINE_CUTS = ((np.arange(2047) + 1 + np.sin(np.arange(2047) ** 2) / 3) / 2048)[:, None]
+"""Uneven, so that they cannot fall into step with the rounding."""
 _FEWEST_SMOOTHED = 2**16
 """Fewer integers than this are summed one by one. Over more, the sum equals the integral to ten digits."""
 _FUNCTIONALS = np.vstack(
@@ -86,17 +91,33 @@ def integrate(density: Density, order: int = 0, tolerance: float = TOLERANCE) ->
     return result
 
 
+def without_noise(density: Density, integrals: Integrals, order: int) -> Integrals:
+    """The same from so many more nodes, where a vast log density is coarsely rounded, that the errors average out."""
+    is_noisy = (integrals.error > _NOISY) & (integrals.fault == Fault.NONE)
+    if density.discrete or density.is_costly or not is_noisy.any():
+        return integrals
+    found, layout = integrals.panels, lay_out(density, order, TOLERANCE)
+    is_heavy = is_noisy[found.row] & (integrals.share * found.size > 1e-3 * integrals.size[found.row])
+    limit_memory(is_heavy.sum() * len(_FINE_CUTS), density.count)
+    is_cap = found.shape == 0
+    fine = divide(density, found[is_heavy & ~is_cap], _FINE_CUTS, layout.kinks[:0])
+    layout = replace(layout, panels=Panels.join([found[~is_heavy & ~is_cap], fine]), fault=integrals.fault)
+    return refine(density, layout, order, np.inf)
+
+
 def refine(density: Density, layout: Layout, order: int, tolerance: float, weight: Weight | None = None) -> Integrals:
     """Divide panels until they are resolved. With a `weight`, of either sign, it is the product that is integrated."""
     count, fault = density.count, layout.fault.copy()
-    heights = [np.ones((RULE.size, 1))]
+    heights, brinks = [np.ones((RULE.size, 1))], Brinks(density)
     parts = [_measure_caps(layout.caps, weight)]
     fresh, finished, measured = layout.panels, [], 0
     previous, stalls = np.full(count, np.inf), np.zeros(count, int)
     for round_number in range(_MOST_ROUNDS + 1):
         measured += len(fresh)
         limit_memory(measured, count)
-        parts += [_measure(density, batch, weight, tolerance, heights) for batch in batches(fresh) if len(batch)]
+        parts += [
+            _measure(density, batch, weight, tolerance, heights, brinks) for batch in batches(fresh) if len(batch)
+        ]
         panels = Measured.join(parts)
         row = panels.row
         log_unit, share, size, bearing = _weigh(panels, count, order)
@@ -127,6 +148,7 @@ def refine(density: Density, layout: Layout, order: int, tolerance: float, weigh
     row, peak = panels.row, row_maximum(panels.row, panels.top, count)
     # A density that turns undefined while it is still high has lost mass; one that has died away has not.
     fault[row[panels.undefined & ((panels.top >= peak[row] - 20) & (panels.top > -np.inf))]] = Fault.UNDEFINED
+    fault[brinks.rows_above(peak - 20)] = Fault.UNDEFINED
     error = np.bincount(row, share * panels.error * bearing, count) / size
     return Integrals(
         panels, share, log_unit, np.bincount(row, share * panels.moments[0], count), size, error, fault, heights
@@ -160,9 +182,13 @@ def _measure_caps(caps: Caps, weight: Weight | None) -> Measured:
     return Measured(caps.row, caps.low, caps.high, top, *sums, none, final, none > 0, none.astype(np.intp))
 
 
-def _measure(density: Density, panels: Panels, weight: Weight | None, tolerance: float, store: list[Array]) -> Measured:
+def _measure(
+    density: Density, panels: Panels, weight: Weight | None, tolerance: float, store: list[Array], brinks: Brinks
+) -> Measured:
     points = nodes_of(density, panels)
     log, top, undefined = sample(density, panels, points)
+    if not weight:
+        brinks.note(panels, log)
     log_factor, factor = weight(points) if weight else (None, None)
     if log_factor is not None:
         log = np.where(log > -np.inf, log + log_factor, log)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimo.engines.quadrature import chebyshev
+from estimo.engines.quadrature.brinks import Brinks
 from estimo.engines.quadrature.density import Answer, Density, Fault, Points, flag
 from estimo.engines.quadrature.layout import Layout
 from estimo.engines.quadrature.panels import (
@@ -56,13 +57,14 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None, unit:
     none = np.zeros(len(spikes))
     found = [_Summits(spikes.row, spikes.peak, spikes.peak, none + 1e308, none, none, none, none > 0, none)]
     best[spikes.row] = 1e308
-    panels, broken = layout.panels, np.full(count, -np.inf)
+    panels, broken, brinks = layout.panels, np.full(count, -np.inf), Brinks(density)
     for round_number in range(_MOST_ROUNDS + 1):
         if not len(panels):
             break
         limit_memory(len(panels), count)
         samples = [sample(density, batch, nodes_of(density, batch)) for batch in batches(panels)]
         log, top, undefined = (np.concatenate(part, axis=-1) for part in zip(*samples, strict=True))
+        brinks.note(panels, log)
         best = np.maximum(best, row_maximum(panels.row, top, count))
         fuzz = ROUNDING * (1 + np.abs(top)) + (0 if noise is None else noise[panels.row])
         live = (top > -np.inf) & (ceiling(log, top) + 8 * fuzz >= best[panels.row])
@@ -85,7 +87,7 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None, unit:
         cuts = with_halving(np.array([start, (start + stop) / 2, stop]), start, stop)
         panels = divide(density, panels[~done], cuts, layout.kinks)
     fault[(fault == Fault.NONE) & (best == -np.inf)] = Fault.IMPOSSIBLE
-    fault[broken > best - 1] = Fault.UNDEFINED
+    fault[broken > best - 1] = fault[brinks.rows_above(best - 1)] = Fault.UNDEFINED
     return _choose(density, _Summits.join(found), breadth, fault, unit)
 
 

@@ -1,11 +1,15 @@
 """The zeros of an equation that no formula solves."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from estimo.engines.quadrature.chebyshev import bisect
 from estimo.engines.quadrature.density import Equation
-from estimo.engines.quadrature.panels import NODES, Panels, batches, limit_memory
+from estimo.engines.quadrature.panels import NODES, Panels, limit_memory
 from estimo.inputs import Array
+
+_PANELS_AT_ONCE = 1024
 
 
 def zeros(equation: Equation, grid: Panels) -> tuple[Array, Array]:
@@ -13,18 +17,19 @@ def zeros(equation: Equation, grid: Panels) -> tuple[Array, Array]:
     if not len(grid):
         return grid.row, grid.low
     limit_memory(len(grid), grid.row[-1] - grid.row[0] + 1)
+    rows, points, values_of = _scanner(equation, grid)
     crossings, dips = [], []
     for element in range(equation.elements):
-        rows, points, values = _scan(equation, grid, element)
-        joined = (rows[1:] == rows[:-1]) & ~np.isnan(values[1:] * values[:-1])
-        crosses = (values[1:] > 0) != (values[:-1] > 0)
-        at = np.flatnonzero(joined & crosses)
-        crossings.append((rows[at], np.full(len(at), element), points[at], points[at + 1], values[at + 1] > 0))
+        values = values_of(element)
+        is_positive, size = values > 0, np.abs(values)
+        at = np.flatnonzero(is_positive[1:] != is_positive[:-1])
+        at = at[(rows[at] == rows[at + 1]) & ~np.isnan(values[at] * values[at + 1])]
+        crossings.append((rows[at], np.full(len(at), element), points[at], points[at + 1], is_positive[at + 1]))
         # Two zeros can hide between nodes where the function turns close to zero.
-        size, quiet = np.abs(values), joined & ~crosses
-        turns = (size[1:-1] < size[:-2]) & (size[1:-1] <= size[2:]) & (2 * size[1:-1] < np.maximum(size[:-2], size[2:]))
-        at = np.flatnonzero(quiet[:-1] & quiet[1:] & turns)
-        dips.append((rows[at], np.full(len(at), element), points[at], points[at + 2], values[at] > 0))
+        at = np.flatnonzero((size[1:-1] < size[:-2]) & (size[1:-1] <= size[2:]))
+        is_quiet = (is_positive[at] == is_positive[at + 1]) & (is_positive[at] == is_positive[at + 2])
+        at = at[is_quiet & (rows[at] == rows[at + 2]) & (2 * size[at + 1] < np.maximum(size[at], size[at + 2]))]
+        dips.append((rows[at], np.full(len(at), element), points[at], points[at + 2], is_positive[at]))
     found = [*crossings, *_straddle(equation, *map(np.concatenate, zip(*dips, strict=True)))]
     rows, elements, low, high, rising = map(np.concatenate, zip(*found, strict=True))
     if not rows.size:
@@ -32,15 +37,20 @@ def zeros(equation: Equation, grid: Panels) -> tuple[Array, Array]:
     return rows, bisect(lambda s: (equation.function(rows, elements, s[None]) > 0).reshape(-1) == rising, low, high)
 
 
-def _scan(equation: Equation, grid: Panels, element: int) -> tuple[Array, Array, Array]:
-    """The row, place and value at every node, in order. A shared end counts once."""
-    points, values = [], []
-    for panels in batches(grid):
-        points.append(panels.low + NODES.round(12) * panels.width)
-        values.append(equation.function(panels.row, np.full(len(panels), element), points[-1]) + 0 * points[-1])
-    kept = np.ones((len(grid), len(NODES)), bool)
+def _scanner(equation: Equation, grid: Panels) -> tuple[Array, Array, Callable[[int], Array]]:
+    """The row and place of every node, in order, and an element's values there. A shared end counts once."""
+    points = grid.low[:, None] + NODES.T.round(12) * grid.width[:, None]
+    kept = np.ones(points.shape, bool)
     kept[:-1, -1] = grid.row[1:] != grid.row[:-1]
-    return grid.row[np.nonzero(kept)[0]], np.hstack(points).T[kept], np.hstack(values).T[kept]
+
+    def values_of(element: int) -> Array:
+        values = np.empty(points.shape)
+        for run in (slice(start, start + _PANELS_AT_ONCE) for start in range(0, len(grid), _PANELS_AT_ONCE)):
+            rows = grid.row[run]
+            values[run].T[:] = equation.function(rows, np.full(len(rows), element), points[run].T)
+        return values[kept]
+
+    return grid.row.repeat(kept.sum(axis=1)), points[kept], values_of
 
 
 def _straddle(

@@ -43,7 +43,7 @@ def probability(density: Density) -> Answer:
 
 
 def sd(density: Density) -> Answer:
-    posterior = Distribution(density, order=2)
+    posterior = Distribution(density, order=2, averaged=True)
     vague = posterior.integrals.error > 100 * ACCURACY
     return Answer(posterior.sd, np.zeros(density.count), flag(posterior.fault, vague, Fault.IMPRECISE))
 
