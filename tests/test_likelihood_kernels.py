@@ -13,6 +13,7 @@ from scipy import stats
 
 import estimo as es
 from estimo.engines import loops
+from estimo.engines.likelihood.search import Search
 from estimo.engines.likelihood.tape import Data, Tape
 from estimo.engines.vector.rewriting import gaussian_integral
 from estimo.models.expression import apply, symbol
@@ -145,3 +146,39 @@ def test_a_parabola_need_not_be_written_in_squares():
     closed = gaussian_integral(-((A - 1) ** 2) + A * B - 0.3 * A * A + 0.1 * (A - B) ** 2, "a")
     truth = mpmath.quad(lambda a: mpmath.exp(-((a - 1) ** 2) + 2 * a - 0.3 * a * a + 0.1 * (a - 2) ** 2), [-20, 1, 20])
     assert Program([closed])(Scope({"b": 2.0}, np.arange(1), {}, {}))[0] == pytest.approx(float(mpmath.log(truth)))
+
+
+def written(density):
+    return es.estimate.ml(es.Model(f"p(x[k] | a, b) = {density}; b > 0", target=["a", "b"]))
+
+
+@pytest.mark.parametrize(
+    ("density", "law"),
+    [
+        ("exp(-(x[k] - a)/b - exp(-(x[k] - a)/b))/b", stats.gumbel_r),
+        ("exp((a - x[k])/b)/(b*(1 + exp((a - x[k])/b))^2)", stats.logistic),
+    ],
+)
+def test_a_concave_written_density_needs_no_search(density, law, monkeypatch):
+    monkeypatch.delattr(Search, "run")
+    x = law.rvs(1, 3, size=40, random_state=0)
+    assert written(density)(x) == pytest.approx(law.fit(x), rel=1e-7)
+
+
+def test_a_written_density_with_several_peaks_is_searched(monkeypatch):
+    monkeypatch.delattr(Search, "run")
+    with pytest.raises(AttributeError, match="run"):
+        written("1/(pi*b*(1 + ((x[k] - a)/b)^2))")([0, 1, 5, 9.0])
+
+
+@pytest.mark.parametrize("wave", ["cos(w*k + p)", "sin(w*k - p)"])
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_faint_tone_is_the_best_of_all_frequencies(wave, count):
+    k, rng = np.arange(40), np.random.default_rng(count)
+    y = 0.6 * np.cos(0.9 * k + 2) + rng.standard_normal((count, 40))
+    model = es.Model(f"y[k] ~ Normal(c + a*{wave}, 1); w > 0.2; w < 3", target=["c", "a", "w", "p"])
+    c, a, w, p = es.estimate.ml(model)(y).T[..., None]
+    loss = ((y - c - a * (np.cos(w * k + p) if "cos" in wave else np.sin(w * k - p))) ** 2).sum(axis=1)
+    angles = np.linspace(0.2, 3, 2000)[:, None] * k
+    basis = np.linalg.qr(np.stack([np.cos(angles), np.sin(angles), 1 + 0 * angles], axis=-1)).Q
+    assert loss == pytest.approx((y**2).sum(axis=1) - ((y @ basis) ** 2).sum(axis=2).max(axis=0), rel=1e-4)

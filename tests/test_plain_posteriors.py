@@ -110,3 +110,49 @@ def test_the_check_of_a_degenerate_density_ends(divisor, monkeypatch):
     es.Model("p(s, x) = exp(-(s/1e120)^2/2 - ((x - s)/1e120)^2/2)/(2e240*pi)")
     with pytest.raises(es.ModelError, match="too extreme"):
         es.Model(f"p(s, x) = exp(-s^2/{divisor} - (x - s)^2/2)/(2*pi)")
+
+
+@pytest.mark.parametrize("rule", ["map", "mmse"])
+@pytest.mark.parametrize(
+    ("text", "x"),
+    [
+        ("s ~ Cauchy(0, 2); x ~ Normal(0, exp(s))", 0),
+        ("s ~ Laplace(0, 2); x ~ Normal(0, 10^s)", 0),
+        ("s ~ Cauchy(0, 2); x ~ Uniform(0, exp(s))", 0),
+        ("s ~ Normal(712, 1); x ~ Normal(0, 1 + exp(s))", 1),
+    ],
+)
+def test_a_density_that_is_cut_off_by_the_range_of_floats_is_refused(text, x, rule):
+    estimator = getattr(es.estimate, rule)(es.Model(text), method="quadrature")
+    for observed in (x, [x] * FEWEST_TAPED) if rule == "map" or x else [x]:
+        with pytest.raises(es.ModelError, match="overflow"):
+            estimator(observed)
+
+
+def test_a_mode_short_of_an_underflow_is_found():
+    estimator = es.estimate.map(es.Model("s ~ Normal(0, 20); x ~ Normal(0, exp(s))"))
+    assert at_both_speeds(estimator, 0) == pytest.approx([-400] * 2, rel=1e-8)
+
+
+@pytest.mark.parametrize("noise", ["Normal", "Laplace", "Cauchy"])
+def test_rounding_does_not_choose_between_two_narrow_modes(noise):
+    def mode(width, x):
+        return es.estimate.map(es.Model(f"s ~ Cauchy(0, 1); x ~ {noise}(s^2 + 70*s, {width})"))(x)
+
+    assert mode(10, 1e10) == pytest.approx(np.sqrt(35**2 + 1e10) - 35, rel=1e-8)
+    with pytest.raises(es.errors.PrecisionError):
+        mode(1e-6, 1.1e10)
+
+
+@pytest.mark.parametrize(("width", "x"), [(3.828464316536337, 169545.31004607285), (9.9, 539027.5)])
+def test_an_sd_where_the_log_density_is_coarsely_rounded(width, x):
+    posterior = es.Model(f"s ~ Normal(0, 1); x ~ Normal(s, {width})").posterior(x, method="quadrature")
+    assert posterior.std() == pytest.approx(width / np.hypot(1, width), rel=1e-8)
+
+
+def test_the_mean_of_a_long_record_is_that_of_the_estimator():
+    model = es.Model("s ~ Normal(0, 3); x[k] ~ Cauchy(s, 1)")
+    x = model.sample(2, length=200)["x"]
+    posterior = model.posterior(x)
+    posterior.mean()[:] = 0
+    assert posterior.mean() == pytest.approx(es.estimate.mmse(model)(x), rel=1e-9)

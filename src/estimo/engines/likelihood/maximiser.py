@@ -15,6 +15,7 @@ from estimo.engines.jumps import stepping
 from estimo.engines.likelihood import scalar, spread
 from estimo.engines.likelihood.centring import centred
 from estimo.engines.likelihood.climb import climb
+from estimo.engines.likelihood.concavity import is_concave_when_scaled
 from estimo.engines.likelihood.enumeration import Enumeration, thresholds
 from estimo.engines.likelihood.forms import Piece, angle_of, joined
 from estimo.engines.likelihood.general import General
@@ -198,6 +199,8 @@ class Maximiser:
             yield stages.solve
         elif self.is_tame and not self._enumeration and not (is_scalar and self._general.smoothing.has_kinks):
             yield self._general.direct
+        elif self._is_concave and not is_scalar:
+            yield self._general.direct
         elif is_scalar and count > _FEW and self._is_plain and not self._general.smoothing.has_kinks:
             yield self._as_piloted
         if is_scalar:
@@ -211,6 +214,10 @@ class Maximiser:
         """Whether the form has none of the parts that make peaks of their own."""
         moving = (node for node in nodes([self.region.body]) if not node.symbols.isdisjoint(self.unknowns))
         return not (self.discrete or any(node.op in _PEAKY or angle_of(node) for node in moving))
+
+    @cached_property
+    def _is_concave(self) -> bool:
+        return not (self.discrete or self._complex) and is_concave_when_scaled(self.region)
 
     def _as_piloted(self, job: Job) -> Summits:
         """One climb for each data set, if that matches the exhaustive search on some of them."""

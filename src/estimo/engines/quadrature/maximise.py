@@ -29,6 +29,8 @@ from estimo.engines.quadrature.panels import (
 from estimo.inputs import Array
 
 _MOST_ROUNDS = 80
+_NEEDLE = 1e-7
+"""In a panel so narrow beside its distance from 0, the heights may show the rounding of the place."""
 _END_SLOPES = chebyshev.basis(np.array([0.0, 1.0]), RULE.size - 1).T @ RULE.to_slope
 
 
@@ -58,6 +60,7 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None, unit:
     found = [_Summits(spikes.row, spikes.peak, spikes.peak, none + 1e308, none, none, none, none > 0, none)]
     best[spikes.row] = 1e308
     panels, broken, brinks = layout.panels, np.full(count, -np.inf), Brinks(density)
+    needles = []
     for round_number in range(_MOST_ROUNDS + 1):
         if not len(panels):
             break
@@ -65,6 +68,9 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None, unit:
         samples = [sample(density, batch, nodes_of(density, batch)) for batch in batches(panels)]
         log, top, undefined = (np.concatenate(part, axis=-1) for part in zip(*samples, strict=True))
         brinks.note(panels, log)
+        if (thin := (panels.width < _NEEDLE * np.abs(panels.low)) & (top > -np.inf)).any():
+            tips = panels.low[thin] + RULE.nodes[log[:, thin].argmax(axis=0)] * panels.width[thin]
+            needles.append((panels.row[thin], tips, top[thin]))
         best = np.maximum(best, row_maximum(panels.row, top, count))
         fuzz = ROUNDING * (1 + np.abs(top)) + (0 if noise is None else noise[panels.row])
         live = (top > -np.inf) & (ceiling(log, top) + 8 * fuzz >= best[panels.row])
@@ -88,7 +94,22 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None, unit:
         panels = divide(density, panels[~done], cuts, layout.kinks)
     fault[(fault == Fault.NONE) & (best == -np.inf)] = Fault.IMPOSSIBLE
     fault[broken > best - 1] = fault[brinks.rows_above(best - 1)] = Fault.UNDEFINED
-    return _choose(density, _Summits.join(found), breadth, fault, unit)
+    answer = _choose(density, _Summits.join(found), breadth, fault, unit)
+    if needles and noise is None and not density.discrete:
+        rows, tips, top = map(np.concatenate, zip(*needles, strict=True))
+        is_far = np.abs(tips - answer.value[rows]) > np.maximum(_NEEDLE * np.abs(tips), 3 * breadth[rows])
+        if (rivals := np.flatnonzero(is_far & (answer.fault[rows] == Fault.NONE))).size:
+            rows, tips, top = rows[rivals], tips[rivals], top[rivals]
+            answer.fault[rows[_may_reach(density, rows, tips, top, best[rows])]] = Fault.IMPRECISE
+    return answer
+
+
+def _may_reach(density: Density, rows: Array, tips: Array, top: Array, best: Array) -> Array:
+    """Whether a peak is so narrow that only the spacing of floats may have kept it below the best."""
+    beside = density.log(Points.at(rows, tips + np.array([[-4], [4]]) * np.spacing(tips))) + np.zeros((2, 1))
+    doubt = np.fmin.reduce(top - beside, axis=0)
+    # A peak that falls between two floats can be far higher than it seems.
+    return (top + doubt * (1 + doubt) > best) & (doubt > 1e-9 + 64 * ROUNDING * np.abs(top))
 
 
 def _examine(
