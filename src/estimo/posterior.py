@@ -12,13 +12,11 @@ from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.routes.base import Route
 from estimo.engines.routes.choice import choose_route
 from estimo.engines.routes.scalar import ScalarRoute
-from estimo.errors import DataError, EstimoError, ModelError, NoClosedForm, NoEstimate, PrecisionError, listing, suggest
+from estimo.errors import DataError, ModelError, NoClosedForm, NoEstimate, PrecisionError, listing, suggest
 from estimo.inputs import Array, as_numbers, as_probability, read_only
 from estimo.results import Result, Table, axes, plain, show
 
 SPREAD_COLUMNS = ("posterior sd", "95% low", "95% high")
-_LONG = 128
-"""A pass over a longer record is costly, so the one that checks it finds the mean too."""
 _RULES = {
     "mean": rules.MEAN,
     "median": rules.quantile(0.5),
@@ -38,11 +36,7 @@ class Posterior(Result):
         self._stated = stated
         """The model, whether this is its prior, and the method that was asked for."""
         self._route, self._problem, self._data = route, route.problem, data._replace(rows=read_only(data.rows.copy()))
-        self._mean = None
-        if isinstance(route, ScalarRoute) and len(data.rows) < LARGE and data.rows.shape[1] > _LONG:
-            with suppress(EstimoError):
-                self._mean = route.apply(data, rules.MEAN)
-        if self._mean is None and len(data.rows) < LARGE:  # a large batch meets the same refusals in its first summary
+        if len(data.rows) < LARGE:  # a large batch meets the same refusals in its first summary
             route.apply(data, rules.LOG_MASS)
 
     @property
@@ -61,7 +55,7 @@ class Posterior(Result):
 
     def mean(self) -> Any:
         """Raises NoEstimate if the tails are too heavy for a mean."""
-        return self._route.apply(self._data, rules.MEAN) if self._mean is None else self._mean.copy()
+        return self._route.apply(self._data, rules.MEAN)
 
     def median(self) -> Any:
         return self._route.apply(self._data, rules.quantile(0.5))

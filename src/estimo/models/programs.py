@@ -151,10 +151,12 @@ def _rank(body: Program, node: Expr, scope: Scope, *shared: Any) -> Any:
 
 def _logs_of_products(block: Callable[[int], Array], starts: range) -> Iterator[Array]:
     """Terms with the same sum as the logarithms of the blocks, from fewer logarithms."""
-    for first in range(0, len(starts), _PER_PRODUCT):
-        group = starts[first : first + _PER_PRODUCT]
-        product = reduce(np.multiply, map(block, group)) if starts.step == 1 else None
-        if product is not None and product.max(initial=0) < np.inf:
+    whole = starts[: starts.stop // starts.step]
+    yield from (np.log(block(start)) for start in starts[len(whole) :])
+    for first in range(0, len(whole), _PER_PRODUCT):
+        group = whole[first : first + _PER_PRODUCT]
+        product = reduce(np.multiply, map(block, group))
+        if product.max(initial=0) < np.inf:
             yield np.log(product)
         else:
             yield from (np.log(block(start)) for start in group)

@@ -197,9 +197,7 @@ class Maximiser:
             yield self._exhaustively
         if stages and goes_first:
             yield stages.solve
-        elif self.is_tame and not self._enumeration and not (is_scalar and self._general.smoothing.has_kinks):
-            yield self._general.direct
-        elif self._is_concave and not is_scalar:
+        elif self._has_one_peak and not self._enumeration and not (is_scalar and self._general.smoothing.has_kinks):
             yield self._general.direct
         elif is_scalar and count > _FEW and self._is_plain and not self._general.smoothing.has_kinks:
             yield self._as_piloted
@@ -216,8 +214,9 @@ class Maximiser:
         return not (self.discrete or any(node.op in _PEAKY or angle_of(node) for node in moving))
 
     @cached_property
-    def _is_concave(self) -> bool:
-        return not (self.discrete or self._complex) and is_concave_when_scaled(self.region)
+    def _has_one_peak(self) -> bool:
+        is_eligible = len(self.unknowns) > 1 and not (self.discrete or self._complex)
+        return self.is_tame or (is_eligible and is_concave_when_scaled(self.region))
 
     def _as_piloted(self, job: Job) -> Summits:
         """One climb for each data set, if that matches the exhaustive search on some of them."""
