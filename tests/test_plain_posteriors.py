@@ -85,6 +85,7 @@ UNDERFLOW = "s ~ Mixture([0.5, 0.5], [StudentT(2, -2526, 2.29), Beta(1, 51.7)]);
         (HIDDEN_SPIKE, "map", 0, 2.5e-5),
         (CUBIC, "map", [0.0455, 0.0455], np.roots([1, 0, -0.219, -0.0455]).real.max()),
         (UNDERFLOW, "mmse", 0.002, 0.01712698643385),  # by mpmath
+        ("s ~ Normal(0, 1e5); x ~ Normal(0, 10^s)", "mmse", 2, (np.log10(8) + np.euler_gamma / np.log(10)) / 2),
     ],
 )
 def test_hard_posteriors_at_both_speeds(text, rule, x, truth):
