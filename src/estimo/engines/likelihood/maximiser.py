@@ -15,6 +15,7 @@ from estimo.engines.jumps import stepping
 from estimo.engines.likelihood import scalar, spread
 from estimo.engines.likelihood.centring import centred
 from estimo.engines.likelihood.climb import climb
+from estimo.engines.likelihood.concavity import is_concave_when_scaled
 from estimo.engines.likelihood.enumeration import Enumeration, thresholds
 from estimo.engines.likelihood.forms import Piece, angle_of, joined
 from estimo.engines.likelihood.general import General
@@ -196,7 +197,7 @@ class Maximiser:
             yield self._exhaustively
         if stages and goes_first:
             yield stages.solve
-        elif self.is_tame and not self._enumeration and not (is_scalar and self._general.smoothing.has_kinks):
+        elif self._has_one_peak and not self._enumeration and not (is_scalar and self._general.smoothing.has_kinks):
             yield self._general.direct
         elif is_scalar and count > _FEW and self._is_plain and not self._general.smoothing.has_kinks:
             yield self._as_piloted
@@ -211,6 +212,11 @@ class Maximiser:
         """Whether the form has none of the parts that make peaks of their own."""
         moving = (node for node in nodes([self.region.body]) if not node.symbols.isdisjoint(self.unknowns))
         return not (self.discrete or any(node.op in _PEAKY or angle_of(node) for node in moving))
+
+    @cached_property
+    def _has_one_peak(self) -> bool:
+        is_eligible = len(self.unknowns) > 1 and not (self.discrete or self._complex)
+        return self.is_tame or (is_eligible and is_concave_when_scaled(self.region))
 
     def _as_piloted(self, job: Job) -> Summits:
         """One climb for each data set, if that matches the exhaustive search on some of them."""
