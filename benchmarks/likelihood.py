@@ -198,7 +198,7 @@ WORKLOADS = [
     Workload("ML of a logistic regression with errors, 999 x 3", "statsmodels", None, partial(logistic, 999)),
     Workload("ML of a logistic regression with errors, 300,001 x 3", "statsmodels", 2, partial(logistic, 300_001)),
     Workload("A curve through 200 points, from a start", LEAST_SQUARES, 2, partial(curves, 1, 200, False)),
-    Workload("The same, with the global search", LEAST_SQUARES, None, partial(curves, 1, 200, True)),
+    Workload("A curve through 200 points, global search", LEAST_SQUARES, None, partial(curves, 1, 200, True)),
     Workload("5,000 such curves, with the global search", LOOP, 2, partial(curves, 5000, 200, True)),
     Workload("777 curves of 53, float32, Fortran order", LOOP, 2, partial(curves, 777, 53, False, layout=AWKWARD)),
     Workload("A curve through 200,001 points, from a start", LEAST_SQUARES, 2, partial(curves, 1, 200_001, False)),

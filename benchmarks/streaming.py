@@ -38,6 +38,7 @@ def written(rows, pole=0.0):
             X = rng.normal(size=(min(_BLOCK, rows - start), _COLUMNS))
             noise, state = lfilter([1], [1, -pole], rng.normal(size=len(X)), zi=state)
             pl.DataFrame(X).with_columns(y=1 + X @ slopes + noise).write_csv(file, include_header=not start)
+        os.fsync(file)  # or the disk is still busy with it during the timing
     return path
 
 

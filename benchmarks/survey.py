@@ -16,7 +16,7 @@ def normal(*shape, seed=0):
 
 def survey(name, peer, *sizes):
     def register(prepare):
-        WORKLOADS.extend(Workload(f"Survey: {name.format(f'{n:,}')}", peer, None, partial(prepare, n)) for n in sizes)
+        WORKLOADS.extend(Workload(name.format(f"{n:,}"), peer, None, partial(prepare, n)) for n in sizes)
 
     return register
 
