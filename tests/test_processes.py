@@ -71,11 +71,11 @@ def test_no_package_imports_its_modules_while_others_import_those_directly():
 
 
 def test_a_module_that_another_thread_is_importing_is_waited_for(tmp_path, monkeypatch):
-    (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(0.1)\nis_whole = True\n")
+    (tmp_path / "half_imported.py").write_text("import time\ntime.sleep(0.1)\nis_whole = True\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert imported("slow_to_import") is None
+    assert imported("half_imported") is None
     with ThreadPoolExecutor(1) as pool:
-        started = pool.submit(import_module, "slow_to_import")
-        while "slow_to_import" not in sys.modules and not started.done():
+        started = pool.submit(import_module, "half_imported")
+        while "half_imported" not in sys.modules and not started.done():
             sleep(0.001)
-        assert imported("slow_to_import").is_whole
+        assert imported("half_imported").is_whole
