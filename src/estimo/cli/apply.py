@@ -68,10 +68,10 @@ def _task(saved: Any, tuning: Tuning, restart: bool, scheduler: str | None) -> "
 
 def _open(files: list[str], reading: Reading, task: "Task") -> "Source":
     """In a table of one column, an empty line is a missing cell, and keeps its place."""
-    from estimo.io.sources import Source, open_table
+    from estimo.io.sources import open_table
 
     source = open_table(files, reading, signal=task.is_signal)
-    return source if source.names[1:] else Source(source.paths, source._contents, source._options, True)
+    return source if task.is_signal or source.names[1:] else source.as_signal()
 
 
 def _piece_size(task: "Task", source: "Source") -> int:

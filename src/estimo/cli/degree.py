@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from estimo.cli.fit_data import Block, Loaded
+from estimo.cli.fit_data import Block, Loaded, as_array
 from estimo.cli.fit_options import Checks
 from estimo.errors import DataError
 from estimo.inputs import Array
@@ -108,22 +108,18 @@ def _count_values(missing: Any, lone: Lone, block: Block) -> tuple[int, dict[str
 def _values_of(column: pl.Series) -> _Values:
     if column.dtype in (pl.String, pl.Enum):
         return _Values(dict(column.alias("word").value_counts().iter_rows()), True)
-    values, counts = (part[:_ENOUGH_NUMBERS].tolist() for part in np.unique(_as_array(column), return_counts=True))
+    values, counts = (part[:_ENOUGH_NUMBERS].tolist() for part in np.unique(as_array(column), return_counts=True))
     return _Values(dict(zip(values, counts, strict=True)), False)
 
 
-def _as_array(column: pl.Series) -> Array:
-    return np.array(column.to_list(), complex) if column.dtype == pl.Object else column.to_numpy()
-
-
 def _is_lone(lone: Lone, X: pl.DataFrame) -> Array:
-    marks = [np.isin(_as_array(X[name]), values) for name, values in lone.items()]
+    marks = [np.isin(as_array(X[name]), values) for name, values in lone.items()]
     return np.any([np.zeros(len(X), bool), *marks], axis=0)
 
 
 def _without(lone: Lone, varied: list[str], block: Block) -> Block:
     """With no targets in the lone rows, and without the columns that then do not vary."""
     X, y = block["X"], block["y"]
-    targets = np.transpose([_as_array(column) for column in y]) if isinstance(y, pl.DataFrame) else _as_array(y)
+    targets = np.transpose([as_array(column) for column in y]) if isinstance(y, pl.DataFrame) else as_array(y)
     inputs = pl.DataFrame([X[name] for name in varied]) if varied else np.empty((len(X), 0))
     return block | {"X": inputs, "y": np.where(_is_lone(lone, X), np.nan, targets.T).T}

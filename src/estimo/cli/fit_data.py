@@ -13,6 +13,7 @@ import polars as pl
 
 from estimo.cli.progress import in_parts
 from estimo.errors import DataError
+from estimo.inputs import Array
 from estimo.io.sources import Source
 from estimo.io.tables import Passed, Table
 from estimo.parts.base import InParts, Parts, R
@@ -141,13 +142,16 @@ def _parsed(tables: Parts[Table], roles: Roles) -> tuple[Loaded, frozenset[str]]
     return Loaded(start, kept.then(_unpacked), rows, passed), mixed
 
 
+def as_array(column: pl.Series) -> Array:
+    """Polars holds complex numbers as objects."""
+    return np.array(column.to_list(), complex) if column.dtype == pl.Object else column.to_numpy()
+
+
 def _packed(block: Block) -> Block:
     """With numbers as NumPy arrays, which go to a file and back without a copy."""
 
     def column(series: pl.Series) -> Any:
-        if series.dtype == pl.Object:
-            return series.name, np.array(series.to_list(), complex)
-        return series.name, series.to_numpy() if series.dtype == pl.Float64 else series
+        return series.name, as_array(series) if series.dtype in (pl.Object, pl.Float64) else series
 
     def pack(value: Any) -> Any:
         return list(map(column, value)) if isinstance(value, pl.DataFrame) else column(value)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from estimo.filters.signals import COMPLEX, transforms, working_type
+from estimo.filters.signals import COMPLEX, stretches, transforms, working_type
 from estimo.inputs import Array
 from estimo.kernels.recursions import convolve_past
 from estimo.lstsq.polynomials import ONE, filtered
@@ -44,9 +44,8 @@ def _by_transforms(x: Array, weights: Array) -> Array:
 
     def fill(first: int, last: int) -> None:
         for start in range(first, last, batch):
-            blocks, begin = out[start : min(start + batch, last)], start * hop - lead
-            piece, values = np.zeros(blocks.size + lead, kind), x[max(begin, 0) : start * hop + blocks.size]
-            piece[max(-begin, 0) :][: len(values)] = values
+            blocks = out[start : min(start + batch, last)]
+            (piece,) = stretches([x], start * hop - lead, blocks.size + lead, kind)
             blocks[:] = inverse(forward(sliding_window_view(piece, size)[::hop]) * spectrum, size)[:, lead:]
 
     share(fill, len(out), 4 * batch)

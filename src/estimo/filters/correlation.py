@@ -13,7 +13,7 @@ from estimo.engines.gaussian.algebra import cholesky, solve_triangle
 from estimo.errors import DataError
 from estimo.filters.fitted import Predictor, Wiener, correlation_matrix
 from estimo.filters.ringing import without_ringing
-from estimo.filters.signals import MOST_DENSE, Layout, as_setting, transforms, whole_signal, working_type
+from estimo.filters.signals import MOST_DENSE, Layout, as_setting, stretches, transforms, whole_signal, working_type
 from estimo.inputs import Array, as_numbers, whole_number
 from estimo.kernels.levinson import levinson
 from estimo.parallel import share
@@ -43,10 +43,7 @@ def _by_products(signals: list[Array], sources: int, lags: int) -> Array:
         sums = np.zeros((lags, sources, len(signals)), signals[0].dtype)
         for start in range(first, last, _BATCH):
             count = min(_BATCH, last - start)
-            pieces = np.zeros((len(signals), count + lags - 1), sums.dtype)
-            for piece, signal in zip(pieces, signals, strict=True):
-                values = signal[start:][: len(piece)]
-                piece[: len(values)] = values
+            pieces = stretches(signals, start, count + lags - 1, sums.dtype)
             for a, b in product(range(sources), range(len(signals))):
                 sums[:, a, b] += np.correlate(pieces[b], pieces[a, :count])
         return sums
@@ -64,10 +61,7 @@ def _by_transforms(signals: list[Array], sources: int, lags: int) -> Array:
         total = 0
         for start in range(first, last, batch):
             count = min(batch, last - start)
-            pieces = np.zeros((len(signals), count * hop + lags - 1), kind)
-            for piece, signal in zip(pieces, signals, strict=True):
-                values = signal[start * hop :][: len(piece)]
-                piece[: len(values)] = values
+            pieces = stretches(signals, start * hop, count * hop + lags - 1, kind)
             # A block of each source meets the same block of every signal, and the lags that follow it.
             blocks = forward(pieces[:sources, : count * hop].reshape(sources, count, hop), size)
             extended = forward(sliding_window_view(pieces, size, axis=1)[:, ::hop])

@@ -1,5 +1,6 @@
 """What a filter's input means, and checks on signals and settings."""
 
+from collections.abc import Sequence
 from math import inf
 from typing import Any, NamedTuple
 
@@ -112,6 +113,15 @@ def whole_signal(values: Array, name: str, kind: np.dtype[Any]) -> tuple[Array, 
     values = np.ascontiguousarray(values, kind)
     refuse_faint(peak := checked_peak(values, name), name)
     return values, peak
+
+
+def stretches(signals: Sequence[Array], start: int, length: int, kind: np.dtype[Any]) -> Array:
+    """A row for each signal, from `start` on, with zeros where that lies outside the record."""
+    rows, lead = np.zeros((len(signals), length), kind), max(-start, 0)
+    for row, signal in zip(rows, signals, strict=True):
+        values = signal[start + lead : start + length]
+        row[lead : lead + len(values)] = values
+    return rows
 
 
 def transforms(kind: np.dtype[Any]) -> tuple[Any, Any]:

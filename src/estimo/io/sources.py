@@ -134,6 +134,10 @@ class Source:
     def others(self, taken: Sequence[str]) -> list[str]:
         return others(taken, self._columns, self._name)
 
+    def as_signal(self) -> "Source":
+        """The same files, with their empty rows kept."""
+        return Source(self.paths, self._contents, self._options, True)
+
     def apart(self) -> list["Source"]:
         """A source for each file."""
         pairs = zip(self.paths, self._contents, strict=True)

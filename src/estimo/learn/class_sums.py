@@ -138,6 +138,4 @@ def sum_labelled(block: dict[str, Any], diagonal: bool) -> LabelledSums | None:
 
 def _frozen(array: Array) -> Array:
     """A contiguous view that cannot be written to, so that one compiled kernel serves all arrays."""
-    view = np.ascontiguousarray(array).view()
-    view.setflags(write=False)
-    return view
+    return read_only(np.ascontiguousarray(array).view())

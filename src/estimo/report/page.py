@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from estimo import __version__
 from estimo.io.writing import AnyPath, replacing
 from estimo.lstsq.background import LEVEL
 from estimo.report.charts import Chart, drawn
@@ -66,7 +67,7 @@ class Page:
             page=self,
             figures=drawn(self.charts),
             run=[*command, *self.run],
-            version=sys.modules["estimo"].__version__,
+            version=__version__,
             today=date.today(),
         )
 
