@@ -138,15 +138,6 @@ class Source:
         """The same files, with their empty rows kept."""
         return Source(self.paths, self._contents, self._options, True)
 
-    def apart(self) -> list["Source"]:
-        """A source for each file."""
-        pairs = zip(self.paths, self._contents, strict=True)
-        return (
-            [Source([path], [content], self._options, self._signal) for path, content in pairs]
-            if self.paths[1:]
-            else [self]
-        )
-
     @cached_property
     def _clock(self) -> tuple[str | None, float | None]:
         usable = [column for column in self._columns if not column.doubt]
