@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -27,6 +28,22 @@ class Workload:
     peer: str
     target: float | None
     prepare: Callable[[], Contest]
+
+
+def surveying(workloads):
+    """A decorator that adds a workload to `workloads` for each size that its function is to prepare."""
+
+    def survey(name, peer, *sizes):
+        def register(prepare):
+            workloads.extend(Workload(name.format(f"{n:,}"), peer, None, partial(prepare, n)) for n in sizes)
+
+        return register
+
+    return survey
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)
 
 
 def best_time(call):

@@ -5,20 +5,10 @@ from functools import partial
 import numpy as np
 
 import estimo as es
-from benchmarks.harness import Contest, Workload
+from benchmarks.harness import Contest, normal, surveying
 
 WORKLOADS = []
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape)
-
-
-def survey(name, peer, *sizes):
-    def register(prepare):
-        WORKLOADS.extend(Workload(name.format(f"{n:,}"), peer, None, partial(prepare, n)) for n in sizes)
-
-    return register
+survey = surveying(WORKLOADS)
 
 
 def table(n, columns=7):
