@@ -5,7 +5,13 @@ column is held as (value - shift) * scale, as `frame` records. The scale is a po
 as soon as subtracting it would round, so neither costs a digit while both keep units and offsets out of the sums.
 """
 
+from collections.abc import Callable
+from functools import cache
+from math import sqrt
+from typing import Any
+
 import numpy as np
+from numba import types
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
@@ -19,6 +25,20 @@ DOUBLE_ROUNDING = 2.0**-53
 LARGEST = 1e300
 _FINEST_SCALE = 2.0**1000
 _BLOCK_ROWS = 512
+ANY_MATRIX, ANY_VECTOR = (types.Array(types.float64, ndim, "A", readonly=True, aligned=False) for ndim in (2, 1))
+
+
+def compiled_once(function: Callable[..., Any], *signature: Any) -> Callable[[], Any]:
+    """The way to a kernel that takes the user's arrays as they lie, and is not compiled anew for each layout."""
+
+    @cache
+    def load() -> Any:
+        dispatcher = kernel(function)
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+    return load
 
 
 @kernel
@@ -60,6 +80,25 @@ def reframe(gram: Array, frame: Array, column: int, shift: float, reach: float) 
     if move != 0:
         frame[SHIFT, column] = shift
         add_column(gram, column, np.intp(0), move * frame[SCALE, column])
+
+
+@kernel
+def unshift(gram: Array, frame: Array) -> None:
+    """Make the sums those of the columns as given, but for their scales."""
+    for c in range(len(frame) - SHIFT):
+        for j in range(gram.shape[1]):
+            if frame[SHIFT + c, j] != 0:
+                add_column(gram, j, c, frame[SHIFT + c, j] * frame[SCALE, j])
+                frame[SHIFT + c, j] = 0.0
+
+
+@kernel
+def penalise(gram: Array, frame: Array, first: int, stop: int, penalty: float, gain: float) -> None:
+    """Add `penalty` to the diagonal of some columns, whose rows were multiplied by `gain`."""
+    for j in range(first, stop):
+        reframe(gram, frame, j, frame[SHIFT, j], sqrt(penalty) * gain)
+        unit = gain * frame[SCALE, j]
+        gram[0, j, j], gram[1, j, j] = multiply_add(penalty * unit, 0.0, unit, 0.0, gram[0, j, j], gram[1, j, j])
 
 
 @helper
@@ -159,6 +198,17 @@ def _accumulate(gram: Array, frame: Array, columns: Array, rows: int, height: in
             return start
         _add_products(gram, block, pitch, steps, strip, upcoming)
     return rows
+
+
+def _locate(part: Array, halves: int, columns: Array, at: int) -> int:
+    for j in range(part.shape[1] * halves):
+        columns[at + j, 0] = address(part) + (j >> (halves - 1)) * part.strides[1] + 8 * (j & (halves - 1))
+        columns[at + j, 1] = part.strides[0]
+    return at + part.shape[1] * halves
+
+
+locator = compiled_once(_locate, ANY_MATRIX, types.intp, types.intp[:, ::1], types.intp)
+"""Points `columns`, from row `at` on, at those of an array: with 2 `halves`, at a complex one whose real part it is."""
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
-from estimo.kernels.gram import SCALE, SHIFT, add_column
+from estimo.kernels.gram import SCALE, add_column, unshift
 from estimo.kernels.machine import address
 from estimo.kernels.sweep import sweep
 
@@ -25,15 +25,6 @@ def _copy_corner(source: Array, target: Array) -> None:
         for i in range(size):
             for j in range(i, size):
                 target[part, i, j] = source[part, skipped + i, skipped + j]
-
-
-@kernel
-def unshift(gram: Array, frame: Array) -> None:
-    """Make the sums those of the columns as given, but for their scales."""
-    for j in range(1, gram.shape[1]):
-        if frame[SHIFT, j] != 0:
-            add_column(gram, j, np.intp(0), frame[SHIFT, j] * frame[SCALE, j])
-            frame[SHIFT, j] = 0.0
 
 
 @kernel

@@ -5,9 +5,7 @@ real one of twice the size, has two, and its frame has a row of shifts for each.
 is 0 with an intercept and lies past the constants without.
 """
 
-from functools import cache
 from math import sqrt
-from typing import Any
 
 import numpy as np
 from numba import types
@@ -15,7 +13,17 @@ from numba import types
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.doubledouble import add_multiple, multiply_add
-from estimo.kernels.gram import DOUBLE_ROUNDING, ROUNDING, SCALE, SHIFT, accumulate, add_column
+from estimo.kernels.gram import (
+    ANY_MATRIX,
+    ANY_VECTOR,
+    DOUBLE_ROUNDING,
+    ROUNDING,
+    SCALE,
+    SHIFT,
+    accumulate,
+    add_column,
+    compiled_once,
+)
 from estimo.kernels.machine import address, doubles
 
 # The rows of a summary. Each target has a row of estimates and one of errors from ESTIMATES on. Then come the
@@ -60,6 +68,7 @@ def orthogonalise(gram: Array, stop: int, rank: int, work: Array) -> None:
 
     For what is left of column k, over its squared length, row k then holds the products with the later columns and
     minus that with itself. A column passed over has 0 on the diagonal. The targets are left with their residuals.
+    Zeros are left below the diagonal, and in the first row of `work` the length of what is left of each column.
     """
     for k in range(stop):
         work[2, k] = gram[0, k, k] * _LEAST_INDEPENDENCE * _LEAST_INDEPENDENCE
@@ -69,6 +78,11 @@ def orthogonalise(gram: Array, stop: int, rank: int, work: Array) -> None:
             rank -= 1
         else:
             gram[0, k, k] = 0.0
+    for i in range(gram.shape[1]):
+        diagonal = gram[0, i, i]
+        work[0, i] = (1 / sqrt(-diagonal) if diagonal < 0 else 0.0) if i < stop else sqrt(max(diagonal, 0.0))
+        for j in range(i):
+            gram[0, i, j] = gram[1, i, j] = 0.0
 
 
 @helper
@@ -123,14 +137,15 @@ def eliminate(gram: Array, frame: Array, first: int, stop: int, work: Array) -> 
 
 
 @kernel
-def summarise(gram: Array, frame: Array, first: int, stop: int, freedom: float, work: Array, out: Array) -> None:
-    """Write the summary of a swept matrix, in the units of the data."""
+def summarise(gram: Array, frame: Array, first: int, stop: int, freedom: float, work: Array, out: Array) -> bool:
+    """Write the summary of a swept matrix, in the units of the data. False if that leaves the range of float64."""
     size, constants = gram.shape[1], len(frame) - SHIFT
     correlations = ESTIMATES + 2 * (size - stop)
-    unit = doubles(address(work))
+    unit, zero = doubles(address(work)), 0.0
     for i in range(first, stop):
         unit[i] = sqrt(-gram[0, i, i])
         out[UNIT_ERROR, i] = unit[i] * frame[SCALE, i]
+        zero += out[UNIT_ERROR, i] / out[UNIT_ERROR, i] - 1
         for j in range(first, i + 1):
             out[correlations + i, j] = out[correlations + j, i] = -gram[0, j, i] / (unit[i] * unit[j])
     for target in range(stop, size):
@@ -141,9 +156,11 @@ def summarise(gram: Array, frame: Array, first: int, stop: int, freedom: float, 
             ratio = frame[SCALE, i] / frame[SCALE, target]
             out[row, i] = gram[0, i, target] * ratio
             out[row + 1, i] = unit[i] * sqrt(variance) * ratio
+            zero += 0 * out[row, i] + 0 * out[row + 1, i]
     for c in range(constants):
         for j in range(constants, size):
             out[correlations + stop + c, j] = work[_ORIGIN + c, j]
+    return zero == 0
 
 
 @helper
@@ -154,13 +171,11 @@ def fit_columns(gram: Array, frame: Array, first: int, work: Array, out: Array) 
         out[NOISE_VARIANCE, j] = gram[0, 0, j] / (rows * frame[SCALE, j])
     if eliminate(gram, frame, first, last, work) >= 0:
         return np.nan
-    summarise(gram, frame, first, last, rows - (last - first), work, out)
-    total, inflation = 0.0, 0.0
-    for i in range(first, last):
-        total += out[ESTIMATES, i] + out[ESTIMATES + 1, i]
-        each = -gram[0, i, i] * work[NORM, i] * work[NORM, i] if i else 0.0
+    is_in_range, inflation = summarise(gram, frame, first, last, rows - (last - first), work, out), 0.0
+    for i in range(1, last):
+        each = -gram[0, i, i] * work[NORM, i] * work[NORM, i]
         inflation = each if each > inflation else inflation
-    return inflation + (total - total)
+    return inflation if is_in_range else np.nan
 
 
 @helper
@@ -186,14 +201,8 @@ def _fit_matrix(x: Array, y: Array, first: int, out: Array) -> bool:
     )
 
 
-@cache
-def matrix_fitter() -> Any:
-    """The whole of a real fit in one call, for problems so small that the calls would be most of the time.
+matrix_fitter = compiled_once(_fit_matrix, ANY_MATRIX, ANY_VECTOR, types.intp, types.float64[:, ::1])
+"""The whole of a real fit in one call, for problems so small that the calls would be most of the time.
 
-    It takes X, y, `first` and the summary to fill. False leaves the problem to the general route.
-    """
-    matrix, vector = (types.Array(types.float64, ndim, "A", readonly=True, aligned=False) for ndim in (2, 1))
-    fitter = kernel(_fit_matrix)
-    fitter.compile((matrix, vector, types.intp, types.float64[:, ::1]))
-    fitter.disable_compile()
-    return fitter
+It takes X, y, `first` and the summary to fill. False leaves the problem to the general route.
+"""

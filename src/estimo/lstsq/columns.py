@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from estimo.errors import DataError, suggest
 from estimo.forks import require_polars_threads
-from estimo.inputs import Array, as_double, as_numbers
+from estimo.inputs import Array, as_double, as_numbers, read_only
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
 from estimo.lazy import imported, narwhals
 from estimo.parallel import checkpoint
@@ -16,6 +17,7 @@ from estimo.parts.cluster import is_collection
 
 Levels: TypeAlias = Mapping[int, tuple[str, ...]]
 """The categories of some columns, by position."""
+_DOUBLE = np.dtype(np.float64)
 
 
 class Columns:
@@ -30,10 +32,10 @@ class Columns:
         self.index: Any = None
         # Arrays of one or more columns each, or series that must be converted as they are read.
         self._parts: list[Any]
-        if not self._take_plain_frame(data):
+        if type(data) is np.ndarray or not self._take_plain_frame(data):
             self._take(data, text_allowed)
         self._survey()
-        if not text_allowed:
+        if self.text and not text_allowed:
             self.encode({})
 
     def _take_plain_frame(self, data: Any) -> bool:
@@ -52,7 +54,7 @@ class Columns:
 
     def _take(self, data: Any, text_allowed: bool) -> None:
         name = self.name
-        if isinstance(data, np.ndarray | list | tuple):
+        if isinstance(data, (np.ndarray, list, tuple)):
             table = _text_series(list(map(_word, data))) if text_allowed and _is_words(data) else None
         else:
             table = _as_table(data, name)
@@ -74,16 +76,18 @@ class Columns:
 
     def _survey(self) -> None:
         # The series that do not hold numbers, by position.
-        self.text = {j: part for j, part in enumerate(self._parts) if not _holds_numbers(part)}
-        self.is_double = all(isinstance(part, np.ndarray) and part.dtype == np.float64 for part in self._parts)
-        if self.is_double:
-            self.is_complex, self.rounding = False, np.full(self.count, DOUBLE_ROUNDING)
-            return
-        parts = [np.empty(0) if j in self.text else part for j, part in enumerate(self._parts)]
-        dtypes = [part.dtype if isinstance(part, np.ndarray) else _read(part, 0, 0).dtype for part in parts]
-        self.is_complex = any(dtype.kind == "c" for dtype in dtypes)
-        roundings = [np.finfo(dtype).eps / 2 if dtype.kind in "fc" else 0.0 for dtype in dtypes]
-        self.rounding = np.broadcast_to(np.maximum(roundings, DOUBLE_ROUNDING, dtype=float), self.count)
+        self.text: dict[int, Any] = {}
+        self.is_double, dtypes = True, []
+        for j, part in enumerate(self._parts):
+            if isinstance(part, np.ndarray):
+                dtypes.append(part.dtype)
+            elif part.dtype.is_numeric() or part.dtype == narwhals.Boolean:
+                dtypes.append(_read(part, 0, 0).dtype)
+            else:
+                dtypes.append(_DOUBLE)
+                self.text[j] = part
+            self.is_double &= isinstance(part, np.ndarray) and part.dtype == _DOUBLE
+        self.is_complex, self.rounding = _precision(tuple(dtypes), self.count)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -163,8 +167,10 @@ class Columns:
 
     def block(self, start: int, stop: int) -> Array:
         """Some rows as one array."""
-        parts = [as_double(_read(part, start, stop)) for part in self._parts]
-        return parts[0] if len(parts) == 1 else np.vstack([np.empty((0, stop - start)), *(p.T for p in parts)]).T
+        if len(self._parts) == 1:
+            return as_double(_read(self._parts[0], start, stop))
+        parts = [as_double(_read(part, start, stop)).T for part in self._parts]
+        return np.concatenate([np.empty((0, stop - start)), *parts]).T
 
     def gaps(self) -> Array:
         """Which rows lack a value. It can be asked before `encode`."""
@@ -253,8 +259,12 @@ def _text_series(words: list[str | None]) -> Any:
     return narwhals.new_series("", words, narwhals.String, backend="polars")
 
 
-def _holds_numbers(part: Any) -> bool:
-    return isinstance(part, np.ndarray) or part.dtype.is_numeric() or part.dtype == narwhals.Boolean
+@lru_cache(64)
+def _precision(dtypes: tuple[np.dtype[Any], ...], count: int) -> tuple[bool, Array]:
+    """Whether any part is complex, and the relative precision of each column."""
+    roundings = [np.finfo(dtype).eps / 2 if dtype.kind in "fc" else 0.0 for dtype in dtypes]
+    rounding = np.maximum(roundings, np.full(count, DOUBLE_ROUNDING), dtype=float)
+    return any(dtype.kind == "c" for dtype in dtypes), read_only(rounding)
 
 
 def as_words(series: Any) -> Any:

@@ -60,12 +60,11 @@ class Gram:
 
     def add_rows(self, parts: list[Array]) -> int:
         """Add the rows of these arrays, set side by side, up to the first block that holds an unusable value."""
-        columns = []
+        columns, locate, at = np.empty((self.size - 1, 2), np.intp), kernels.locator(), 0
         for part in parts:
-            start, (down, across) = part.ctypes.data, part.strides
-            halves = range(0, part.itemsize, 8)
-            columns += [(start + j * across + half, down) for j in range(part.shape[1]) for half in halves]
-        return kernels.accumulate(self.sums, self.frame, np.array(columns, np.intp), len(parts[0]))
+            at = locate(part.real, part.itemsize // 8, columns, at)
+        assert at == len(columns)
+        return kernels.accumulate(self.sums, self.frame, columns, len(parts[0]))
 
     def reframe(self, column: int, shift: float, reach: float = 0.0) -> None:
         kernels.reframe(self.sums, self.frame, column, shift, reach)
@@ -106,6 +105,8 @@ class Gram:
 
     def folded(self, count: int) -> "Gram":
         """Add the last `count` columns, which hold low parts, to the first `count` after the constant."""
+        if not count:
+            return self
         size = self.size - count
         for high, low in enumerate(range(size, self.size) if self.rows else (), start=1):
             self.reframe(low, 0.0)
@@ -115,11 +116,7 @@ class Gram:
     def unshifted(self) -> "Gram":
         """A copy with the sums of the columns as given, but for their scales."""
         plain = self.copy()
-        for constant, column in np.argwhere(self.frame[SHIFT:]).tolist():
-            kernels.add_column(
-                plain.sums, column, constant, self.frame[SHIFT + constant, column] * self.frame[SCALE, column]
-            )
-        plain.frame[SHIFT:] = 0.0
+        kernels.unshift(plain.sums, plain.frame)
         return plain
 
     def as_weighted(self, origin: Array, gain: float) -> "Gram":
@@ -129,7 +126,7 @@ class Gram:
         weighted.sums[:, 0] /= weighted.frame[SCALE, 0]
         weighted.sums[:, 0, 0] /= weighted.frame[SCALE, 0]
         weighted.frame[SCALE, 0], weighted.frame[SHIFT, 1:] = 1.0, origin
-        for j in np.flatnonzero(np.abs(origin) * DOUBLE_ROUNDING > 1 / weighted.frame[SCALE, 1:]).tolist():
+        for j in (np.abs(origin) * DOUBLE_ROUNDING > 1 / weighted.frame[SCALE, 1:]).nonzero()[0].tolist():
             weighted.reframe(j + 1, origin[j])
         return weighted
 
@@ -170,8 +167,4 @@ class Gram:
 
     def penalise(self, columns: range, penalty: float) -> None:
         """Add `penalty` to the diagonal of these columns."""
-        extra, gain = np.zeros_like(self.sums), self.gain
-        for j in columns:
-            self.reframe(j, self.frame[SHIFT, j], penalty**0.5 * gain)
-            extra[0, j, j] = penalty * (gain * self.frame[SCALE, j]) * (gain * self.frame[SCALE, j])
-        kernels.add_gram(self.sums, extra)
+        kernels.penalise(self.sums, self.frame, columns.start, columns.stop, float(penalty), self.gain)

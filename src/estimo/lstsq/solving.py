@@ -11,6 +11,7 @@ from estimo.kernels.gram import SCALE, SHIFT, add_column
 from estimo.kernels.sweep import ESTIMATES, NORM, UNIT_ERROR, WORK_ROWS, eliminate, summarise
 from estimo.lstsq.background import PLAIN, Background, noise_deviations
 from estimo.lstsq.design import Design, Expansion
+from estimo.lstsq.expansions import Terms
 from estimo.lstsq.fit import Fit
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.noise import Noise
@@ -24,9 +25,9 @@ class DependentColumns(DataError):
 
 def require_rows(rows: int, design: Design, ridge: float, dropped: int = 0, noise_known: bool = False) -> None:
     """Refuse a problem that leaves nothing to estimate, or nothing to measure the noise with."""
-    if not design.unknowns:
+    if not (unknowns := design.unknowns):
         raise DataError("There is nothing to fit: X has no columns and there is no intercept.")
-    needed = (1 if ridge else design.unknowns) + (not noise_known)
+    needed = (1 if ridge else unknowns) + (not noise_known)
     if rows < needed:
         after = f" after dropping {dropped} with missing values" if dropped else ""
         raise DataError(
@@ -36,7 +37,7 @@ def require_rows(rows: int, design: Design, ridge: float, dropped: int = 0, nois
 
 
 def check_ridge(ridge: float) -> float:
-    if not (isinstance(ridge, int | float | np.integer | np.floating) and 0 <= ridge < np.inf):
+    if not (isinstance(ridge, (float, int, np.integer, np.floating)) and 0 <= ridge < np.inf):
         raise DataError(f"ridge must be a finite number, zero or more, not {ridge!r}.")
     return float(ridge)
 
@@ -71,26 +72,24 @@ def summaries(plain: Gram, design: Design, ridge: float) -> tuple[Array, Array, 
     if (dependent := eliminate(system.sums, system.frame, first, stop, work)) >= 0:
         _refuse_dependent(system, work[NORM], dependent, rows, design, ridge)
     system = shrinkage.fitted() if shrinkage else system
-    freedom = float(rows - design.unknowns)
-
-    def summary() -> Array:
-        nonlocal freedom
-        out = np.zeros((ESTIMATES + 2 * design.targets + stop + halves, system.size))
-        summarise(system.sums, system.frame, first, stop, max(freedom, 1.0), work, out)
-        freedom = shrinkage.correct(out, first) if shrinkage else freedom
-        return out if halves == 1 else _join_halves(out, stop)
-
-    with np.errstate(all="ignore"):
-        working = final = summary()
-        if design.expansion and not ridge:  # a penalised basis is not centred
-            _convert(system, design.expansion, halves)
-            final = summary()
-    results = final[UNIT_ERROR : ESTIMATES + 2 * design.targets, first // halves : design.stop]
-    if not (np.isfinite(results).all() and (ridge or results[0].all())):
+    freedom, shape = float(rows - design.unknowns), (ESTIMATES + 2 * design.targets + stop + halves, system.size)
+    summarised = partial(summarise, system.sums, system.frame, first, stop, max(freedom, 1.0), work)
+    is_in_range = summarised(working := np.zeros(shape))
+    final = working
+    if shrinkage:  # a penalised basis is not centred
+        freedom = shrinkage.correct(working, first)
+        is_in_range = np.isfinite(working[UNIT_ERROR : ESTIMATES + 2 * design.targets, first:stop]).all()
+    elif design.expansion and not isinstance(design.expansion, Terms):
+        _convert(system, design.expansion, halves)
+        is_in_range = summarised(final := np.zeros(shape))
+    if not is_in_range:
         raise DataError("The coefficients lie outside the range of float64. Rescale X or y.")
-    return final, working, freedom
+    return (
+        (final, working, freedom) if halves == 1 else (_join_halves(final, stop), _join_halves(working, stop), freedom)
+    )
 
 
+@np.errstate(all="ignore")
 def _convert(system: Gram, expansion: Expansion, halves: int) -> None:
     """Rewrite a swept system in the terms that users see, in double-double."""
     scale = system.frame[SCALE]

@@ -7,7 +7,7 @@ import numpy as np
 
 from estimo.inputs import Array
 from estimo.kernels import subsets as kernels
-from estimo.kernels.gram import SCALE, add_gram
+from estimo.kernels.gram import SCALE, add_gram, unshift
 from estimo.kernels.sweep import orthogonalise
 from estimo.lstsq.gram import Gram
 
@@ -43,8 +43,8 @@ def nested_losses(gram: Gram, outer: int, targets: int, intercept: bool, trial: 
     """
     gram, judged = gram.aligned(trial) if trial else (gram, gram)
     if not intercept:
-        kernels.unshift(gram.sums, gram.frame)
-        kernels.unshift(judged.sums, judged.frame)
+        unshift(gram.sums, gram.frame)
+        unshift(judged.sums, judged.frame)
     rows, floor = judged.rows, judged.sums[0].diagonal()[-targets:] * 1e-24 + 1e-300
     out = np.empty((outer + 1, gram.size - outer - targets, targets, targets))
     kernels.nested_losses(gram.sums, judged.sums if trial else _NO_TRIAL, int(not intercept), out)
@@ -58,8 +58,7 @@ def nested_losses(gram: Gram, outer: int, targets: int, intercept: bool, trial: 
 
 def orthonormaliser(gram: Gram) -> tuple[Array, Array]:
     """The matrix whose rows combine the columns, as given, into orthonormal ones in turn; and which columns add one."""
-    plain = gram.copy()
-    kernels.unshift(plain.sums, plain.frame)
+    plain = gram.unshifted()
     factor = np.ascontiguousarray(plain.sums[:, 1:, 1:])
     count = gram.size - 1
     orthogonalise(factor, count, count, np.empty((3, count)))
@@ -90,13 +89,13 @@ def triangle(system: Gram, stop: int, intercept: bool, rank: int) -> Array:
     on earlier ones, or lies beyond the `rank`, has a row of zeros. An embedded system gives a complex factor.
     """
     halves, factor = system.halves, system.copy() if intercept else system.unshifted()
-    factor.sums[:, :halves] *= intercept
-    orthogonalise(factor.sums, end := halves * stop, halves * rank, np.empty((3, system.size)))
-    swept, diagonal = np.triu(factor.sums[0], 1), factor.sums[0].diagonal()
+    if not intercept:
+        factor.sums[:, :halves] = 0.0
+    orthogonalise(factor.sums, end := halves * stop, halves * rank, work := np.empty((3, system.size)))
+    swept = factor.sums[0]
     swept[end:] = 0.0
-    norms = np.sqrt(np.maximum(diagonal, 0))
-    norms[:end] = np.where(diagonal[:end] < 0, -diagonal[:end], np.inf) ** -0.5
-    real = (swept + np.eye(system.size)) * norms[:, None] / factor.frame[SCALE] / system.gain
+    swept.flat[:: system.size + 1] = 1.0
+    real = swept * work[0, :, None] / factor.frame[SCALE] / system.gain
     if halves == 1:
         return real
     kept = np.r_[0:end:2, end : system.size]

@@ -71,7 +71,7 @@ def sum_rows(inputs: Columns, targets: Columns, design: Design, missing: Missing
     roundings = (
         [expansion.rounding, targets.rounding, np.zeros(lows)] if expansion else [inputs.rounding, targets.rounding]
     )
-    rounding = np.repeat(np.concatenate(roundings), halves)
+    rounding = np.concatenate(roundings).repeat(halves)
     in_place = inputs.is_double and targets.is_double and not expansion
 
     def add_checked(gram: Gram, start: int, stop: int) -> None:
@@ -96,7 +96,7 @@ def sum_rows(inputs: Columns, targets: Columns, design: Design, missing: Missing
         return gram
 
     gram = reduce(Gram.merged, share(add_part, inputs.rows, least_rows(len(rounding))))
-    return gram.folded(lows * halves) if expansion else gram
+    return gram.folded(lows * halves)
 
 
 def least_rows(columns: int) -> int:
@@ -107,5 +107,5 @@ def least_rows(columns: int) -> int:
 def _arrange(expansion: Expansion | None, x: list[Array], y: list[Array], dtype: Any) -> list[Array]:
     if expansion:
         high, low = expansion.terms(x[0])
-        x, y = [high], [*y, low]
+        x, y = [high], [*y, low] if expansion.lows else y
     return [part.astype(dtype, copy=False) for part in x + y]
