@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from operator import index
+from typing import SupportsIndex
 from warnings import warn
 
 
@@ -13,6 +15,18 @@ class EstimoError(ValueError):
 
 class DataError(EstimoError):
     """The data cannot be used as given."""
+
+    row: int | None = None
+    """The row at fault, counting from 0, if the message names one."""
+    around_row = "", ""
+    """The rest of that message, before the row and after it."""
+
+
+def row_error(before: str, row: SupportsIndex, after: str) -> DataError:
+    """A refusal whose message names a row between two pieces of text."""
+    error = DataError(f"{before} {index(row)} (counting from 0){after}")
+    error.row, error.around_row = index(row), (before, after)
+    return error
 
 
 class ModelError(EstimoError):

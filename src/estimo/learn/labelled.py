@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimo.errors import DataError, listing
+from estimo.errors import DataError, listing, row_error
 from estimo.inputs import Array, as_priors, read_only
 from estimo.kernels.gram import LARGEST
 from estimo.lazy import narwhals
@@ -114,7 +114,7 @@ def _as_array(labels: Any, name: str) -> tuple[Array, Any]:
             bool,
         )
     if absent.any():
-        raise DataError(f"Row {absent.argmax()} (counting from 0) of {name} is missing. {_ADVICE}")
+        raise row_error("Row", absent.argmax(), f" of {name} is missing. {_ADVICE}")
     if values.dtype.kind == "O":
         kinds = set(map(type, values))
         if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds) or kinds <= {str, np.str_}:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimo.errors import DataError
+from estimo.errors import row_error
 from estimo.inputs import Array
 from estimo.kernels.nearest import share_votes
 from estimo.learn.searches import Points
@@ -137,7 +137,9 @@ def _places(x: Array) -> Array:
 
 def _require_in_range(squares: Array, rows: Array) -> None:
     if not squares.max(initial=0) < 1e307:
-        raise DataError(
-            f"Row {rows[squares.argmax()]} (counting from 0) of X is over 1e150 times farther from one of its "
-            "neighbours than the stored rows are from each other. Look for an outlier, or for a change of units."
+        raise row_error(
+            "Row",
+            rows[squares.argmax()],
+            " of X is over 1e150 times farther from one of its "
+            "neighbours than the stored rows are from each other. Look for an outlier, or for a change of units.",
         )

@@ -1,11 +1,10 @@
 """The arguments of a fit, a block of rows at a time: from Dask, or from files."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from estimo.errors import DataError, EstimoError
+from estimo.errors import DataError, EstimoError, row_error
 from estimo.lstsq.noise import Noise, from_deviations, from_weights
 from estimo.lstsq.rows import Rows
 from estimo.lstsq.summing import Missing, describe
@@ -15,7 +14,6 @@ from estimo.parts.merging import total
 
 Block: TypeAlias = dict[str, Any]
 """The same rows of each argument, by its name. X is always there."""
-_ROW = re.compile(r"(?<=[Rr]ow )\d+(?= \(counting from 0\))")
 
 
 def is_in_parts(client: Any, X: Any, *others: Any) -> bool:
@@ -23,8 +21,11 @@ def is_in_parts(client: Any, X: Any, *others: Any) -> bool:
 
 
 def renumbered(error: EstimoError, number: Callable[[int], int], context: str = "") -> EstimoError:
-    """The same refusal, with the rows that it names counted otherwise."""
-    return type(error)(f"{_ROW.sub(lambda found: str(number(int(found[0]))), str(error))} {context}".strip())
+    """The same refusal, with any row that it names counted otherwise."""
+    if isinstance(error, DataError) and error.row is not None:
+        before, after = error.around_row
+        return row_error(before, number(error.row), f"{after} {context}".rstrip())
+    return type(error)(f"{error} {context}".strip())
 
 
 class Blocks:

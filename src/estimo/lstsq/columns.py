@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from estimo.errors import DataError, suggest
+from estimo.errors import DataError, row_error, suggest
 from estimo.forks import require_polars_threads
 from estimo.inputs import Array, as_double, as_numbers, read_only
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
@@ -143,11 +143,10 @@ class Columns:
             words, absent = as_words(series), series.is_null().to_numpy()
             codes = words.replace_strict(known, range(len(known)), default=-1, return_dtype=narwhals.Int32).to_numpy()
             if len(unknown := np.flatnonzero((codes < 0) & ~absent & used)):
-                word, place = words[int(unknown[0])], f"Row {unknown[0]} (counting from 0) of {self.name}"
-                raise DataError(
-                    f"{place}, column {self.names[j]}, holds {word!r}, which the fit has not seen. "
-                    f"{suggest(word, known)}"
-                )
+                word = words[int(unknown[0])]
+                place = f" of {self.name}, column {self.names[j]},"
+                problem = f"holds {word!r}, which the fit has not seen. {suggest(word, known)}"
+                raise row_error("Row", unknown[0], f"{place} {problem}")
             coded[j] = np.where(absent, np.nan, codes)[:, None]
         if levels:
             self._parts = [coded.get(j, part) for j, part in enumerate(self._parts)]
@@ -189,12 +188,11 @@ class Columns:
         if unusable.any():
             row, column = np.argwhere(unusable)[0]
             value = block[row, column]
-            place = f"Row {start + row} (counting from 0) of {self.name}"
-            place += "" if self.flat and not self.labels else f", column {self.names[column]},"
+            place = f" of {self.name}" + ("" if self.flat and not self.labels else f", column {self.names[column]},")
             if np.isnan(value):
-                raise DataError(f"{place} is missing (NaN). {advice}".strip())
+                raise row_error("Row", start + row, f"{place} is missing (NaN). {advice}".rstrip())
             problem = "infinite" if np.isinf(value) else f"{value:g}, beyond the limit of {LARGEST:g}"
-            raise DataError(f"{place} is {problem}. Correct or remove that row.")
+            raise row_error("Row", start + row, f"{place} is {problem}. Correct or remove that row.")
 
 
 def default_names(name: str, count: int, flat: bool) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from estimo.errors import DataError
+from estimo.errors import DataError, row_error
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.kernels.gram import LARGEST
 from estimo.lazy import linalg
@@ -73,9 +73,7 @@ def _column(given: Any, name: str, inputs: Columns, missing: Missing) -> Array:
     if not (values.max(initial=0) <= LARGEST and values.min(initial=0) >= 0):
         column.check(values, 0, DROP_ADVICE, np.isnan(values) if missing == "drop" else False)
         if len(wrong := np.flatnonzero(values < 0)):
-            raise DataError(
-                f"Row {wrong[0]} (counting from 0) of {name} is {values[wrong[0], 0]:g}, and cannot be negative."
-            )
+            raise row_error("Row", wrong[0], f" of {name} is {values[wrong[0], 0]:g}, and cannot be negative.")
     return values[:, 0]
 
 
@@ -92,5 +90,5 @@ def from_deviations(sd: Any, inputs: Columns, missing: Missing, name: str = "noi
         return Noise(sd=float(per_row(sd, name, 1)[0]))
     values = _column(sd, name, inputs, missing)
     if len(wrong := np.flatnonzero(values < 1 / LARGEST)):
-        raise DataError(f"{name} gives row {wrong[0]} (counting from 0) no noise. Give it a small positive level.")
+        raise row_error(f"{name} gives row", wrong[0], " no noise. Give it a small positive level.")
     return Noise(1 / values, 1.0)

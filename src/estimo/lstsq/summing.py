@@ -5,7 +5,7 @@ from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
-from estimo.errors import DataError
+from estimo.errors import DataError, row_error
 from estimo.inputs import Array
 from estimo.kernels.gram import LARGEST
 from estimo.lstsq.columns import Columns, spans
@@ -54,9 +54,8 @@ def refuse_terms(design: Design, terms: Array, rows: Array) -> NoReturn:
     unusable = ~(np.abs(terms) <= LARGEST)
     row, term = np.argwhere(unusable)[0] if unusable.any() else np.unravel_index(np.abs(terms).argmax(), terms.shape)
     name = design.names[design.intercept + term]
-    raise DataError(
-        f"The term {name} is undefined or overflows at row {rows[row]} (counting from 0) of X. "
-        "Correct or remove that row."
+    raise row_error(
+        f"The term {name} is undefined or overflows at row", rows[row], " of X. Correct or remove that row."
     )
 
 

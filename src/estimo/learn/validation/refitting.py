@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from estimo.errors import DataError, EstimoError, ModelError
+from estimo.errors import EstimoError, ModelError, row_error
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.learn.validation.data import take
 from estimo.learn.validation.scoring import Judge, Tally
@@ -64,7 +64,7 @@ def answers(model: Any, X: Any, judge: Judge, **several: Any) -> Array:
         return _places(found.reshape(shape), data.classes)
     found = as_double(as_numbers(found, "The prediction")).reshape(shape)
     if (unusable := ~np.isfinite(found)).any():
-        raise DataError(f"The prediction for row {np.argwhere(unusable)[0, 1]} (counting from 0) of X is not finite.")
+        raise row_error("The prediction for row", np.argwhere(unusable)[0, 1], " of X is not finite.")
     return found
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from estimo import costs
-from estimo.errors import DataError, EstimoError, ModelError, listing
+from estimo.errors import EstimoError, ModelError, listing, row_error
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.learn.validation.data import Data
 from estimo.learn.validation.splits import Folds
@@ -41,9 +41,10 @@ class Judge:
             values = self.costs(rows, predictions)
             if not values.min() > -np.inf:
                 candidate, row = np.argwhere(~(values > -np.inf))[0]
-                raise DataError(
-                    f"The cost {self.label} is undefined at row {data.kept[rows[row]]} (counting from 0), "
-                    f"where y is {data.truth[rows[row]]} and the prediction {predictions[candidate, row]}."
+                raise row_error(
+                    f"The cost {self.label} is undefined at row",
+                    data.kept[rows[row]],
+                    f", where y is {data.truth[rows[row]]} and the prediction {predictions[candidate, row]}.",
                 )
             return values if data.weights is None else values * data.weights[rows]
 
