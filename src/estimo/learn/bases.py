@@ -18,13 +18,8 @@ from estimo.lstsq.scatter import norms
 
 def _frozen(given: Any, name: str, most_axes: int, positive: bool = False) -> Any:
     """Finite real numbers as nested tuples, which compare and cannot change."""
-    array = as_double(as_numbers(given, name))
-    if (
-        array.ndim > most_axes
-        or array.dtype.kind == "c"
-        or not np.isfinite(array).all()
-        or (positive and (array <= 0).any())
-    ):
+    array, least = as_double(as_numbers(given, name)), 0.0 if positive else -np.inf
+    if array.ndim > most_axes or array.dtype.kind == "c" or not all(least < value < np.inf for value in array.flat):
         raise DataError(f"{name} must hold finite{', positive' * positive} real numbers, not {given!r}.")
     return array.item() if not array.ndim else tuple(map(tuple, array.tolist()) if array.ndim > 1 else array.tolist())
 
@@ -34,7 +29,7 @@ def _count_or_places(given: Any, name: str, least: int, most_axes: int) -> Any:
 
 
 def _by_column(values: Any, name: str, count: int) -> Array:
-    if np.shape(values) not in ((), (count,)):
+    if isinstance(values, tuple) and len(values) != count:
         raise DataError(
             f"{name} has {len(values)} values, but X has {count} numeric columns. Give one, or one for each."
         )
@@ -64,15 +59,11 @@ class Fourier(Basis):
         sample.require_real(self)
         require_few(self, 2 * self.harmonics * inputs.count)
         periods, orders = _by_column(self.period, "period", inputs.count), range(1, self.harmonics + 1)
-        names = [
-            f"{wave}({2 * k}*pi*{name}/{period:.10g})"
-            for name, period in zip(inputs.names, periods, strict=True)
-            for k in orders
-            for wave in ("cos", "sin")
-        ]
+        tails = [f"*pi*{name}/{period:.10g})" for name, period in zip(inputs.names, periods.tolist(), strict=True)]
+        names = [f"{wave}({2 * k}{tail}" for tail in tails for k in orders for wave in ("cos", "sin")]
         # The rounding of x is one of phase, which leaves a trace of a wave that the samples in truth miss.
         turns = np.abs(sample.glimpse()[0]).max(axis=0, initial=0) / periods
-        blur = np.outer(2 * np.pi * (inputs.rounding * turns + DOUBLE_ROUNDING), orders)
+        blur = 2 * np.pi * (inputs.rounding * turns + DOUBLE_ROUNDING)[:, None] * np.arange(1, self.harmonics + 1)
         return Terms(names, partial(_waves, periods, 4 * blur), blur.repeat(2))
 
 
@@ -80,11 +71,10 @@ def _waves(periods: Array, blur: Array, block: Array) -> Array:
     out = np.empty((*blur.shape, 2, len(block)))
     for column, period, waves, traces in zip(_real(block).T, periods, out, blur, strict=True):
         power = first = np.exp(2j * np.pi / period * np.fmod(column, period))
-        for pair, trace in zip(waves, traces, strict=True):
+        for pair in waves:
             pair[0], pair[1] = power.real, power.imag
             power = power * first
-            if trace < 1e-6:
-                pair[np.abs(pair) < trace] = 0.0
+        waves[np.abs(waves) < (traces * (traces < 1e-6))[:, None, None]] = 0.0
     return out.reshape(2 * blur.size, len(block))
 
 
@@ -109,10 +99,13 @@ class Radial(Basis):
         return isinstance(self.centres, int) or self.width is None
 
     def expand(self, sample: Sample) -> Terms:
-        (rows, low, high), count = sample.extent(self), sample.inputs.count
-        mean = sample.total(lambda x: ((x - low) / rows).sum(axis=0))
-        spread = norms(np.transpose(sample.total(lambda x: [norms((x - low - mean).T)]))) / rows**0.5
-        spread[spread == 0] = 1.0
+        count = sample.inputs.count
+        sample.require_real(self)
+        if self.adapts:
+            rows, low, high = sample.extent(self)
+            mean = sample.total(lambda x: ((x - low) / rows).sum(axis=0))
+            spread = norms(np.transpose(sample.total(lambda x: [norms((x - low - mean).T)]))) / rows**0.5
+            spread[spread == 0] = 1.0
         if not isinstance(self.centres, int):
             centres = np.array(self.centres)[:, None] if np.ndim(self.centres) == 1 else np.array(self.centres)
             require_few(self, len(centres))
@@ -129,7 +122,7 @@ class Radial(Basis):
             widths = spread * np.mean([gap[gap > 0].min() if gap.any() else 1.0 for gap in gaps])
         else:
             widths = _by_column(self.width, "width", count)
-        names = [f"bump({', '.join(f'{value:.10g}' for value in centre)})" for centre in centres]
+        names = [f"bump({', '.join(f'{value:.10g}' for value in centre)})" for centre in centres.tolist()]
         return Terms(names, partial(_bumps, centres, widths), DOUBLE_ROUNDING)
 
 

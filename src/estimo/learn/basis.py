@@ -55,10 +55,12 @@ class Sample:
     def glimpse(self, runs: int = 9, length: int = 128) -> tuple[Array, Array]:
         """Usable rows from all along the data, and the roots of their weights. A few can steer the conditioning."""
         total, roots = self.inputs.rows, self.rows.roots
-        starts = np.linspace(0, total - length, runs).astype(int).tolist()
+        starts = [run * (total - length) // (runs - 1) for run in range(runs)]
         spans = [(0, total)] if total <= runs * length else [(start, start + length) for start in starts]
-        x, y = (np.vstack([part.block(*span) for span in spans]) for part in (self.inputs, self.rows.targets))
+        x, y = (np.concatenate([part.block(*span) for span in spans]) for part in (self.inputs, self.rows.targets))
         weights = np.ones(len(x)) if roots is None else np.concatenate([roots[slice(*span)] for span in spans])
+        if roots is None and np.isfinite(x).all() and np.isfinite(y).all():
+            return x, weights
         usable = np.isfinite(x).all(axis=1) & np.isfinite(y).all(axis=1) & (weights > 0)
         return x[usable], weights[usable]
 

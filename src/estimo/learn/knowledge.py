@@ -9,7 +9,7 @@ from estimo.engines.gaussian.inputs import numbers, read_covariance, read_mean
 from estimo.errors import DataError
 from estimo.lstsq.columns import Columns
 from estimo.lstsq.design import Design
-from estimo.lstsq.noise import Noise, from_deviations
+from estimo.lstsq.noise import Noise, from_deviations, from_levels
 from estimo.lstsq.priors import Prior
 
 
@@ -17,9 +17,12 @@ def from_covariance(given: Any, inputs: Columns) -> Noise:
     array = numbers(given, "noise_cov", 2, is_square=True)
     cov = read_covariance(array, "noise_cov", inputs.rows, f"y has {inputs.rows} rows")
     variances = cov.diagonal().real if cov.ndim == 2 else cov
-    noise = from_deviations(np.sqrt(variances if array.ndim else array.real), inputs, "raise", "noise_cov")
+    if not array.ndim:
+        return from_deviations(np.sqrt(array.real), inputs, "raise", "noise_cov")
+    noise = from_levels(np.sqrt(variances), "noise_cov")
     if cov.ndim == 2 and noise.roots is not None:
-        noise.correlation = cov * noise.roots * noise.roots[:, None]
+        noise.correlation = cov * noise.roots
+        noise.correlation *= noise.roots[:, None]
     return noise
 
 

@@ -112,10 +112,10 @@ def fit_totals(totals: Totals, ridge: float, prior_mean: Any, prior_cov: Any) ->
 
 def _require_residuals(fit: Fit, totals: Totals) -> None:
     """Beside far heavier rows, the residuals of the others are lost in the rounding of the sums."""
-    gram, design = totals.gram if totals.design.intercept else totals.gram.unshifted(), totals.design
-    spread = -2 * (totals.light / fit.n + log(gram.gain)) / log(10)
+    spread = -2 * (totals.light / fit.n + log(totals.gram.gain)) / log(10)
     if spread < 10:
         return
+    gram, design = totals.gram if totals.design.intercept else totals.gram.unshifted(), totals.design
     lengths = np.sqrt(gram.sums[0].diagonal()[1:]) / gram.frame[SCALE, 1:] / gram.gain
     lengths = np.hypot.reduce(lengths.reshape(-1, 1 + np.iscomplexobj(fit.params)), axis=1)
     lengths = lengths[1 - design.stop - design.targets :]

@@ -46,7 +46,7 @@ class Background:
         deviations = np.full(design.targets, self.level) if self.level else found
         with np.errstate(over="ignore"):
             summary[NOISE_VARIANCE, design.stop :] = deviations**2
-            summary[ESTIMATES + 1 : ESTIMATES + 2 * design.targets : 2] = np.outer(deviations, summary[UNIT_ERROR])
+            summary[ESTIMATES + 1 : ESTIMATES + 2 * design.targets : 2] = deviations[:, None] * summary[UNIT_ERROR]
             if self.level and freedom:
                 self.test_fit((found / self.level) ** 2 * freedom, freedom, halves, design)
             elif self.level:
@@ -56,7 +56,7 @@ class Background:
         chances = special.chdtrc(halves * freedom, halves * chi_square)
         self.record("chi_square", chi_square, design)
         self.record("p_value", chances, design)
-        for value, chance in zip(chi_square, chances, strict=True):
+        for value, chance in zip(chi_square.tolist(), chances.tolist(), strict=True):
             verdict = "the fit agrees with the stated noise"
             if chance < LEVEL:
                 verdict = "the fit fails, since the model is wrong or the noise larger than stated"
@@ -70,9 +70,9 @@ class Background:
 def noise_deviations(summary: Array, design: Design) -> Array:
     """The noise sd of each target. Unlike the variance, it does not overflow."""
     units = summary[UNIT_ERROR, : design.stop].real
-    if not units.any():
+    if not units[largest := units.argmax()]:
         return np.sqrt(summary[NOISE_VARIANCE, design.stop :].real)
-    return summary[ESTIMATES + 1 : ESTIMATES + 2 * design.targets : 2, units.argmax()].real / units.max()
+    return summary[ESTIMATES + 1 : ESTIMATES + 2 * design.targets : 2, largest].real / units[largest]
 
 
 def quoted(p_value: float) -> str:

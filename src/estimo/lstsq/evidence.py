@@ -3,7 +3,7 @@
 Each function takes the triangular factor of the regressors and the target. The weights are independent around 0.
 """
 
-from math import log, pi, sqrt
+from math import exp, log, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,9 @@ from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING
 from estimo.lstsq.scatter import norms
 
-_REACH, _ZOOMS = 160, 6
-"""The evidence is scanned this far either way in the log of the variances' ratio, and then this often more finely."""
+_FINER = np.linspace(-1, 1, 129)
+_SCANS = np.linspace(-160, 160, 641), _FINER / 2, _FINER / 128
+"""Steps in the log of the variances' ratio. Each scan is around the best point of the last."""
 
 
 class Weights(NamedTuple):
@@ -39,20 +40,21 @@ def most_evident(
     log_x, log_d = 2 * log(unit_x), 2 * log(unit_d)
     if abs(log_d - log_x) > 700:
         raise DataError(f"The variance of the weights lies outside the range of float64. Rescale {' or '.join(names)}.")
-    centre, reach = 0.0, float(_REACH)
-    for zoom in range(_ZOOMS + 1):  # in units of x and d, over the log of noise / prior
-        grid = centre + np.linspace(-reach, reach, 33 if zoom else 4 * _REACH + 1)
-        gains = powers / np.exp(grid)[:, None]
-        log_cost = np.log(residual + np.sum(parts / (1 + gains), axis=1))
+    centre, powers = 0.0, powers[:, None]
+    for steps in _SCANS:  # in units of x and d, over the log of noise / prior
+        gains = powers * np.exp(-(grid := centre + steps))
+        log_cost = np.log(residual + parts @ (1 / (1 + gains)))
         if prior:
-            log_noise = grid + log(prior) + log_x - log_d
+            log_noise = grid + (log(prior) + log_x - log_d)
         else:
             log_noise = np.full(len(grid), log(noise) - log_d) if noise else log_cost - log(rows)
-        surprise = rows * log_noise + np.sum(np.log1p(gains), axis=1) + np.exp(np.minimum(log_cost - log_noise, 700))
-        best = np.argmin(surprise)
-        centre, reach = grid[best], grid[1] - grid[0]
-    log_variance = log_noise[best] + log_d
-    chosen = np.exp(np.clip([log_variance - centre - log_x, log_variance], -740, 709)).tolist()
+        surprise = rows * log_noise + np.log1p(gains).sum(axis=0) + np.exp(np.minimum(log_cost - log_noise, 700))
+        centre = grid[best := surprise.argmin()]
+    if 0 < best < len(grid) - 1:  # to the vertex of a parabola
+        before, after = surprise[best - 1] - surprise[best], surprise[best + 1] - surprise[best]
+        centre += (grid[1] - grid[0]) * (before - after) / (before + after) / 2
+    log_variance = np.interp(centre, grid, log_noise) + log_d
+    chosen = [exp(min(max(value, -740), 709)) for value in (log_variance - centre - log_x, log_variance)]
     return prior or chosen[0], noise or chosen[1]
 
 
@@ -60,11 +62,11 @@ def posterior(triangle: Array, rows: int, prior: float, noise: float) -> Weights
     """`prior` and `noise` are variances."""
     width = triangle.shape[1] - 1
     # The prior is a further row for each weight. Householder's method wants the heavier of each two rows first.
-    stacked = np.vstack([triangle, sqrt(noise) / sqrt(prior) * np.eye(width, width + 1)])
-    joint = np.asarray(np.linalg.qr(stacked[np.argsort(-np.abs(stacked[:, :-1]).max(axis=1))], "r"))
+    stacked = np.concatenate([triangle, sqrt(noise) / sqrt(prior) * np.eye(width, width + 1)])
+    joint = np.asarray(np.linalg.qr(stacked[(-np.abs(stacked[:, :-1]).max(axis=1)).argsort()], "r"))
     root, parts = np.linalg.inv(joint[:-1, :-1]), 2 if np.iscomplexobj(triangle) else 1
     with np.errstate(over="ignore", invalid="ignore"):
-        log_volume = 2 * np.sum(np.log(np.abs(joint.diagonal()[:-1]))) + width * (log(prior) - log(noise))
+        log_volume = 2 * np.log(np.abs(joint.diagonal()[:-1])).sum() + width * (log(prior) - log(noise))
         misfit = abs(joint[-1, -1] / sqrt(noise)) ** 2
         surprise = rows * (log(2 * pi / parts) + log(noise)) + log_volume + misfit
     return Weights(root @ joint[:-1, -1], root * sqrt(noise), float(-surprise * parts / 2), float(misfit))

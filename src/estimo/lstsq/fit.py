@@ -181,6 +181,10 @@ class Fit(Result):
         stop, top = self._design.stop, ESTIMATES + 2 * self._design.targets
         return self._working[-1, stop:], self._working[ESTIMATES:top:2, 1:stop].T
 
+    def _fitted(self, terms: Array) -> Array:
+        level, slopes = self._line
+        return self._offsets(terms) @ slopes + level
+
     def _each_row(self, X: Any, function: Callable[[Array], Array], width: int, is_real: bool = False) -> Array:
         """A function of the working terms that has `width` columns."""
         design, inputs = self._design, self._design.read(X)
@@ -208,8 +212,7 @@ class Fit(Result):
         """
         if is_collection(X):
             return self._lazily("predict", X)
-        level, slopes = self._line
-        out = self._each_row(X, lambda terms: self._offsets(terms) @ slopes + level, len(level))
+        out = self._each_row(X, self._fitted, self._design.targets)
         return out[:, 0] if self._design.flat_y else out
 
     def predict_stderr(self, X: Any) -> Array:

@@ -37,7 +37,7 @@ def solve_with_instruments(data: Totals) -> Fit:
     try:
         final, working, freedom = summaries(system, design, 0.0)
         # The canonical correlations of the terms with the instruments. A term that is its own instrument has 1.
-        shares = np.linalg.svd(seen[first:stop, first:stop] @ np.linalg.inv(actual[first:stop, first:stop]))[1] ** 2
+        shares = np.linalg.svdvals(seen[first:stop, first:stop] @ np.linalg.inv(actual[first:stop, first:stop])) ** 2
     except DataError:
         shares = np.zeros(1)
     if shares[-1] < 1e-24:

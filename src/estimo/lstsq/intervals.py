@@ -17,7 +17,7 @@ def limits(centres: Array, errors: Array, freedom: Any, level: float) -> Array:
         reach = -special.stdtrit(2 * freedom, tail) * errors * (1 + 1j) / np.sqrt(2)
     else:
         reach = -special.stdtrit(freedom, tail) * errors
-    return np.stack([centres - reach, centres + reach], axis=-1)
+    return np.concatenate([(centres - reach)[..., None], (centres + reach)[..., None]], axis=-1)
 
 
 def coefficient_table(

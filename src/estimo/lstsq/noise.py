@@ -31,12 +31,10 @@ class Noise:
     def factorise(self, used: Array) -> None:
         if self.correlation is None:
             return
-        try:
-            part = self.correlation if used.all() else self.correlation[np.ix_(used, used)]
-            lower = linalg.cholesky(part, lower=True, check_finite=False)
-        except np.linalg.LinAlgError:
-            lower = np.zeros((1, 1))
-        if not (lower.diagonal().real > _LEAST_INNOVATION).all():
+        part = self.correlation if used.all() else self.correlation[np.ix_(used, used)]
+        # LAPACK works in place on the transpose, whose upper factor is the transpose of the lower one.
+        upper, fault = linalg.get_lapack_funcs("potrf", [part])(part.T, overwrite_a=True)
+        if fault or not (lower := upper.T).diagonal().real.min() > _LEAST_INNOVATION:
             raise DataError(
                 "noise_cov is not positive definite: it gives some combination of the rows no variance, or a negative "
                 "one. Check its entries, or add the variance of the measurement's own noise to its diagonal."
@@ -47,7 +45,7 @@ class Noise:
         """All the weighted rows in use, with independent noise. The first column, the constant, stays real."""
         if self.lower is None:
             return rows
-        rows = linalg.solve_triangular(self.lower, rows, lower=True, check_finite=False)
+        rows = linalg.get_lapack_funcs("trtrs", [self.lower, rows])(self.lower.T, rows, trans=1)[0]
         return rows * np.exp(-1j * np.angle(rows[:, :1])) if self.lower.dtype.kind == "c" else rows
 
     def log_det(self, used: Array) -> float:
@@ -88,7 +86,10 @@ def from_weights(weights: Any, inputs: Columns, missing: Missing) -> Noise:
 def from_deviations(sd: Any, inputs: Columns, missing: Missing, name: str = "noise_sd") -> Noise:
     if _is_number(sd):
         return Noise(sd=float(per_row(sd, name, 1)[0]))
-    values = _column(sd, name, inputs, missing)
-    if len(wrong := np.flatnonzero(values < 1 / LARGEST)):
+    return from_levels(_column(sd, name, inputs, missing), name)
+
+
+def from_levels(values: Array, name: str) -> Noise:
+    if len(wrong := (values < 1 / LARGEST).nonzero()[0]):
         raise row_error(f"{name} gives row", wrong[0], " no noise. Give it a small positive level.")
     return Noise(1 / values, 1.0)

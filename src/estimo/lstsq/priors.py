@@ -47,13 +47,13 @@ def solve_with_prior(data: Totals, prior: Prior) -> Fit:
     if not (standard[:, :-1].any() and standard[:, -1].any()) and None in variances:
         raise DataError("X or y does not vary, so the evidence cannot choose a variance. Give prior_cov and noise_sd.")
     if prior.root is None or not level:
-        standard = np.asarray(np.linalg.qr(np.pad(standard, ((0, 1), (0, 0))), "r"))
+        standard = standard if prior.root is None else np.asarray(np.linalg.qr(standard, "r"))
         spread, noise = most_evident(standard, contrasts, *variances, "Xy")
     else:
         spread = noise = 1.0
     found, sd = posterior(standard, contrasts, spread, noise), unit * noise**0.5
-    mean = np.pad(prior.mean + shape @ found.mean, (skipped, 0))
-    root = np.pad(shape @ found.root / sd, ((skipped, 0), (int(is_free), 0)))
+    mean, root = np.zeros(stop, standard.dtype), np.zeros((stop, is_free + len(found.root)), standard.dtype)
+    mean[skipped:], root[skipped:, is_free:] = prior.mean + shape @ found.mean, shape @ found.root / sd
     log_evidence = found.log_evidence + halves * (data.log_det - contrasts * log(unit))
     if is_free:
         centre = factor[0, 1:] / factor[0, 0]
@@ -70,7 +70,7 @@ def solve_with_prior(data: Totals, prior: Prior) -> Fit:
             about.notes.append("the evidence favours no dependence on the terms, so their intervals shrink to nothing")
     if level and contrasts:
         about.test_fit(np.array([found.misfit]), contrasts, halves, design)
-    freedom = max(rows - float(np.sum(np.abs(factor[:stop, :stop] @ root) ** 2)), 0.0 if level else 1.0)
+    freedom = max(rows - float(np.square(np.abs(factor[:stop, :stop] @ root)).sum()), 0.0 if level else 1.0)
     summary = _summary(design, origin[:-1], mean, root, sd)
     return Fit(summary, summary, design, rows, freedom, data.dropped, about)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from math import frexp, ldexp
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,13 +97,16 @@ class Rows:
             used &= ~source.gaps()
         return used
 
+    @cached_property
+    def _uses_all(self) -> bool:
+        return (self.roots is None and self.missing == "raise") or bool(self.used.all())
+
     def dropped(self, gram: Gram) -> int:
         """How many rows were left out for a missing value."""
         return self.inputs.rows - gram.rows - (0 if self.roots is None else int(np.count_nonzero(self.roots == 0)))
 
     def _kept(self, start: int, stop: int) -> Array | slice:
-        used = self.used[start:stop]
-        return slice(None) if (self.roots is None and self.missing == "raise") or used.all() else used
+        return slice(None) if self._uses_all or self.used[start:stop].all() else self.used[start:stop]
 
     def checked(self, source: Columns, start: int, stop: int) -> Array:
         """The rows in use between two others."""
@@ -157,8 +161,8 @@ class Rows:
         log_det = noise.log_det(self.used) if noise and with_log_det else 0.0
         noise = noise if whole else noise and Noise(sd=noise.sd)
         count = self.instruments.count if self.instruments else None
-        some = np.ones(0) if self.roots is None else self.roots[:: len(self.roots) // 256 + 1]
-        light = gram.rows * float(np.log(some).mean()) if len(some := some[some > 0]) else 0.0
+        some = self.roots if self.roots is None else self.roots[:: len(self.roots) // 256 + 1]
+        light = gram.rows * np.log(some).sum() / len(some) if some is not None and len(some := some[some > 0]) else 0.0
         return Totals(self.design, gram, self.dropped(gram), noise, self.roots is not None, count, log_det, light)
 
     def gram(self) -> Gram:
@@ -169,30 +173,36 @@ class Rows:
         roundings = [source.rounding for source in self.sources]
         roundings[-2] = np.maximum(design.expansion.rounding, DOUBLE_ROUNDING) if design.expansion else roundings[-2]
         check_width(1 + (width := sum(map(len, roundings))))
-        if not self.used.any():
+        if not (rows and (self._uses_all or self.used.any())):
             return Gram.empty(np.concatenate(roundings))
         # Measured from the heaviest row, no column loses digits to its offset when it is multiplied.
-        heaviest = int(np.argmax(self.used if self.roots is None else np.where(self.used, self.roots, 0)))
-        gain = 1.0 if self.roots is None else float(np.ldexp(1.0, -np.frexp(self.roots[heaviest])[1]))
-        origin = np.hstack(self.parts(heaviest, heaviest + 1))[0]
+        heaviest = int((self.used if self.roots is None else np.where(self.used, self.roots, 0)).argmax())
+        gain = 1.0 if self.roots is None else ldexp(1.0, -frexp(self.roots[heaviest])[1])
+        origin = np.concatenate(self.parts(heaviest, heaviest + 1), axis=1)[0]
         if noise:
             noise.factorise(self.used)
         lower = noise.lower if noise else None
         origin = origin if lower is None else origin.astype(np.result_type(origin, lower))
-        rounding = np.r_[0.0, np.repeat(np.concatenate(roundings), origin.itemsize // 8)]
+        rounding = np.concatenate(roundings).repeat(origin.itemsize // 8)
 
         def add_part(first: int, last: int) -> Gram:
-            gram = Gram.empty(rounding)
+            gram = Gram.empty(rounding if self.roots is None else np.concatenate([[0.0], rounding]))
             for span in spans(first, last, width, 2**16) if lower is None else [(first, last)]:
-                block = self.weighted(self.parts(*span), origin, *span, gain)
-                if gram.add_rows([block[:, :1].real, block[:, 1:]]) < len(block):
+                parts = self.parts(*span)
+                if self.roots is None:
+                    parts = [part.astype(origin.dtype, copy=False) for part in parts]
+                else:
+                    block = self.weighted(parts, origin, *span, gain)
+                    parts = [block[:, :1].real, block[:, 1:]]
+                if gram.add_rows(parts) < len(parts[0]):
                     raise DataError(f"The data span more than {LARGEST:g} once they are weighted. Rescale X or y.")
             return gram
 
-        parts = share(add_part, rows, least_rows(width) if lower is None else rows)
-        return reduce(Gram.merged, parts).as_weighted(origin.view(float), gain)
+        gram = reduce(Gram.merged, share(add_part, rows, least_rows(width) if lower is None else rows))
+        return gram if self.roots is None else gram.as_weighted(origin.view(float), gain)
 
 
 def is_usable(block: Array) -> bool:
-    values = np.abs(block) if block.dtype.kind == "c" else block
-    return bool(values.max(initial=0) <= LARGEST and values.min(initial=0) >= -LARGEST)
+    if block.dtype.kind == "c" or block.size < 2048:
+        return bool(np.abs(block).max(initial=0) <= LARGEST)
+    return bool(block.max() <= LARGEST and block.min() >= -LARGEST)

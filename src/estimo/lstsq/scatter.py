@@ -24,13 +24,14 @@ class Scatter(NamedTuple):
 
     def errors(self, terms: Array) -> Array:
         """The standard errors of the fitted function at some rows, under that noise."""
-        return norms((terms - self.origin) @ self.root[1:] + self.root[0])
+        spread = self.root[1:].T @ np.subtract(terms.T, self.origin[:, None], order="C")  # long rows are quicker
+        spread += self.root[0, :, None]
+        return norms(spread.T)
 
 
 def norms(rows: Array) -> Array:
     """The length of each row, even where its square is out of range."""
-    with np.errstate(all="ignore"):
-        squares = np.einsum("ij,ij->i", rows, rows.conj()).real
+    squares = np.einsum("ij,ij->i", rows, rows.conj()).real  # which does not warn of overflow
     if squares.min(initial=1) > 1e-280 and squares.max(initial=1) < 1e280:
         return np.sqrt(squares)
     sizes = np.abs(rows)
@@ -40,9 +41,11 @@ def norms(rows: Array) -> Array:
 
 def origin_of(system: Gram, design: Design) -> Array:
     """The shifts of the working terms and the targets in a real system."""
-    shifts, end = system.frame[SHIFT:] * design.intercept, system.halves * design.stop
-    shifts = shifts[:, [*range(system.halves, end, system.halves), *range(end, system.size)]]
-    return shifts[0] if system.halves == 1 else shifts[0] + 1j * shifts[1]
+    shifts = system.frame[SHIFT:] * design.intercept
+    if system.halves == 1:
+        return shifts[0, 1:]
+    shifts = shifts[:, [*range(2, 2 * design.stop, 2), *range(2 * design.stop, system.size)]]
+    return shifts[0] + 1j * shifts[1]
 
 
 def scatter_of(system: Gram, design: Design, ridge: float = 0.0) -> Scatter:
@@ -50,7 +53,7 @@ def scatter_of(system: Gram, design: Design, ridge: float = 0.0) -> Scatter:
     if ridge:
         penalised.penalise(range(system.halves, system.halves * stop), ridge)
     factor = triangle(penalised, stop, design.intercept, stop)[first:stop, first:stop]
-    root = inverse = np.pad(np.linalg.inv(factor), ((first, 0), (0, 0)))
+    root = inverse = np.concatenate([np.zeros((first, len(factor))), np.linalg.inv(factor)])
     if ridge:
         root = inverse @ (triangle(system, stop, design.intercept, system.rows)[:stop, :stop] @ inverse).conj().T
     return Scatter(origin_of(system, design)[: stop - 1], inverse, root)
