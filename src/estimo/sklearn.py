@@ -42,7 +42,8 @@ class _Adapter(BaseEstimator):  # type: ignore[misc]
 
     def _training(self, X: Any, y: Any, least_rows: int = 1) -> tuple[Any, Array]:
         """y is paired with X by position, as everywhere in scikit-learn."""
-        y = validate_data(self, y=y, multi_output=isinstance(self, MultiOutputMixin))
+        if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf" and np.isfinite(y).all()):
+            y = validate_data(self, y=y, multi_output=isinstance(self, MultiOutputMixin))
         return self._inputs(X, True, least_rows), y
 
     def _queries(self, X: Any) -> Any:

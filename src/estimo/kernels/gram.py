@@ -223,6 +223,19 @@ def accumulate(gram: Array, frame: Array, columns: Array, rows: int) -> int:
     return _accumulate(gram, frame, columns, rows, height, work, np.empty(size, np.intp))
 
 
+def _stash(x: Array, y: Array, rows: Array, at: int) -> bool:
+    is_usable = True
+    for i in range(len(y)):
+        for j in range(rows.shape[1]):
+            rows[at + i, j] = value = x[i, j] if j < x.shape[1] else y[i]
+            is_usable &= abs(value) <= LARGEST
+    return is_usable
+
+
+stasher = compiled_once(_stash, ANY_MATRIX, ANY_VECTOR, types.float64[:, ::1], types.intp)
+"""Copies x beside y into `rows`, from row `at` on. False if `accumulate` would refuse a value."""
+
+
 @kernel
 def add_gram(gram: Array, other: Array) -> None:
     """gram += other, for two that share a frame."""

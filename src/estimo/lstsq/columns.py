@@ -18,6 +18,7 @@ from estimo.parts.cluster import is_collection
 Levels: TypeAlias = Mapping[int, tuple[str, ...]]
 """The categories of some columns, by position."""
 _DOUBLE = np.dtype(np.float64)
+_WORTH_A_COPY = 2**16
 
 
 class Columns:
@@ -39,17 +40,26 @@ class Columns:
             self.encode({})
 
     def _take_plain_frame(self, data: Any) -> bool:
-        """Take unbroken float64 columns of Polars as they are, since wrapping them takes longer than a small fit."""
-        polars = imported("polars")
-        flat = type(data) is getattr(polars, "Series", None)
-        if polars is None or not (flat or type(data) is getattr(polars, "DataFrame", None)):
+        """Take plain numbers from Polars or pandas as they are, since wrapping them takes longer than a small fit."""
+        library, flat = type(data).__module__.partition(".")[0], type(data).__name__ == "Series"
+        if not (flat or type(data).__name__ == "DataFrame"):
             return False
-        series = [data] if flat else data.get_columns()
-        if not (series and all(s.dtype == polars.Float64 and s.n_chunks() == 1 and not s.null_count() for s in series)):
+        if library == "polars":
+            series, double = [data] if flat else data.get_columns(), imported("polars").Float64
+            if not (series and all(s.dtype == double and s.n_chunks() == 1 and not s.null_count() for s in series)):
+                return False
+            names, parts = [s.name for s in series], [s.to_numpy()[:, None] for s in series]
+        elif library == "pandas" and data.size <= _WORTH_A_COPY:
+            names = ["" if data.name is None else data.name] if flat else data.columns.tolist()
+            if set(map(type, names)) != {str} or len(set(names)) < len(names):
+                return False
+            if ({data.dtype} if flat else set(data.dtypes.tolist())) != {_DOUBLE}:
+                return False
+            self.index, parts = data.index, list(data.to_numpy().reshape(-1, len(names)).T[:, :, None])
+        else:
             return False
-        self.flat, self.rows, self.count = flat, len(data), len(series)
-        self.labels = tuple(column.name for column in series) if not flat or data.name else None
-        self._parts = [column.to_numpy()[:, None] for column in series]
+        self.flat, self.rows, self.count, self._parts = flat, len(parts[0]), len(parts), parts
+        self.labels = tuple(names) if not flat or names[0] else None
         return True
 
     def _take(self, data: Any, text_allowed: bool) -> None:
@@ -184,8 +194,8 @@ class Columns:
 
     def check(self, block: Array, start: int, advice: str = "", skip: Any = False) -> None:
         """Refuse the first value of a block that cannot be used, outside the rows to skip."""
-        unusable = ~(np.abs(block) <= LARGEST) & ~np.reshape(skip, (-1, 1))
-        if unusable.any():
+        unusable = ~(np.abs(block) <= LARGEST)
+        if unusable.any() and (unusable := unusable & ~np.reshape(skip, (-1, 1))).any():
             row, column = np.argwhere(unusable)[0]
             value = block[row, column]
             place = f" of {self.name}" + ("" if self.flat and not self.labels else f", column {self.names[column]},")

@@ -73,7 +73,7 @@ class Design:
 
     def read(self, X: Any) -> Columns:
         """Further rows of X, with its columns as they were for the fit."""
-        inputs = Columns([X] if np.isscalar(X) else X, "X", text_allowed=True)
+        inputs = Columns([X] if type(X) is not np.ndarray and np.isscalar(X) else X, "X", text_allowed=True)
         inputs.match(self.labels, self.inputs, others_allowed=True)
         inputs.encode(self.levels or {})
         return inputs

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from estimo.errors import DataError
-from estimo.inputs import Array
+from estimo.inputs import Array, as_probability
 from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR
 from estimo.lstsq.background import PLAIN, Background, noise_deviations
 from estimo.lstsq.columns import Columns, spans
@@ -97,6 +97,7 @@ class Fit(Result):
 
     @property
     def names(self) -> list[str]:
+        """Those of the terms, with "intercept" first if there is one."""
         return self._design.names
 
     @property
@@ -170,39 +171,37 @@ class Fit(Result):
         """
         return limits(self.params, self.stderr, self._error_freedom, level)
 
-    def _offsets(self, terms: Array) -> Array:
-        """Measured from a point among the data, the terms do not cancel against the intercept."""
-        origin = self._working[-1, 1 : self._design.stop]
-        return terms - origin if origin.any() else terms
-
     @property
     def _line(self) -> tuple[Array, Array]:
-        """The fitted targets at that point, and their slopes in the working terms."""
+        """The fitted targets at a point among the data, and their slopes in the working terms."""
         stop, top = self._design.stop, ESTIMATES + 2 * self._design.targets
         return self._working[-1, stop:], self._working[ESTIMATES:top:2, 1:stop].T
 
     def _fitted(self, terms: Array) -> Array:
-        level, slopes = self._line
-        return self._offsets(terms) @ slopes + level
+        """Measured from that point, the terms do not cancel against the intercept."""
+        (level, slopes), origin = self._line, self._working[-1, 1 : self._design.stop]
+        return (terms - origin if np.count_nonzero(origin) else terms) @ slopes + level
 
-    def _each_row(self, X: Any, function: Callable[[Array], Array], width: int, is_real: bool = False) -> Array:
-        """A function of the working terms that has `width` columns."""
-        design, inputs = self._design, self._design.read(X)
+    def _each_row(
+        self, inputs: Columns, function: Callable[[Array, slice], Array], width: int, is_real: bool = False
+    ) -> Array:
+        """A function, with `width` columns, of the working terms of some rows and of their place."""
+        design = self._design
         dtype = float if is_real else complex if inputs.is_complex else self._working.dtype
         out = np.empty((inputs.rows, width), dtype)
 
         def fill(first: int, last: int) -> None:
             for start, end in spans(first, last, design.stop):
                 block = inputs.block(start, end)
-                with np.errstate(all="ignore"):
-                    out[start:end] = function(terms := design.terms(block))
-                if not np.isfinite(out[start:end]).all() or (design.expansion and not np.isfinite(block).all()):
+                out[start:end] = found = function(terms := design.terms(block), slice(start, end))
+                if not np.isfinite(found).all() or (design.expansion and not np.isfinite(block).all()):
                     inputs.check(block, start)
                     if not np.isfinite(terms).all():
                         refuse_terms(design, terms, np.arange(start, end))
-                    Columns(out, "the prediction").check(np.nan_to_num(out[start:end], nan=np.inf), start)
+                    Columns(out, "the prediction").check(np.nan_to_num(found, nan=np.inf), start)
 
-        share(fill, inputs.rows, 2**20 // design.stop)
+        with np.errstate(all="ignore"):
+            share(fill, inputs.rows, 2**20 // design.stop)
         return out
 
     def predict(self, X: Any) -> Array:
@@ -212,7 +211,7 @@ class Fit(Result):
         """
         if is_collection(X):
             return self._lazily("predict", X)
-        out = self._each_row(X, self._fitted, self._design.targets)
+        out = self._each_row(self._design.read(X), lambda terms, _: self._fitted(terms), self._design.targets)
         return out[:, 0] if self._design.flat_y else out
 
     def predict_stderr(self, X: Any) -> Array:
@@ -229,7 +228,9 @@ class Fit(Result):
         return partitions.lazily(getattr(light, method), X)
 
     def _errors_at(self, X: Any, scatter: Scatter) -> Array:
-        return self._each_row(X, lambda terms: scatter.errors(terms)[:, None], 1, is_real=True)[:, 0]
+        return self._each_row(self._design.read(X), lambda terms, _: scatter.errors(terms)[:, None], 1, is_real=True)[
+            :, 0
+        ]
 
     def predict_interval(
         self,
@@ -246,23 +247,38 @@ class Fit(Result):
         """
         if of not in ("observation", "mean"):
             raise DataError(f'of must be "observation" or "mean", not {of!r}.')
-        centres, errors = self.predict(X), self.predict_stderr(X)
-        if of == "observation":
-            if weights is not None and noise_sd is not None:
-                raise DataError("Give weights or noise_sd, not both.")
-            if noise_sd is not None:
-                noise = per_row(noise_sd, "noise_sd", len(centres))[:, None]
-            elif weights is not None:
-                noise = self._noise_sd / np.sqrt(per_row(weights, "weights", len(centres)))[:, None]
-            elif self._about.is_weighted:
-                option = "noise_sd" if self._about.level else "weights"
-                raise DataError(
-                    f'Each row has its own noise level. Give {option}= for the new ones, or ask for of="mean".'
-                )
-            else:
-                noise = self._noise_sd[None]
-            errors = np.hypot(errors, noise[:, 0] if self._design.flat_y else noise)
-        return limits(centres, errors, self._error_freedom, level)
+        design, sd, level = self._design, self._noise_sd, as_probability(level, "level")
+        inputs, noise = None if is_collection(X) else design.read(X), sd * (of == "observation")
+        if of == "observation" and (weights is not None or noise_sd is not None or self._about.is_weighted):
+            noise = self._own_noise(inputs.rows if inputs else len(X), weights, noise_sd)
+
+        def bounds(centres: Array, errors: Array, rows: slice) -> Array:
+            errors = np.hypot(errors, noise[rows] if noise.ndim > 1 else noise)
+            return limits(centres, errors, self._error_freedom, level)
+
+        def of_terms(terms: Array, rows: slice) -> Array:
+            return bounds(self._fitted(terms), scatter.errors(terms)[:, None] * sd, rows).reshape(len(terms), -1)
+
+        if inputs:
+            scatter = self._about.scatter
+            out = self._each_row(inputs, of_terms, 2 * design.targets).reshape(-1, design.targets, 2)
+        else:
+            centres, errors = (
+                part[:, None] if design.flat_y else part for part in (self.predict(X), self.predict_stderr(X))
+            )
+            out = bounds(centres, errors, slice(None))
+        return out[:, 0] if design.flat_y else out
+
+    def _own_noise(self, rows: int, weights: Any, noise_sd: Any) -> Array:
+        """The noise sd of each of some new rows."""
+        if weights is not None and noise_sd is not None:
+            raise DataError("Give weights or noise_sd, not both.")
+        if noise_sd is not None:
+            return per_row(noise_sd, "noise_sd", rows)[:, None]
+        if weights is not None:
+            return self._noise_sd / np.sqrt(per_row(weights, "weights", rows))[:, None]
+        option = "noise_sd" if self._about.level else "weights"
+        raise DataError(f'Each row has its own noise level. Give {option}= for the new ones, or ask for of="mean".')
 
     def diagnose(
         self,

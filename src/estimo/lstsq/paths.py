@@ -45,7 +45,8 @@ class Path(NamedTuple):
 
     def predict(self, offsets: Array) -> Array:
         """With axes for the penalties, the rows and the targets."""
-        found = combined(self.slopes.reshape(self.levels.size, offsets.shape[1]), offsets.T)
+        slopes = self.slopes.reshape(self.levels.size, offsets.shape[1])
+        found = combined(slopes, offsets.T) if len(slopes) > 1 else np.einsum("ij,j", offsets, slopes[0])[None]
         found += self.levels.reshape(-1, 1)
         return found.reshape(*self.levels.shape, -1).swapaxes(1, 2)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array, as_numbers
-from estimo.learn.validation.dealing import dealing_order, inverse
+from estimo.learn.validation.dealing import dealing_order
 from estimo.learn.validation.refitting import Options
 from estimo.learn.validation.results import LearningCurve, Selection, Validation
 from estimo.learn.validation.scoring import Summary
@@ -177,10 +177,10 @@ def learning_curve(
     """
     study = Study(_single(learner, options), X, y, cost, groups_of(folds, groups))
     whole = as_folds(folds, groups, seed, study.data)
-    ranks = -np.arange(whole.rows)
-    if not isinstance(folds, TimeOrdered):
-        ranks = inverse(dealing_order(whole.rows, study.data.strata, seed))
-    trains = [rows[np.argsort(ranks[rows], kind="stable")] for rows in map(whole.train, range(len(whole)))]
+    is_timed = isinstance(folds, TimeOrdered)
+    order = np.arange(whole.rows)[::-1] if is_timed else dealing_order(whole.rows, study.data.strata, seed)
+    # A fold's training rows in that order, each as often as the fold has it.
+    trains = [order.repeat(np.bincount(whole.train(fold), minlength=whole.rows)[order]) for fold in range(len(whole))]
     wanted, points = _sizes(sizes, min(map(len, trains))), list[Array]()
     for size in wanted[::-1]:
         parts = [np.sort(rows[:size]) for rows in trains]

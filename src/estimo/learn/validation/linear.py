@@ -5,7 +5,6 @@ Wherever that could differ from a fresh fit, the fold is set up from its own tra
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,7 +77,11 @@ class Downdates(Refits):
 
     def _afresh(self, tally: Tally, fold: int, wanted: Array) -> Array:
         """Set the terms up from the training rows alone. Returns for which of the wanted candidates that served."""
-        rows, gram = self._summed(*tally.data.part(tally.folds.train(fold)))
+        rows, gram = self._summed(*tally.data.part(train := tally.folds.train(fold)))
+        if tally.takes_sums and tally.folds.tests[fold] is train:
+            served = np.isfinite((path := solve_path(gram, rows.design, self._penalties[wanted], gram)).inflation)
+            tally.record_lengths(self._places[wanted][served], fold, path.held_lengths[served])
+            return served
         path = solve_path(gram, rows.design, self._penalties[wanted])
         inputs = rows.design.read(take(tally.data.X, tally.folds.tests[fold]))
         found = _predictions(path, rows, inputs.block(0, inputs.rows))
@@ -143,16 +146,10 @@ class _Whole:
         served = path.inflation < (_MOST_INFLATION if is_centred else np.inf)
         places = self._places[wanted][served]
         if tally.takes_sums:
-            unit = tally.judge.unit * self._heaviest
-            with np.errstate(over="ignore"):
-                tally.sums[places, fold] = ((path.held_lengths[served] / unit) ** 2).sum(axis=1)
+            tally.record_lengths(places, fold, path.held_lengths[served])
         elif served.any():
             tally.record(places, fold, _predictions(path.chosen(served), rows, x))
         return served
-
-    @cached_property
-    def _heaviest(self) -> float:
-        return 1.0 if self._rows.roots is None else float(self._rows.roots.max())
 
     def _leave_one_out(self, left: Array) -> Array:
         """Returns which candidates have a fit at all."""

@@ -243,6 +243,11 @@ class Tally(Summary):
         if self.pieces is not None:
             self.pieces.append((fold, predictions[0]))
 
+    def record_lengths(self, candidates: Array, fold: int, lengths: Array) -> None:
+        """Where it `takes_sums`, take the weighted length of each target's errors in a fold."""
+        with np.errstate(over="ignore"):
+            self.sums[candidates, fold] = ((lengths / (self.judge.unit * self.data.heaviest)) ** 2).sum(axis=1)
+
     def held_out(self) -> tuple[Array, Array, Array | None]:
         """Where two predictions were recorded for a row, the later holds."""
         assert self.pieces
