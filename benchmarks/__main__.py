@@ -3,14 +3,9 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 import benchmarks
-from benchmarks.harness import measure
+from benchmarks.harness import duration, measure
 
 HEAD = "| Workload | Peer | Peer's time | estimo | Ratio | Target |\n|---|---|---|---|---|---|"
-
-
-def duration(seconds):
-    unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
-    return f"{float(f'{seconds / size:.3g}'):g} {unit}"
 
 
 def main(words):

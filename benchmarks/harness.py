@@ -46,6 +46,11 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape)
 
 
+def duration(seconds):
+    unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
+    return f"{float(f'{seconds / size:.3g}'):g} {unit}"
+
+
 def best_time(call):
     """The least time of several calls, and the result. Fresh memory is slow, so no call is timed only once."""
     times, started = [], perf_counter()

@@ -54,6 +54,8 @@ def members(kind, listed):
             if name.startswith("_") or name == "to_dict" or name in lines:
                 continue
             member = getattr(kind, name, None)
+            if (getattr(member, "__module__", None) or "").startswith("sklearn."):  # its routing of metadata
+                continue
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
             has_doc = is_method or isinstance(member, property | cached_property | cached)
             label = f"`{name}{parameters(member) if is_method else ''}`"
