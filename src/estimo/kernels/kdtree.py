@@ -214,11 +214,15 @@ def search(
         while node >= 0:
             first, count = links[LINKS * node + START], links[LINKS * node + STOP] - links[LINKS * node + START]
             below = _measure(doubles(address(columns) + 8 * first), pitch, count, query, weight, size, bound, leaf)
-            for _ in range(below if below < room else room):
+            for taken in range(below if below < room else room):
                 square, place = _take_least(leaf)
-                if square >= heap[0]:
+                point = integers(address(order))[first + place]
+                if node == homes[row]:  # the heap is empty, and descending order makes one
+                    heap[room - 1 - taken], members[room - 1 - taken] = square, point
+                elif square < heap[0]:
+                    replace_farthest(heap, members, room, square, point)
+                else:
                     break
-                replace_farthest(heap, members, room, square, integers(address(order))[first + place])
             node, bound, measured = -1, bound_of(heap, room, has_spare), measured + LEAF
             while node < 0 and (top > 0 or climbed > 0):
                 if top > 0:

@@ -7,9 +7,9 @@ import numpy as np
 
 from estimo.errors import DataError, listing, row_error
 from estimo.inputs import Array, as_priors, read_only
-from estimo.kernels.gram import LARGEST
 from estimo.lazy import narwhals
 from estimo.lstsq.columns import Columns
+from estimo.lstsq.rows import is_usable
 from estimo.lstsq.summing import require_paired
 from estimo.results import plain
 
@@ -32,7 +32,8 @@ class Features(NamedTuple):
 
     def matched(self, X: Any) -> Columns:
         """The same columns of new data."""
-        inputs = Columns([X] if np.isscalar(X) or getattr(X, "shape", None) == () else X, "X", text_allowed=True)
+        is_one = X.shape == () if hasattr(X, "shape") else np.isscalar(X)
+        inputs = Columns([X] if is_one else X, "X", text_allowed=True)
         if inputs.flat and not inputs.rows:
             return Columns(np.empty((0, len(self.names))), "X")
         inputs.match(self.labels, len(self.names), others_allowed=True)
@@ -61,8 +62,7 @@ def checked_copy(inputs: Columns, is_complex: bool) -> Array:
 
 
 def check_rows(inputs: Columns, rows: Array, start: int) -> None:
-    parts = rows.view(float)
-    if not -LARGEST <= parts.min(initial=0) <= parts.max(initial=0) <= LARGEST:
+    if not is_usable(rows.view(float)):
         inputs.check(rows, start, _ADVICE)
 
 

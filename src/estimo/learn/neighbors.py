@@ -35,6 +35,7 @@ class Neighbors(Result):
 
     @property
     def k(self) -> int:
+        """How many neighbours decide a prediction, unless that call gives its own k."""
         return self._k
 
     @property
@@ -44,6 +45,7 @@ class Neighbors(Result):
 
     @property
     def names(self) -> list[str]:
+        """Those of the columns of X, by which a frame of queries is matched."""
         return list(self._features.names)
 
     def _queries(self, X: Any) -> Array:
@@ -51,8 +53,8 @@ class Neighbors(Result):
 
     def _poll(self, X: Any, k: Ks, count: Callable[[Ballot], Array], like: Array) -> Array:
         """What `count` makes of each query's neighbours. A list of k adds a first axis."""
-        is_single, asked = not np.iterable(k), self._k if k is None else k
-        ks = [_checked_k(each, self.n) for each in (asked if np.iterable(asked) else [asked])]
+        is_single = k is None or not np.iterable(k)
+        ks = [self._k] if k is None else [_checked_k(each, self.n) for each in (k if np.iterable(k) else [k])]
         if not ks:
             raise DataError("k is an empty list. Give at least one number of neighbours.")
         found = self._voters.poll(self._queries(X), ks, count, like)

@@ -39,20 +39,25 @@ class Points:
     def _last_bits(self) -> Array:
         bits = self.x.view(np.int64)
         found = np.bitwise_or.reduce(bits[:16]) & LAST_BITS
-        return found if found.all() else np.bitwise_or.reduce(bits) & LAST_BITS
+        if found.all():
+            return found
+        whole = len(bits) // 64 * 64  # NumPy is slow on short rows
+        folded = np.bitwise_or.reduce(bits[:whole].reshape(-1, 64, bits.shape[1]))
+        return np.bitwise_or.reduce(np.concatenate([folded, bits[whole:]])) & LAST_BITS
 
     def nearest(self, queries: Array, count: int, search: Search, has_spare: bool) -> tuple[Array, Array]:
         """For each query, the least `count` squared distances in ascending order, and the points that have them.
 
         With `has_spare`, the last is sure to be right only if it is tied with the one before.
         """
-        squares, points = np.full((len(queries), count), np.inf), np.zeros((len(queries), count), np.intp)
+        squares, points = np.empty((len(queries), count)), np.zeros((len(queries), count), np.intp)
+        squares.fill(np.inf)
         search(queries, squares, points, has_spare)
         return squares, points
 
     def far_outside(self, nearest: Array) -> Array:
         """The queries from which all the points are nearly as far, given the least squared distance of each."""
-        if not nearest.max(initial=0) > _FAR:
+        if not nearest[nearest.argmax()] > _FAR:
             return np.empty(0, np.intp)
         with np.errstate(over="ignore"):
             return np.flatnonzero(nearest > _FAR * max(((np.diff(self._box, axis=0) * self.weights) ** 2).sum(), 1))
@@ -109,8 +114,8 @@ class _Tree:
         self._parts, self._weights = (nodes, cuts[:count].copy(), boxes, columns, order), weights
 
     def __call__(self, queries: Array, squares: Array, points: Array, has_spare: bool) -> int:
-        nodes, cuts = self._parts[:2]
-        homes, starts, turns = np.zeros((3, len(queries) + 1), np.intp)
+        nodes, cuts, places = self._parts[0], self._parts[1], np.zeros((3, len(queries) + 1), np.intp)
+        homes, starts, turns = places[0], places[1], places[2]
         kdtree.by_leaf(nodes, cuts, queries, homes, starts, turns)
         work = np.empty(kdtree.LEAF + len(nodes) + 3)
         return kdtree.search(self._parts, self._weights, (queries, homes, turns[:-1], has_spare), squares, points, work)

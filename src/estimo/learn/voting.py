@@ -38,6 +38,7 @@ class Voters:
     def __init__(self, points: Points, values: Array, by_distance: bool, counts: Array | None = None) -> None:
         self.points, self.values, self._by_distance = points, values, by_distance
         self._counts = np.empty(0) if counts is None else counts
+        self._classes = int(values.max()) + 1 if values.dtype.kind == "i" else 0
 
     def _in_runs(
         self,
@@ -54,7 +55,7 @@ class Voters:
         def work(first: int, last: int) -> None:
             for start in range(first, last, height):
                 run = slice(start, min(start + height, last))
-                use(queries[run], rows[run], *self.points.nearest(queries[run], room, search, room == k + 1))
+                use(some := queries[run], rows[run], *self.points.nearest(some, room, search, room == k + 1))
 
         size = self.points.x.shape[1]
         share(work, len(queries), max(2**24 // min(self.points.x.size + 2**10 * room, 2**11 * room * size**2), 12))
@@ -90,12 +91,12 @@ class Voters:
     ) -> Array:
         """Answer from `spare` more neighbours than are asked for. Returns the rows whose ties may reach further."""
         room, crowded = min(max(ks) + spare, len(self.values)), [rows[:0]]
-        is_classes = self.values.dtype.kind == "i"
+        width = self._classes or room * self.values.size // len(self.values)
 
         def use(queries: Array, rows: Array, squares: Array, points: Array) -> None:
             _require_in_range(edges := squares[:, min(max(ks), room) - 1], rows)
             sizes = self.points.rounded_sizes(queries)
-            rests, shares, is_crowded = squares, np.empty_like(squares), np.zeros(len(rows), bool)
+            rests, shares, is_crowded = squares, np.empty(squares.shape), np.zeros(len(rows), bool)
             if len(far := self.points.far_outside(squares[:, 0])):
                 rests, is_crowded[far] = squares.copy(), squares[far, -1] <= edges[far] * _BLURRED
                 rests[far], squares[far], points[far] = self.points.reordered(queries[far], squares[far], points[far])
@@ -105,11 +106,10 @@ class Voters:
                 share_votes(rests, points, self._counts, sizes, k, weighing, shares)
                 answers[rows] = count(Ballot(rests, points, shares, sizes, self.values))
                 is_crowded |= shares[:, -1] > 0
-            crowded.append(rows[is_crowded & (room < len(self.values))])
+            if room < len(self.values):
+                crowded.append(rows[is_crowded])
 
-        self._in_runs(
-            queries, rows, max(ks), room, int(self.values.max()) if is_classes else room * self.values[0].size, use
-        )
+        self._in_runs(queries, rows, max(ks), room, width, use)
         return np.concatenate(crowded)
 
     @cached_property
@@ -119,11 +119,10 @@ class Voters:
     @cached_property
     def _pooled(self) -> "Voters":
         """One point for all the rows that coincide, and if they have classes, agree."""
-        is_classes = self.values.dtype.kind == "i"
-        keys = self.places * (self.values.max() + 1) + self.values if is_classes else self.places
+        keys = self.places * self._classes + self.values if self._classes else self.places
         _, firsts, groups, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
         values = self.values[firsts]
-        if not is_classes:
+        if not self._classes:
             np.add.at(values, groups, ((self.values - values[groups]).T / counts[groups]).T)
         return Voters(Points(self.points.x[firsts], self.points.weights), values, self._by_distance, counts * 1.0)
 
@@ -136,10 +135,10 @@ def _places(x: Array) -> Array:
 
 
 def _require_in_range(squares: Array, rows: Array) -> None:
-    if not squares.max(initial=0) < 1e307:
+    if not squares[farthest := squares.argmax()] < 1e307:
         raise row_error(
             "Row",
-            rows[squares.argmax()],
+            rows[farthest],
             " of X is over 1e150 times farther from one of its "
             "neighbours than the stored rows are from each other. Look for an outlier, or for a change of units.",
         )

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from estimo.errors import DataError, listing
+from estimo.inputs import Array
 from estimo.kernels.gram import stasher
 from estimo.lstsq.design import Design
 from estimo.lstsq.fit import Fit
@@ -13,7 +14,7 @@ from estimo.lstsq.gram import Gram
 from estimo.lstsq.noise import from_weights
 from estimo.lstsq.rows import Rows
 from estimo.lstsq.solving import check_ridge, solve
-from estimo.lstsq.summing import Missing, describe
+from estimo.lstsq.summing import Missing, describe, least_rows
 
 _DOUBLE, _TRAY_ROWS = np.dtype(np.float64), 512
 
@@ -98,17 +99,26 @@ class Accumulator:
         return solve(gram, design, check_ridge(ridge), self._offered - gram.rows)
 
     def _extend(self, X: Any, y: Any) -> bool:
-        """Put a few plain rows in the tray. False leaves them to the general route."""
+        """Put plain rows in the tray, or straight into the sums. False leaves them to the general route."""
         if not (type(X) is type(y) is np.ndarray and X.dtype is y.dtype is _DOUBLE and y.ndim == 1):
             return False
         rows, (room, width) = len(y), self._tray.shape
-        if X.shape != (rows, width - 1) or rows > room:
+        if X.shape != (rows, width - 1):
             return False
+        if rows > room:
+            return rows < least_rows(width) and self._add(X, y)
         if self._waiting + rows > room:
             self._summed, self._waiting = self._state, 0
         if is_usable := stasher()(X, y, self._tray, self._waiting):
             self._waiting, self._offered = self._waiting + rows, self._offered + rows
         return is_usable
+
+    def _add(self, X: Array, y: Array) -> bool:
+        state = self._state
+        if not state or (gram := state[1].copy()).add_rows([X, y[:, None]]) < len(y):
+            return False
+        self._summed, self._waiting, self._offered = (state[0], gram), 0, self._offered + len(y)
+        return True
 
     def _absorb(self, design: Design, gram: Gram, offered: int) -> None:
         if state := self._state:

@@ -12,6 +12,7 @@ from estimo.forks import require_polars_threads
 from estimo.inputs import Array, as_double, as_numbers, read_only
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
 from estimo.lazy import imported, narwhals
+from estimo.lstsq.products import LONG
 from estimo.parallel import checkpoint
 from estimo.parts.cluster import is_collection
 
@@ -211,10 +212,11 @@ def default_names(name: str, count: int, flat: bool) -> tuple[str, ...]:
 
 def spans(start: int, stop: int, width: int, values: int = 2**17) -> Iterator[tuple[int, int]]:
     """Consecutive ranges of rows with about so many values each. The default fits the second-level cache."""
-    height = max(values // max(width, 1), 2048)
-    for top in range(start, stop, height):
+    height = max(values // max(width, 1), LONG)
+    while start < stop:
         checkpoint()
-        yield top, min(top + height, stop)
+        # A short remainder joins the last range, since its products would go to BLAS and wake its threads.
+        yield start, (start := start + height if start + height + LONG <= stop else stop)
 
 
 def _as_table(data: Any, name: str) -> Any:

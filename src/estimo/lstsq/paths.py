@@ -120,8 +120,7 @@ class Leverages:
         """For rows of unit weight, measured from the path's origin. The first axis is for the penalties."""
         out = np.empty((self._count, len(offsets)))
         for places, axes, shares in self._bands:
-            white = combined(axes, offsets.T)
-            white -= (axes @ self._means)[:, None]
+            white = combined(axes, offsets.T, origin=self._means)
             squares = np.square(white, out=white) if white.dtype.kind == "f" else np.abs(white) ** 2
             out[places] = combined(shares, squares)
         out += self._constant

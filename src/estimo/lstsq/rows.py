@@ -204,5 +204,5 @@ class Rows:
 
 def is_usable(block: Array) -> bool:
     if block.dtype.kind == "c" or block.size < 2048:
-        return bool(np.abs(block).max(initial=0) <= LARGEST)
+        return not block.size or (sizes := np.abs(block)).item(sizes.argmax()) <= LARGEST  # quicker to call than max
     return bool(block.max() <= LARGEST and block.min() >= -LARGEST)

@@ -179,7 +179,8 @@ class LeftOut:
     def __call__(self, x: Array, y: Array, roots: Array | None, counts: list[Array]) -> tuple[Array, Array]:
         """The predictions for some of the rows, and which must be refitted. `counts` are those of the categories."""
         design, path = self._design, self._path
-        own = self._leverages(offsets := path.offsets(design.terms(x)))
+        offsets = np.subtract(design.terms(x), path.origin, order="F")  # as both products want it
+        own = self._leverages(offsets)
         if roots is not None:
             own *= roots**2
         is_left = ~(own < self._most)
