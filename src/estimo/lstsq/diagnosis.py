@@ -81,10 +81,10 @@ class Diagnosis(Result):
         self._leverage, self._rows = read_only(leverage), read_only(rows)
 
     def _gathered(self, part: Callable[[Finding], Any], axis: int = -1) -> Any:
-        values = read_only(np.stack([part(finding) for finding in self._findings], axis))
         if not self._fit._design.flat_y:
-            return values
-        return values.item() if values.ndim == 1 else values.squeeze(axis)
+            return read_only(np.stack([part(finding) for finding in self._findings], axis))
+        values = np.array(part(self._findings[0]))
+        return read_only(values) if values.ndim else values.item()
 
     @property
     def kind(self) -> Any:

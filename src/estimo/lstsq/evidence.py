@@ -40,8 +40,10 @@ def most_evident(
     log_x, log_d = 2 * log(unit_x), 2 * log(unit_d)
     if abs(log_d - log_x) > 700:
         raise DataError(f"The variance of the weights lies outside the range of float64. Rescale {' or '.join(names)}.")
-    centre, powers = 0.0, powers[:, None]
-    for steps in _SCANS:  # in units of x and d, over the log of noise / prior
+    # The first scan is around the ratio at which the unknown variance is 1 in units of x and d.
+    start = log_d - log_x - log(prior) if prior else log(noise) - log_d if noise else 0.0
+    centre, powers = min(max(round(start), -545), 545), powers[:, None]
+    for steps in _SCANS:  # over the log of noise / prior
         gains = powers * np.exp(-(grid := centre + steps))
         log_cost = np.log(residual + parts @ (1 / (1 + gains)))
         if prior:
