@@ -19,8 +19,10 @@ IMPOSSIBLE = -1
 """The label of values that no hypothesis gives."""
 Labeller = Callable[[Array, Array, Array], Array]
 """From the rows of some rules, values of the observation and their log densities."""
-_SHARES, _FINE_SHARES = np.linspace(0, 1, 33)[:, None], np.linspace(0, 1, 129)[:, None]
+_SHARES = np.linspace(0, 1, 33)[:, None]
 _MOST_COUNTED, _MOST_CHANGES = 2**14, 200_000
+_SECTIONS = 2048
+"""Over all brackets. So many values cost about as much as the calls of one round."""
 
 
 def _ordinal(x: Array) -> Array:
@@ -75,7 +77,7 @@ class Survey:
             np.r_[crossed, True] & ~np.r_[True, crossed | is_void[:-1]]
         )
         kept = ~(is_void & alone) | self._discrete
-        self.x, self.logs = x[kept], logs[:, kept]
+        self.x, self.logs = x[kept], np.ascontiguousarray(logs[:, kept])
 
     def features(self, formulas: Sequence[Expr]) -> Array:
         """Where some formulas in x jump, bend or peak."""
@@ -137,44 +139,41 @@ class Survey:
         self, label: Labeller, row: Array, low: Array, high: Array, before: Array, after: Array
     ) -> list[tuple[Array, Array, Array]]:
         """The row, the place and the new label of each change within some brackets, to the last digit."""
-        found = []
+        found, edges = [], np.append(self._edges, np.inf)
+        budget = _SECTIONS // 8 if any(one and one.is_costly for one in self._masses) else _SECTIONS
         for _ in range(400):
             if len(row) > _MOST_CHANGES:
                 break
-            edge = np.r_[self._edges, np.inf][np.searchsorted(self._edges, low)]
-            if self._discrete:
-                done, place = high - low <= 1, low + 0.5
-            else:
-                done = (_ordinal(high) - 2 <= _ordinal(low)) | (high - low <= 2e-300)
-                place = np.where(edge <= high, edge, high)
-            found.append((row[done], place[done], after[done]))
-            row, low, high, before, after = (part[~done] for part in (row, low, high, before, after))
+            done = high - low <= (1 if self._discrete else 2e-300)
+            if not self._discrete:
+                done |= _ordinal(high) - 2 <= _ordinal(low)
+            if done.any():
+                place = low + 0.5 if self._discrete else np.minimum(edges[np.searchsorted(edges, low)], high)
+                found.append((row[done], place[done], after[done]))
+                row, low, high, before, after = (part[~done] for part in (row, low, high, before, after))
             if not len(row):
                 return found
-            x = self._sections(low, high, _FINE_SHARES if len(row) < 4 else _SHARES[:: 1 if len(row) < 64 else 8])
+            x = self._sections(low, high, 2 * min(max(budget // (2 * len(row)), 2 if len(row) >= 64 else 16), 256))
             inner = x[1:-1].ravel()
             labels = label(np.tile(row, len(x) - 2), inner, self.logs_at(inner)).reshape(-1, len(row))
-            labels, column = np.vstack([before, labels, after]), np.arange(len(row))
+            labels, column = np.concatenate([before[None], labels, after[None]]), np.arange(len(row))
             labels = np.where(x <= low, before, np.where(x >= high, after, labels))
             first = (labels != before).argmax(axis=0)
-            met = labels[first, column]
+            met, reached = labels[first, column], x[first, column]
             more = met != after  # a third label lies between the two
-            row, low, high = (
-                np.r_[row, row[more]],
-                np.r_[x[first - 1, column], x[first, column][more]],
-                np.r_[x[first, column], high[more]],
-            )
-            before, after = np.r_[before, met[more]], np.r_[met, after[more]]
+            pairs = zip((row, x[first - 1, column], reached, before, met), (row, reached, high, met, after), strict=True)
+            row, low, high, before, after = (np.concatenate([near, far[more]]) for near, far in pairs)
         raise PrecisionError("The decision changes too often along the line for its regions to be found.")
 
-    def _sections(self, low: Array, high: Array, shares: Array) -> Array:
+    def _sections(self, low: Array, high: Array, count: int) -> Array:
+        shares = np.arange(count + 1)[:, None] / count
         if self._discrete:
             return np.round(low + shares * (high - low))
         start, stop = _ordinal(low), _ordinal(high)
         # Equal counts of floats close in on any scale. Across 0 that count could overflow, so 0 is a section.
-        across = np.where(shares < 0.5, low * (1 - 2 * shares) ** 8, high * (2 * shares - 1) ** 8)
         is_across = (low < 0) & (high > 0)
-        steps = np.round(shares * np.where(is_across, 0, stop - start)).astype(np.int64)
-        x = np.where(is_across, across, _ordinal(start + steps))
+        x = _ordinal(start + np.rint(shares * np.where(is_across, 0, stop - start)).astype(np.int64))
+        if is_across.any():
+            x = np.where(is_across, np.where(shares < 0.5, low, high) * (2 * shares - 1) ** 8, x)
         x[0], x[-1] = low, high
-        return np.clip(x, low, high)
+        return np.minimum(np.maximum(x, low), high)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from math import inf, isinf, log
 from typing import NamedTuple
 
@@ -73,7 +73,7 @@ class Judge(ABC):
     slack = 0.0
 
     def __init__(self, rivals: Rivals) -> None:
-        self.rivals = rivals
+        self.rivals, self._tried = rivals, dict[float, Tally]()
 
     @abstractmethod
     def split(self, levels: Array) -> Tally:
@@ -109,9 +109,16 @@ class Judge(ABC):
         """With a bound on its error, for costs that may depend on the observation."""
         raise NotImplementedError("Only a judge that sees the observations is chosen for such costs.")
 
+    def tried(self, level: float, *others: float) -> Tally:
+        """`split` at one level of a search. `others` may be tried next, and cost little more in the same call."""
+        if level not in (known := self._tried):
+            mass, error, is_drawn = self.split(np.array(levels := [level, *others]))
+            known |= {one: Tally(mass[:, i], error[:, i], is_drawn) for i, one in enumerate(levels)}
+        return known[level]
+
     def excess(self, goal: Goal, level: float) -> float:
         """It falls as the level rises, and is 0 wherever some share of the tie meets the goal."""
-        below, at, above = self.split(np.array([level])).mass[:, 0]
+        below, at, above = self.tried(level).mass
         least, most = goal.excess(above[0], below[1] + at[1]), goal.excess(above[0] + at[0], below[1])
         return least if least > 0 else min(most, 0.0)
 
@@ -120,7 +127,7 @@ class Judge(ABC):
         return 0, len(marks) - 1
 
     def level_for(self, goal: Goal) -> float:
-        excess = cache(partial(self.excess, goal))
+        excess, self._tried = partial(self.excess, goal), {}
         # Symmetric problems, and those whose errors all underflow, are met where the two errors cost alike.
         if goal.miss and not excess(even := log(goal.false_alarm / goal.miss) - self.origin):
             return even
@@ -137,10 +144,8 @@ class Judge(ABC):
 
     def solve(self, goal: Goal) -> Design:
         """The threshold test that meets a goal."""
-        level = self.level_for(goal)
-        mass, error, is_drawn = self.split(np.array([level]))
-        policy = Steps.threshold(level, goal.chance(mass[:, 0]), self.slack)
-        return Design(policy, Tally(mass[:, 0], error[:, 0], is_drawn))
+        tally = self.tried(level := self.level_for(goal))
+        return Design(Steps.threshold(level, goal.chance(tally.mass), self.slack), tally)
 
     def listed(self) -> "Judge | None":
         """A judge whose landmarks are all the finite values of the statistic, if they can be listed."""

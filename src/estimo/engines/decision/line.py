@@ -72,9 +72,10 @@ class LineJudge(Judge):
         cells = cut(1)
         if self.discrete or isinstance(policy, Written) or len(cells.low) < 2:
             return cells
-        wide = cut(16)
+        if not ((own := self._heaviest(cells)) <= negligible).any():
+            return merged(cells)
+        grown = self._heaviest(wide := cut(16))
         around = np.maximum(np.searchsorted(wide.low, cells.low, "right") - 1, 0)
-        own, grown = (self._weigh(c, np.arange(len(c.low)), len(c.low))[0].max(axis=1) for c in (cells, wide))
         is_inside = (wide.label[around] == cells.label) & (wide.high[around] >= cells.high)
         is_wider = (wide.low[around] < cells.low) | (wide.high[around] > cells.high)
         is_false = (own <= negligible) & is_inside & is_wider & (grown[around] >= 1.5 * own)
@@ -105,6 +106,10 @@ class LineJudge(Judge):
                 parts = np.array(masses.between(cells.low[kept], cells.high[kept]))
                 found[..., place] = row_sums(groups[kept], parts, count)
         return found
+
+    def _heaviest(self, cells: Cells) -> Array:
+        """The greatest mass of each cell under any hypothesis."""
+        return np.asarray(self._weigh(cells, np.arange(len(cells.low)), len(cells.low))[0].max(axis=1))
 
     def _completed(self, found: Array, groups: Array, which: Array) -> Tally:
         """With the points added. `which` lists them, each as often as it is in `groups`."""
@@ -144,7 +149,9 @@ class LineJudge(Judge):
         first, second = row_sums(places, np.exp(np.minimum(logs + np.log(np.gradient(x)), 0)), len(marks))
         pfa, pm = first[::-1].cumsum()[::-1], second.cumsum()
         place = bisect_left(range(len(marks)), True, key=lambda at: goal.excess(pfa[at], pm[at]) <= 0)
-        return max(place - 2, 0), min(place + 1, len(marks) - 1)
+        first, last = max(place - 2, 0), min(place + 1, len(marks) - 1)
+        self.tried(*marks[first : last + 1].tolist())
+        return first, last
 
     def level_for(self, goal: Goal) -> float:
         """A flat stretch is met at its own level, and not at the rim of its rounding."""

@@ -18,12 +18,12 @@ from estimo.engines.decision.text import Formula, TextSource
 from estimo.engines.gaussian.algebra import dense
 from estimo.engines.quadrature.density import Density, Equation, Fault
 from estimo.engines.quadrature.integrate import integrate
-from estimo.engines.quadrature.panels import NODES, RULE, Crowded, Panels, between, keys, row_sums
+from estimo.engines.quadrature.panels import NODES, RULE, Crowded, Panels, batches, between, keys, row_sums
 from estimo.engines.quadrature.zeros import zeros
 from estimo.engines.symbolic import SymbolicDensity, plan_for
 from estimo.inputs import Array
 from estimo.models.distributions import normal_chain
-from estimo.models.expression import INDEX, Expr, log_integral, number, rewrite, substitute, symbol, total
+from estimo.models.expression import INDEX, Expr, log_integral, number, rewrite, substitute, symbol, terms_of, total
 from estimo.models.programs import Scope
 
 _ACCURACY, _DEEP, _SHALLOW = 1e-9, 1e-24, 1e-11
@@ -85,7 +85,7 @@ class PlaneJudge(SampleJudge):
 
     def _mark(self, policy: Policy) -> None:
         """Let the quadrature know of any label that lies in a narrow range."""
-        runs = [(rows[:, 0].real, policy.label(rows, logs)) for rows, logs, _ in self._pilot.draws_for(policy)[0]]
+        runs = [(rows[:, 0].real, policy.label(rows, logs)) for rows, logs, _ in self._pilot.draws_near(policy)]
         u, labels = map(np.concatenate, zip(*runs, strict=True))
         self._slices.marks = np.concatenate([np.quantile(u[labels == one], [0, 0.5, 1]) for one in np.unique(labels)])
 
@@ -159,13 +159,13 @@ class _Slices(Judge):
     def _integrated(self, policy: Policy) -> Tally:
         edges, floor = self._outline
         edges = np.union1d(edges, self.marks[(self.marks > edges[0]) & (self.marks < edges[-1])])
-        low, width = edges[:-1], np.diff(edges)
+        low, width, reach, neglected = edges[:-1], np.diff(edges), floor, floor
         mass, error = np.zeros((2, len(policy.table) * self.rivals.count))
         for turn in range(_MOST_ROUNDS + 1):
             margin = 2.0**-48 * (np.abs(low) + width)
             u = (low + np.clip(NODES * width, margin, width - margin)).ravel()
             parts = np.array_split(u, len(u) // _SLICES_AT_ONCE + 1)
-            heights = np.hstack([self._across(policy, part) for part in parts]).reshape(len(mass), RULE.size, -1)
+            heights = np.hstack([self._across(policy, part, reach) for part in parts]).reshape(len(mass), RULE.size, -1)
             own, doubt = RULE.weights @ heights * width, np.abs(RULE.to_coefficients[-3:] @ heights).sum(axis=1) * width
             limit = _ACCURACY * (mass + own.sum(axis=1)) + floor
             if isinstance(policy, Steps):  # a tie matters only beside its neighbours
@@ -175,26 +175,31 @@ class _Slices(Judge):
             mass, error = mass + own[:, ~is_open].sum(axis=1), error + doubt[:, ~is_open].sum(axis=1)
             if not is_open.any():
                 break
+            # Now that the sizes of the masses are known, tails need be followed only as far as the least requires.
+            reach = max(floor, 1e-3 * limit.min())
+            neglected = max(neglected, reach)
             low, width = (low + np.arange(4)[:, None] / 4 * width)[:, is_open].ravel(), np.tile(width[is_open] / 4, 4)
         mass, error = (part.reshape(len(policy.table), -1) for part in (mass, error))
         if not (np.abs(mass.sum(axis=0) - 1) < 1e-7).all():
             raise _GaveUp
         outside = edges[[0, -1]] + np.ptp(edges) * np.array([-1, 1])
-        is_unbounded = np.isfinite(self._at(*np.meshgrid(outside, np.r_[outside, edges]))[1]).any(axis=1)
-        return Tally(mass, error + _ACCURACY * mass + floor * ((mass > 0) | is_unbounded))
+        is_unbounded = np.isfinite(self._logs_at(*np.meshgrid(outside, np.r_[outside, edges]))).any(axis=1)
+        return Tally(mass, error + _ACCURACY * mass + neglected * ((mass > 0) | is_unbounded))
 
-    def _at(self, u: Array, v: Array) -> tuple[Array, Array]:
-        """The observations and their log densities. What depends on u alone is computed once for each u."""
-        rows, scope = plane_rows(self.rivals, u, v), Scope({"u": u, "v": v}, NO_VALUES.origin)
-        logs = np.empty((len(self._formulas), *np.broadcast_shapes(u.shape, v.shape)))
+    def _seen_by(self, policy: Policy, u: Array, v: Array) -> tuple[Array, Array]:
+        """The observations, if the policy reads them, and their log densities."""
+        return plane_rows(self.rivals, u, v) if policy.reads_rows else u[:0], self._logs_at(u, v)
+
+    def _logs_at(self, u: Array, v: Array) -> Array:
+        """u has the shape of v, or of its last axis. What depends on u alone is computed once for each u."""
+        scope, logs = Scope({"u": u, "v": v}, NO_VALUES.origin), np.empty((len(self._formulas), *v.shape))
         for log, formula in zip(logs, self._formulas, strict=True):
             np.minimum(formula(scope), 1e300, out=log)
-        return rows, logs.reshape(len(logs), -1)
+        return logs.reshape(len(logs), -1)
 
-    def _across(self, policy: Policy, u: Array) -> Array:
+    def _across(self, policy: Policy, u: Array, reach: float) -> Array:
         """The integral over v of each hypothesis's density at each label, with a column for each u."""
-        scope, count = Scope({"u": u}, np.zeros(len(u), np.intp)), self.rivals.count
-        found = [_edges(SymbolicDensity(plan_for(log, "v", False), scope), self._outline[1]) for log in self._logs]
+        count, found = self.rivals.count, [_slice_edges(log, u, reach) for log in self._logs]
         grid = between(*map(np.concatenate, zip(*found, strict=True)))
         grid = grid[grid.width > 2.0**-46 * np.abs(grid.low)]
         self._spent += RULE.size * len(grid) + _COST_OF_SLICE * len(u)
@@ -204,15 +209,19 @@ class _Slices(Judge):
             return np.zeros((len(policy.table) * count, len(u)))
         rows, cuts = self._cuts(policy, u, grid)
         cells = between(np.r_[grid.row, grid.row, rows], np.r_[grid.low, grid.high, cuts])
-        logs = self._at(u[cells.row], cells.low + (1 + _GAUSS[:, None]) / 2 * cells.width)[1].reshape(
-            count, len(_GAUSS), -1
-        )
-        masses = _WEIGHTS / 2 @ np.exp(np.where(logs < 1e300, logs, -np.inf)) * cells.width
-        masses *= (logs[:, len(_GAUSS) // 2] > -np.inf) & (cells.width > 2.0**-50 * np.abs(cells.low))
+        masses = np.hstack([self._masses(u[part.row], part) for part in batches(cells)])
         held = cells[masses.any(axis=0)]
-        labels = policy.label(*self._at(u[held.row], held.low + held.width / 2)).astype(np.intp)
+        labels = policy.label(*self._seen_by(policy, u[held.row], held.low + held.width / 2)).astype(np.intp)
         sums = row_sums(labels * len(u) + held.row, masses[:, masses.any(axis=0)], len(policy.table) * len(u))
         return sums.reshape(count, -1, len(u)).swapaxes(0, 1).reshape(-1, len(u))
+
+    def _masses(self, u: Array, cells: Panels) -> Array:
+        """Those of each cell, with a row for each hypothesis."""
+        logs = self._logs_at(u, cells.low + (1 + _GAUSS[:, None]) / 2 * cells.width)
+        logs = logs.reshape(len(logs), len(_GAUSS), -1)
+        is_held = (logs[:, len(_GAUSS) // 2] > -np.inf) & (cells.width > 2.0**-50 * np.abs(cells.low))
+        logs[~(logs < 1e300)] = -np.inf
+        return _WEIGHTS / 2 @ np.exp(logs, out=logs) * cells.width * is_held
 
     def _cuts(self, policy: Policy, u: Array, grid: Panels) -> tuple[Array, Array]:
         """Where the label may change within the panels of each slice."""
@@ -222,23 +231,33 @@ class _Slices(Judge):
         def border(rows: Array, which: Array, v: Array) -> Array:
             """Each is sought on the same nodes, so all are computed once."""
             if (key := (rows.tobytes(), v[[0, -1]].tobytes(), len(v))) not in known:
-                known[key] = policy.borders(*self._at(u[rows], v)).reshape(-1, *v.shape)
+                found = policy.borders(*self._seen_by(policy, u[rows], np.ascontiguousarray(v))).reshape(-1, *v.shape)
+                if not -1e100 < found.min() <= found.max() < 1e100:
+                    found = np.where(np.isnan(found), 0, found).clip(-1e100, 1e100)
+                known[key] = found
             is_alike = (which == which[0]).all()
-            values = known[key][which[0]] if is_alike else known[key][which, :, np.arange(len(rows))].T
-            return np.clip(np.where(np.isnan(values), 0, values), -1e100, 1e100)
+            return known[key][which[0]] if is_alike else known[key][which, :, np.arange(len(rows))].T
 
         # Where a density jumps, the value at the edge says nothing of those beside it.
         rows, ends = np.tile(grid.row, 2), np.r_[grid.low, grid.high]
         inward = np.maximum(1e-13 * np.tile(grid.width, 2), 2.0**-48 * np.abs(ends)) * np.repeat([1, -1], len(grid))
-        outside, inside = (self._at(u[rows], ends + step * inward)[1] for step in (-1, 1))
+        outside, inside = (self._logs_at(u[rows], ends + step * inward) for step in (-1, 1))
         jumps = ~np.isclose(outside, inside, 1e-8, 1e-8).all(axis=0)
         finer = between(np.r_[rows, rows[jumps]], np.r_[ends, (ends + inward)[jumps]])
-        if not (count := len(policy.borders(*self._at(u[:1], grid.low[:1])))):
+        if not (count := len(policy.borders(*self._seen_by(policy, u[:1], grid.low[:1])))):
             return rows[:0], ends[:0]
         rows, cuts = zeros(Equation(border, count), finer)
         place = np.maximum(np.searchsorted(keys(grid.row, grid.low), keys(rows, cuts), "right") - 1, 0)
         is_inside = (cuts > (ends + 2 * inward)[place]) & (cuts < (ends + 2 * inward)[place + len(grid)])
         return rows[is_inside], cuts[is_inside]
+
+
+def _slice_edges(log: Expr, u: Array, tolerance: float) -> tuple[Array, Array]:
+    """Those of the slice at each u. Where v is independent of u, one slice stands for all."""
+    if "u" in (own := total(term for term in terms_of(log) if "v" in term.symbols)).symbols:
+        return _edges(SymbolicDensity(plan_for(log, "v", False), Scope({"u": u}, np.zeros(len(u), np.intp))), tolerance)
+    edges = np.unique(_edges(SymbolicDensity(plan_for(own, "v", False), NO_VALUES), tolerance)[1])
+    return np.arange(len(u)).repeat(len(edges)), np.tile(edges, len(u))
 
 
 def _edges(density: Density, tolerance: float) -> tuple[Array, Array]:

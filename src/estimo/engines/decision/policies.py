@@ -15,6 +15,8 @@ class Policy(ABC):
     table: Array
     formulas: Sequence[Expr] = ()
     """Those in the observation whose edges and peaks may bound a region."""
+    reads_rows = True
+    """Whether it needs the observations themselves, besides their log densities."""
 
     @abstractmethod
     def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
@@ -37,6 +39,7 @@ class Steps(Policy):
     table: Array
     slack: float = 0.0
     """Of a tie, beyond the rounding of the log densities."""
+    reads_rows = False
 
     @classmethod
     def threshold(cls, level: float, chance: float = 0.0, slack: float = 0.0) -> "Steps":
@@ -47,7 +50,10 @@ class Steps(Policy):
 
     def borders(self, rows: Array, logs: Array) -> Array:
         gaps, slack = logs[1] - logs[0] - self.levels[:, None], rounding(logs) + self.slack
-        return np.vstack([gaps - slack, gaps + slack])
+        borders = np.empty((2, *gaps.shape))
+        np.subtract(gaps, slack, out=borders[0])
+        np.add(gaps, slack, out=borders[1])
+        return borders.reshape(2 * len(gaps), -1)
 
     def place(self, statistic: Array, slack: Array | float) -> Array:
         first, *others = (side(statistic, level, slack + self.slack) for level in self.levels.tolist())
@@ -110,6 +116,8 @@ class Weighing(Policy):
 
 class Likeliest(Weighing):
     """The same where every error costs alike, which needs no exponentials."""
+
+    reads_rows = False
 
     def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
         logs = logs + np.log(self.priors)[:, None]

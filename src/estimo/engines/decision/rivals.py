@@ -133,7 +133,10 @@ def _are_plain(logs: Array) -> bool:
 
 def rounding(logs: Array) -> Array:
     """How far apart two of the log densities of an observation may lie, and yet be equal."""
-    return _ROUNDING * (1 + np.where(np.abs(logs) < 1e300, np.abs(logs), 0).sum(axis=0))
+    sizes = np.abs(logs, order="C")
+    if not sizes.max(initial=0) < 1e300:
+        sizes[~(sizes < 1e300)] = 0
+    return _ROUNDING * sizes.sum(axis=0, initial=1)
 
 
 def _described(source: Source) -> str:

@@ -11,7 +11,7 @@ from estimo.engines.decision.atoms import sums_around
 from estimo.engines.decision.judges import Design, Goal, Judge, Tally
 from estimo.engines.decision.policies import Likeliest, Policy, Steps, Written
 from estimo.engines.decision.rivals import Rivals, rounding
-from estimo.engines.decision.tilts import Aim, Sampler, tilts_between
+from estimo.engines.decision.tilts import Aim, Sampler, Tilts, tilts_between
 from estimo.engines.expectation.montecarlo import STANDARD_ERRORS, mean_and_bound
 from estimo.engines.quadrature.panels import row_sums
 from estimo.errors import PrecisionError
@@ -54,6 +54,11 @@ class SampleJudge(Judge):
     def __init__(self, rivals: Rivals, trials: int | None, seed: Any) -> None:
         super().__init__(rivals)
         self._asked, self._seed = trials, np.random.default_rng(seed).integers(2**63)
+        self._between: dict[tuple[int, int], Tilts | None] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Samplers cannot be pickled, and are made again on use."""
+        return {name: value for name, value in vars(self).items() if name != "_general_tilts"} | {"_between": {}}
 
     def _trials(self, depth: int) -> int:
         if self._asked:
@@ -70,10 +75,11 @@ class SampleJudge(Judge):
         found = []
         self._trials(self.rivals.depth)  # which refuses a record that is too long, before any work on it
         for pair in pairs:
-            if tilts := tilts_between(self.rivals, *pair):
-                for s in (s for s in dict.fromkeys(tilts.aimed(aim) for aim in aims) if s is not None):
-                    own, *ends = tilts.log_mass(np.array([s, 0, 1]))
-                    found.append(_Proposal(tilts.sampler(s), *pair, s, own, min(ends) > -1e-9))
+            if pair not in self._between:
+                self._between[pair] = tilts_between(self.rivals, *pair)
+            if tilts := self._between[pair]:
+                chosen = dict(filter(None, map(tilts.aimed, aims)))
+                found += [_Proposal(tilts.sampler(s), *pair, s, own, tilts.is_whole) for s, own in chosen.items()]
         return found
 
     @cached_property
@@ -122,6 +128,13 @@ class SampleJudge(Judge):
             unseen = np.fmin(unseen, count * np.exp(tilts[0].log_mass) * policy.priors.max() / policy.priors.min())
         return self._draws(mixture), unseen, bool(tilts)
 
+    def draws_near(self, policy: Policy) -> Runs:
+        """Some that fall on all sides of the policy's borders."""
+        return self._draws(self._mixture(self._at_levels(policy))) if isinstance(policy, Steps) else self.draws_for(policy)[0]
+
+    def _at_levels(self, steps: Steps) -> list[_Proposal]:
+        return self._tilts([(0, 1)], [_at_level(level) for level in steps.levels])
+
     def _ratios(self, tilts: Sequence[_Proposal]) -> "_Ratios":
         runs = self._draws(mixture := self._mixture(tilts))
         drawn = [np.vstack([logs[1] - logs[0], rounding(logs), weights]) for _, logs, weights in runs]
@@ -129,7 +142,7 @@ class SampleJudge(Judge):
 
     def tally(self, policy: Policy) -> Tally:
         if isinstance(policy, Steps):
-            return self._ratios(self._tilts([(0, 1)], [_at_level(level) for level in policy.levels])).tally(policy)
+            return self._ratios(self._at_levels(policy)).tally(policy)
         count, (draws, unseen, is_sought) = self.rivals.count, self.draws_for(policy)
         sums = np.zeros((2 * count, len(policy.table)))
         for rows, logs, weights in draws:
@@ -199,15 +212,16 @@ class _Ratios(Judge):
     def __init__(self, rivals: Rivals, drawn: Array, mixture: Sequence[tuple[int, _Proposal]]) -> None:
         super().__init__(rivals)
         drawn = drawn[:, ~np.isnan(drawn[0])]
-        (self._levels, slack, *weights), self._mixture = drawn[:, np.argsort(drawn[0])], mixture
+        self._levels, slack, *weights = drawn[:, np.argsort(drawn[0])]
+        self._mixture = [(count, one.s, one.log_mass, one.is_whole) for count, one in mixture]
         self._amounts, self.slack = np.vstack([weights, (_BOOST * np.array(weights)) ** 2]), 4 * float(np.median(slack))
 
     def _unseen(self, levels: Array, way: int, h: int) -> Array:
         """The most that may lie unseen on one side of each level. No draw there weighs more than one at the level."""
         density = sum(
-            count * np.exp((one.s - h) * levels - one.log_mass) if one.s != h else count * np.exp(-one.log_mass)
-            for count, one in self._mixture
-            if way * (one.s - h) >= 0 and (one.is_whole or way == 1 - 2 * h)
+            count * np.exp((s - h) * levels - log_mass) if s != h else count * np.exp(-log_mass)
+            for count, s, log_mass, is_whole in self._mixture
+            if way * (s - h) >= 0 and (is_whole or way == 1 - 2 * h)
         )
         return np.where(levels == way * np.inf, 0, _UNSEEN / density)
 

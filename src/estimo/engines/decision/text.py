@@ -37,7 +37,8 @@ class Formula:
 
     def __call__(self, scope: Scope) -> Array:
         log, guards = self._program(scope)
-        return np.where(guards == 0, np.real(log), -np.inf) + np.zeros(len(scope.origin))
+        is_ruled_out = np.count_nonzero(guards)
+        return (np.where(guards, -np.inf, np.real(log)) if is_ruled_out else np.real(log)) + np.zeros(len(scope.origin))
 
 
 def _split_sum(node: Expr) -> list[Expr]:

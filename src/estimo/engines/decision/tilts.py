@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from math import exp, sinh, sqrt
 
 import numpy as np
@@ -26,20 +27,43 @@ _MOST_KINDS, _MOST_PANELS = 1024, 500
 
 
 class Tilts(ABC):
+    def __init__(self, ahead: int) -> None:
+        """`ahead` is how many steps of a bisection one call of `log_mass` should serve."""
+        self._ahead, self._known = ahead, dict[float, tuple[float, float, Array]]()
+        self._samplers: dict[float, Sampler] = {}
+
     @abstractmethod
     def log_mass(self, s: Array) -> Array:
         """The logarithm of each one's integral, which is not finite if it has none."""
 
     @abstractmethod
-    def sampler(self, s: float) -> Sampler: ...
+    def _sampler(self, s: float) -> Sampler: ...
 
-    def aimed(self, aim: Aim) -> float | None:
-        """The s whose draws centre on a point of interest, or come as near to it as any do."""
+    def sampler(self, s: float) -> Sampler:
+        if s not in self._samplers:
+            self._samplers[s] = self._sampler(s)
+        return self._samplers[s]
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether they reach all that either hypothesis does."""
+        return bool(self.log_mass(np.array([0.0, 1.0])).min() > -1e-9)
+
+    def _halfway(self, low: float, high: float) -> tuple[float, float, Array]:
+        """The s in the middle of a bracket, a small step, and the log masses a step before it, at it and after it."""
+        if (middle := (low + high) / 2) not in self._known:
+            places = np.linspace(low, high, 2**self._ahead + 1)[1:-1].tolist()
+            s = np.array([0.5 + sinh(place) for place in places])
+            steps = 1e-3 * np.maximum(np.abs(s), 1)
+            logs = self.log_mass((s[:, None] + np.outer(steps, [-1, 0, 1])).ravel()).reshape(-1, 3)
+            self._known.update(zip(places, zip(s.tolist(), steps.tolist(), logs, strict=True), strict=True))
+        return self._known[middle]
+
+    def aimed(self, aim: Aim) -> tuple[float, float] | None:
+        """The s whose draws centre on a point of interest, or come as near to it as any do, with its log mass."""
         low, high, found = -9.0, 9.0, None
         for _ in range(24):
-            s = 0.5 + sinh(middle := (low + high) / 2)
-            step = 1e-3 * max(abs(s), 1)
-            before, here, after = self.log_mass(s + step * np.arange(-1, 2))
+            middle, (s, step, (before, here, after)) = (low + high) / 2, self._halfway(low, high)
             if not np.isfinite(before + here + after):
                 low, high = (low, middle) if middle > 0 else (middle, high)
                 continue
@@ -49,7 +73,7 @@ class Tilts(ABC):
                 exp(min(here - power * level, 0)) * special.erfcx(abs(power) * sd / sqrt(2)) / 2 for power in (s, s - 1)
             )
             is_short = aim(level, pfa if s > 0 else 1 - pfa, pm if s < 1 else 1 - pm) > 0
-            found, (low, high) = s, (middle, high) if is_short else (low, middle)
+            found, (low, high) = (s, here), (middle, high) if is_short else (low, middle)
             if (high - low) * max(abs(s), 1) * sd < 0.2 and high - low < 0.5:
                 break
         return found
@@ -57,6 +81,7 @@ class Tilts(ABC):
 
 class _OfGaussians(Tilts):
     def __init__(self, first: GaussianSource, second: GaussianSource) -> None:
+        super().__init__(1)
         self._modes = Modes(first, second)
 
     def _law(self, s: Array | float) -> tuple[Array, Array]:
@@ -69,7 +94,7 @@ class _OfGaussians(Tilts):
             -((1 - s) * self._modes.shift * mean + np.log(precision) + 2 * s * np.log(self._modes.sd)).sum(axis=1) / 2
         )
 
-    def sampler(self, s: float) -> Sampler:
+    def _sampler(self, s: float) -> Sampler:
         mean, precision = (part[:, None] for part in self._law(s))
         return lambda count, rng: self._modes.observations(
             mean + rng.standard_normal((len(mean), count)) / precision**0.5
@@ -79,6 +104,8 @@ class _OfGaussians(Tilts):
 class _OfParts(Tilts):
     def __init__(self, pairs: Pairs) -> None:
         self._parts = [(_between(a.log, b.log), a.size, a.discrete) for a, b in pairs]
+        # A few integrals take hardly longer than one.
+        super().__init__(1 if any("k" in log.symbols for log, _, _ in self._parts) else 4)
 
     def _densities(self, s: Array) -> list[tuple[SymbolicDensity, int]]:
         """For each part, a row for each s and each kind of element, and the number of elements of a kind."""
@@ -102,10 +129,16 @@ class _OfParts(Tilts):
             result += repeats * logs.reshape(len(s), -1).sum(axis=1)
         return result
 
-    def sampler(self, s: float) -> Sampler:
+    def _sampler(self, s: float) -> Sampler:
         laws = [(Distribution(density), repeats) for density, repeats in self._densities(np.array([s]))]
         kinds = [(law.sampler(row), repeats) for law, repeats in laws for row in range(law.count)]
-        return lambda count, rng: np.hstack([quantile(rng.random((count, repeats))) for quantile, repeats in kinds])
+
+        def draw(count: int, rng: np.random.Generator) -> Array:
+            """Levels in order are looked up so much faster that it pays to shuffle the values afterwards."""
+            drawn = (rng.permutation(quantile(np.sort(rng.random(count * repeats)))) for quantile, repeats in kinds)
+            return np.hstack([values.reshape(count, -1) for values in drawn])
+
+        return draw
 
 
 def _between(first: Expr, second: Expr) -> Expr:
