@@ -4,10 +4,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from estimo.engines.batches import observe
 from estimo.engines.chisquare import QuadraticForm
 from estimo.engines.decision.spaces import plain_space
-from estimo.engines.gaussian.algebra import lengths, or_one
+from estimo.engines.gaussian.algebra import is_finite, lengths, or_one, squares
 from estimo.engines.gaussian.covariance import factor
 from estimo.engines.gaussian.inputs import numbers, read_covariance
 from estimo.errors import DataError, ModelError
@@ -17,7 +16,7 @@ from estimo.model import copies
 from estimo.parallel import share
 from estimo.results import Result, Table, axes, plain
 
-_DEPENDENT, _BLOCK = 1e-11, 2**16
+_DEPENDENT, _BLOCK, _BLOCKS_IN_RUN = 1e-11, 2**16, 16
 
 
 class Glrt(Result):
@@ -37,18 +36,19 @@ class Glrt(Result):
         self._noise = factor(read_covariance(cov, name, size, f"H has {size} rows"), name)
         if self._noise.rank < size:
             raise ModelError(f"{name} must be positive definite: every sample needs some noise of its own.")
+        self._white_var = None if cov.ndim else float(cov.real)
         is_complex = any(part.dtype.kind == "c" for part in (design, others, cov))
         if signal not in (None, "complex", *["real"] * (not is_complex)):
             raise ModelError(f'signal must be "complex", or "real" if all that is given is real, not {signal!r}.')
         self._parts = 2 if is_complex or signal == "complex" else 1
-        self._space, stacked = plain_space(size, self._parts == 2), self._noise.split(np.hstack([others, design]))
+        self._space, stacked = plain_space(size, self._parts == 2), self._noise.split(np.concatenate([others, design], axis=1))
         self._spare = size - stacked.shape[1]
         if self._spare < (not self._is_known):
             unknowns = f"{stacked.shape[1]} amplitudes" + " and the noise level" * (not self._is_known)
             raise ModelError(f"{size} samples are too few for {unknowns}.")
         unit = or_one(lengths(stacked.T))
         self._basis, upper = np.linalg.qr(stacked / unit)
-        for column in np.flatnonzero(np.abs(upper.diagonal()) < _DEPENDENT)[:1] - others.shape[1]:
+        for column in (np.abs(upper.diagonal()) < _DEPENDENT).nonzero()[0][:1] - others.shape[1]:
             which = f"{column} of H" if column >= 0 else f"{column + others.shape[1]} of interference"
             raise ModelError(
                 f"Column {which} is zero, or a combination of the interference and earlier columns. Drop it."
@@ -65,33 +65,53 @@ class Glrt(Result):
 
     def statistic(self, x: Any) -> Any:
         """The logarithm of the ratio of the two greatest likelihoods, for records that lie along the last axis."""
-        data = observe(self._space, x)
+        data = self._space.arrange(x)
         rows, out = data.rows if self._parts == 2 else data.rows.real, np.empty(len(data.rows))
         height = max(_BLOCK // rows.shape[1], 64)
 
         def fill(first: int, last: int) -> None:
-            for start in range(first, last, height):
-                block = slice(start, min(start + height, last))
-                out[block] = self._statistic(self._noise.split(rows[block].T).T)
+            for start in range(first, last, _BLOCKS_IN_RUN * height):
+                run = rows[start : min(start + _BLOCKS_IN_RUN * height, last)]
+                inside, outside, left = self._energies(run, height)
+                for at in range(0, len(left), height):
+                    if not is_finite(records := run[chosen := left[at : at + height]]):
+                        data.require_finite()
+                    inside[chosen], outside[chosen] = self._careful_energies(self._noise.split(records.T).T)
+                values = inside if self._is_known else rows.shape[1] * np.log1p(inside / outside)
+                out[start : start + len(run)] = self._parts / 2 * values
 
         with np.errstate(all="ignore"):
             share(fill, len(rows), 4 * height)
         return data.shaped(out, False)
 
-    def _statistic(self, white: Array) -> Array:
+    def _energies(self, rows: Array, height: int) -> tuple[Array, Array, Array]:
+        """Those in the signal's space and outside all the columns, and the rows for which that loses digits."""
+        along, total = np.empty((len(rows), self._basis.shape[1]), complex if self._parts == 2 else float), []
+        for block in (slice(start, start + height) for start in range(0, len(rows), height)):
+            white = rows[block] if self._white_var else self._noise.split(rows[block].T).T
+            total.append(np.vecdot(white, white).real if white.flags.c_contiguous else squares(white.T))
+            np.matmul(white, self._basis.conj(), out=along[block])
+        whole, powers = np.concatenate(total), np.square(np.abs(along.T, order="C"))
+        inside, outside = powers[-self._count :].sum(axis=0), whole - powers.sum(axis=0)
+        is_plain = (whole > 1e-250) & (whole < 1e250) & (inside > 1e-24 * whole)
+        if self._is_known:
+            return inside / (self._white_var or 1), outside, (~is_plain).nonzero()[0]
+        return inside, outside, (~(is_plain & (outside > whole / 128))).nonzero()[0]
+
+    def _careful_energies(self, white: Array) -> tuple[Array, float]:
+        """The same in any units, from the residuals themselves. An unknown level leaves only their ratio."""
         along = white @ self._basis.conj()
         inside = lengths(along[:, -self._count :])
-        if self._is_known:
-            return self._parts / 2 * inside**2
-        # What is mere rounding of the interference is no signal.
-        ratio = np.where(inside > 2.0**-48 * lengths(along), inside / lengths(white - along @ self._basis.T), 0)
-        return self._parts * white.shape[1] / 2 * np.log1p(ratio**2)
+        if not self._is_known:  # what is mere rounding of the interference is no signal
+            inside = np.where(inside > 2.0**-48 * lengths(along), inside / lengths(white - along @ self._basis.T), 0)
+        return inside**2, 1.0
 
     def __call__(self, x: Any) -> Any:
         return (self.statistic(x) > self._threshold) * 1
 
     @property
     def threshold(self) -> float:
+        """The value of `statistic` above which the signal is declared present."""
         return self._threshold
 
     @property

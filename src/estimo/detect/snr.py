@@ -1,5 +1,6 @@
 """The detection of a steady signal in white Gaussian noise of known power, against the ratio of their powers."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array, as_numbers
 from estimo.lazy import special
+from estimo.parallel import share
 
 Receiver = Literal["coherent", "square_law"]
 Signal = Literal["real", "complex"]
-_MOST_SAMPLES = 10**9
+_MOST_SAMPLES, _FEWEST_SHARED = 10**9, 2048
 
 
 def detection_probability(snr_db: Any, pfa: Any, n: Any = 1, *, detector: Receiver, signal: Signal) -> Any:
@@ -45,7 +47,7 @@ def _square_law(energy: Array, parts: Array, pfa: Array, pd: Array | None = None
     rows = np.empty((5, *np.broadcast(energy, parts, pfa).shape))
     rows[0], rows[1], rows[2], rows[3] = energy / 2, parts / 2, special.gammainccinv(parts / 2, pfa), pfa
     rows[4], flat = 0 if pd is None else pd, rows.reshape(5, -1)
-    square_law(flat, pd is not None, flat[4])
+    share(partial(square_law, flat, pd is not None), flat.shape[1], _FEWEST_SHARED // (1 if pd is None else 4))
     return np.array(rows[4])
 
 

@@ -63,13 +63,13 @@ def _energy(pd: float, least: float, shape: float, level: float, pfa: float, ste
 
 
 @kernel
-def square_law(rows: Array, inverse: bool, out: Array) -> None:
-    """pd for each column of energy, shape, level and pfa. With `inverse`, the energy for the pd that `out` holds."""
+def square_law(rows: Array, inverse: bool, first: int, last: int) -> None:
+    """pd in the last row of some columns of energy, shape, level and pfa. With `inverse`, the energy for the pd there."""
     step = 0.0
-    for i in range(len(out)):
-        energy, shape, level, pfa = rows[0, i], rows[1, i], rows[2, i], rows[3, i]
-        if i == 0 or shape != rows[1, i - 1] or pfa != rows[3, i - 1]:
+    for i in range(first, last):
+        energy, shape, level, pfa, pd = rows[0, i], rows[1, i], rows[2, i], rows[3, i], rows[4, i]
+        if i == first or shape != rows[1, i - 1] or pfa != rows[3, i - 1]:
             step = _first_step(shape, level, pfa)
-        out[i] = (
-            _energy(out[i], energy, shape, level, pfa, step) if inverse else _tails(energy, shape, level, pfa, step)[0]
+        rows[4, i] = (
+            _energy(pd, energy, shape, level, pfa, step) if inverse else _tails(energy, shape, level, pfa, step)[0]
         )

@@ -9,7 +9,7 @@ from estimo.engines.decision.policies import Likeliest
 from estimo.engines.decision.rivals import Rivals
 from estimo.engines.decision.sources import Source
 from estimo.engines.problems.base import Observations
-from estimo.errors import DataError
+from estimo.errors import DataError, row_error
 from estimo.hypotheses import MOST_HYPOTHESES, Hypotheses, rivals_of
 from estimo.inputs import Array, read_only
 from estimo.learn.labelled import Features, check_rows, class_priors, plain_labels, read_labels
@@ -159,8 +159,10 @@ class Classifier(Result):
 
 
 def _refuse_impossible(rows: Array, row: int, start: int) -> None:
-    raise DataError(
-        f"Row {start + row} (counting from 0) of X, {Observations.of(rows, False).value(row)}, is impossible under "
+    raise row_error(
+        "Row",
+        start + row,
+        f" of X, {Observations.of(rows, False).value(row)}, is impossible under "
         "every class that can occur: it lies outside their supports, or so far out that its log density overflows. "
         "Check it, or fit a wider family."
     )

@@ -45,7 +45,7 @@ class GaussianClassifier(Classifier):
     def __init__(self, features: Features, classes: Array, moments: ClassMoments, shape: Shape, priors: Any) -> None:
         counts, means, roots, rounding = self._moments = moments
         self._means, self._shape, parts = read_only(means), shape, np.sqrt(counts / counts.sum())
-        pooled = np.hstack(list(roots * parts[:, None, None]))
+        pooled = np.concatenate(roots * parts[:, None, None], axis=1)
         spread = _spreads(lengths(pooled), means, parts, rounding)
         # A column that never varies is the same for all classes, so that any variance cancels.
         self._idle = spread == 0
@@ -121,7 +121,7 @@ def _linear_forms(sources: Sequence[GaussianSource]) -> Forms | None:
     if len(sources) > 2 and np.abs(white).max() > _FARTHEST:
         return None
     terms = np.column_stack([np.tile([0.0, 0.0, 1.0], (len(white), 1)), first.cov.before(white)])
-    return Forms(first, list(terms[..., None]), -0.5 * (white**2).sum(axis=1))
+    return Forms(first, terms[..., None], -0.5 * (white**2).sum(axis=1))
 
 
 def _log_ratios(sources: Sequence[GaussianSource], leader: GaussianSource, x: Array) -> Array:
@@ -150,8 +150,8 @@ def _require_regular(root: Array, blur: Array, names: Sequence[str], owner: str,
             f"{len(names)} column{'s' * (len(names) > 1)}. Add rows, {'pass shared_cov=True, ' * bool(owner)}{advice}"
         )
     halves = len(root) // len(names)
-    sd, blur = lengths(root), np.repeat(blur, halves)
-    if constant := list(dict.fromkeys(names[j // halves] for j in np.flatnonzero(sd <= blur).tolist())):
+    sd, blur = lengths(root), blur.repeat(halves)
+    if constant := list(dict.fromkeys(names[j // halves] for j in (sd <= blur).nonzero()[0].tolist())):
         subject = f"columns {listing(constant)} are" if constant[1:] else f"column {constant[0]} is"
         raise DataError(f"{start}: {subject} constant within {where}. Drop such columns, {advice}")
     if root.ndim == 1:

@@ -16,11 +16,11 @@ _FARTHEST = 1e3
 class Forms:
     """Each form is its constant and a matrix with a column for each term: offset, weight, slope, then the factors."""
 
-    def __init__(self, first: GaussianSource, terms: Sequence[Array], constants: Array) -> None:
+    def __init__(self, first: GaussianSource, terms: Array, constants: Array) -> None:
         from estimo.kernels import quadratic
 
         self._first, self._constants, self._kernel, size = first, constants, quadratic.forms, quadratic.GROUP
-        padded = np.pad(terms, ((0, 0), (0, 0), (0, -terms[0].shape[1] % size)))
+        padded = np.concatenate([terms, np.zeros((*terms.shape[:2], -terms.shape[2] % size))], axis=2)
         self._groups = np.ascontiguousarray(padded.reshape(*padded.shape[:2], -1, size).swapaxes(1, 2))
         # A triangle's zeros are skipped. Each form still meets every value, so that one that is not finite shows.
         self._columns = (self._groups[:, :, 3:].any(axis=3) * np.arange(1, len(first.mean) + 1)).max(axis=2)
@@ -33,11 +33,13 @@ class Forms:
 
 
 def log_densities(sources: Sequence[GaussianSource]) -> Forms | None:
-    size, terms = len(origin := sources[0].mean), []
+    size = len(origin := sources[0].mean)
     if size > MOST_COLUMNS or not all(source.is_continuous for source in sources):
         return None
-    for source in sources:
-        white = source.cov.split(np.column_stack([origin - source.mean, np.eye(size)]))
-        terms.append(np.vstack([white[:, 0], np.full(size, -0.5), np.zeros(size), white[:, 1:].T]))
-    constants = np.array([-source.cov.log_det - size * np.log(2 * np.pi) / 2 for source in sources])
-    return Forms(sources[0], terms, constants) if max(np.abs(own[0]).max() for own in terms) < _FARTHEST else None
+    terms, columns = np.empty((len(sources), size + 3, size)), np.eye(size, size + 3, 3)
+    for own, source in zip(terms, sources, strict=True):
+        columns[:, 0] = origin - source.mean
+        own[:] = source.cov.split(columns).T
+    terms[:, 1] = -0.5
+    constants = -np.array([source.cov.log_det for source in sources]) - size * np.log(2 * np.pi) / 2
+    return Forms(sources[0], terms, constants) if np.abs(terms[:, 0]).max() < _FARTHEST else None

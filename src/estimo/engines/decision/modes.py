@@ -37,7 +37,7 @@ class Modes:
     def weights(self, combinations: Array) -> Array:
         """Rows of weights on y, as weights on the observation less the first mean."""
         rows = combinations if self._turn is None else combinations @ self._turn.T
-        return self._first.cov.before(np.hstack([rows, np.zeros((len(rows), len(self._first.mean) - len(self.sd)))]))
+        return self._first.cov.before_noisy(rows)
 
     def projection(self, chosen: Array) -> Array:
         """A matrix with a column of weights for each chosen coordinate, or its diagonal if it has nothing else."""

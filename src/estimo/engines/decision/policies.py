@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf, log
 
 import numpy as np
 
@@ -67,19 +68,20 @@ def side(statistic: Array, level: Array | float, slack: Array | float) -> Array:
 
 def lower_envelope(weights: Array) -> tuple[Array, Array]:
     """The levels and the table of the steps that minimise weights[d] @ [1, ratio]. Ties go to the first."""
-    first, second = weights.T
-    order = np.arange(len(weights))
-    current, levels = int(np.lexsort((order, second, first))[0]), []
-    chosen = [current]
-    while (steeper := order[second < second[current]]).size:
-        with np.errstate(divide="ignore"):
-            meets = np.log(np.maximum(first[steeper] - first[current], 0)) - np.log(second[current] - second[steeper])
-        following = int(steeper[np.lexsort((second[steeper], meets))[0]])
-        levels.append(meets.min())
+    rows, levels = weights.tolist(), []
+    chosen = [current := rows.index(min(rows))]
+    while steeper := [(_meeting(rows[current], row), row[1], d) for d, row in enumerate(rows) if row[1] < rows[current][1]]:
+        level, _, following = min(steeper)
+        levels.append(level)
         chosen += [min(current, following), current := following]
     if not levels:  # one decision is always best, which is a threshold at infinity
         levels, chosen = [-np.inf if current else np.inf], [current] * 3
     return np.array(levels), np.eye(len(weights))[chosen]
+
+
+def _meeting(line: list[float], steeper: list[float]) -> float:
+    """The logarithm of the ratio at which two lines cross."""
+    return log(steeper[0] - line[0]) - log(line[1] - steeper[1]) if steeper[0] > line[0] else -inf
 
 
 @dataclass

@@ -87,7 +87,7 @@ class GaussianJudge(FormJudge):
             ]
         )
         line = [np.r_[0, 0, 1, self.filter][:, None]] * (self.is_linear or self._is_sloped)
-        return Forms(self._first, [np.hstack([squares, *line])], np.zeros(1))
+        return Forms(self._first, np.hstack([squares, *line])[None], np.zeros(1))
 
     def statistic(self, data: Observations, run: slice) -> tuple[Array, Array | float]:
         is_bulk = len(data.rows) >= FEWEST_ROWS and len(self._first.mean) <= MOST_COLUMNS

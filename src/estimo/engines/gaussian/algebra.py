@@ -1,16 +1,17 @@
 """Matrix steps that keep their digits in any units. Small, well-conditioned problems need NumPy alone."""
 
 from cmath import isfinite
-from functools import cached_property
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
 from estimo.errors import PrecisionError
 from estimo.inputs import Array
-from estimo.lazy import linalg
+from estimo.lazy import cached, linalg
 
 EPSILON = 2.0**-52
-_SMALL = 48
+_SMALL, _BLOCK_ROWS = 48, 2048
 _MOST_INFLATION = 1e5
 """Of a variance by collinearity, for Cholesky's method to be used. Its relative error is this times EPSILON."""
 _WORST_CONDITION = 1e11
@@ -44,7 +45,7 @@ def lengths(rows: Array) -> Array:
     if rows.ndim == 1:
         return np.abs(rows)
     result = np.sqrt(squares(rows.T))
-    if (extreme := ~((result > 1e-140) & (result < 1e140))).any():
+    if np.count_nonzero(extreme := ~((result > 1e-140) & (result < 1e140))):
         unit = or_one(np.abs(rows[extreme]).max(axis=1, initial=0))
         result[extreme] = unit * np.sqrt(squares(rows[extreme].T / unit))
     return result
@@ -73,9 +74,12 @@ def _invert_upper(upper: Array) -> Array:
     return linalg.get_lapack_funcs("trtri", [upper])(upper)[0]
 
 
-def cholesky(matrix: Array) -> Array | None:
-    """The lower factor, or None if the matrix is not positive definite."""
-    if len(matrix) > _SMALL:
+def cholesky(matrix: Array, follows_product: bool = False) -> Array | None:
+    """The lower factor, or None if the matrix is not positive definite.
+
+    Just after a product, NumPy's threads still spin on the cores that SciPy's would need.
+    """
+    if len(matrix) > _SMALL and not follows_product:
         upper, failure = linalg.get_lapack_funcs("potrf", [matrix])(matrix.T)  # transposed, it lies as LAPACK likes
         return None if failure else upper.T
     try:
@@ -97,23 +101,33 @@ def is_finite(array: Array) -> bool:
 class Basis:
     """An orthonormal basis [matrix; diag(penalty)] @ inverse, for the columns of that stack, which are independent.
 
-    It comes from the Gram matrix where that loses nothing, and else from a QR factorisation.
+    It comes from the Gram matrix where that loses nothing, and else from a QR factorisation. If there are
+    `scales`, the matrix is the one given with each row multiplied by its scale.
     """
 
     log_det: float
     """Of the triangular factor."""
 
-    def __init__(self, matrix: Array, penalty: Array) -> None:
-        self._matrix, self._penalty = matrix, penalty
+    def __init__(self, matrix: Array, penalty: Array, scales: Array | None = None) -> None:
+        self._given, self._penalty, self._scales = matrix, penalty, scales
         self._is_implicit = self._from_gram()
         if not self._is_implicit:
             self._from_reflections()
 
+    def _scaled(self, columns: Array, rows: slice = slice(None)) -> Array:
+        return columns[rows] if self._scales is None else times(self._scales[rows], columns[rows])
+
+    @cached
+    def _matrix(self) -> Array:
+        return self._scaled(self._given)
+
     def _from_gram(self) -> bool:
-        gram = adjoint(self._matrix) @ self._matrix
+        run = max(len(self._given) if self._scales is None else _BLOCK_ROWS, 4 * len(self._penalty), 1)
+        blocks = (self._scaled(self._given, slice(at, at + run)) for at in range(0, len(self._given) or 1, run))
+        gram = reduce(iadd, (adjoint(block) @ block for block in blocks))
         gram.flat[:: len(gram) + 1] += self._penalty**2
         diagonal = gram.diagonal().real
-        if not ((diagonal > 1e-280) & (diagonal < 1e280)).all() or (lower := cholesky(gram)) is None:
+        if not ((diagonal > 1e-280) & (diagonal < 1e280)).all() or (lower := cholesky(gram, True)) is None:
             return False
         self._upper, self.log_det = adjoint(lower), np.log(lower.diagonal().real).sum()
         # Precise data make an estimate large beside its spread, which leaves less room for error.
@@ -122,7 +136,7 @@ class Basis:
         # The penalty alone bounds the inflation, which often spares the inverse.
         return precision**2 < most or (diagonal * squares(self.inverse.T)).max(initial=1) < most
 
-    @cached_property
+    @cached
     def inverse(self) -> Array:
         return _invert_upper(self._upper)
 
@@ -152,7 +166,7 @@ class Basis:
         self.top, self.log_det = basis[: len(self._matrix)], np.log(pivots).sum()
         self.inverse = _invert_upper(upper)[np.argsort(columns)]
 
-    @cached_property
+    @cached
     def top(self) -> Array:
         """The rows of the basis that go with the matrix."""
         return self._matrix @ self.inverse
@@ -163,7 +177,7 @@ class Basis:
         return adjoint(adjoint(columns) @ self.top)
 
     def combine(self, coordinates: Array) -> Array:
-        return self._matrix @ self.solve(coordinates) if self._is_implicit else self.top @ coordinates
+        return self._scaled(self._given @ self.solve(coordinates)) if self._is_implicit else self.top @ coordinates
 
     def remainder(self, columns: Array) -> Array:
         """What is left of [columns; 0] once its projection on the basis is taken away."""

@@ -18,7 +18,7 @@ from estimo.engines.gaussian.algebra import (
 )
 from estimo.errors import ModelError
 from estimo.inputs import Array
-from estimo.lazy import linalg
+from estimo.lazy import cached, linalg
 
 Signal = Callable[[], Array] | None
 SLACK = 1e-9
@@ -29,8 +29,12 @@ class Whitener(ABC):
     """A linear map that takes a random vector to `rank` uncorrelated parts of unit variance, and then zeros."""
 
     rank: int
-    log_det: float
-    """Minus the logarithm of its determinant."""
+    _pivots: Array
+
+    @cached
+    def log_det(self) -> float:
+        """Minus the logarithm of its determinant."""
+        return float(np.log(self._pivots).sum())
 
     @abstractmethod
     def split(self, columns: Array) -> Array:
@@ -54,6 +58,11 @@ class Covariance(Whitener):
     def join(self, parts: Array) -> Array:
         """The inverse of `split`."""
 
+    def before_noisy(self, rows: Array) -> Array:
+        """As `before`, for weights on the noisy parts alone."""
+        exact = len(self.sd) - self.rank
+        return self.before(np.hstack([rows, np.zeros((len(rows), exact))]) if exact else rows)
+
 
 class Diagonal(Covariance):
     def __init__(self, sd: Array) -> None:
@@ -62,17 +71,16 @@ class Diagonal(Covariance):
         is_regular = self.rank == len(sd)
         order: Any = slice(None) if is_regular else np.argsort(sd == 0, kind="stable")
         self._order, self._back = order, order if is_regular else np.argsort(order)
-        self._unit = sd if is_regular else or_one(sd[self._order])
-        self.log_det = np.log(self._unit).sum()
+        self._pivots = sd if is_regular else or_one(sd[self._order])
 
     def split(self, columns: Array) -> Array:
-        return times(1 / self._unit, columns[self._order])
+        return times(1 / self._pivots, columns[self._order])
 
     def join(self, parts: Array) -> Array:
-        return times(self._unit, parts)[self._back]
+        return times(self._pivots, parts)[self._back]
 
     def before(self, rows: Array) -> Array:
-        return (rows / self._unit)[:, self._back]
+        return (rows / self._pivots)[:, self._back]
 
     def exact_sizes(self, sizes: Array) -> Array:
         return sizes[self._order][self.rank :]
@@ -85,10 +93,12 @@ class Dense(Covariance):
     `signal` is the size of what each row is added to.
     """
 
+    _order: Any = slice(None)
+    _back: Any = slice(None)
+
     def __init__(self, matrix: Array, complaint: str, scale: Array | None = None, signal: Signal = None) -> None:
         self.sd = np.sqrt(np.maximum(matrix.diagonal().real, 0))
         scale, root = self.sd if scale is None else scale, cholesky(matrix)
-        self._order = np.arange(len(matrix))
         if root is None or (root.diagonal().real < 1e-3 * scale).any():
             root, self._order = _pivoted_root(matrix, scale, complaint)
         if signal and 0 < root.shape[1] < len(root):
@@ -109,20 +119,21 @@ class Dense(Covariance):
     def of_triangle(cls, lower: Array) -> "Dense":
         """The same for a lower triangle with a positive diagonal, which needs no factoring unless it is singular."""
         found = cls.__new__(cls)
-        found.sd, found._order = lengths(lower), np.arange(len(lower))
+        found.sd = lengths(lower)
         if not (lower.diagonal() > 1e-6 * found.sd).all():
             return cls.of_root(lower)
         found._settle(lower, found.sd)
         return found
 
     def _settle(self, root: Array, scale: Array) -> None:
-        self.rank, self._back = root.shape[1], np.argsort(self._order)
-        self._lower, self.root = root[: self.rank], root if (np.diff(self._order) > 0).all() else root[self._back]
+        if not isinstance(self._order, slice):
+            self._back = np.argsort(self._order)
+        self.rank, self._lower, self.root = root.shape[1], root[: root.shape[1]], root[self._back]
         self._relation, self._exact_scale = root[self.rank :], scale[self._order][self.rank :, None]
         if len(self._relation):
             self._relation = solve_triangle(self._lower.T, self._relation.T, lower=False).T
             self._relation[np.abs(self._relation) * scale[self._order][: self.rank] < 1e-13 * self._exact_scale] = 0
-        self.log_det = np.log(self._lower.diagonal().real).sum()
+        self._pivots = self._lower.diagonal().real
 
     def split(self, columns: Array) -> Array:
         if not len(self._relation):
@@ -200,7 +211,7 @@ class Blocks(Whitener):
 
     def __init__(self, steps: Sequence[tuple[slice, slice, Array]], sd: Array) -> None:
         self._steps, self._diagonal = steps, Diagonal(sd)
-        self.rank, self.log_det = self._diagonal.rank, self._diagonal.log_det
+        self.rank, self._pivots = self._diagonal.rank, self._diagonal._pivots
 
     def split(self, columns: Array) -> Array:
         columns = columns.astype(np.result_type(columns, *(gain for *_, gain in self._steps)))

@@ -58,8 +58,8 @@ def read_covariance(array: Array, name: str, size: int, reason: str) -> Array:
         raise ModelError(
             f"{name} gives the variance {diagonal[wrong][0]:.6g}{place}. It must be real, and not negative."
         )
-    if array.ndim < 2 or (not array[0, 1:].any() and np.count_nonzero(array) == np.count_nonzero(diagonal)):
-        return diagonal.real + np.zeros(size)
+    if array.ndim < 2 or (not np.count_nonzero(array[0, 1:]) and np.count_nonzero(array) == np.count_nonzero(diagonal)):
+        return diagonal.real + (0.0 if diagonal.ndim else np.zeros(size))
     _require_symmetry(array, np.sqrt(diagonal.real), name)
     return array
 

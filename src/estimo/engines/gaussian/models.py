@@ -8,7 +8,7 @@ import numpy as np
 from estimo.engines.gaussian.algebra import adjoint, after, dense, lengths, or_one, times
 from estimo.engines.gaussian.conditional import Conditional, condition
 from estimo.engines.gaussian.covariance import Covariance, Dense, Diagonal, factor
-from estimo.engines.gaussian.updates import Direct, Tall
+from estimo.engines.gaussian.updates import Direct, Tall, Wide
 from estimo.errors import ModelError
 from estimo.inputs import Array
 
@@ -36,8 +36,8 @@ class Linear:
     @cached_property
     def conditional(self) -> Conditional:
         root, (count, size) = self.prior.root, self.design.shape
-        if root.ndim == 1 and self.noise.rank == count >= size == self.prior.rank:
-            update = Tall(np.ones(size), self.design, 1 / root)  # this spares a pass over the design
+        if root.ndim == 1 and self.noise.rank == count and self.prior.rank == size:  # this spares a copy of the design
+            update = Tall(np.ones(size), self.design, 1 / root) if count >= size else Wide(root, self.design, count, root)
             return Conditional(self.mean_s, self.mean_x, self.noise, update, np.empty((0, 0)))
         design, exact = after(self.design, root), slice(self.noise.rank, None)
         if root.ndim == 1 or self.prior.rank == size:
@@ -105,7 +105,7 @@ class Joint:
         if len(self.mean_x) > 10_000:
             raise ModelError("This needs the covariance of x given s, which is too large here. Use Gaussian.linear.")
         cross, noise = _regress(self.cov_x, adjoint(self.cov_sx), self.prior, self._scale_x, self._scale_s)
-        slopes = _weights(cross, self.prior)
+        slopes = self.prior.before_noisy(cross)
         return Linear(
             self.mean_s, self.prior, self.mean_x - slopes @ self.mean_s, noise.split(slopes), noise, self.mean_x
         )
@@ -125,16 +125,12 @@ class Rooted(Joint):
         self.conditional = condition(mean_s, root_s, mean_x, root_x, Diagonal(np.zeros(len(mean_x))))
 
 
-def _weights(cross: Array, given: Covariance) -> Array:
-    return given.before(np.hstack([cross, np.zeros((len(cross), len(given.sd) - given.rank))]))
-
-
 def _regress(cov: Array, cross: Array, given: Covariance, scale: Array, given_scale: Array) -> tuple[Array, Dense]:
     """The covariance of one vector with the white parts of another, and the covariance that this leaves."""
     explained, unexplained = np.split(adjoint(given.split(adjoint(cross))), [given.rank], axis=1)
     if (np.abs(unexplained) > 1e-13 * np.outer(scale, given.exact_sizes(given_scale[:, None]))).any():
         raise ModelError(_INCONSISTENT)
-    scale = np.maximum(scale, lengths(_weights(explained, given) * given_scale))
+    scale = np.maximum(scale, lengths(given.before_noisy(explained) * given_scale))
     return explained, Dense(dense(cov) - explained @ adjoint(explained), _INCONSISTENT, scale)
 
 

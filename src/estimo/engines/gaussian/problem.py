@@ -43,16 +43,16 @@ class GaussianProblem(Problem):
         return self.model.mean_s.dtype.kind == "c"
 
     def arrange(self, x: Any) -> Observations:
-        if isinstance(x, Mapping) and "x" not in x:
+        if (is_named := isinstance(x, Mapping)) and "x" not in x:
             raise DataError("The observation lacks x.")
-        array = as_double(as_numbers(x["x"] if isinstance(x, Mapping) else x, "The observation"))
+        array = as_double(as_numbers(x["x"] if is_named else x, "The observation"))
         if array.dtype.kind == "c" and not self.has_complex_target:
             if array.imag.any():
                 raise DataError(
                     "The observation is complex, but the model is real. To make it complex, give mean_s=0j."
                 )
             array = array.real
-        data = Observations.of(np.atleast_1d(array) if self.shapes.x else array, not self.shapes.x)
+        data = Observations.of(array[None] if self.shapes.x and not array.ndim else array, not self.shapes.x)
         if data.rows.shape[1] != (count := len(self.model.mean_x)):
             hint = " Transpose it." * (array.ndim == 2 and len(array) == count)
             raise DataError(

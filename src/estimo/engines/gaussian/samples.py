@@ -55,4 +55,6 @@ def mean_and_root(gram: Gram, ddof: int = 0) -> tuple[Array, Array]:
     swept = gram.sums[0]
     norms = np.where(swept.diagonal() < 0, (-swept.diagonal()) ** -0.5, 0)
     mean = (shift + swept[0] / scale + gram.sums[1, 0] / scale)[1:]
-    return mean, ((np.triu(swept, 1) + np.eye(gram.size)) * norms[:, None] / scale / (count - ddof) ** 0.5)[1:, 1:].T
+    places = np.arange(gram.size)
+    upper = np.where(places[:, None] < places, swept, places[:, None] == places)
+    return mean, (upper * norms[:, None] / scale / (count - ddof) ** 0.5)[1:, 1:].T

@@ -58,10 +58,10 @@ class Tall(Update):
 
 
 class Wide(Update):
-    """Solves in the dimension of y, whose entries after the first `noisy` are exact."""
+    """Solves in the dimension of y, whose entries after the first `noisy` are exact. `scales` multiply the columns."""
 
-    def __init__(self, target: Array, design: Array, noisy: int) -> None:
-        self._target, self._basis = target, Basis(adjoint(design), (np.arange(len(design)) < noisy) * 1.0)
+    def __init__(self, target: Array, design: Array, noisy: int, scales: Array | None = None) -> None:
+        self._target, self._basis = target, Basis(adjoint(design), (np.arange(len(design)) < noisy) * 1.0, scales)
         self.log_det = self._basis.log_det
 
     def shift(self, y: Array) -> Array:
