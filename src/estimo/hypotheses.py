@@ -91,6 +91,7 @@ class Hypotheses(Result):
 
     @property
     def priors(self) -> Array:
+        """The probability of each hypothesis before anything is observed. They sum to 1."""
         return self._priors
 
     @property
@@ -119,7 +120,7 @@ class Hypotheses(Result):
         """The densities of one real observation, or else those of the log-likelihood ratio of two hypotheses."""
         from estimo.engines.decision.pictures import densities
 
-        return densities(self._rivals, ax)
+        return densities(self._rivals, ax)[0]
 
     def to_dict(self) -> dict[str, Any]:
         return plain({"hypotheses": self._descriptions, "priors": self._priors, "observed": self.observed})

@@ -33,10 +33,12 @@ class Roc(Result):
 
     @property
     def pfa(self) -> Array:
+        """P(decide 1 | 0) at each of `thresholds`, rising from 0 to 1."""
         return self._pfa
 
     @property
     def pd(self) -> Array:
+        """P(decide 1 | 1) at each of `thresholds`, rising from 0 to 1."""
         return self._pd
 
     @property
@@ -50,7 +52,8 @@ class Roc(Result):
         return float(self._auc)
 
     @abstractmethod
-    def auc_interval(self, level: float = 0.95) -> tuple[float, float]: ...
+    def auc_interval(self, level: float = 0.95) -> tuple[float, float]:
+        """(low, high) for `auc`: a confidence interval from scores, or bounds on the computation from hypotheses."""
 
     @abstractmethod
     def _within(self, pfa: float) -> OperatingPoint: ...

@@ -101,10 +101,12 @@ class Detector(Result):
 
     @property
     def hypotheses(self) -> Hypotheses:
+        """Those under which its error probabilities hold."""
         return self._hypotheses
 
     @property
     def rule(self) -> str:
+        """The name of the call that designed it, such as "minimax", or "written" for one from `evaluate`."""
         return self._rule
 
     @property
@@ -226,6 +228,7 @@ class Detector(Result):
 
     @property
     def error(self) -> Errors:
+        """Bounds on the errors of `pfa`, `pd`, `pm`, `risk` and `confusion`, under those names."""
         error = self._table_of_errors[1]
         pfa, pd, pm = (float(error[at]) if self._is_binary else None for at in ((1, 0), (1, 1), (0, 1)))
         return Errors(pfa, pd, pm, float(self._risk[1]), error)
@@ -257,18 +260,18 @@ class Detector(Result):
         if not (self._rivals.is_line or self._steps):
             raise ModelError("Only a rule for one real observation, or one in the likelihood ratio, can be plotted.")
         changes = [zone.high for zone, later in pairwise(self._zones or ()) if zone.decision != later.decision]
-        ax = densities(self._rivals, ax, changes)
-        (left, right), named = ax.get_xlim(), set()
+        (ax, unit), named = densities(self._rivals, ax, changes), set()
+        left, right = (float(end) * unit for end in ax.get_xlim())
         for zone in (zone for zone in self._zones or () if zone.high >= left and zone.low <= right):
             name, pad = "drawn" if zone.decision is None else f"decide {zone.decision}", 0.5 * zone.is_counted
             colour = "grey" if zone.decision is None else f"C{zone.decision}"
-            span = max(zone.low - pad, left), min(zone.high + pad, right)
+            span = np.clip([float(zone.low - pad) / unit, float(zone.high + pad) / unit], *ax.get_xlim())
             ax.axvspan(*span, color=colour, alpha=0.15, linewidth=0, label="_" * (name in named) + name)
             named.add(name)
         if changes and not any(left <= edge <= right for edge in changes):
             ax.plot([], [], " ", label=f"threshold at {min(changes, key=lambda edge: abs(edge - left)):.4g}")
         for level in self._steps.levels + self._first.origin if self._steps and self._zones is None else ():
-            ax.axvline(level, color="black", linestyle="--", label="threshold")
+            ax.axvline(level / unit, color="black", linestyle="--", label="threshold")
         ax.legend()
         return ax
 

@@ -16,7 +16,7 @@ from estimo.model import copies
 from estimo.parallel import share
 from estimo.results import Result, Table, axes, plain
 
-_DEPENDENT, _BLOCK, _BLOCKS_IN_RUN = 1e-11, 2**16, 16
+_DEPENDENT, _BLOCK, _BLOCKS_IN_RUN = 1e-11, 2**16, 32
 
 
 class Glrt(Result):
@@ -53,6 +53,8 @@ class Glrt(Result):
             raise ModelError(
                 f"Column {which} is zero, or a combination of the interference and earlier columns. Drop it."
             )
+        # BLAS multiplies by four columns at a time faster than by three.
+        self._probes = np.concatenate([np.zeros((size, -len(unit) % 4)), self._basis.conj()], axis=1)
         self._visible = (upper * unit)[-self._count :, -self._count :]
         half, rest = self._parts * self._count / 2, self._parts * self._spare / 2
         if self._is_known:
@@ -86,11 +88,11 @@ class Glrt(Result):
 
     def _energies(self, rows: Array, height: int) -> tuple[Array, Array, Array]:
         """Those in the signal's space and outside all the columns, and the rows for which that loses digits."""
-        along, total = np.empty((len(rows), self._basis.shape[1]), complex if self._parts == 2 else float), []
+        along, total = np.empty((len(rows), self._probes.shape[1]), complex if self._parts == 2 else float), []
         for block in (slice(start, start + height) for start in range(0, len(rows), height)):
             white = rows[block] if self._white_var else self._noise.split(rows[block].T).T
             total.append(np.vecdot(white, white).real if white.flags.c_contiguous else squares(white.T))
-            np.matmul(white, self._basis.conj(), out=along[block])
+            np.matmul(white, self._probes, out=along[block])
         whole, powers = np.concatenate(total), np.square(np.abs(along.T, order="C"))
         inside, outside = powers[-self._count :].sum(axis=0), whole - powers.sum(axis=0)
         is_plain = (whole > 1e-250) & (whole < 1e250) & (inside > 1e-24 * whole)

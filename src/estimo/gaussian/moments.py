@@ -68,22 +68,27 @@ class Moments(Result):
 
     @property
     def mean_s(self) -> Any:
+        """E[s]: a number for a scalar target, and else a vector."""
         return _shaped(self._joint.mean_s, self._shapes.s)
 
     @property
     def mean_x(self) -> Any:
+        """E[x]: a number for a scalar observation, and else a vector."""
         return _shaped(self._joint.mean_x, self._shapes.x)
 
     @property
     def cov_s(self) -> Any:
+        """E[(s - mean_s) (s - mean_s)*]: a variance, or a full matrix however it was given."""
         return _shaped(dense(self._joint.cov_s), self._shapes.s * 2)
 
     @property
     def cov_x(self) -> Any:
+        """E[(x - mean_x) (x - mean_x)*]: a variance, or a full matrix however it was given."""
         return _shaped(dense(self._joint.cov_x), self._shapes.x * 2)
 
     @property
     def cov_sx(self) -> Any:
+        """E[(s - mean_s) (x - mean_x)*], with the axis of s and then that of x. A scalar has no axis."""
         return _shaped(self._joint.cov_sx, self._shapes.s + self._shapes.x)
 
     def gaussian(self) -> Gaussian:

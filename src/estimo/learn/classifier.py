@@ -75,10 +75,12 @@ class Classifier(Result):
 
     @property
     def priors(self) -> Array:
+        """The probability of each of `classes`: by default, its share of the rows."""
         return self._hypotheses.priors
 
     @property
     def names(self) -> list[str]:
+        """Those of the columns of X, in the order in which the densities take them."""
         return list(self._features.names)
 
     def _relevant(self, rows: Array) -> Array:

@@ -111,8 +111,9 @@ class _Independent(Source):
             column.confine(turn)
 
     def log(self, rows: Array) -> Array:
-        logs = np.array([column.log(rows[:, [j]]) for j, column in enumerate(self._columns)])
-        return np.where((logs == -np.inf).any(axis=0), -np.inf, logs.sum(axis=0))
+        logs = np.array([column.log(own[:, None]) for own, column in zip(rows.T.copy(), self._columns, strict=True)])
+        total = logs.sum(axis=0)
+        return np.where((logs == -np.inf).any(axis=0), -np.inf, total) if np.isnan(total).any() else total
 
     def exact_parts(self, rows: Array) -> Any:
         return sum(column.exact_parts(rows[:, [j]]) for j, column in enumerate(self._columns))
@@ -177,11 +178,11 @@ def density_classifier(
         raise ModelError('constants must map names to values, as in {"v": 0.25}.')
     inputs, features, classes, codes = read_classes(X, labels)
     texts = by_class(family, classes, "family") if isinstance(family, Mapping) else [family] * len(classes)
-    x, families = (
-        checked_copy(inputs, features.is_complex),
-        [Family(text, constants or {}, features) for text in texts],
-    )
+    x, families = checked_copy(inputs, features.is_complex), list[Family]()
+    for text in texts:
+        known = next((own for own in families if own.text is text), None)
+        families.append(known or Family(text, constants or {}, features))
     if unused := set(constants or ()).difference(*(own.constants for own in families)):
         raise ModelError(f"constants gives a value to {min(unused)}, which no family uses.")
-    fits = [own.fit(x[codes == code], f"class {classes[code]}") for code, own in enumerate(families)]
+    fits = [own.fit(x.compress(codes == code, axis=0), f"class {classes[code]}") for code, own in enumerate(families)]
     return DensityClassifier(features, classes, np.bincount(codes), priors, families, fits)

@@ -57,7 +57,7 @@ class Steps(Policy):
         return borders.reshape(2 * len(gaps), -1)
 
     def place(self, statistic: Array, slack: Array | float) -> Array:
-        first, *others = (side(statistic, level, slack + self.slack) for level in self.levels.tolist())
+        first, *others = [side(statistic, level, slack + self.slack) for level in self.levels.tolist()]
         return sum(others, first.astype(np.intp)) if others else first
 
 

@@ -104,7 +104,7 @@ class GaussianJudge(FormJudge):
         projection, vertex, weight = self._squares
         y = after(offsets, projection)
         y -= vertex
-        value = np.square(y, out=y) @ weight
+        value = np.square(y, out=y).dot(weight)
         return value + offsets @ self.filter if self._is_sloped else value
 
     def cells(self, policy: Policy) -> Cells | None:

@@ -11,7 +11,7 @@ from estimo.inputs import Array
 from estimo.lazy import cached, linalg
 
 EPSILON = 2.0**-52
-_SMALL, _BLOCK_ROWS = 48, 2048
+_SMALL, _BLOCK_ROWS = 48, 8192
 _MOST_INFLATION = 1e5
 """Of a variance by collinearity, for Cholesky's method to be used. Its relative error is this times EPSILON."""
 _WORST_CONDITION = 1e11
@@ -28,7 +28,7 @@ def times(factor: Array, columns: Array) -> Array:
 
 def after(rows: Array, factor: Array) -> Array:
     """A product whose second factor is a matrix, or a diagonal held as a vector."""
-    return rows * factor if factor.ndim == 1 else rows @ factor
+    return rows * factor if factor.ndim == 1 else rows.dot(factor)
 
 
 def dense(factor: Array) -> Array:
@@ -122,7 +122,7 @@ class Basis:
         return self._scaled(self._given)
 
     def _from_gram(self) -> bool:
-        run = max(len(self._given) if self._scales is None else _BLOCK_ROWS, 4 * len(self._penalty), 1)
+        run = max(len(self._given), 1) if self._scales is None else _BLOCK_ROWS
         blocks = (self._scaled(self._given, slice(at, at + run)) for at in range(0, len(self._given) or 1, run))
         gram = reduce(iadd, (adjoint(block) @ block for block in blocks))
         gram.flat[:: len(gram) + 1] += self._penalty**2
