@@ -109,16 +109,16 @@ class Judge(ABC):
         """With a bound on its error, for costs that may depend on the observation."""
         raise NotImplementedError("Only a judge that sees the observations is chosen for such costs.")
 
-    def tried(self, level: float, *others: float) -> Tally:
-        """`split` at one level of a search. `others` may be tried next, and cost little more in the same call."""
+    def _split_at(self, level: float) -> Tally:
+        """A search comes back to its last levels, so they are kept until the next one starts."""
         if level not in (known := self._tried):
-            mass, error, is_drawn = self.split(np.array(levels := [level, *others]))
-            known |= {one: Tally(mass[:, i], error[:, i], is_drawn) for i, one in enumerate(levels)}
+            mass, error, is_drawn = self.split(np.array([level]))
+            known[level] = Tally(mass[:, 0], error[:, 0], is_drawn)
         return known[level]
 
     def excess(self, goal: Goal, level: float) -> float:
         """It falls as the level rises, and is 0 wherever some share of the tie meets the goal."""
-        below, at, above = self.tried(level).mass
+        below, at, above = self._split_at(level).mass
         least, most = goal.excess(above[0], below[1] + at[1]), goal.excess(above[0] + at[0], below[1])
         return least if least > 0 else min(most, 0.0)
 
@@ -144,7 +144,7 @@ class Judge(ABC):
 
     def solve(self, goal: Goal) -> Design:
         """The threshold test that meets a goal."""
-        tally = self.tried(level := self.level_for(goal))
+        tally = self._split_at(level := self.level_for(goal))
         return Design(Steps.threshold(level, goal.chance(tally.mass), self.slack), tally)
 
     def listed(self) -> "Judge | None":

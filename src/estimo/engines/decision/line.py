@@ -149,9 +149,7 @@ class LineJudge(Judge):
         first, second = row_sums(places, np.exp(np.minimum(logs + np.log(np.gradient(x)), 0)), len(marks))
         pfa, pm = first[::-1].cumsum()[::-1], second.cumsum()
         place = bisect_left(range(len(marks)), True, key=lambda at: goal.excess(pfa[at], pm[at]) <= 0)
-        first, last = max(place - 2, 0), min(place + 1, len(marks) - 1)
-        self.tried(*marks[first : last + 1].tolist())
-        return first, last
+        return max(place - 2, 0), min(place + 1, len(marks) - 1)
 
     def level_for(self, goal: Goal) -> float:
         """A flat stretch is met at its own level, and not at the rim of its rounding."""
