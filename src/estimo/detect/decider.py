@@ -22,6 +22,8 @@ from estimo.models.expression import Expr
 
 _MANY = 1024
 """From this many observations on, cells are quicker than densities that are integrals."""
+_FEW_CELLS = 6
+"""Comparing with each of so many edges is quicker than a binary search."""
 
 
 class Decider:
@@ -146,7 +148,8 @@ class Decider:
         x, line = data.rows[run, 0].real, self.line
         if not len(cells.low):
             return self._directly(data, run)
-        place = np.maximum(np.searchsorted(cells.low, x) - 1, 0)
+        starts = cells.low[1:]
+        place = np.searchsorted(starts, x) if len(starts) > _FEW_CELLS else (x > starts[:, None]).sum(axis=0)
         labels = cells.label[place]
         is_sure = (x > cells.low[place]) & (x < cells.high[place]) & (labels != IMPOSSIBLE) & line.covers(x)
         if (left := np.flatnonzero(~is_sure)).size:

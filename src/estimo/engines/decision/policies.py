@@ -84,6 +84,14 @@ def _meeting(line: list[float], steeper: list[float]) -> float:
     return log(steeper[0] - line[0]) - log(line[1] - steeper[1]) if steeper[0] > line[0] else -inf
 
 
+def _first_good(is_worse: Array) -> Array:
+    """For each column, the first row that is not worse. This is several times faster than argmin along that axis."""
+    labels, is_past = np.zeros(is_worse.shape[1], np.int32), True
+    for own in is_worse[:-1]:
+        labels += (is_past := is_past & own)
+    return labels
+
+
 @dataclass
 class Weighing(Policy):
     """The decision of least expected cost. `costs` gives costs[decision, hypothesis], with a last axis for the rows."""
@@ -103,7 +111,7 @@ class Weighing(Policy):
 
     def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
         risks = self._risks(rows, logs)
-        return (risks <= risks.min(axis=0) * (1 + 2 * widening * rounding(logs.max(axis=0)[None]))).argmax(axis=0)
+        return _first_good(risks > risks.min(axis=0) * (1 + 2 * widening * rounding(logs.max(axis=0)[None])))
 
     def borders(self, rows: Array, logs: Array) -> Array:
         risks, (first, second) = self._risks(rows, logs), np.triu_indices(len(self.table), 1)
@@ -124,12 +132,7 @@ class Likeliest(Weighing):
     def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
         logs = logs + np.log(self.priors)[:, None]
         top = logs.max(axis=0)
-        least = top - 2 * widening * rounding(top[None])
-        labels, is_short = np.zeros(len(top), np.int16), np.ones(len(top), bool)
-        for own in logs[:-1]:
-            is_short &= own < least
-            labels += is_short
-        return labels
+        return _first_good(logs < top - 2 * widening * rounding(top[None]))
 
     def borders(self, rows: Array, logs: Array) -> Array:
         logs, (first, second) = logs + np.log(self.priors)[:, None], np.triu_indices(len(logs), 1)
