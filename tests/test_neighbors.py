@@ -215,3 +215,13 @@ def test_frames_are_matched_by_name_and_the_model_keeps_its_own_copy():
 def test_bad_input(call, words):
     with pytest.raises(es.DataError, match=words):
         call()
+
+
+@pytest.mark.parametrize("columns", [2, 9])
+@pytest.mark.parametrize("k", [2, 63, 64, 65, 66])
+def test_short_and_long_lists_of_neighbours_are_in_order(columns, k):
+    x, queries = np.split(np.random.default_rng(k).normal(size=(420, columns)), [400])
+    distances, rows = es.learn.nearest_neighbors(x, x[:, 0]).neighbors(queries, k)
+    exact = np.linalg.norm(queries[:, None] - x, axis=2)
+    np.testing.assert_array_equal(rows, exact.argsort()[:, :k])
+    np.testing.assert_allclose(distances, np.sort(exact)[:, :k])

@@ -6,6 +6,8 @@ import pickle
 import subprocess
 import sys
 from contextlib import suppress
+from copy import copy
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -415,3 +417,50 @@ GAPPED = np.array([Y, np.r_[Y[:7], np.nan, Y[8:]]])
 def test_refusals(options, words):
     with pytest.raises(es.EstimoError, match=words):
         least_squares(**{"X": X, "y": Y} | options)
+
+
+@pytest.mark.parametrize("unit", [1e-120, 1e120])
+def test_the_evidence_finds_a_variance_far_from_the_one_that_is_given(unit):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 2))
+    y = (x @ [1.0, -2.0] + rng.normal(size=60)) * unit
+    # Beside y, a prior of variance 1 either says nothing or holds the slopes at zero.
+    expected = least_squares(x, y).noise_variance if unit < 1 else y.var(ddof=1)
+    assert least_squares(x, y, prior_cov=1.0).noise_variance / expected == pytest.approx(1, rel=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32, "Float64"])
+def test_small_and_large_pandas_frames_are_read_alike(dtype):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(40_000, 3)), columns=["a", "b", "y"]).astype(dtype)
+    fit = least_squares(frame[["a", "b"]][:50], frame["y"][:50])
+    assert (fit.names, "for y" in repr(fit)) == (["intercept", "a", "b"], True)
+    close(fit.predict(frame[["b", "a"]][:9]), fit.predict(frame[["b", "a"]])[:9])
+    with pytest.raises(es.DataError, match="different indexes"):
+        least_squares(frame[["a", "b"]][:50], frame["y"][1:51])
+
+
+def test_a_refusal_carries_its_row_whatever_the_columns_are_called():
+    name, x = "row 3 (counting from 0)", np.arange(40.0)
+    frame = pd.DataFrame({name: np.where(x == 31, np.inf, x)})
+    with pytest.raises(es.DataError) as refusal:
+        es.learn.cross_validate(least_squares, frame, x, folds=es.learn.KFold(4, shuffle=False))
+    error = pickle.loads(pickle.dumps(refusal.value))
+    assert error.row == 31
+    assert str(error).startswith(f"Row 31 (counting from 0) of X, column {name}, is infinite.")
+
+
+@given(st.lists(st.sampled_from([0, 1, 13, 300, 600]), min_size=1, max_size=6), st.sampled_from([1.0, 2e299]))
+def test_an_accumulator_loses_no_waiting_row(sizes, unit):
+    rng = np.random.default_rng(0)
+    x, y = rng.uniform(2, 3, (9 + sum(sizes), 2)) * unit, rng.normal(size=9 + sum(sizes))
+    sums, edges = es.lstsq.Accumulator().update(x[:9], y[:9]), np.cumsum([9, *sizes])
+    for start, stop in pairwise(edges):
+        with pytest.raises(es.DataError, match="Row 1"):
+            sums.update(np.array([[1.0, 2.0], [3.0, np.nan]]), y[:2])
+        sums.update(part := x[start:stop].copy(), y[start:stop])
+        part[:] = 0.0
+        copy(sums).update(x[:2], y[:2])
+        assert sums.n == stop
+    for same in (sums, pickle.loads(pickle.dumps(sums)), es.lstsq.Accumulator().merge(sums)):
+        np.testing.assert_allclose(same.solve().params, least_squares(x, y).params, 1e-10)

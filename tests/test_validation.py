@@ -438,3 +438,14 @@ def test_an_ill_conditioned_ridge_path_against_exact_refits():
             params = mpmath.lu_solve((A.T @ A + np.diag([0, 1e-6, 1e-6, 1e-6])).tolist(), (A.T @ b).tolist())
             total += np.sum((terms[test] @ list(params) - y[test]) ** 2)
     assert select(least_squares, x, y, folds=folds, degree=3, ridge=[1e-6]).risk == pytest.approx(total / 12, rel=1e-9)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("phase", [0, 1j])
+def test_a_penalty_has_the_same_risk_alone_as_after_a_lesser_one(intercept, phase):
+    rng = np.random.default_rng(0)
+    x, y = (100 + rng.normal(size=(40, width)) + phase * rng.normal(size=(40, width)) for width in (5, 2))
+    penalties, options = [1e-3, 2.0, 1e9, 0.1], {"folds": 4, "intercept": intercept}
+    alone = [es.learn.cross_validate(es.learn.least_squares, x, y, ridge=each, **options).risk for each in penalties]
+    together = es.learn.select(es.learn.least_squares, x, y, ridge=penalties, **options).risks
+    np.testing.assert_allclose(together, alone, 1e-12)

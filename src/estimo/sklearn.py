@@ -33,6 +33,7 @@ def _as_weights(given: Any) -> Any:
 
 class _Adapter(BaseEstimator):  # type: ignore[misc]
     result_: Any
+    """After `fit`, estimo's own result, with its table and its plot."""
 
     def _inputs(self, X: Any, reset: bool, least_rows: int = 1) -> Any:
         """A frame with names stays one, so that those and its categories reach estimo."""
@@ -51,6 +52,7 @@ class _Adapter(BaseEstimator):  # type: ignore[misc]
         return self._inputs(X, False)
 
     def predict(self, X: Any) -> Array:
+        """A prediction for each row of X. A frame needs the fitted columns, in their order."""
         X = self._queries(X)
         return self.result_.predict(X)
 
@@ -114,6 +116,7 @@ class Ridge(_Linear):
         self.alpha, self.fit_intercept, self.degree, self.basis = alpha, fit_intercept, degree, basis
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` holds relative inverse variances, whose scale counts against `alpha`."""
         return self._fit(X, y, self.alpha, sample_weight)
 
 
@@ -137,6 +140,7 @@ class RidgeCV(_Linear):
         self.fit_intercept, self.degree, self.basis = fit_intercept, degree, basis
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose `alpha_` and refit all the rows with it. Rows of one of the `groups` are held out together."""
         X, y = self._training(X, y, 2)
         is_runs = isinstance(self.cv, int | np.integer) and groups is None
         folds = "loo" if self.cv is None else learn.KFold(self.cv, shuffle=False) if is_runs else self.cv
@@ -148,6 +152,7 @@ class RidgeCV(_Linear):
 
 class _Classifier(ClassifierMixin, _Adapter):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
+        """y holds a label for each row, and `classes_` gets the distinct ones in ascending order."""
         X, y = self._training(X, y, 2)
         if y.dtype.kind not in "biuSU":
             check_classification_targets(y)
@@ -156,6 +161,7 @@ class _Classifier(ClassifierMixin, _Adapter):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Array:
+        """A row for each row of X, and a column for each of `classes_`."""
         X = self._queries(X)
         return self.result_.predict_proba(X)
 
@@ -179,6 +185,7 @@ class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, _Neighbors):  # type
     """`es.learn.nearest_neighbors`."""
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Store a copy of the rows. y may have a column for each target."""
         self.result_ = self._learn(*self._training(X, y, 2))
         return self
 

@@ -7,7 +7,7 @@ from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.doubledouble import add_multiple, multiply_add
 from estimo.kernels.gram import SCALE, SHIFT
 from estimo.kernels.machine import address, doubles
-from estimo.kernels.sweep import NORM, eliminate
+from estimo.kernels.sweep import MOST_INFLATION, NORM, eliminate, sweep
 
 
 @helper
@@ -23,6 +23,16 @@ def _residual_weights(swept: Array, frame: Array, stop: int, target: int, weight
             weights[0, c], weights[1, c] = multiply_add(
                 shift, 0.0, weights[0, j], weights[1, j], weights[0, c], weights[1, c]
             )
+
+
+@helper
+def _substitute(reduced: Array, first: int, stop: int, target: int, weights: Array) -> None:
+    """The same, by back substitution, where each column was taken out of the later ones only."""
+    for k in range(reduced.shape[1] - 1, -1, -1):
+        high, low = 1.0 * (k == target), 0.0
+        for j in range(k + 1, reduced.shape[1] if first <= k < stop else 0):
+            high, low = multiply_add(-reduced[0, k, j], -reduced[1, k, j], weights[0, j], weights[1, j], high, low)
+        weights[0, k], weights[1, k] = high, low
 
 
 @helper
@@ -53,12 +63,14 @@ def ridge_path(
     out: Array,
 ) -> None:
     """For each penalty and target, `out` gets the coefficients of the shifted and scaled columns before `stop`, the sum
-    of squared residuals in `held` unless that is empty, and the largest inflation of a variance (NaN if no fit).
+    of squared residuals in `held` unless that is empty, and the largest inflation of a variance (NaN if no fit),
+    which where it is small may be that under a lesser penalty.
 
     `held` shares the frame, which has no shifts unless `first` is 0. `swept` and `work` are for scratch.
     """
     size, constants = train.shape[1], len(frame) - SHIFT
     source, copy = doubles(address(train)), doubles(address(swept))
+    inflation, measured = np.nan, np.inf
     for p in range(len(penalties)):
         for i in range(train.size):
             copy[i] = source[i]
@@ -66,12 +78,21 @@ def ridge_path(
             swept[0, j, j], swept[1, j, j] = multiply_add(
                 penalties[p] * frame[SCALE, j], 0.0, frame[SCALE, j], 0.0, swept[0, j, j], swept[1, j, j]
             )
-        inflation = 0.0 if eliminate(swept, frame, first, stop, work) < 0 else np.nan
-        for j in range(constants, stop):
-            each = -swept[0, j, j] * work[NORM, j] * work[NORM, j]
-            inflation = each if each > inflation else inflation
+        # More penalty keeps independent columns so. Their inflation need not be measured, which is most of the work.
+        is_safe = penalties[p] >= measured and inflation <= MOST_INFLATION
+        if is_safe:
+            for k in range(first, stop):
+                sweep(swept, k, k, address(work))
+        else:
+            inflation, measured = 0.0 if eliminate(swept, frame, first, stop, work) < 0 else np.nan, penalties[p]
+            for j in range(constants, stop):
+                each = -swept[0, j, j] * work[NORM, j] * work[NORM, j]
+                inflation = each if each > inflation else inflation
         for target in range(stop, size):
-            _residual_weights(swept, frame, stop, target, work)
+            if is_safe:
+                _substitute(swept, first, stop, target, work)
+            else:
+                _residual_weights(swept, frame, stop, target, work)
             for j in range(stop):
                 work[0, j], work[1, j] = work[0, j] * (j >= first), work[1, j] * (j >= first)
                 out[p, target - stop, j] = -work[0, j]

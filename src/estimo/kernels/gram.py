@@ -228,12 +228,12 @@ def _stash(x: Array, y: Array, rows: Array, at: int) -> bool:
     for i in range(len(y)):
         for j in range(rows.shape[1]):
             rows[at + i, j] = value = x[i, j] if j < x.shape[1] else y[i]
-            is_usable &= abs(value) <= LARGEST
+            is_usable &= abs(value) <= LARGEST / 4
     return is_usable
 
 
 stasher = compiled_once(_stash, ANY_MATRIX, ANY_VECTOR, types.float64[:, ::1], types.intp)
-"""Copies x beside y into `rows`, from row `at` on. False if `accumulate` would refuse a value."""
+"""Copies x beside y into `rows`, from row `at` on. False if `accumulate` might refuse a value."""
 
 
 @kernel

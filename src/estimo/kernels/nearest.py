@@ -15,6 +15,8 @@ from estimo.kernels.machine import address, doubles, integers
 # part is capped, so that exact data at a large offset is not blurred.
 _SUM_ROUNDING, _COORDINATE_ROUNDING, _WIDEST_TIE = 2.0**-48, 2.0**-49, 2.0**-30
 _CLEAR, _TIED_VOTE = 1 + 2 * _WIDEST_TIE, 1 - 2.0**-30
+_SHORT = 64
+"""Up to this size a heap is kept in descending order, which costs less than sorting it afterwards."""
 UNDECIDED = -1
 LAST_BITS = 2**8 - 1
 """A float64 in which these are all zero, such as a whole number, is taken to be exact."""
@@ -27,7 +29,7 @@ def heap_of(squares: Array, points: Array, row: int) -> tuple[Any, Any]:
 
 
 @helper
-def replace_farthest(squares: Any, points: Any, size: int, square: float, point: int) -> None:
+def _sift(squares: Any, points: Any, size: int, square: float, point: int) -> None:
     place, child = 0, 1
     while child < size:
         if child + 1 < size:
@@ -40,11 +42,28 @@ def replace_farthest(squares: Any, points: Any, size: int, square: float, point:
 
 
 @helper
+def replace_farthest(squares: Any, points: Any, size: int, square: float, point: int) -> None:
+    if size > _SHORT:
+        _sift(squares, points, size, square, point)
+        return
+    place = 0
+    while place + 1 < size and squares[place + 1] > square:
+        squares[place], points[place] = squares[place + 1], points[place + 1]
+        place += 1
+    squares[place], points[place] = square, point
+
+
+@helper
 def sort_heap(squares: Any, points: Any, size: int) -> None:
-    for last in range(size - 1, 0, -1):
-        square, point = squares[last], points[last]
-        squares[last], points[last] = squares[0], points[0]
-        replace_farthest(squares, points, last, square, point)
+    if size > _SHORT:
+        for last in range(size - 1, 0, -1):
+            square, point = squares[last], points[last]
+            squares[last], points[last] = squares[0], points[0]
+            _sift(squares, points, last, square, point)
+    else:
+        for i in range(size // 2):
+            j = size - 1 - i
+            squares[i], squares[j], points[i], points[j] = squares[j], squares[i], points[j], points[i]
 
 
 @helper

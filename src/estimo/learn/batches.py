@@ -68,49 +68,61 @@ class Fits(Result):
 
     @property
     def params(self) -> Array:
+        """A row of coefficients for each problem, with the intercept first."""
         return self._summaries[:, ESTIMATES, self._unknowns]
 
     @property
     def stderr(self) -> Array:
+        """The classical standard errors, in the shape of `params`."""
         return self._summaries[:, ESTIMATES + 1, self._unknowns].real
 
     @property
     def correlation(self) -> Array:
+        """That of each problem's `params`, of shape (batch, terms, terms)."""
         return self._summaries[:, -1 - self._design.unknowns : -1, self._unknowns]
 
     @property
     def cov(self) -> Array:
+        """That of each problem's `params`, of shape (batch, terms, terms)."""
         return self.correlation * self.stderr[:, :, None] * self.stderr[:, None]
 
     @property
     def noise_variance(self) -> Array:
+        """For each problem, RSS / (N - p) at weight 1, or the variance that was stated."""
         return self._summaries[:, NOISE_VARIANCE, -1].real
 
     @property
     def n(self) -> Array:
+        """The number of rows that each problem used."""
         return self._each("n", self._rows)
 
     @property
     def dof(self) -> Array:
+        """The degrees of freedom of each problem's residuals."""
         return self._each("dof", float(self._rows - self._design.unknowns))
 
     @property
     def dropped(self) -> Array:
+        """The number of rows that each problem left out for a missing value."""
         return self._each("dropped", 0)
 
     @property
     def chi_square(self) -> Array | None:
+        """Each problem's sum of squared residuals in units of the stated noise, or None if none was stated."""
         return self._figure("chi_square")
 
     @property
     def p_value(self) -> Array | None:
+        """The chance of each `chi_square` being so large, or None if no noise was stated."""
         return self._figure("p_value")
 
     @property
     def log_evidence(self) -> Array | None:
+        """Each problem's log p(y | X), or None without a prior."""
         return self._figure("log_evidence")
 
     def conf_int(self, level: float = 0.95) -> Array:
+        """The limits of `params`, of shape (batch, terms, 2)."""
         freedom = self._each("_error_freedom", float(self._rows - self._design.unknowns))
         return limits(
             self.params, self.stderr, freedom[:1] if (freedom == freedom[0]).all() else freedom[:, None], level
@@ -146,11 +158,13 @@ class Fits(Result):
         return np.array(self._one_by_one(Fit.predict, x))
 
     def predict_stderr(self, X: Any) -> Array:
+        """The standard errors of `predict`, of shape (batch, N)."""
         return np.array(self._one_by_one(Fit.predict_stderr, X))
 
     def predict_interval(
         self, X: Any, level: float = 0.95, of: str = "observation", *, weights: Any = None, noise_sd: Any = None
     ) -> Array:
+        """Limits for a new observation or for the mean, as a Fit gives them, of shape (batch, N, 2)."""
         return np.array(self._one_by_one(Fit.predict_interval, X, level, of, weights=weights, noise_sd=noise_sd))
 
     def diagnose(self, X: Any, y: Any, lags: int | None = None, *, instruments: Any = None) -> tuple[Any, ...]:

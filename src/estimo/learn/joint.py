@@ -71,6 +71,7 @@ class JointDensity(Result, Model):
 
     @property
     def components(self) -> int:
+        """How many Gaussians the density is a mixture of."""
         return len(self._weights)
 
     @property
@@ -85,6 +86,7 @@ class JointDensity(Result, Model):
 
     @property
     def covs(self) -> Array:
+        """A matrix for each component, over the columns of s and then those of x."""
         return self._roots @ self._roots.conj().swapaxes(1, 2)
 
     @property

@@ -32,6 +32,12 @@ class Background:
     def scatter(self) -> Scatter:
         return self.find_scatter()
 
+    @cached_property
+    def observed(self) -> Scatter:
+        """The scatter with the noise of a new observation of weight 1, which adds to the constant."""
+        root = self.scatter.root
+        return self.scatter._replace(root=np.column_stack([root, np.arange(len(root)) == 0]))
+
     @property
     def level(self) -> float | None:
         """The standard deviation of the noise at weight 1, if it was stated."""

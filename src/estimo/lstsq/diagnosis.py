@@ -152,6 +152,7 @@ class Diagnosis(Result):
 
     @property
     def lags(self) -> int:
+        """How many rows apart the Newey-West errors allow the noise to be correlated."""
         return self._lags
 
     @property

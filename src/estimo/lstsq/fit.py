@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from estimo.errors import DataError
-from estimo.inputs import Array, as_probability
+from estimo.inputs import Array
 from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR
 from estimo.lstsq.background import PLAIN, Background, noise_deviations
 from estimo.lstsq.columns import Columns, spans
 from estimo.lstsq.design import Design
-from estimo.lstsq.intervals import coefficient_table, draw_intervals, limits
+from estimo.lstsq.intervals import around, coefficient_table, draw_intervals, limits, multiplier
 from estimo.lstsq.noise import Noise, per_row
 from estimo.lstsq.scatter import Scatter, scatter_in
 from estimo.lstsq.summing import refuse_terms
@@ -247,27 +247,25 @@ class Fit(Result):
         """
         if of not in ("observation", "mean"):
             raise DataError(f'of must be "observation" or "mean", not {of!r}.')
-        design, sd, level = self._design, self._noise_sd, as_probability(level, "level")
-        inputs, noise = None if is_collection(X) else design.read(X), sd * (of == "observation")
-        if of == "observation" and (weights is not None or noise_sd is not None or self._about.is_weighted):
-            noise = self._own_noise(inputs.rows if inputs else len(X), weights, noise_sd)
-
-        def bounds(centres: Array, errors: Array, rows: slice) -> Array:
-            errors = np.hypot(errors, noise[rows] if noise.ndim > 1 else noise)
+        design, about, sd, noise = self._design, self._about, self._noise_sd, None
+        is_uneven = of == "observation" and (weights is not None or noise_sd is not None or about.is_weighted)
+        if is_collection(X):
+            centres, errors = (self._lazily(name, X) for name in ("predict", "predict_stderr"))
+            if of == "observation":
+                noise = self._own_noise(len(centres), weights, noise_sd) if is_uneven else sd[None]
+                errors = np.hypot(errors, noise[:, 0] if design.flat_y else noise)
             return limits(centres, errors, self._error_freedom, level)
+        inputs, scatter = design.read(X), about.scatter if is_uneven or of == "mean" else about.observed
+        noise = self._own_noise(inputs.rows, weights, noise_sd) if is_uneven else None
+        factor = multiplier(self._error_freedom, level, inputs.is_complex or self._working.dtype.kind == "c")
 
-        def of_terms(terms: Array, rows: slice) -> Array:
-            return bounds(self._fitted(terms), scatter.errors(terms)[:, None] * sd, rows).reshape(len(terms), -1)
+        def bounds(terms: Array, rows: slice) -> Array:
+            errors = scatter.errors(terms)[:, None] * sd
+            errors = errors if noise is None else np.hypot(errors, noise[rows])
+            return around(self._fitted(terms), errors * factor).reshape(len(terms), -1)
 
-        if inputs:
-            scatter = self._about.scatter
-            out = self._each_row(inputs, of_terms, 2 * design.targets).reshape(-1, design.targets, 2)
-        else:
-            centres, errors = (
-                part[:, None] if design.flat_y else part for part in (self.predict(X), self.predict_stderr(X))
-            )
-            out = bounds(centres, errors, slice(None))
-        return out[:, 0] if design.flat_y else out
+        out = self._each_row(inputs, bounds, 2 * design.targets)
+        return out if design.flat_y else out.reshape(-1, design.targets, 2)
 
     def _own_noise(self, rows: int, weights: Any, noise_sd: Any) -> Array:
         """The noise sd of each of some new rows."""

@@ -12,11 +12,16 @@ from estimo.results import Table, axes, show
 
 def limits(centres: Array, errors: Array, freedom: Any, level: float) -> Array:
     """Student's t limits on a last axis. Complex ones bound the real and the imaginary parts."""
+    return around(centres, errors * multiplier(freedom, level, centres.dtype.kind == "c"))
+
+
+def multiplier(freedom: Any, level: float, is_complex: bool) -> Any:
+    """How many standard errors an interval reaches."""
     tail = (1 - as_probability(level, "level")) / 2
-    if centres.dtype.kind == "c":
-        reach = -special.stdtrit(2 * freedom, tail) * errors * (1 + 1j) / np.sqrt(2)
-    else:
-        reach = -special.stdtrit(freedom, tail) * errors
+    return -special.stdtrit(2 * freedom, tail) * (1 + 1j) / 2**0.5 if is_complex else -special.stdtrit(freedom, tail)
+
+
+def around(centres: Array, reach: Array) -> Array:
     return np.concatenate([(centres - reach)[..., None], (centres + reach)[..., None]], axis=-1)
 
 

@@ -35,7 +35,7 @@ class Path(NamedTuple):
     held_lengths: Array
     """The weighted length of each target's residuals on the rows that were taken out."""
     inflation: Array
-    """The most that collinearity inflates a variance by, and NaN where the columns are dependent."""
+    """The most that collinearity inflates a variance by, about, and NaN where the columns are dependent."""
 
     def chosen(self, penalties: Array) -> "Path":
         return Path(self.origin, *(part[penalties] for part in self[1:]))

@@ -22,8 +22,8 @@ def _joined(blocks: list[Array]) -> Array:
     return np.concatenate(blocks) if blocks[1:] else blocks[0]
 
 
-def _suits_kernel(length: int, entries: int, *arrays: Array) -> bool:
-    return length >= LONG and 0 < entries <= _MOST_ENTRIES and all(each.dtype == np.float64 for each in arrays)
+def _suits_kernel(entries: int, *arrays: Array) -> bool:
+    return 0 < entries <= _MOST_ENTRIES and all(each.dtype == np.float64 for each in arrays)
 
 
 def _unbroken(blocks: list[Array]) -> list[Array]:
@@ -38,7 +38,7 @@ def _addresses(blocks: list[Array]) -> Array:
 def combined(small: Array, long: Stack, out: Array | None = None, origin: Array | None = None) -> Array:
     """small @ (long - origin[:, None]). Each row of `out` is unbroken."""
     length = (blocks := _blocks(long))[0].shape[1]
-    if not _suits_kernel(length, small.size, small, *blocks, *([] if origin is None else [origin])):
+    if length < LONG or not _suits_kernel(small.size, small, *blocks, *([] if origin is None else [origin])):
         return np.matmul(small, _joined(blocks) if origin is None else _joined(blocks) - origin[:, None], out=out)
     out, blocks = np.empty((len(small), length)) if out is None else out, _unbroken(blocks)
     origin = np.zeros(small.shape[1]) if origin is None else origin.copy()
@@ -50,7 +50,7 @@ def crossed(first: Stack, second: Stack, weights: Array | None = None) -> Array:
     """(first * weights) @ second.T."""
     left, right = _blocks(first), _blocks(second)
     length, shape = left[0].shape[1], (sum(map(len, left)), sum(map(len, right)))
-    if not _suits_kernel(length, shape[0] * shape[1], *left, *right):
+    if length < LONG or not _suits_kernel(shape[0] * shape[1], *left, *right):
         rows = _joined(left)
         return (rows if weights is None else rows * weights) @ (rows if first is second else _joined(right)).T
     left, out = _unbroken(left), np.zeros(shape)

@@ -175,31 +175,42 @@ class Rows:
         check_width(1 + (width := sum(map(len, roundings))))
         if not (rows and (self._uses_all or self.used.any())):
             return Gram.empty(np.concatenate(roundings))
+        if self.roots is None:
+            return self._unweighted(np.concatenate(roundings))
         # Measured from the heaviest row, no column loses digits to its offset when it is multiplied.
-        heaviest = int((self.used if self.roots is None else np.where(self.used, self.roots, 0)).argmax())
-        gain = 1.0 if self.roots is None else ldexp(1.0, -frexp(self.roots[heaviest])[1])
+        heaviest = int((self.roots if self._uses_all else np.where(self.used, self.roots, 0)).argmax())
+        gain = ldexp(1.0, -frexp(self.roots[heaviest])[1])
         origin = np.concatenate(self.parts(heaviest, heaviest + 1), axis=1)[0]
         if noise:
             noise.factorise(self.used)
         lower = noise.lower if noise else None
         origin = origin if lower is None else origin.astype(np.result_type(origin, lower))
-        rounding = np.concatenate(roundings).repeat(origin.itemsize // 8)
+        rounding = np.concatenate([[0.0], np.concatenate(roundings).repeat(origin.itemsize // 8)])
 
         def add_part(first: int, last: int) -> Gram:
-            gram = Gram.empty(rounding if self.roots is None else np.concatenate([[0.0], rounding]))
+            gram = Gram.empty(rounding)
             for span in spans(first, last, width, 2**16) if lower is None else [(first, last)]:
-                parts = self.parts(*span)
-                if self.roots is None:
-                    parts = [part.astype(origin.dtype, copy=False) for part in parts]
-                else:
-                    block = self.weighted(parts, origin, *span, gain)
-                    parts = [block[:, :1].real, block[:, 1:]]
-                if gram.add_rows(parts) < len(parts[0]):
+                block = self.weighted(self.parts(*span), origin, *span, gain)
+                if gram.add_rows([block[:, :1].real, block[:, 1:]]) < len(block):
                     raise DataError(f"The data span more than {LARGEST:g} once they are weighted. Rescale X or y.")
             return gram
 
-        gram = reduce(Gram.merged, share(add_part, rows, least_rows(width) if lower is None else rows))
-        return gram if self.roots is None else gram.as_weighted(origin.view(float), gain)
+        parts = share(add_part, rows, least_rows(width) if lower is None else rows)
+        return reduce(Gram.merged, parts).as_weighted(origin.view(float), gain)
+
+    def _unweighted(self, rounding: Array) -> Gram:
+        is_complex = any(each and each.is_complex for each in (*self.sources, self.design.expansion))
+
+        def add_part(first: int, last: int) -> Gram:
+            gram = Gram.empty(rounding.repeat(1 + is_complex))
+            for span in spans(first, last, len(rounding)):
+                parts = [part.astype(complex if is_complex else float, copy=False) for part in self.views(*span)]
+                if gram.add_rows(parts) < len(parts[0]):
+                    self.parts(*span)  # which names the value
+                    raise DataError(f"The data span more than {LARGEST:g}. Rescale X or y.")
+            return gram
+
+        return reduce(Gram.merged, share(add_part, self.inputs.rows, least_rows(len(rounding))))
 
 
 def is_usable(block: Array) -> bool:

@@ -32,7 +32,7 @@ class Scatter(NamedTuple):
 def norms(rows: Array) -> Array:
     """The length of each row, even where its square is out of range."""
     squares = np.einsum("ij,ij->i", rows, rows.conj()).real  # which does not warn of overflow
-    if squares.min(initial=1) > 1e-280 and squares.max(initial=1) < 1e280:
+    if not len(squares) or (squares[squares.argmin()] > 1e-280 and squares[squares.argmax()] < 1e280):
         return np.sqrt(squares)
     sizes = np.abs(rows)
     unit = np.maximum(sizes.max(axis=1, initial=0, keepdims=True), np.finfo(float).tiny)

@@ -22,7 +22,7 @@ ROW_OPTIONS = (*_NOISE_OPTIONS, "instruments")
 def take(table: Any, rows: Array) -> Any:
     """Some rows of an array, a frame or a series, as the same kind of thing."""
     if isinstance(table, np.ndarray):
-        is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all()
+        is_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
         return table[rows[0] : rows[-1] + 1] if is_run else table.take(rows, axis=0)
     require_polars_threads(table)
     return narwhals.from_native(table, allow_series=True)[rows].to_native()
@@ -59,7 +59,7 @@ def _lacks_label(labels: Any) -> Array:
 
 def split_off_rows(options: dict[str, Any]) -> dict[str, Any]:
     """Remove and return the options that have an entry for each row."""
-    names = [name for name in ROW_OPTIONS if np.ndim(options.get(name, 0))]
+    names = [name for name in ROW_OPTIONS if name in options and np.ndim(options[name])]
     return {name: options.pop(name) for name in names}
 
 

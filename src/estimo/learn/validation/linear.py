@@ -92,7 +92,7 @@ class Downdates(Refits):
 
 
 def _unsettled(left: Array) -> Iterator[tuple[int, Array]]:
-    folds = dict.fromkeys((np.flatnonzero(left) // left.shape[1]).tolist())
+    folds = dict.fromkeys((left.ravel().nonzero()[0] // left.shape[1]).tolist())
     return ((fold, left[fold]) for fold in folds)
 
 

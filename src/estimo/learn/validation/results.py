@@ -34,6 +34,7 @@ class _Judged(Result):
 
     @property
     def cost(self) -> str:
+        """The name of the cost of which the risks are means."""
         return self._cost
 
     @property
@@ -82,6 +83,7 @@ class Validation(_Judged):
 
     @property
     def fold_risks(self) -> Array:
+        """The mean cost in each fold. Empty for leave-one-out on data in parts."""
         return self._fold_risks
 
     @property
@@ -96,6 +98,7 @@ class Validation(_Judged):
 
     @property
     def classes(self) -> Array | None:
+        """The labels in ascending order, as `confusion` has them, or None for regression."""
         return self._classes
 
     @property
@@ -133,6 +136,7 @@ class _Curve(_Judged):
 
     @property
     def stderrs(self) -> Array:
+        """The standard error of each of `risks`, from the scatter among the folds."""
         return self._stderrs
 
     @property
@@ -177,6 +181,7 @@ class Selection(_Curve):
 
     @property
     def stderr(self) -> float:
+        """The standard error of `risk`. It does not allow for the choice having been made on the same folds."""
         return float(self._stderrs[self._chosen])
 
     @property
@@ -191,12 +196,15 @@ class Selection(_Curve):
 
     @property
     def classes(self) -> Any:
+        """The labels of `model`, in the order of the columns of `predict_proba`, or None for regression."""
         return classes_of(self._model)
 
     def predict(self, X: Any) -> Array:
+        """That of `model`, the chosen setting fitted to all the rows."""
         return self._model.predict(X)
 
     def predict_proba(self, X: Any) -> Array:
+        """That of `model`: a row for each row of X, and a column for each of `classes`."""
         return self._model.predict_proba(X)
 
     def to_dict(self) -> dict[str, Any]:

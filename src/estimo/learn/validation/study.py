@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 from inspect import signature
 from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Candidates:
         self.by_row = {} if self.own == "nearest_neighbors" else split_off_rows(options)
         for name in (name for name in ROW_OPTIONS if any(map(np.ndim, grid.get(name, ())))):
             raise DataError(f"{name} cannot be chosen among arrays. Validate each by itself.")
-        if np.prod([float(len(values)) for values in grid.values()]) > MOST_CANDIDATES:
+        if prod(map(len, grid.values())) > MOST_CANDIDATES:
             raise DataError(f"There are more than {MOST_CANDIDATES:,} combinations to try. Give fewer values.")
         self._picks = [dict(zip(grid, picks, strict=True)) for picks in product(*map(range, map(len, grid.values())))]
         self.settings = [{name: grid[name][pick] for name, pick in picks.items()} for picks in self._picks]
