@@ -80,7 +80,8 @@ def orthogonalise(gram: Array, stop: int, rank: int, work: Array) -> None:
             gram[0, k, k] = 0.0
     for i in range(gram.shape[1]):
         diagonal = gram[0, i, i]
-        work[0, i] = (1 / sqrt(-diagonal) if diagonal < 0 else 0.0) if i < stop else sqrt(max(diagonal, 0.0))
+        length = sqrt(abs(diagonal))
+        work[0, i] = length if diagonal > 0 else 1 / length if diagonal < 0 and i < stop else 0.0
         for j in range(i):
             gram[0, i, j] = gram[1, i, j] = 0.0
 
