@@ -55,7 +55,7 @@ class Voters:
         def work(first: int, last: int) -> None:
             for start in range(first, last, height):
                 run = slice(start, min(start + height, last))
-                use(some := queries[run], rows[run], *self.points.nearest(some, room, search, room == k + 1))
+                use(queries[run], rows[run], *self.points.nearest(queries[run], room, search, room == k + 1))
 
         size = self.points.x.shape[1]
         share(work, len(queries), max(2**24 // min(self.points.x.size + 2**10 * room, 2**11 * room * size**2), 12))

@@ -115,13 +115,13 @@ def select(
     study = study_of(Candidates(learner, options, _grid(options, over)), X, y, cost, folds, groups, client)
     tally = _require_some(study, study.judged(folds, groups, seed))
     risks, stderrs = tally.summary()
-    least = int(np.where(np.isnan(risks), np.inf, risks).argmin())
-    if not risks[least] < np.inf:
+    least = int(np.nanargmin(risks))
+    if risks[least] == np.inf:
         raise DataError(f"Every setting has an infinite risk under the cost {tally.judge.label}. Use another cost.")
     leeway = 0.0 if rule == "least" else stderrs[least]
     if rule == "paired":
         leeway = np.minimum(leeway, tally.summary(beyond=least)[1])
-    margin = 1e-10 * abs(risks[least]) + study.rounding() + (min(leeway, np.finfo(float).max) if leeway > 0 else 0.0)
+    margin = 1e-10 * abs(risks[least]) + study.rounding() + np.nan_to_num(leeway)
     good = np.flatnonzero(risks <= risks[least] + margin).tolist()
     chosen = min(good, key=lambda place: _flexibility(study.settings[place]))
     model, fitted = study.fitted(chosen), study.training_risks() if training else None
