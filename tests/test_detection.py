@@ -1,6 +1,7 @@
 """Optimal decisions, against closed forms, mpmath, other routes and simulation."""
 
 import json
+import pickle
 from itertools import pairwise
 from math import erf, exp, inf, log, pi, sqrt
 
@@ -18,6 +19,7 @@ from scipy import integrate, optimize, stats
 import estimo as es
 from estimo import detect
 from estimo.engines.chisquare import QuadraticForm
+from estimo.engines.decision.roots import root_between
 from estimo.errors import PrecisionError
 
 H, gaussian, Q = es.Hypotheses, es.Hypotheses.gaussian, stats.norm.sf
@@ -524,3 +526,46 @@ def test_a_threshold_that_would_flatten_the_plot_is_in_its_legend():
     ax = detector.plot(Figure().subplots())
     assert ax.get_xlim()[1] < 1e3
     assert "threshold at 1e+06" in ax.get_legend_handles_labels()[1]
+
+
+@pytest.mark.parametrize(
+    ("texts", "unit"),
+    [
+        (("Normal(1e308, 1e306)", "Normal(1.1e308, 1e306)"), 1e308),
+        (("Uniform(0, 1.7e308)", "Uniform(1e308, 1.79e308)"), 1e308),
+        (("Normal(0, 1e-300)", "Normal(1e-300, 1e-300)"), 1e-300),
+    ],
+)
+def test_values_at_the_ends_of_the_floats_are_plotted_in_a_unit(texts, unit):
+    ax = detect.ml(H([f"x ~ {text}" for text in texts])).plot(Figure().subplots())
+    assert ax.get_xlabel() == f"x, in units of {unit:g}"
+    assert len(ax.get_xticks()) > 2
+    x, density = ax.lines[0].get_data()
+    assert np.trapezoid(np.ravel(density), np.ravel(x)) == close(1, 0.02)
+
+
+def test_a_ratio_near_the_end_of_the_floats_is_plotted_in_a_unit():
+    ax = gaussian([[1e154, 0], [0, 0]], 1).plot(Figure().subplots())
+    assert ax.get_xlabel().endswith("in units of 1e+307")
+    assert ax.patches[0].get_data().edges[[0, -1]] == close([-5, 5])
+
+
+def test_a_region_that_lies_within_the_rounding_of_a_peak_has_its_size():
+    h = gaussian([0, 1], [1, 1 / 16])
+    assert detect.neyman_pearson(h, 1e-9, method="quadrature").pd == close(detect.neyman_pearson(h, 1e-9).pd, 1e-6)
+
+
+def test_a_detector_that_has_sampled_can_be_pickled():
+    rule = detect.evaluate(H(["x[k] ~ Laplace(0, 1)", "x[k] ~ Laplace(1, 1)"], n=3), "median(x) > 0.5", trials=4000)
+    tail = exp(-0.5) / 2
+    assert abs(rule.pfa - (3 * tail**2 - 2 * tail**3)) < rule.error.pfa
+    assert pickle.loads(pickle.dumps(rule)).pfa == rule.pfa
+
+
+@given(
+    st.floats(-1, 1), st.floats(-100, 100), st.sampled_from([np.sign, np.cbrt, np.tanh, np.expm1, lambda gap: gap**3])
+)
+def test_a_root_is_found_to_its_last_digits(place, digits, shape):
+    unit = 10**digits
+    found = root_between(lambda x: float(shape(x / unit - place)), -1.5 * unit, 2 * unit)
+    assert found / unit == pytest.approx(place, rel=2e-15, abs=1e-90)

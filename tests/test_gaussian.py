@@ -482,3 +482,12 @@ def test_a_large_batch_is_weighted_as_its_rows_are(count, size):
     estimator = es.estimate.mmse(es.Gaussian.linear(rng.standard_normal((count, size)), 1, 1, np.arange(size)))
     x = rng.standard_normal((2**19 // count + 3, count))
     assert np.abs(estimator(x) - estimator(np.repeat(x, 2, axis=0)[::2])).max() < 1e-12
+
+
+def test_a_very_wide_model_matches_the_textbook():
+    rng = np.random.default_rng(0)
+    H, prior, x = rng.standard_normal((3, 9001, 2)) @ [1, 1j], rng.uniform(0.1, 9, 9001), np.array([1, 2j, -3])
+    gain = (H * prior).conj().T @ np.linalg.inv((H * prior) @ H.conj().T + 2 * np.eye(3))
+    posterior = linear(H, prior, 2).posterior(x)
+    assert posterior.mean() == close(gain @ x)
+    assert posterior.var() == close(prior * (1 - (gain * H.T).sum(axis=1).real))

@@ -184,3 +184,23 @@ def test_the_square_law_series_against_the_saddlepoint_integral(n, pfa, snr_db):
 def test_an_energy_detector_states_its_threshold_in_energy():
     fading = es.Hypotheses(["x[k] ~ ComplexNormal(0, var=2)", "x[k] ~ ComplexNormal(0, var=7)"], n=10)
     assert f"|x|^2 is {stats.chi2.isf(1e-6, 20):.8g}." in repr(detect.neyman_pearson(fading, 1e-6))
+
+
+@pytest.mark.parametrize("unit", [1, 1e-170, 1e160])
+def test_the_glrt_keeps_its_digits_at_any_strength_and_in_any_units(unit):
+    basis = np.linalg.qr(np.random.default_rng(0).standard_normal((9, 2))).Q
+    ratios = np.geomspace(1e-4, 1e6, 8000)
+    x = (np.outer(ratios, basis[:, 0]) + basis[:, 1]) * unit
+    rule = detect.glrt(basis[:, 0], 0.01)
+    np.testing.assert_allclose(rule.statistic(x), 4.5 * np.log1p(ratios**2), 1e-10)
+    x[7900, 3] = np.nan
+    with pytest.raises(es.DataError, match=r"Element 3 .* index 7900"):
+        rule(x)
+
+
+def test_many_levels_give_what_each_does_alone(monkeypatch):
+    monkeypatch.setenv("ESTIMO_THREADS", "2")
+    snr, how = np.linspace(-5, 8, 4101), {"detector": "square_law", "signal": "complex"}
+    pd = detect.detection_probability(snr, 1e-6, 7, **how)
+    np.testing.assert_allclose(pd, stats.ncx2.sf(stats.chi2.isf(1e-6, 14), 14, 14 * 10 ** (snr / 10)), 1e-11)
+    np.testing.assert_allclose(detect.required_snr(pd, 1e-6, 7, **how), snr, atol=1e-8)

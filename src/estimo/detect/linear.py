@@ -41,7 +41,10 @@ class Glrt(Result):
         if signal not in (None, "complex", *["real"] * (not is_complex)):
             raise ModelError(f'signal must be "complex", or "real" if all that is given is real, not {signal!r}.')
         self._parts = 2 if is_complex or signal == "complex" else 1
-        self._space, stacked = plain_space(size, self._parts == 2), self._noise.split(np.concatenate([others, design], axis=1))
+        self._space, stacked = (
+            plain_space(size, self._parts == 2),
+            self._noise.split(np.concatenate([others, design], axis=1)),
+        )
         self._spare = size - stacked.shape[1]
         if self._spare < (not self._is_known):
             unknowns = f"{stacked.shape[1]} amplitudes" + " and the noise level" * (not self._is_known)

@@ -7,7 +7,7 @@ cancels, and the trapezoid rule converges exponentially.
 
 from collections.abc import Callable
 from functools import cached_property
-from math import exp, inf, log, pi, sqrt
+from math import erfc, exp, inf, log, pi, sqrt
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,9 @@ class QuadraticForm:
     def level_exceeded(self, probability: float) -> float:
         """The level above which the form lies with this probability."""
         if self._is_normal:
-            return self.mean - self.sd * float(special.ndtri(probability))
+            from statistics import NormalDist  # it loads ten times as fast as SciPy's functions
+
+            return self.mean - self.sd * NormalDist().inv_cdf(probability)
         if probability > 0.5:
             return -self.negated.level_exceeded(1 - probability)
 
@@ -117,7 +119,7 @@ class QuadraticForm:
         if t >= self._top:
             return 0.0, 0.0
         if self._is_normal:
-            return float(special.ndtr(-t / self._sd)), 0.0
+            return erfc(t / self._sd / sqrt(2)) / 2, 0.0
         if self._top == 0 and t > -_NEAREST:  # so near the vertex, the tail is a power of the distance
             tail = self._above(-_NEAREST)[0] * (-t / _NEAREST) ** (power := float(self._half_dof @ (self._a != 0)))
             return tail, -power * tail / t

@@ -64,7 +64,7 @@ def _energy(pd: float, least: float, shape: float, level: float, pfa: float, ste
 
 @kernel
 def square_law(rows: Array, inverse: bool, first: int, last: int) -> None:
-    """pd in the last row of some columns of energy, shape, level and pfa. With `inverse`, the energy for the pd there."""
+    """Rows of energy, shape, level and pfa give pd in a fifth. With `inverse`, its pd gives way to the energy."""
     step = 0.0
     for i in range(first, last):
         energy, shape, level, pfa, pd = rows[0, i], rows[1, i], rows[2, i], rows[3, i], rows[4, i]

@@ -166,7 +166,7 @@ def _refuse_impossible(rows: Array, row: int, start: int) -> None:
         start + row,
         f" of X, {Observations.of(rows, False).value(row)}, is impossible under "
         "every class that can occur: it lies outside their supports, or so far out that its log density overflows. "
-        "Check it, or fit a wider family."
+        "Check it, or fit a wider family.",
     )
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from estimo.engines.decision.cutting import IMPOSSIBLE
 from estimo.engines.decision.judges import Cells, Goal
+from estimo.engines.decision.roots import root_between
 from estimo.engines.quadrature.masses import Masses
 from estimo.inputs import Array
-from estimo.lazy import optimize
 
 
 def merged(cells: Cells) -> Cells:
@@ -30,13 +30,7 @@ def shared_out(cells: Cells, chance: float, goal: Goal, each: Sequence[Masses | 
         low, high = np.clip([low, high], *ends)
         if high - low < 1e-11 * max(abs(low), abs(high)) or not (wanted := share * weight(low, high)):
             return high - share * (high - low) if from_top else low + share * (high - low)
-        return optimize.brentq(
-            lambda x: (weight(x, high) if from_top else weight(low, x)) - wanted,
-            low,
-            high,
-            xtol=1e-300,
-            maxiter=2000,
-        )
+        return root_between(lambda x: (weight(x, high) if from_top else weight(low, x)) - wanted, low, high)
 
     for low, high, label, before, after in zip(*cells, labels[:-2], labels[2:], strict=True):
         if label != 1:

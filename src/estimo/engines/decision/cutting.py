@@ -161,7 +161,9 @@ class Survey:
             first = (labels != before).argmax(axis=0)
             met, reached = labels[first, column], x[first, column]
             more = met != after  # a third label lies between the two
-            pairs = zip((row, x[first - 1, column], reached, before, met), (row, reached, high, met, after), strict=True)
+            pairs = zip(
+                (row, x[first - 1, column], reached, before, met), (row, reached, high, met, after), strict=True
+            )
             row, low, high, before, after = (np.concatenate([near, far[more]]) for near, far in pairs)
         raise PrecisionError("The decision changes too often along the line for its regions to be found.")
 

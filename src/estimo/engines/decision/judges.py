@@ -11,9 +11,9 @@ import numpy as np
 
 from estimo.engines.decision.policies import Policy, Steps
 from estimo.engines.decision.rivals import Rivals, rounding
+from estimo.engines.decision.roots import root_between
 from estimo.engines.problems.base import Observations
 from estimo.inputs import Array
-from estimo.lazy import optimize
 from estimo.models.expression import Expr
 
 
@@ -140,7 +140,7 @@ class Judge(ABC):
         place = bisect_left(levels, True, span[0], span[1] % len(levels), key=lambda level: excess(level) <= 0)
         if not place or not excess(levels[place]) or isinf(levels[place] - levels[place - 1]):
             return levels[place]
-        return optimize.brentq(excess, levels[place - 1], levels[place], xtol=1e-300, rtol=1e-15, maxiter=2000)
+        return root_between(excess, levels[place - 1], levels[place])
 
     def solve(self, goal: Goal) -> Design:
         """The threshold test that meets a goal."""

@@ -70,7 +70,9 @@ def lower_envelope(weights: Array) -> tuple[Array, Array]:
     """The levels and the table of the steps that minimise weights[d] @ [1, ratio]. Ties go to the first."""
     rows, levels = weights.tolist(), []
     chosen = [current := rows.index(min(rows))]
-    while steeper := [(_meeting(rows[current], row), row[1], d) for d, row in enumerate(rows) if row[1] < rows[current][1]]:
+    while steeper := [
+        (_meeting(rows[current], row), row[1], d) for d, row in enumerate(rows) if row[1] < rows[current][1]
+    ]:
         level, _, following = min(steeper)
         levels.append(level)
         chosen += [min(current, following), current := following]

@@ -130,7 +130,11 @@ class SampleJudge(Judge):
 
     def draws_near(self, policy: Policy) -> Runs:
         """Some that fall on all sides of the policy's borders."""
-        return self._draws(self._mixture(self._at_levels(policy))) if isinstance(policy, Steps) else self.draws_for(policy)[0]
+        return (
+            self._draws(self._mixture(self._at_levels(policy)))
+            if isinstance(policy, Steps)
+            else self.draws_for(policy)[0]
+        )
 
     def _at_levels(self, steps: Steps) -> list[_Proposal]:
         return self._tilts([(0, 1)], [_at_level(level) for level in steps.levels])

@@ -37,7 +37,9 @@ class Linear:
     def conditional(self) -> Conditional:
         root, (count, size) = self.prior.root, self.design.shape
         if root.ndim == 1 and self.noise.rank == count and self.prior.rank == size:  # this spares a copy of the design
-            update = Tall(np.ones(size), self.design, 1 / root) if count >= size else Wide(root, self.design, count, root)
+            update = (
+                Tall(np.ones(size), self.design, 1 / root) if count >= size else Wide(root, self.design, count, root)
+            )
             return Conditional(self.mean_s, self.mean_x, self.noise, update, np.empty((0, 0)))
         design, exact = after(self.design, root), slice(self.noise.rank, None)
         if root.ndim == 1 or self.prior.rank == size:
