@@ -6,12 +6,19 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from estimo.cli import main
+from estimo.engines.problems.text import TextProblem
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 os.environ["MPLBACKEND"] = "Agg"
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_new_process():
+    """Each test starts on the general quadrature, whichever tests have loaded the kernel before it."""
+    TextProblem.asked = 0
 
 
 def reference_folder(name):

@@ -12,6 +12,7 @@ from estimo.errors import listing
 from estimo.inputs import Array
 from estimo.models.distributions import Law
 from estimo.models.expression import INDEX, NEVER, ONE, Expr, apply, guard, nodes, rewrite
+from estimo.models.families import Requirement
 from estimo.models.specification import Factor, Specification, Written, shown
 from estimo.models.tokens import Place
 
@@ -25,8 +26,23 @@ _TRUNCATION = "An assumption states what is always so. To truncate, write p(s) p
 
 
 def check(spec: Specification) -> None:
-    with np.errstate(all="ignore"):
-        _Check(spec).run()
+    factors = list(spec.factors)
+    while factors and not spec.assumptions and isinstance(law := factors[-1].source, Law) and not _conditions(law):
+        factors.pop()
+    if factors:
+        with np.errstate(all="ignore"):
+            _Check(spec).run(factors)
+
+
+def _conditions(law: Law) -> list[Requirement]:
+    """What only draws can decide. A variable itself is defined, since its other draws are dropped."""
+    computed = (argument for argument in law.arguments() if argument.op != "symbol")
+    defined = [
+        (apply("eq", argument, argument), "an argument must be defined")
+        for argument in computed
+        if not argument.is_number
+    ]
+    return [requirement for requirement in defined + law.requirements() if not requirement[0].is_number]
 
 
 class _Check:
@@ -51,9 +67,9 @@ class _Check:
         edges = np.r_[named[0] - 3 - abs(named[0]), named, named[-1] + 3 + abs(named[-1])]
         return np.r_[2:14, (edges[:-1] + rng.uniform(0.05, 0.95, (8, len(edges) - 1)) * np.diff(edges)).ravel()]
 
-    def run(self) -> None:
+    def run(self, factors: list[Factor]) -> None:
         self._assume()
-        for factor in self._spec.factors:
+        for factor in factors:
             if not self._draws.count:
                 return
             group, is_sure = self._spec.groups.get(factor.variables[0]), self._unsure.isdisjoint(factor.parents)
@@ -63,7 +79,8 @@ class _Check:
                 self._density_if_tractable(factor, factor.source, group, is_sure)
             self._unsure.update(() if is_sure else factor.variables)
             self._search_for_breaches(factor, group)
-            if self._draws.count and not self._needed.isdisjoint(factor.variables):
+            is_read = bool(self._pending) or factor is not factors[-1]
+            if self._draws.count and is_read and not self._needed.isdisjoint(factor.variables):
                 try:
                     self._draws.draw(factor)
                 except (ValueError, OverflowError):  # valid arguments can still be too extreme for NumPy's samplers
@@ -79,11 +96,13 @@ class _Check:
     def _require(
         self, condition: Expr, group: str | None, is_sure: bool, place: Place, problem: str, hint: str
     ) -> None:
+        if (is_met := self._draws.evaluate(condition, group)[:, 0] > 0).all():
+            return
         # A draw can round to the edge of its support.
         loose = rewrite(condition, lambda node: apply("le", *node.args) if node.op == "lt" else None)
         if is_sure and not (holds := self._draws.evaluate(loose, group)[:, 0]).all():
             raise place.error(problem + self._example(condition, int(holds.argmin())), hint)
-        self._draws.keep(self._draws.evaluate(condition, group)[:, 0] > 0)
+        self._draws.keep(is_met)
 
     def _assume(self) -> None:
         for condition, place in [entry for entry in self._pending if entry[0].symbols <= {*self._draws.values, INDEX}]:
@@ -106,9 +125,8 @@ class _Check:
 
     def _law(self, factor: Factor, law: Law, group: str | None, is_sure: bool) -> None:
         hint = "Give the variables in it distributions that keep it in range."
-        defined = [(apply("eq", argument, argument), "an argument must be defined") for argument in law.arguments()]
-        for condition, words in defined + law.requirements():
-            if self._draws.count and not condition.is_number:
+        for condition, words in _conditions(law):
+            if self._draws.count:
                 self._require(condition, group, is_sure, factor.place, f"{words}, which fails", hint)
 
     def _density_if_tractable(self, factor: Factor, written: Written, group: str | None, is_sure: bool) -> None:

@@ -49,10 +49,14 @@ class Draws:
         return renamed, Scope(values, np.zeros(shape[0] * shape[1] if values else 1, np.intp))
 
     def evaluate(self, expr: Expr, group: str | None) -> Array:
+        if expr.is_number:
+            return _repeated(np.array(expr.value), self._shape(group))
         if not any(node.op in ("integral", "sum") for node in nodes([expr])):
             known = self.values | ({INDEX: self._indices[group]} if group else {})
             values = {name: as_double(known[name]) for name in expr.symbols}
-            return np.broadcast_to(evaluate(expr, **values), self._shape(group))
+            return _repeated(
+                values[expr.value] if expr.op == "symbol" else evaluate(expr, **values), self._shape(group)
+            )
         flat, scope = self._flatten(expr, group)
         value, shape = np.asarray(program(flat)(scope)[0]), self._shape(group)
         return value.reshape(shape) if value.size == shape[0] * shape[1] else np.broadcast_to(value.flat[0], shape)
@@ -64,11 +68,9 @@ class Draws:
             self.values[name] if name in self.values else self.evaluate(spec.expression(name), spec.groups.get(name))
             for name in variables
         ]
-        return (
-            np.require(parts[0], requirements="W")
-            if len(parts) == 1
-            else np.hstack([np.empty((self.count, 0), bool), *parts])
-        )
+        if len(parts) == 1:
+            return parts[0] if parts[0].flags.writeable else parts[0].copy("A")
+        return np.hstack([np.empty((self.count, 0), bool), *parts])
 
     def draw(self, factor: Factor) -> None:
         """Raises ValueError where the distribution's arguments do not allow a draw."""
@@ -96,6 +98,16 @@ class Draws:
             rows = np.arange(posterior.count) if scope.values else np.zeros(total, np.intp)
             for part in np.array_split(rows, len(rows) // 2**13 + 1):
                 yield posterior.quantile(part, np.maximum(self.rng.random(len(part)), 2.0**-54))
+
+
+def _repeated(value: Any, shape: tuple[int, int]) -> Array:
+    """As `np.broadcast_to`, which takes longer than a hundred draws."""
+    value = np.asarray(value)
+    if value.shape != shape and value.size != 1:
+        return np.broadcast_to(value, shape)
+    view = value.view() if value.shape == shape else np.ndarray(shape, value.dtype, value, strides=(0, 0))
+    view.flags.writeable = False
+    return view
 
 
 def _plain(name: str) -> str:

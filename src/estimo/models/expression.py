@@ -9,6 +9,7 @@ Besides the operations of `estimo.models.operations` there are:
 - `integral`, the logarithm of the integral of exp(body) over one variable, with its arguments put into the body.
 """
 
+import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -25,6 +26,9 @@ from estimo.models.operations import OPERATIONS, take
 Operand: TypeAlias = "Expr | complex"
 INDEX = "[k]"
 REDUCTIONS = frozenset({"sum", "least", "greatest", "median"})
+_ON_FLOATS = {"add": operator.add, "mul": operator.mul, "lt": operator.lt, "le": operator.le}
+"""The commonest operations on two real numbers, which need no NumPy."""
+_IS_NUMBER = operator.attrgetter("is_number")
 _ENTERING = RLock()
 """Without it, two threads could each enter their own copy of one node."""
 if hasattr(os, "register_at_fork"):
@@ -34,11 +38,12 @@ if hasattr(os, "register_at_fork"):
 class Expr:
     """One node. Build it with `apply`, the helpers below or Python's operators, which also fold constants."""
 
-    __slots__ = ("__weakref__", "args", "depth", "indexed", "op", "origin", "size", "symbols", "value")
+    __slots__ = ("__weakref__", "args", "depth", "indexed", "is_number", "op", "origin", "size", "symbols", "value")
     _known: "WeakValueDictionary[Any, Expr]" = WeakValueDictionary()  # noqa: RUF012
     op: str
     args: tuple["Expr", ...]
     value: Any
+    is_number: bool
     symbols: frozenset[str]
     indexed: bool
     """Whether it differs from one element of a record to the next."""
@@ -54,19 +59,19 @@ class Expr:
             if origin and not node.origin and not _is_plain(node) and not _may_stem_from(origin[1], node):
                 node.origin = origin  # the same number was met before, as a plain one
             return node
-        node = super().__new__(cls)
-        node.op, node.args, node.value, node.origin = *key, origin
+        node = object.__new__(cls)
+        node.op, node.args, node.value, node.origin, node.is_number = op, args, value, origin, op == "number"
         symbols, indexed = (frozenset([value]), value.endswith(INDEX)) if op == "symbol" else (frozenset(), False)
-        depth = size = 0
+        depth = size = 1
         for arg in args:
-            symbols, indexed = symbols | arg.symbols if symbols else arg.symbols, indexed or arg.indexed
-            depth, size = max(depth, arg.depth), size + arg.size
-        node.symbols, node.indexed, node.depth, node.size = (
-            symbols,
-            indexed and op not in REDUCTIONS,
-            depth + 1,
-            size + 1,
-        )
+            if not arg.symbols <= symbols:
+                symbols = symbols | arg.symbols if symbols else arg.symbols
+            indexed, depth, size = (
+                indexed or arg.indexed,
+                depth if depth > arg.depth else arg.depth + 1,
+                size + arg.size,
+            )
+        node.symbols, node.indexed, node.depth, node.size = symbols, indexed and op not in REDUCTIONS, depth, size
         with _ENTERING:
             return cls._known.setdefault(key, node)
 
@@ -75,10 +80,6 @@ class Expr:
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(repr, self.args))})" if self.args else str(self.value)
-
-    @property
-    def is_number(self) -> bool:
-        return self.op == "number"
 
     def __add__(self, other: Operand) -> "Expr":
         return apply("add", self, other)
@@ -93,7 +94,7 @@ class Expr:
         return other + -self
 
     def __neg__(self) -> "Expr":
-        return -1 * self
+        return apply("mul", self, _MINUS_ONE)
 
     def __mul__(self, other: Operand) -> "Expr":
         return apply("mul", self, other)
@@ -154,7 +155,7 @@ def _may_stem_from(numbers: tuple[Expr, ...], node: Expr, steps: int = 4) -> boo
 
 
 def number(value: Any, origin: tuple[str, tuple[Expr, ...]] | None = None) -> Expr:
-    value = complex(value)
+    value = value if type(value) is float else complex(value)
     return Expr("number", (), value if value.imag else value.real + 0.0, origin)
 
 
@@ -162,23 +163,28 @@ def symbol(name: str) -> Expr:
     return Expr("symbol", value=name)
 
 
-ZERO, ONE, NEVER, PI = number(0), number(1), number(-inf), number(pi)
+ZERO, ONE, _MINUS_ONE, NEVER, PI = map(number, (0, 1, -1, -inf, pi))
 
 
 def apply(op: str, *operands: Operand, value: Any = None) -> Expr:
     """The node for an operation, simplified where that changes no rounding."""
-    args = tuple([operand if isinstance(operand, Expr) else number(operand) for operand in operands])
-    if (op in OPERATIONS or op == "take") and args[0].op == "number" and all(arg.is_number for arg in args):
+    args: tuple[Any, ...] = operands
+    for operand in operands:
+        if type(operand) is not Expr:
+            args = tuple([operand if isinstance(operand, Expr) else number(operand) for operand in operands])
+            break
+    if args[0].is_number and args[-1].is_number and (op in OPERATIONS or op == "take") and all(map(_IS_NUMBER, args)):
         values = [arg.value for arg in args]
-        if op == "mul" and type(values[0]) is type(values[1]) is float:  # the commonest needs no NumPy
-            return number(values[0] * values[1], (op, args))
+        if op in _ON_FLOATS and len(args) == 2 and type(values[0]) is type(values[1]) is float:
+            return number(_ON_FLOATS[op](*values), (op, args))
         with np.errstate(all="ignore"):
             if op == "take":
                 return number(take(value.entries, *values))
             return number(OPERATIONS[op](*values), (op, args))
     match op, args:
-        case "add", (first, *rest):
-            terms = tuple(term for term in (*(first.args if first.op == "add" else [first]), *rest) if term is not ZERO)
+        case "add", _:
+            terms = args[0].args + args[1:] if args[0].op == "add" else args
+            terms = tuple([term for term in terms if term is not ZERO]) if ZERO in terms else terms
             return NEVER if NEVER in terms else terms[0] if len(terms) == 1 else Expr(op, terms)
         case "mul", (a, b):
             a, b = (b, a) if b.is_number else (a, b)
@@ -247,19 +253,25 @@ def log_integral(body: Expr, variable: str, discrete: bool) -> Expr:
     )
 
 
-def nodes(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
+def nodes(roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Each node once, after its arguments. The arguments of a node that `enter` rejects are not visited."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
+    parents: list[tuple[Expr, Iterator[Expr]]] = []
+    siblings = iter(list(roots))
+    while True:
+        for node in siblings:
+            if node not in seen:
+                seen.add(node)
+                if (enter is None or enter(node)) and node.args:
+                    parents.append((node, siblings))
+                    siblings = iter(node.args)
+                    break
+                yield node
+        else:
+            if not parents:
+                return
+            node, siblings = parents.pop()
             yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if enter(node):
-                stack.extend((arg, False) for arg in reversed(node.args))
 
 
 def frontier(root: Expr, enter: Callable[[Expr], bool]) -> list[Expr]:
@@ -278,7 +290,7 @@ def rewrite(root: Expr, change: Callable[[Expr], Expr | None], enter: Callable[[
 
     for node in nodes([root], descend):
         if node not in result:
-            result[node] = apply(node.op, *(result[arg] for arg in node.args), value=node.value)
+            result[node] = apply(node.op, *map(result.__getitem__, node.args), value=node.value)
     return result[root]
 
 

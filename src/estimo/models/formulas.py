@@ -1,8 +1,9 @@
 """Reading a formula. Python's `ast` finds its structure, and only the forms listed here are accepted."""
 
 import ast
+import cmath
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from math import inf, pi
 from typing import Any, TypeAlias
 
@@ -68,6 +69,12 @@ _RANGES = "Write a range with inequalities, as in for 0 < s < 1 or for k < 64."
 _REAL_ONLY = {"lt", "le", "min", "max", "floor", "sign", "gammaln"}
 Lookup: TypeAlias = Callable[[Token, Expr | None], Value]
 """Gives the value of a name, or of a name with this index."""
+
+
+@lru_cache(maxsize=256)
+def _needs_reals(function: Callable[..., Expr], count: int) -> bool:
+    """A trial on symbols shows whether a function orders or rounds its operands."""
+    return any(part.op in _REAL_ONLY for part in nodes([function(*(symbol(str(place)) for place in range(count)))]))
 
 
 class Formula:
@@ -221,9 +228,7 @@ class Formula:
             raise self._too_large(node)
         scalars = [operand for operand in operands if isinstance(operand, Expr)]
         if len(scalars) == len(operands):
-            # A trial on symbols shows whether the function orders or rounds its operands.
-            trial = function(*(symbol(str(place)) for place in range(len(scalars))))
-            if any(part.op in _REAL_ONLY for part in nodes([trial])):
+            if _needs_reals(function, len(scalars)):
                 for scalar in scalars:
                     self.require_real(scalar, node)
             result = function(*scalars)
@@ -236,7 +241,7 @@ class Formula:
         return [self._apply(function, row, node) for row in rows]
 
     def _checked(self, expr: Expr, node: ast.expr, infinite: bool = False) -> Expr:
-        if expr.is_number and not (np.isfinite(expr.value) or (infinite and not np.isnan(expr.value))):
+        if expr.is_number and not (cmath.isfinite(expr.value) or (infinite and not cmath.isnan(expr.value))):
             problem = "is undefined" if np.isnan(expr.value) else "is infinite, or too large for a number"
             raise self.place(node).error(f"this {problem}", "Numbers must be real or complex and below 1.8e308.")
         if expr.depth > MOST_DEPTH:

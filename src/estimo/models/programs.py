@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from estimo.inputs import Array
+from estimo.lazy import cached
 from estimo.models.expression import INDEX, REDUCTIONS, Expr, Integrand, frontier, nodes
 from estimo.models.operations import OPERATIONS, take
 
 _PER_STEP = 32_768
 """Values in each array while a record is summed."""
 _PER_PRODUCT = 10
+_CLOSED = REDUCTIONS | {"peak"}
+"""Operations whose arguments are not steps of the same program."""
 _ORDER_STATISTICS: dict[str, Callable[..., Any]] = {"least": np.min, "greatest": np.max, "median": np.median}
 """Operations over the elements of a record, whose group is the node's value."""
 
@@ -62,40 +65,47 @@ class Program:
         self, outputs: Sequence[Expr], integrator: Integrator | None = None, given: Sequence[Expr] = ()
     ) -> None:
         self.outputs, self._recipe = outputs, (outputs, integrator, given)
+
+    @cached
+    def _written(self) -> tuple[list[Any], list[Any], list[int]]:
+        """The first memory, the steps and the slots of the outputs. Many programs are read and never run."""
+        outputs, integrator, given = self._recipe
         slots = {node: slot for slot, node in enumerate(given)}
-        self._start: list[Any] = [None] * len(given)
+        start: list[Any] = [None] * len(given)
         steps: list[tuple[int, Callable[..., Any], bool, list[int]]] = []
 
         def visit(root: Expr) -> None:
-            for node in nodes([root], lambda node: node not in slots and node.op not in REDUCTIONS | {"peak"}):
+            for node in nodes([root], lambda node: node not in slots and node.op not in _CLOSED):
                 if node not in slots:
                     function, needs_scope, args = _step(node, integrator)
                     for arg in args if node.op in REDUCTIONS else ():
                         visit(arg)
-                    slots[node] = len(self._start)
-                    self._start.append(node.value if node.is_number else 0.0)
+                    slots[node] = len(start)
+                    start.append(node.value if node.is_number else 0.0)
                     if function:
                         steps.append((slots[node], function, needs_scope, [slots[arg] for arg in args]))
 
         for output in outputs:
             visit(output)
-        self._outputs = [slots[output] for output in outputs]
+        results = [slots[output] for output in outputs]
         # Freeing each array after its last use lets the next one reuse memory that is still in the cache.
-        last_use = {slot: number for number, step in enumerate(steps) for slot in step[3] if slot not in self._outputs}
-        self._steps = [(*step, [slot for slot in step[3] if last_use.get(slot) == n]) for n, step in enumerate(steps)]
+        last_use = {slot: number for number, step in enumerate(steps) for slot in step[3] if slot not in results}
+        freeing = [(*step, [slot for slot in step[3] if last_use.get(slot) == n]) for n, step in enumerate(steps)]
+        return start, freeing, results
 
     def __reduce__(self) -> Any:
         return Program, self._recipe
 
     def __call__(self, scope: Scope, given: Sequence[Any] = ()) -> list[Any]:
-        memory = self._start.copy()
+        start, steps, results = self._written
+        memory = start.copy()
         memory[: len(given)] = given
-        for slot, function, needs_scope, args, spent in self._steps:
+        for slot, function, needs_scope, args, spent in steps:
             values = [memory[arg] for arg in args]
             memory[slot] = function(scope, *values) if needs_scope else function(*values)
             for arg in spent:
                 memory[arg] = None
-        return [memory[slot] for slot in self._outputs]
+        return [memory[slot] for slot in results]
 
 
 def evaluate(expr: Expr, /, **values: Array) -> Any:

@@ -23,18 +23,20 @@ from estimo.models.specification import Specification, shown
 if TYPE_CHECKING:
     from estimo.engines.tapes import Tape
 
-_ROWS_PER_CALL = 4
+_ROWS_PER_CALL, _VALUES_PER_ROW = 4, 1000
 
 
 class TextProblem(Problem):
     is_transparent = True
+    asked = 0
+    """The rows that this process has asked of any model. Once they have paid for loading the kernel, it serves all."""
 
     def __init__(self, spec: Specification, targets: Sequence[str], observed: Sequence[str] | None) -> None:
         self.spec, self.target_names, self.target = spec, tuple(targets), ", ".join(targets)
         self.observed = choose_observed(spec, targets, observed)
         self.variables = [variable for name in self.observed for variable in spec.members[name]]
         self.is_scalar = len(self.variables) == 1 and self.variables[0] not in spec.groups
-        self._asked, self._tapes = 0, dict[int, "Tape | None"]()
+        self._tapes: dict[int, Tape | None] = {}
 
     @cached_property
     def targets(self) -> tuple[str, ...]:
@@ -184,8 +186,8 @@ class TextProblem(Problem):
         return SymbolicDensity(self._plan, self.scope(rows), self.joint.values.get(self.targets[0]))
 
     def tape(self, rows: Array) -> "Tape | None":
-        self._asked += len(rows) + _ROWS_PER_CALL
-        if self._asked < FEWEST_TAPED or rows.dtype.kind == "c":
+        TextProblem.asked += (len(rows) + _ROWS_PER_CALL) * (1 + rows.shape[1] // _VALUES_PER_ROW)
+        if TextProblem.asked < FEWEST_TAPED or rows.dtype.kind == "c":
             return None
         if (width := rows.shape[1]) not in self._tapes:
             columns = {variable: place.start for variable, place in self._columns(width).items()}
@@ -193,8 +195,8 @@ class TextProblem(Problem):
         return self._tapes[width]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy starts afresh, so that it answers as the original first did, and need not load the kernel."""
-        return vars(self) | {"_asked": 0, "_tapes": {}}
+        """A tape holds addresses, which mean nothing in another process."""
+        return vars(self) | {"_tapes": {}}
 
     def breaks(self) -> Array | None:
         (variable,), spec = self.variables, self.spec
