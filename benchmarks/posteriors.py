@@ -1,5 +1,6 @@
 """Bayes estimates. Our time includes reading the model and, where there is one, building the table."""
 
+import itertools
 from functools import partial
 from math import exp, log
 
@@ -54,6 +55,14 @@ def one_mean():
     return Contest(
         lambda: estimator(1.3),
         lambda: quad(lambda s, x: s * sparse_density(s, x), 1.3, np.inf) / quad(sparse_density, 1.3, np.inf),
+    )
+
+
+def first_mean():
+    """The model is read for each call, with a scale that it never had before, so that none of its plans is at hand."""
+    scales = (1 + step * 2.0**-50 for step in itertools.count())
+    return Contest(
+        lambda: es.estimate.mmse(es.Model(f"s ~ Laplace(0, {next(scales)}); x ~ Normal(s, 1)"))(1.3), one_mean().theirs
     )
 
 
@@ -166,6 +175,7 @@ WORKLOADS = [
     _mean("77 observations", None, means, 77),
     _mean("2,000 observations", None, means, 2000),
     Workload("Posterior mean, one observation", "`quad`", None, one_mean),
+    Workload("Posterior mean, one observation, new model", "`quad`", None, first_mean),
     Workload("Posterior mode, one observation", "`minimize_scalar`", None, one_mode),
     Workload("Posterior mean, one record of 13", "`quad`", None, partial(one_posterior, 13)),
     Workload("Posterior mean, one record of 5,003", "`quad`", None, partial(one_posterior, 5003)),

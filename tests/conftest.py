@@ -2,6 +2,7 @@ import os
 import sys
 from pathlib import Path
 
+import numba  # noqa: F401 (once it is loaded, fewer rows go to the kernel)
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -16,7 +17,7 @@ os.environ["MPLBACKEND"] = "Agg"
 
 
 @pytest.fixture(autouse=True)
-def as_in_a_new_process():
+def before_any_posterior():
     """Each test starts on the general quadrature, whichever tests have loaded the kernel before it."""
     TextProblem.asked = 0
 

@@ -18,7 +18,7 @@ from estimo.parallel import share
 
 LARGE = 1024
 """From this many scalar observations on, a table pays."""
-_VALUES_AT_ONCE, _FEWEST_SHARED = 2**18, 400
+_VALUES_AT_ONCE, _FEWEST_SHARED, _VALUES_SHARED = 2**18, 400, 4000
 T = TypeVar("T")
 
 
@@ -45,6 +45,11 @@ def apply_rule(problem: Problem, data: Observations, rule: Rule) -> Array:
     return values.reshape(data.shape)[()]
 
 
+def directly(problem: Problem, data: Observations, rule: Rule, hasty: bool = True) -> Answer:
+    """The answer for every row, without a table."""
+    return _completed(problem, data, rule, _on_tape(problem, data.rows, rule)[0], hasty)
+
+
 def warn_of_ties(quantity: str, choice: str = "The centre of the first best stretch") -> None:
     message = f"The optimum of the {quantity} is not unique. {choice} is returned."
     warn_of_tie(message.replace("optimum of the posterior", "posterior"))
@@ -54,8 +59,7 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
     x = np.ascontiguousarray(data.rows[:, 0])
 
     def solve(points: Array, hasty: bool = False) -> Answer:
-        rows = points[:, None]
-        return _completed(problem, data._replace(rows=rows), rule, _on_tape(problem, rows, rule)[0], hasty)
+        return directly(problem, data._replace(rows=points[:, None]), rule, hasty)
 
     sample, breaks = np.sort(x[:: len(x) // 2048 | 1]), problem.breaks()
     left: Array | slice = slice(None)
@@ -79,15 +83,15 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
     return values, has_ties
 
 
-def _run_size(data: Observations, most: int) -> int:
-    return max(1, min(most, _VALUES_AT_ONCE // max(data.rows.shape[1], 1)))
+def _run_size(rows: Array, most: int, values: int = _VALUES_AT_ONCE) -> int:
+    return max(1, min(most, values // max(rows.shape[1], 1)))
 
 
 def each_run(
     problem: Problem, data: Observations, compute: Callable[[Density], T], rows: range, most: int = ROWS_AT_ONCE
 ) -> Iterator[tuple[slice, T]]:
     """The results for the posteriors of some rows, in runs that are small enough to work on at once."""
-    size = _run_size(data, most)
+    size = _run_size(data.rows, most)
     return in_runs(lambda run: compute(problem.density(data.rows[run], data.is_scalar)), rows.start, rows.stop, size)
 
 
@@ -96,9 +100,9 @@ def _on_tape(problem: Problem, rows: Array, rule: Rule) -> tuple[Array | None, i
     if not rule.is_plain or (tape := problem.tape(rows)) is None:
         return None, len(rows)
     asked = rule.kind, rule.level, TOLERANCE if rule.level == 0.5 else tolerance_for(rule.level)
-    if len(rows) < 2 * _FEWEST_SHARED:
+    if len(rows) < 2 * (fewest := _run_size(rows, _FEWEST_SHARED, _VALUES_SHARED)):
         return tape(rows, *asked)
-    parts = share(lambda first, last: tape(rows[first:last], *asked), len(rows), _FEWEST_SHARED)
+    parts = share(lambda first, last: tape(rows[first:last], *asked), len(rows), fewest)
     return np.hstack([found for found, _ in parts]), sum(missing for _, missing in parts)
 
 
@@ -115,7 +119,7 @@ def _completed(problem: Problem, data: Observations, rule: Rule, plain: Array | 
             if hasty and result.fault[rows].max() > Fault.NOT_UNIQUE:
                 break
 
-    share(work, count, _run_size(data, rule.rows_at_once) if problem.is_transparent else count + 1)
+    share(work, count, _run_size(data.rows, rule.rows_at_once) if problem.is_transparent else count + 1)
     return result
 
 

@@ -1,6 +1,7 @@
 """Drawing from a model that was given as text, each variable after those on which it depends."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from estimo.engines.gaussian.algebra import is_finite
 from estimo.engines.quadrature.density import Fault
 from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.panels import in_runs
-from estimo.engines.symbolic import ROWS_AT_ONCE, SymbolicDensity, plan_for, program
+from estimo.engines.symbolic import ROWS_AT_ONCE, Plan, SymbolicDensity, plan_for, program
 from estimo.errors import DataError
 from estimo.inputs import Array, as_double
 from estimo.models.distributions import Law
@@ -89,7 +90,7 @@ class Draws:
         plan, total = plan_for(flat, _plain(variable), discrete), int(np.prod(self._shape(group)))
 
         def resolve(run: slice) -> Distribution:
-            return Distribution(SymbolicDensity(plan, scope.columns(run)))
+            return Distribution(SymbolicDensity(plan, scope.columns(run))) if scope.values else _unconditional(plan)
 
         # A density that depends on nothing else is one row, which serves every draw.
         for _, posterior in in_runs(resolve, 0, len(scope.origin), ROWS_AT_ONCE):
@@ -98,6 +99,11 @@ class Draws:
             rows = np.arange(posterior.count) if scope.values else np.zeros(total, np.intp)
             for part in np.array_split(rows, len(rows) // 2**13 + 1):
                 yield posterior.quantile(part, np.maximum(self.rng.random(len(part)), 2.0**-54))
+
+
+@lru_cache(maxsize=16)
+def _unconditional(plan: Plan) -> Distribution:
+    return Distribution(SymbolicDensity(plan, Scope({}, np.zeros(1, np.intp))))
 
 
 def _repeated(value: Any, shape: tuple[int, int]) -> Array:

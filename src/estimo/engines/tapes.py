@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, reduce
+from itertools import compress
 from math import log
 
 import numpy as np
@@ -13,10 +14,13 @@ from estimo.inputs import Array
 from estimo.kernels import plain_panels as panels
 from estimo.kernels.plain_posteriors import KINDS, summarise
 from estimo.kernels.registers import CODES, WIDTH
-from estimo.models.expression import INDEX, NEVER, ONE, ZERO, Expr, apply, frontier, number
-from estimo.models.features import Trait
+from estimo.models.expression import INDEX, NEVER, ONE, ZERO, Expr, apply, frontier, number, symbol
+from estimo.models.features import EXACT, Trait
+from estimo.models.programs import Scope
 
-_LONGEST_RECORD, _MOST_STEPS = 128, 1000
+_LONGEST_RECORD, _MOST_STEPS, _VALUES_AT_ONCE = 2**15, 1000, 2**18
+_SHORT_RECORD, _QUANTILES = 128, 32
+"""Of the peaks of a longer record only so many are noted: in a product, it takes a cluster of them to count."""
 
 
 def _lowered(node: Expr) -> Expr:
@@ -38,6 +42,10 @@ def _is_moving(node: Expr) -> bool:
     return any(part.value in node.symbols for part in Plan.trial)
 
 
+def _is_square(node: Expr) -> bool:
+    return node.op == "pow" and node.args[1].value == 2
+
+
 class _Unsuitable(Exception):
     """The kernel cannot run the plan."""
 
@@ -48,6 +56,8 @@ class _Writer:
         self.steps: list[Sequence[int]] = []
         self.constants, self.tables, self.noted = [0.0] * (panels.FIRST_FREE // WIDTH), list[Array](), 0
         self.known: dict[Expr, int] = {}
+        self.longest = 0
+        """Of the loops in the steps that are not yet taken."""
 
     def fresh(self, value: float = 0.0) -> int:
         self.constants.append(value)
@@ -95,8 +105,9 @@ class _Writer:
         raise _Unsuitable
 
     def _add(self, first: int, term: Expr, out: int | None = None) -> int:
-        if term.op == "mul" and _is_moving(term) and term not in self.known:  # the data's own steps round as written
-            return self.step("fused", *map(self, term.args), first, out=out)
+        factors = term.args if term.op == "mul" else term.args[:1] * 2 if _is_square(term) else ()
+        if factors and _is_moving(term) and term not in self.known:  # the data's own steps round as written
+            return self.step("fused", *map(self, factors), first, out=out)
         return self.step("add", first, self(term), out=out)
 
     def each(self, group: str | None, parts: Sequence[Expr], write: Callable[[], object]) -> int:
@@ -106,7 +117,7 @@ class _Writer:
         for part in parts:
             for shared in frontier(part, lambda node: node.indexed):
                 self(shared)
-        start = len(self.steps)
+        start, self.longest = len(self.steps), max(self.longest, length)
         write()
         self.step("next", length, start, out=0)
         self.known = {node: register for node, register in self.known.items() if not node.indexed}
@@ -133,7 +144,7 @@ class _Writer:
             raise _Unsuitable
 
     def taken(self) -> Array:
-        steps, self.steps = self.steps, []
+        steps, self.steps, self.longest = self.steps, [], 0
         return np.array(steps, np.intp)
 
 
@@ -147,32 +158,63 @@ def _rule() -> Array:
     return np.vstack([nodes, moments, rule.to_coefficients[-3:], barycentric, np.ones(WIDTH), cumulative, falling])
 
 
+def _kind(traits: Trait) -> int:
+    return panels.SINGULAR if Trait.BRANCH in traits else panels.EDGE if Trait.EDGE in traits else panels.CENTRE
+
+
 class Tape:
     """`columns` says where in a row of the data each symbol lies."""
 
     def __init__(self, plan: Plan, columns: Mapping[str, int], lengths: Mapping[str, int]) -> None:
-        writer, (guards, constant, *per_row) = _Writer(columns, lengths), plan.rows.outputs
+        is_crowded = [lengths.get(mark.group or "", 1) > _SHORT_RECORD for mark in plan.marks]
+        self._crowds = [(mark.program, lengths[mark.group or ""]) for mark in compress(plan.marks, is_crowded)]
+        self._columns, self._lengths = columns, lengths
+        # The kernel reads the places and the widths of the crowds from the start of a row.
+        thinned = [symbol(f"#{place}{INDEX}") for place in range(2 * len(self._crowds))]
+        shifted = {name: column + _QUANTILES * len(thinned) for name, column in columns.items()}
+        shifted |= {name.value: _QUANTILES * place for place, name in enumerate(thinned)}
+        writer, (guards, constant, *per_row) = _Writer(shifted, {**lengths, "#": _QUANTILES}), plan.rows.outputs
         for bound in plan.bounds:
             writer.note(panels.BOUND, bound.group, bound.program.outputs)
-        kinds = [
-            panels.SINGULAR if Trait.BRANCH in own else panels.EDGE if Trait.EDGE in own else panels.CENTRE
-            for own in (mark.traits for mark in plan.marks)
-        ]
-        for kind, mark in sorted(zip(kinds, plan.marks, strict=True), key=lambda pair: pair[0]):
-            writer.note(kind, mark.group, mark.program.outputs)
+        for mark, is_crowd in sorted(zip(plan.marks, is_crowded, strict=True), key=lambda pair: _kind(pair[0].traits)):
+            if not is_crowd:
+                writer.note(_kind(mark.traits), mark.group, mark.program.outputs)
+            elif mark.traits & (EXACT | Trait.HIDDEN):
+                raise _Unsuitable
+        for pair in zip(thinned[::2], thinned[1::2], strict=True):
+            writer.note(panels.CENTRE, "#", pair)
         for part in per_row:
             writer(part)
         writer.copy(guards + constant, panels.LOG)
-        once, (body, confines) = writer.taken(), plan.nodes.outputs
+        is_long, once, (body, confines) = writer.longest > _SHORT_RECORD, writer.taken(), plan.nodes.outputs
         writer.known |= zip(plan.trial, (panels.ANCHOR, panels.OFFSET, panels.INSIDE), strict=True)
         writer.copy(apply("where", confines, NEVER, body), panels.LOG)
+        if is_long and writer.longest <= _SHORT_RECORD:  # the work is all in sums of the data, which NumPy does faster
+            raise _Unsuitable
         self._parts = once, writer.taken(), np.array(writer.constants, float), _rule()
         self._tables = writer.tables  # the steps hold their addresses
 
     def __call__(self, rows: Array, kind: str, level: float, tolerance: float) -> tuple[Array, int]:
         """A row of values and one of spreads, and the number of values that are NaN because they are not plain."""
         out, data = np.empty((2, len(rows))), np.array(rows, float, order="C")  # a copy is of one type for Numba
+        if self._crowds and len(rows):
+            runs = np.array_split(data, min(len(data), data.size // _VALUES_AT_ONCE + 1))
+            data = np.hstack([np.vstack([*map(self._thinned, runs)]), data])
         return out, summarise(*self._parts, data, (KINDS[kind], level, tolerance), out)
+
+    def _thinned(self, rows: Array) -> Array:
+        """For each row and crowd, evenly ranked places, and then as many widths: the least of all."""
+        values = {name: rows[:, column] for name, column in self._columns.items() if not name.endswith(INDEX)}
+        records, found = {name: rows[:, column:] for name, column in self._columns.items()}, []
+        for program, length in self._crowds:
+            scope = Scope(values, np.arange(len(rows)), records, self._lengths, slice(0, length), in_order=True)
+            with np.errstate(all="ignore"):
+                place, width = (np.broadcast_to(part, (length, 1, len(rows)))[:, 0].T for part in program(scope))
+            is_there = np.isfinite(place)
+            ranks = (is_there.sum(axis=1)[:, None] - 1) * np.arange(_QUANTILES) // (_QUANTILES - 1)
+            found.append(np.take_along_axis(np.sort(np.where(is_there, place, np.inf)), ranks, axis=1))
+            found.append(np.where(is_there & (width > 0), width, np.inf).min(axis=1)[:, None].repeat(_QUANTILES, 1))
+        return np.hstack(found)
 
 
 @lru_cache(maxsize=128)

@@ -33,14 +33,17 @@ class DrawsEstimate(Result):
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The label of each component, such as "s" or "b[0]"."""
         return self._draws.labels
 
     @property
     def cost(self) -> Cost:
+        """The cost whose mean over the draws the estimate minimises."""
         return self._cost
 
     @property
     def method(self) -> str:
+        """Always "montecarlo"."""
         return "montecarlo"
 
     @cached_property
@@ -149,7 +152,8 @@ class _Draws:
     def __init__(self, draws: Any, weights: Any) -> None:
         values, self.labels, is_vector = _columns(draws)
         self.count = len(values)
-        for row, column in np.argwhere(~np.isfinite(values))[:1]:
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
             problem = "missing (NaN)" if np.isnan(values[row, column]) else "infinite"
             raise DataError(f"Draw {row} of {self.labels[column]} is {problem}. Correct it or leave it out.")
         self.components = Components.of([values.dtype.kind == "c"] * len(self.labels), is_vector)
@@ -198,7 +202,9 @@ def _columns(draws: Any) -> tuple[Array, tuple[str, ...], bool]:
 
 
 def _weights(weights: Any, count: int) -> Array:
-    array = np.ones(count) if weights is None else as_double(as_numbers(weights, "weights"))
+    if weights is None:
+        return np.ones(count)
+    array = as_double(as_numbers(weights, "weights"))
     if array.shape != (count,):
         raise DataError(f"weights has shape {array.shape}, but needs one value for each of the {count:,} draws.")
     if array.dtype.kind == "c" or not ((array >= 0) & (array < np.inf)).all() or not array.any():
@@ -210,10 +216,12 @@ def _memory(values: Array) -> float:
     """The longest autocorrelation time of any column, by Geyer's initial positive sequence."""
     run, longest = -(-len(values) // 2**14), 1.0
     for column in values.T:
-        clipped = np.clip(column, *np.quantile(column[::run], [0.01, 0.99]))  # an outlier would hide the correlation
+        few = np.sort(column[::run])
+        ends = np.interp([0.01, 0.99], np.linspace(0, 1, len(few)), few)
+        clipped = np.clip(column, *ends)  # an outlier would hide the correlation
         means = clipped[: len(column) // run * run].reshape(-1, run).mean(axis=1)
         if (width := np.ptp(means)) > 0:
-            spectrum = np.fft.rfft((means - means.mean()) / width, 2 * len(means))
+            spectrum = np.fft.rfft((means - means.mean()) / width, 2 << (len(means) - 1).bit_length())
             covariance = np.fft.irfft(np.abs(spectrum) ** 2)[: len(means) // 2 * 2]
             pairs = covariance.reshape(-1, 2).sum(axis=1) / covariance[0]
             longest = max(longest, run * (2 * pairs[np.minimum.accumulate(pairs) > 0].sum() - 1))

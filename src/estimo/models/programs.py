@@ -35,12 +35,14 @@ class Scope:
     in_order: bool = False
     """Whether column i is known to read row i, which spares a copy."""
 
-    def columns(self, which: Any, **changes: Any) -> "Scope":
+    def columns(self, which: Any, elements: Array | slice | None = None) -> "Scope":
         values = {name: value[which] for name, value in self.values.items()}
-        return replace(self, values=values, origin=self.origin[which], in_order=False, **changes)
+        return Scope(
+            values, self.origin[which], self.records, self.lengths, self.elements if elements is None else elements
+        )
 
     def with_values(self, values: Mapping[str, Any]) -> "Scope":
-        return replace(self, values={**self.values, **values})
+        return Scope({**self.values, **values}, self.origin, self.records, self.lengths, self.elements, self.in_order)
 
     def read(self, name: str) -> Any:
         if name in self.values:
@@ -125,6 +127,10 @@ def _step(node: Expr, integrator: Integrator | None) -> tuple[Callable[..., Any]
             return None, False, ()
         case "symbol":
             return lambda scope: scope.read(node.value), True, ()
+        case "add" if len(node.args) == 2:
+            return np.add, False, node.args
+        case "pow" if node.args[1].value == 2:
+            return np.square, False, node.args[:1]
         case "take":
             return partial(take, node.value.entries), False, node.args
         case "integral":

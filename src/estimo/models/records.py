@@ -8,7 +8,32 @@ from estimo.models.expression import ONE, ZERO, Expr, apply, frontier, nodes, re
 
 def reduce_sums(log_density: Expr, variable: str) -> Expr:
     """The same log density, with sufficient statistics in place of the sums over records where it has them."""
-    return rewrite(log_density, lambda node: _reduce(node.args[0], node.value, variable) if node.op == "sum" else None)
+
+    def change(node: Expr) -> Expr | None:
+        if node.op != "sum":
+            return None
+        terms = terms_of(node.args[0])
+        parts = [part for term in terms for part in _split_rate(term, node.value, variable)]
+        return _reduce(node.args[0] if parts == terms else total(parts), node.value, variable)
+
+    return rewrite(log_density, change)
+
+
+def _split_rate(term: Expr, group: str, variable: str) -> list[Expr]:
+    """Terms that add up to x log(rate), with no logarithm for each element if the rate is exp(u) or g t.
+
+    There g alone holds the variable. A typical t stays with it, so that their units cancel within the logarithm.
+    """
+    if term.op != "xlogy" or not all(arg.indexed for arg in term.args):
+        return [term]
+    count, (common, own) = term.args[0], separate(term.args[1])
+    if (rate := term.args[1]).op == "exp" and variable in rate.symbols - count.symbols:
+        return [apply("where", count, count * rate.args[0], 0)]
+    if variable not in common.symbols - count.symbols - own.symbols:
+        return [term]
+    weight = apply("abs", count)
+    typical = apply("xdiv", Expr("sum", (weight * own,), group), Expr("sum", (weight,), group))
+    return [apply("xlogy", count, common * typical), apply("xlogy", count, apply("xdiv", own, typical))]
 
 
 def separate_sums(expr: Expr, unknowns: Collection[str]) -> Expr:

@@ -1,5 +1,6 @@
 """A model that was given as text."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -23,12 +24,14 @@ from estimo.models.specification import Specification, shown
 if TYPE_CHECKING:
     from estimo.engines.tapes import Tape
 
-_ROWS_PER_CALL, _VALUES_PER_ROW = 4, 1000
+_ROWS_PER_CALL, _VALUES_PER_ROW = 5, 100
+_IF_UNLOADED = 10
+"""Loading Numba itself takes so many times as long as loading one more kernel."""
 
 
 class TextProblem(Problem):
     is_transparent = True
-    asked = 0
+    asked: float = 0
     """The rows that this process has asked of any model. Once they have paid for loading the kernel, it serves all."""
 
     def __init__(self, spec: Specification, targets: Sequence[str], observed: Sequence[str] | None) -> None:
@@ -186,7 +189,8 @@ class TextProblem(Problem):
         return SymbolicDensity(self._plan, self.scope(rows), self.joint.values.get(self.targets[0]))
 
     def tape(self, rows: Array) -> "Tape | None":
-        TextProblem.asked += (len(rows) + _ROWS_PER_CALL) * (1 + rows.shape[1] // _VALUES_PER_ROW)
+        worth = (len(rows) + rows.size // _VALUES_PER_ROW) / (1 if "numba" in sys.modules else _IF_UNLOADED)
+        TextProblem.asked += max(worth, _ROWS_PER_CALL)
         if TextProblem.asked < FEWEST_TAPED or rows.dtype.kind == "c":
             return None
         if (width := rows.shape[1]) not in self._tapes:

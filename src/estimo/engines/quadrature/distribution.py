@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from estimo.engines.quadrature import chebyshev
-from estimo.engines.quadrature.density import Density, Fault, Points
+from estimo.engines.quadrature.density import Density, Fault, Landmarks, Points
 from estimo.engines.quadrature.integrate import TOLERANCE, Integrals, integrate, without_noise
 from estimo.engines.quadrature.panels import NODES, RULE, Panels, is_counted, keys, ordering, ranks, row_maximum
 from estimo.inputs import Array
@@ -159,17 +159,7 @@ class Distribution:
         return (t > 0) * chebyshev.evaluate(RULE.to_integral @ heights, chebyshev.basis(t, RULE.size + 1))
 
     def pdf(self, rows: Array, values: Array) -> Array:
-        density = self.density
-        if density.values is not None:
-            matches = OPERATIONS["close"](values, density.values[:, None])
-            values = np.where(matches.any(axis=0), matches.argmax(axis=0), np.nan)
-        marks = density.landmarks()
-        inside = (values >= marks.low[rows]) & (values <= marks.high[rows]) & np.isfinite(values)
-        inside &= (values % 1 == 0) | (not density.discrete)
-        log = density.log(Points.at(rows, np.where(inside, values, self.ordered.low[0] + 0.5)[None])) + np.zeros(
-            (1, len(rows))
-        )
-        return np.where(inside, np.exp(np.fmax(log[0], -np.inf) - self.integrals.log_total[rows]), 0)
+        return normalised(self.density, self.density.landmarks(), self.integrals.log_total, rows, values)
 
     def cdf(self, rows: Array, values: Array) -> Array:
         index, piece, t = self._partial(rows, values)
@@ -189,6 +179,23 @@ class Distribution:
             lever = piece.origin - about + (NODES - 0.5) * piece.width * (piece.sd > 0)
             result += sign * piece.probability * self._integral_to(heights * lever, t) / (RULE.weights @ heights)
         return result
+
+
+def normalised(density: Density, marks: Landmarks, log_totals: Array, rows: Array, values: Array) -> Array:
+    """The normalised density at values of the target. It is not evaluated outside its support."""
+    if density.values is not None:
+        matches = OPERATIONS["close"](values, density.values[:, None])
+        values = np.where(matches.any(axis=0), matches.argmax(axis=0), np.nan)
+    rows = rows[:1] if density.count == 1 else rows
+    inside = (values >= marks.low[rows]) & (values <= marks.high[rows]) & np.isfinite(values)
+    if density.discrete:
+        inside &= values % 1 == 0
+    out, chosen = np.zeros(len(values)), slice(None) if inside.all() else inside
+    if len(values := values[chosen]):
+        rows, values = (rows, values[:, None]) if density.count == 1 else (rows[chosen], values[None])
+        log = density.log(Points.at(rows, values)) - log_totals[rows]
+        out[chosen] = np.exp(np.fmax(log, -np.inf)).ravel()
+    return out
 
 
 def _pieces(density: Density, integrals: Integrals) -> Pieces:

@@ -14,7 +14,7 @@ from estimo.engines.routes.base import Query
 from estimo.engines.routes.scalar import ScalarRoute
 from estimo.engines.routes.several import Frozen, SeveralUnknowns, one_row
 from estimo.engines.rules import Rule
-from estimo.engines.vector.decisions import Decision, decide, spread_of
+from estimo.engines.vector.decisions import Decision, decide, spread_of, summarised
 from estimo.engines.vector.importance import MOST_PARETO, Importance, pareto_k, tail_power
 from estimo.engines.vector.modes import joint_modes
 from estimo.engines.vector.nested import integrals_needed
@@ -101,9 +101,7 @@ class MonteCarloRoute(SeveralUnknowns):
             case "mode":
                 return sampled_mode(importance)
             case "mean" | "sd":
-                summaries = [getattr(sample, rule.kind)(part) for part in parts]
-                value = np.array([summary(sample.weights) for summary in summaries])
-                return Decision(value, lambda: np.array([sample.stderr(summary) for summary in summaries]))
+                return summarised(sample, [getattr(sample, rule.kind)(part) for part in parts])
         cost = rule.cost or (absolute if rule.level == 0.5 else pinball(rule.level))
         decision = decide(sample, cost, unknowns.components, 1e-3)
         for part in parts if rule.kind == "quantile" else ():

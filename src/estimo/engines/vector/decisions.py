@@ -8,7 +8,7 @@ import numpy as np
 
 from estimo.costs import Cost, couples_parts
 from estimo.engines.stencils import descend, quadratic, stencil
-from estimo.engines.vector.samples import Sample
+from estimo.engines.vector.samples import Sample, Summary
 from estimo.errors import ModelError, NoEstimate
 from estimo.inputs import Array
 
@@ -53,6 +53,8 @@ class Components:
 
     def split(self, values: Array) -> Array:
         """From components on a last axis, even if there is only one."""
+        if not self.is_complex:
+            return values.real
         which, is_imaginary = np.abs(self.mix).argmax(axis=0), self.mix.imag.any(axis=0)
         return np.where(is_imaginary, values.imag[..., which], values.real[..., which])
 
@@ -87,15 +89,17 @@ class Components:
         return [Cost(cost.label, lambda s, est, part=part: alone(part, s, est)) for part in range(size)]  # type: ignore[misc]
 
 
+def summarised(sample: Sample, summaries: list[Summary]) -> Decision:
+    return Decision(np.array([*map(sample.value, summaries)]), lambda: np.array([*map(sample.stderr, summaries)]))
+
+
 def decide(sample: Sample, cost: Cost, components: Components, finest: float) -> Decision:
     """The optimum of each part. One that is searched for jointly is found to `finest` of the sample's spread."""
     costs = components.separate(cost, lambda: sample.thinned(256).values)
     if costs is None:
         return search(sample, components.on_parts(cost), cost.label, finest)
     if cost.kind:
-        summaries = [sample.optimum(part, cost) for part in range(len(costs))]
-        value = np.array([summary(sample.weights) for summary in summaries])
-        return Decision(value, lambda: np.array([sample.stderr(summary) for summary in summaries]))
+        return summarised(sample, [sample.optimum(part, cost) for part in range(len(costs))])
     found = []
     for part, own in enumerate(costs):
         alone = Sample(sample.values[:, [part]], sample.weights, sample.batches)
@@ -156,7 +160,7 @@ def search(sample: Sample, cost: PartsCost, label: str, finest: float) -> Decisi
         )
 
     def halves(estimates: Array) -> Array:
-        return (sample.halves @ by_batch(estimates).T) / (sample.halves @ sample.by_batch(np.ones(1)))[:, None]
+        return (sample.halves @ by_batch(estimates).T) / (sample.halves @ sample.masses)[:, None]
 
     return Decision(value, lambda: stderr_of_minimum(fine, halves, value, spread, sample.size))
 

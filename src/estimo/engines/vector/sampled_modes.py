@@ -44,7 +44,7 @@ def _most_probable(sample: Sample) -> Decision:
     rows, which = np.unique(sample.values, axis=0, return_inverse=True)
 
     def part(column: int) -> float:
-        return sample.stderr(lambda weights: rows[np.bincount(which, weights).argmax(), column])
+        return sample.stderr(sample.summary(lambda weights: rows[np.bincount(which, weights).argmax(), column]))
 
     return Decision(
         rows[np.bincount(which, sample.weights).argmax()], lambda: np.array(list(map(part, range(rows.shape[1]))))

@@ -1,6 +1,6 @@
 """Summaries of weighted draws, each with its standard error."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -12,8 +12,9 @@ from estimo.lazy import special
 
 CONFIDENCE = 0.999
 """Of an error bound."""
-Summary = Callable[[Array], float]
-"""A number from weights that sum to 1."""
+Summary = Callable[[Array], Array]
+"""From rows of flags, each of which keeps some of the batches, to a number for each row."""
+_SURVEYED, _WEIGHTS_AT_ONCE = 2**16, 2**17
 
 
 class Sample:
@@ -21,7 +22,7 @@ class Sample:
 
     def __init__(self, values: Array, weights: Array, batches: int) -> None:
         self.values, self.weights, self.batches = values, weights / weights.sum(), batches
-        self.batch = np.arange(len(values)) * batches // len(values)
+        self._starts = -(-np.arange(batches) * len(values) // batches)
         self._orders: dict[int, Array] = {}
 
     @cached_property
@@ -42,29 +43,39 @@ class Sample:
 
     def by_batch(self, values: Array) -> Array:
         """The weighted sum over each batch."""
-        return np.add.reduceat(values * self.weights, np.searchsorted(self.batch, np.arange(self.batches)))
+        return np.add.reduceat(values * self.weights, self._starts)
 
-    def _reweighted(self) -> Iterator[Array]:
-        for half in self.halves:
-            weights = self.weights * half[self.batch]
-            yield weights / weights.sum()
+    @cached_property
+    def masses(self) -> Array:
+        return np.add.reduceat(self.weights, self._starts)
+
+    def _batch_of(self, draws: Array) -> Array:
+        return draws * self.batches // len(self.values)
+
+    def value(self, summary: Summary) -> float:
+        return summary(np.ones((1, self.batches)))[0]
 
     def stderr(self, summary: Summary) -> float:
         """A summary of half the draws strays from that of all by as much as that strays from the truth."""
-        if self.batches < 2 or not (self.halves @ self.by_batch(np.ones(1)) > 0).all():
+        if self.batches < 2 or not (self.halves @ self.masses > 0).all():
             return np.inf
-        strays = np.array([summary(weights) for weights in self._reweighted()]) - summary(self.weights)
-        return np.hypot.reduce(strays, initial=0) / np.sqrt(len(strays))
+        found = summary(np.vstack([np.ones(self.batches), self.halves]))
+        return np.hypot.reduce(found[1:] - found[0], initial=0) / np.sqrt(len(found) - 1)
+
+    def summary(self, of_weights: Callable[[Array], float], order: Array | None = None) -> Summary:
+        """From a function of weights that sum to 1, which takes them in this order."""
+        order = np.arange(len(self.values)) if order is None else order
+        weights, batch = self.weights[order], self._batch_of(order)
+        return lambda kept: np.array([of_weights(weights * (flags / (flags @ self.masses))[batch]) for flags in kept])
+
+    def _average(self, values: Array) -> Summary:
+        sums = self.by_batch(values)
+        return lambda kept: kept @ sums / (kept @ self.masses)
 
     def order(self, column: int) -> Array:
         if column not in self._orders:
             self._orders[column] = np.argsort(self.values[:, column])
         return self._orders[column]
-
-    def summary(self, column: int, of_sorted: Callable[[Array, Array], float]) -> Summary:
-        order = self.order(column)
-        values = self.values[order, column]
-        return lambda weights: of_sorted(values, weights[order])
 
     def quantile(self, column: int, q: Array | float) -> Array:
         order = self.order(column)
@@ -76,32 +87,57 @@ class Sample:
 
     def mean(self, column: int) -> Summary:
         origin = self.values[self.weights.argmax(), column]
-        values = self.values[:, column] - origin
-        return lambda weights: origin + weights @ values
+        shift = self._average(self.values[:, column] - origin)
+        return lambda kept: origin + shift(kept)
 
     def sd(self, column: int) -> Summary:
-        values = self.values[:, column] - self.mean(column)(self.weights)
-        squares = values**2
-        return lambda weights: max(float(weights @ squares - (weights @ values) ** 2), 0) ** 0.5
+        values = self.values[:, column] - self.value(self.mean(column))
+        shift, square = self._average(values), self._average(values**2)
+        return lambda kept: np.sqrt(np.maximum(square(kept) - shift(kept) ** 2, 0))
+
+    def _quantile_summary(self, column: int, q: float, reach: float = 0.02) -> Summary:
+        """Only the draws within `reach` of the level are sorted. Those on either side count by their sums."""
+        values, low, high = self.values[:, column], -np.inf, np.inf
+        if (step := len(values) // _SURVEYED) and reach < 1:
+            few = np.argsort(values[::step]) * step
+            ends = quantile(values[few], self.weights[few], np.clip([q - reach, q + reach], 0, 1))
+            low, high = ends[0] if q > reach else low, ends[1] if q + reach < 1 else high
+        is_low, is_high = values < low, values > high
+        near, every = np.flatnonzero(~(is_low | is_high)), np.arange(self.batches)
+        near = near[np.argsort(values[near])]
+        ordered = np.concatenate([every * np.nan, values[near], every * np.nan])
+        weights = np.concatenate([self.by_batch(is_low), self.weights[near], self.by_batch(is_high)])
+        batch = np.concatenate([every, self._batch_of(near), every])
+
+        def summary(kept: Array) -> Array:
+            run = max(1, _WEIGHTS_AT_ONCE // len(batch))
+            parts = (kept[start : start + run].take(batch, axis=1) * weights for start in range(0, len(kept), run))
+            found = np.concatenate([quantile(ordered, part, q) for part in parts])
+            is_beyond = reach < 1 and np.isnan(found).any()
+            return self._quantile_summary(column, q, 10 * reach)(kept) if is_beyond else found
+
+        return summary
 
     def optimum(self, column: int, cost: Cost) -> Summary:
         """The exact optimum of a listed cost."""
         values, parameter = self.values[:, column], cost.parameter
-        held = values[self.weights > 0]
+        held = values[self.weights > 0] if cost.kind in ("cross_entropy", "relative") else values
         match cost.kind:
             case "cross_entropy" if held.min() < 0 or held.max() > 1:
                 raise ModelError(f"The cost {cost} is defined only for a target between 0 and 1, which this is not.")
             case "squared" | "cross_entropy":
                 return self.mean(column)
             case "absolute" | "pinball":
-                return self.summary(column, lambda s, weights: float(quantile(s, weights, parameter or 0.5)))
+                return self._quantile_summary(column, parameter or 0.5)
             case "relative" if not held.all():
                 raise NoEstimate("The relative cost is infinite, since the target can be 0. Use another cost.")
             case "relative":
                 inverse = np.where(self.weights > 0, (unit := np.abs(held).min()) / values, 0)
-                return lambda weights: unit * (weights @ inverse) / (weights @ inverse**2)
+                first, second = self._average(inverse), self._average(inverse**2)
+                return lambda kept: unit * first(kept) / second(kept)
         listed = {"linex": _linex, "huber": _huber, "hit_or_miss": _best_window}[str(cost.kind)]
-        return self.summary(column, lambda s, weights: listed(s[weights > 0], weights[weights > 0], parameter))
+        ordered = values[order := self.order(column)]
+        return self.summary(lambda weights: listed(ordered[weights > 0], weights[weights > 0], parameter), order)
 
     def thinned(self, count: int) -> "Sample":
         """At most this many draws, evenly spaced in probability."""
@@ -113,10 +149,18 @@ class Sample:
 
 
 def quantile(values: Array, weights: Array, q: Array | float) -> Array:
-    """Of increasing values. Where a whole stretch has probability q below it, the middle of that."""
-    below = np.cumsum(weights)
+    """Of increasing values, for several levels or several rows of weights.
+
+    Where a whole stretch has probability q below it, it is the middle of that.
+    """
+    below = np.cumsum(weights, axis=-1)
     slack = np.minimum(np.minimum(q, 1 - np.asarray(q)) / 2, 2.0**-53 * len(values))
-    low, high = (values.take(np.searchsorted(below, (q + side) * below[-1]), mode="clip") for side in (-slack, slack))
+    goals = [(q + side) * below[..., -1] for side in (-slack, slack)]
+    if below.ndim == 1:
+        places = below.searchsorted(goals)
+    else:
+        places = np.transpose([row.searchsorted(pair) for row, pair in zip(below, np.transpose(goals), strict=True)])
+    low, high = values.take(places, mode="clip")
     return low + (high - low) / 2
 
 

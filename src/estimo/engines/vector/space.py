@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -104,8 +104,7 @@ class Space:
         """Go through the free unknowns. `coordinate` takes the axis, then its limits, centre and scale."""
         pieces = pieces[:1] if len(self.owner) == 1 else pieces
         scope, fixed = self._scope.columns(pieces), [part[pieces] if np.ndim(part) else part for part in self._fixed]
-        values, log_slope = dict(scope.values), np.zeros(1)
-        scope = replace(scope, values=values)
+        values, log_slope = cast(dict[str, Array], scope.values), np.zeros(1)  # those of the new scope, to be filled in
         for axis, step in enumerate(self.chart.steps):
             outputs = step.program(scope, fixed)
             (low, high, centre, scale, *creases), fixed = outputs[: step.own], fixed + outputs[step.own :]
@@ -174,23 +173,24 @@ class Space:
 def spread_out(u: Array, low: Array, high: Array, centre: Any = 0.0, scale: Any = 1.0) -> Place:
     """From the whole line to the stretch between two limits: by a logistic curve, an exponential or a straight line."""
     limits = (low > -np.inf) * 1 + (high < np.inf)
-    places: list[tuple[Array, Place]] = []
-    if (which := limits == 0).any():
+    kinds = np.bincount(np.ravel(limits)).nonzero()[0].tolist()
+    places: list[tuple[int, Place]] = []
+    if 0 in kinds:
         is_plain = np.ndim(scale) == 0 == np.ndim(centre) and (centre, scale) == (0, 1)
         value = u if is_plain else centre + scale * u
-        places.append((which, Place(value, np.log(scale), 0.0, value)))
-    if (which := limits == 1).any():
+        places.append((0, Place(value, np.log(scale), 0.0, value)))
+    if 1 in kinds:
         anchor, offset = np.where(low > -np.inf, low, high), np.exp(u)
         offset = offset if (low > -np.inf).all() else offset * np.where(low > -np.inf, 1, -1)
-        places.append((which, Place(anchor + offset, u, anchor, offset)))
-    if (which := limits == 2).any() or not places:
+        places.append((1, Place(anchor + offset, u, anchor, offset)))
+    if 2 in kinds or not places:
         width, depth = high - low, np.abs(u)
         odds = np.exp(-depth)
         anchor, offset = np.where(u > 0, high, low), np.copysign(width * odds / (1 + odds), -u)
         # Between limits that are far off, a value near the middle keeps its digits only if it is measured from there.
         value = np.where(depth < 1, (low + high) / 2 + width / 2 * np.tanh(u / 2), anchor + offset)
-        places.append((which, Place(value, np.log(width) - depth - 2 * np.log1p(odds), anchor, offset)))
+        places.append((2, Place(value, np.log(width) - depth - 2 * np.log1p(odds), anchor, offset)))
     merged = places[0][1]
-    for which, place in places[1:]:
-        merged = Place(*(np.where(which, new, old) for new, old in zip(place, merged, strict=True)))
+    for kind, place in places[1:]:
+        merged = Place(*(np.where(limits == kind, new, old) for new, old in zip(place, merged, strict=True)))
     return merged
