@@ -173,3 +173,8 @@ def test_the_phase_of_a_complex_tone_has_a_von_mises_posterior():
 def test_an_observed_angle_counts_modulo_a_turn():
     estimator = es.estimate.mmse(es.Model("s ~ Uniform(0, 1); x ~ VonMises(s, 2)"))
     assert estimator(0.4 + 2 * np.pi) == pytest.approx(estimator(0.4), rel=1e-12)
+
+
+def test_laplace_draws_are_those_of_numpy_to_rounding():
+    draws = es.Model("s ~ Laplace(0, 3)").sample(20_001, seed=5)["s"]
+    np.testing.assert_allclose(draws, np.random.default_rng(5).laplace(0, 3, 20_001), rtol=1e-14)

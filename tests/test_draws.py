@@ -13,6 +13,7 @@ from scipy import signal
 
 import estimo as es
 from estimo import costs
+from estimo.engines.vector.samples import Sample
 from estimo.estimate import bayes
 
 RNG = np.random.default_rng(0)
@@ -121,3 +122,14 @@ def test_a_chain_that_has_not_mixed_has_no_error_bound():
 def test_refusals(draws, options, error, words):
     with pytest.raises(error, match=words):
         bayes(draws, **{"cost": "squared"} | options)
+
+
+@pytest.mark.parametrize("kind", ["independent", "drifting", "tied"])
+def test_the_median_of_many_draws_and_of_their_halves_is_that_of_a_full_sort(kind):
+    noise = np.random.default_rng(0).normal(size=2**16 + 8)
+    draws = {"independent": noise, "drifting": np.sort(noise), "tied": np.round(noise + 0.5)}[kind]
+    sample, batches = Sample(draws[:, None], np.ones(len(draws)), 4), draws.reshape(4, -1)
+    median = sample.optimum(0, es.costs.absolute)
+    strays = [np.median(batches[half]) - np.median(draws) for half in ([1, 3], [2, 3], [1, 2])]
+    assert sample.value(median) == pytest.approx(np.median(draws), rel=1e-14)
+    assert sample.stderr(median) == pytest.approx(np.sqrt(np.mean(np.square(strays))), rel=1e-9)

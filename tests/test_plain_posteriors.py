@@ -1,9 +1,10 @@
-"""The kernel for plain posteriors, against the general quadrature, which answers the first few calls on a model."""
+"""The kernel for plain posteriors, against the general quadrature, which answers the first few calls in a process."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import estimo as es
 from estimo.engines import checking, rules
@@ -157,3 +158,51 @@ def test_the_mean_of_a_long_record_is_that_of_the_estimator():
     posterior = model.posterior(x)
     posterior.mean()[:] = 0
     assert posterior.mean() == pytest.approx(es.estimate.mmse(model)(x), rel=1e-9)
+
+
+def on_a_grid(log, low, high):
+    """The mean and the log of the mass by the trapezoid rule."""
+    s = np.linspace(low, high, 2001)
+    logs = log(s[:, None])
+    weights = np.exp(logs - logs.max())
+    return weights @ s / weights.sum(), logs.max() + np.log(weights.sum() * (s[1] - s[0]))
+
+
+@pytest.mark.parametrize("unit", [1, 1e-120, 1e120])
+def test_the_kernel_finds_the_larger_of_two_far_clusters_in_a_long_record(unit):
+    model = es.Model("s ~ Cauchy(0, u); x[k] ~ Cauchy(s, u)", constants={"u": unit})
+    x = np.random.default_rng(0).normal(size=(2, 601)) + np.where(np.arange(601) % 5 < 2, 0, [[3e3], [-7e3]])
+    rows = np.repeat(x * unit, [FEWEST_TAPED, 1], axis=0)
+    (means, _), missing = model._problem.tape(rows)(rows[-2:], "mean", 0.5, 2e-10)
+    assert not missing
+    for mean, row, centre in zip(means, x, (3e3, -7e3), strict=True):
+        truth, _ = on_a_grid(lambda s, row=row: -np.log1p((np.r_[row, 0] - s) ** 2).sum(axis=1), centre - 1, centre + 1)
+        assert mean / unit == pytest.approx(truth, rel=0, abs=1e-8)
+
+
+@given(st.integers(-100, 100), st.sampled_from([1, -1]), st.lists(st.integers(0, 3000), min_size=3, max_size=3))
+def test_counts_under_exposures_of_any_unit_and_sign(power, sign, counts):
+    t, unit = np.array([0, 0.5, 1, 7]), sign * 10.0**power
+    text = "g ~ Gamma(2, rate=1); s = g/u; x[k] ~ Poisson(s*t[k])"
+    estimator = es.estimate.mmse(es.Model(text, observed="x", constants={"t": t * unit, "u": unit}))
+    truth = (2 + sum(counts)) / (1 + t.sum()) / unit
+    assert at_both_speeds(estimator, [0, *counts]) == pytest.approx([truth] * 2, rel=1e-9, abs=0)
+    with pytest.raises(es.DataError, match="impossible"):
+        estimator([1, *counts])
+
+
+def test_counts_under_a_log_link_with_an_exposure_of_zero():
+    t, x = np.array([0, 1, 2, 5.0]), np.array([0, 0, 4, 9])
+    posterior = es.Model("s ~ Normal(0, 1); x[k] ~ Poisson(exp(s + log(t[k])))", constants={"t": t}).posterior(x)
+    mean, log = on_a_grid(lambda s: stats.poisson.logpmf(x, np.exp(s) * t).sum(1) + stats.norm.logpdf(s[:, 0]), -5, 4)
+    assert (posterior.mean(), posterior.log_evidence) == pytest.approx((mean, log), rel=1e-9)
+
+
+@pytest.mark.parametrize("count", [1, 3, FEWEST_TAPED])
+def test_the_density_at_points_within_and_beyond_the_support(count):
+    x, s = np.arange(count) % 7, np.array([-np.inf, -1, 0, 0.3, 4, 90, np.inf])[:, None]
+    model = es.Model("s ~ Gamma(2, rate=1); x ~ Poisson(s)")
+    truth = stats.gamma.pdf(np.clip(s, -1, 1e9), 2 + x, scale=0.5)
+    for _ in range(2):
+        assert model.posterior(x).pdf(s) == pytest.approx(truth, rel=1e-9, abs=0)
+        model.posterior(np.zeros(FEWEST_TAPED))

@@ -25,13 +25,17 @@ class Cost:
     """The cost of giving the estimate `est` when the truth is `s`. Call it as `cost(s, est)`."""
 
     label: str
+    """What tables and messages call it, such as "squared"."""
     definition: Expr | Callable[[Any, Any], Any] = field(compare=False)
+    """An expression in s and est, or a function of two such arrays."""
     kind: str | None = None
     """The name of a listed cost, which has a direct route to its optimum."""
     parameter: float = 0.0
+    """The argument of a listed cost, such as the level of `pinball`; otherwise 0."""
     is_joint: bool = False
     """Whether it takes whole vectors, on the last axis. Any other cost is summed over a vector's components."""
     target: str = field(default="s", compare=False)
+    """The name that stood for the truth in a formula."""
     components: tuple[str, ...] = field(default=(), compare=False)
     """The names by which a formula was read."""
 

@@ -82,6 +82,7 @@ class Model:
 
     @property
     def target(self) -> str:
+        """The name of what is estimated. Several are joined by commas, in the order of an estimate's last axis."""
         return self._problem.target
 
     @property

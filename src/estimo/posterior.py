@@ -47,6 +47,7 @@ class Posterior(Result):
 
     @property
     def method(self) -> str:
+        """The route: "exact", "gaussian", "quadrature" or "montecarlo"."""
         return self._route.method
 
     @cached_property
@@ -64,6 +65,7 @@ class Posterior(Result):
         return self._route.apply(self._data, rules.MEAN) if self._mean is None else self._mean.copy()
 
     def median(self) -> Any:
+        """It always exists. Where a gap in a continuous density has half of the mass on each side, it is the middle."""
         return self._route.apply(self._data, rules.quantile(0.5))
 
     def mode(self) -> Any:
@@ -94,6 +96,7 @@ class Posterior(Result):
         return self._route.error(self._data, _RULES[summary])
 
     def std(self) -> Any:
+        """The root of `var()`, in the units of the target. Raises NoEstimate if the tails are too heavy for it."""
         return self._std.copy()
 
     @cached_property

@@ -53,6 +53,7 @@ class Estimator(Result):
 
     @property
     def model(self) -> Model:
+        """The model under which it was derived."""
         return self._model
 
     @property
@@ -94,6 +95,7 @@ class Estimator(Result):
 
     @property
     def latex(self) -> str | None:
+        """`formula` as LaTeX without dollar signs, or None if there is no closed form."""
         return None if self.formula is None else sympy.latex(self.formula)
 
     def _roles(self) -> dict[str, Any]:

@@ -50,6 +50,7 @@ class LinearEstimator(FittedEstimator[Conditional]):
 
     @property
     def offset(self) -> Any:
+        """The estimate at x = 0: a number, or one for each component of a vector target."""
         found = self._solution()
         with np.errstate(all="ignore"):
             return self._by_target(found.mean_s - found.weights @ found.mean_x)

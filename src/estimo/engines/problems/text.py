@@ -39,6 +39,7 @@ class TextProblem(Problem):
         self.observed = choose_observed(spec, targets, observed)
         self.variables = [variable for name in self.observed for variable in spec.members[name]]
         self.is_scalar = len(self.variables) == 1 and self.variables[0] not in spec.groups
+        self._layouts: dict[int, dict[str, slice]] = {}
         self._tapes: dict[int, Tape | None] = {}
 
     @cached_property
@@ -106,10 +107,9 @@ class TextProblem(Problem):
                 "The model observes nothing. Add an observation, such as x ~ Normal(s, 1), or pass observed=."
             )
         data = Observations.of(array if self.is_scalar else np.atleast_1d(array), self.is_scalar)
-        if data.rows.shape[1] in self._tapes and array.dtype.kind != "c":  # that width has passed before
-            return data
-        for variable, columns in self._columns(data.rows.shape[1]).items():
-            if data.rows.dtype.kind == "c" and not self.is_complex(variable) and data.rows[:, columns].imag.any():
+        columns = self._columns(data.rows.shape[1])
+        for variable in columns if array.dtype.kind == "c" else ():
+            if not self.is_complex(variable) and data.rows[:, columns[variable]].imag.any():
                 raise DataError(f"The observation of {shown(variable)} is complex, but the model makes it real.")
         return data
 
@@ -140,6 +140,11 @@ class TextProblem(Problem):
         return is_complex(self.spec.expression(variable), self.spec.complex_symbols)
 
     def _columns(self, width: int) -> dict[str, slice]:
+        if width not in self._layouts:
+            self._layouts[width] = self._layout(width)
+        return self._layouts[width]
+
+    def _layout(self, width: int) -> dict[str, slice]:
         """Where each observed variable lies in a row. Records of no stated length share what is left equally."""
         spec = self.spec
         sizes = [spec.lengths.get(spec.groups[name]) if name in spec.groups else 1 for name in self.variables]
