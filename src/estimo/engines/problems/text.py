@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from estimo.engines.tapes import Tape
 
 _ROWS_PER_CALL, _VALUES_PER_ROW = 5, 100
-_IF_UNLOADED = 10
-"""Loading Numba itself takes so many times as long as loading one more kernel."""
+_ROWS_TO_LOAD, _CALLS_TO_LOAD = 10_000, 400
+"""Either takes NumPy nearly as long as it takes to load Numba."""
 
 
 class TextProblem(Problem):
@@ -194,8 +194,10 @@ class TextProblem(Problem):
         return SymbolicDensity(self._plan, self.scope(rows), self.joint.values.get(self.targets[0]))
 
     def tape(self, rows: Array) -> "Tape | None":
-        worth = (len(rows) + rows.size // _VALUES_PER_ROW) / (1 if "numba" in sys.modules else _IF_UNLOADED)
-        TextProblem.asked += max(worth, _ROWS_PER_CALL)
+        worth = max(len(rows) + rows.size // _VALUES_PER_ROW, _ROWS_PER_CALL)
+        TextProblem.asked += (
+            worth if "numba" in sys.modules else max(worth / _ROWS_TO_LOAD, 1 / _CALLS_TO_LOAD) * FEWEST_TAPED
+        )
         if TextProblem.asked < FEWEST_TAPED or rows.dtype.kind == "c":
             return None
         if (width := rows.shape[1]) not in self._tapes:
