@@ -24,7 +24,8 @@ from estimo.models.specification import Specification, shown
 if TYPE_CHECKING:
     from estimo.engines.tapes import Tape
 
-_ROWS_PER_CALL, _VALUES_PER_ROW = 5, 100
+_ROWS_PER_CALL, _VALUES_PER_ROW, _MOST_FOR_VALUES = 5, 15, 400
+"""Work, in rows. Long records count only so far, since sufficient statistics may make them cheap."""
 _ROWS_TO_LOAD, _CALLS_TO_LOAD = 10_000, 400
 """Either takes NumPy nearly as long as it takes to load Numba."""
 
@@ -194,7 +195,7 @@ class TextProblem(Problem):
         return SymbolicDensity(self._plan, self.scope(rows), self.joint.values.get(self.targets[0]))
 
     def tape(self, rows: Array) -> "Tape | None":
-        worth = max(len(rows) + rows.size // _VALUES_PER_ROW, _ROWS_PER_CALL)
+        worth = max(len(rows) + min(rows.size // _VALUES_PER_ROW, _MOST_FOR_VALUES), _ROWS_PER_CALL)
         TextProblem.asked += (
             worth if "numba" in sys.modules else max(worth / _ROWS_TO_LOAD, 1 / _CALLS_TO_LOAD) * FEWEST_TAPED
         )
