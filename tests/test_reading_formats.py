@@ -98,7 +98,7 @@ def test_a_complex_column_can_be_fitted():
 
 def test_variables_of_several_lengths_need_a_choice():
     np.savez("a.npz", u=X[:, 0], y=X[:, 1], u2=X[:20, 0])
-    with pytest.raises(es.DataError, match=r"u2 \(20\).*--variable u,y"):
+    with pytest.raises(es.DataError, match=r"u2 \(20\).*variable='u,y'"):
         es.read("a.npz")
     assert es.read("a.npz", variable="U2").shape == (20, 1)
     with pytest.raises(es.DataError, match="Did you mean u2"):
@@ -171,7 +171,7 @@ def test_a_workbook_with_a_title_units_and_a_total():
 @pytest.mark.parametrize("bad", ["oops", "#DIV/0!"])
 def test_a_sheet_is_chosen_and_its_cells_are_named(bad):
     save_workbook("a.xlsx", First=[["x"], [1], [2]], Second=[[], ["x", "y"], [1, 2], [3, bad], [5, 6]])
-    with pytest.raises(es.DataError, match=r"First, Second.*--sheet"):
+    with pytest.raises(es.DataError, match=r"First, Second.*sheet="):
         es.read("a.xlsx")
     with pytest.raises(es.DataError, match="row 4, column y,"):
         open_table("a.xlsx", Options(sheet="second")).load().numbers(["y"], False)

@@ -6,6 +6,7 @@ import os
 import pickle
 import re
 import sys
+import warnings
 from datetime import datetime
 from itertools import product
 from threading import Thread
@@ -144,11 +145,11 @@ def test_forms_and_options(file, data, options, columns):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ("x;y\n1;2\n1,234;2\n", r"line 3, column x, holds '1,234', which may be 1.234 or 1234.*--decimal.*--thousands"),
-        ('x,y\n"1,234",2.5\n', "line 2, column x.*--thousands"),
+        ("x;y\n1;2\n1,234;2\n", r"line 3, column x, holds '1,234', which may be 1.234 or 1234.*decimal=.*thousands="),
+        ('x,y\n"1,234",2.5\n', "line 2, column x.*thousands="),
         ("x;y\n1.234;2\n", "may be 1.234 or 1234"),
-        ("y\n1,5\n2,25\n", "line 2 holds '1,5'.*--decimal"),
-        ("x;y\n0,5;1\n1,5;2\n2.5;3\n", r"line 4 .*column x, holds '2.5'.*--decimal"),
+        ("y\n1,5\n2,25\n", "line 2 holds '1,5'.*decimal="),
+        ("x;y\n0,5;1\n1,5;2\n2.5;3\n", r"line 4 .*column x, holds '2.5'.*decimal="),
         ("Title\nx,y\n1,oops\n\n3,4\n", "line 3 .*column y, holds 'oops'"),
         ("x,y\nERR,ERR\n1,2\n3,4\n", "line 2 .*column x, holds 'ERR'"),
         ("a,b\n<0.1,<0.2\n1,2\n3,4\n", "line 2 .*column a, holds '<0.1'"),
@@ -164,12 +165,12 @@ def test_forms_and_options(file, data, options, columns):
         ('x,y\n"1","2"\n"3","4"\n"5","', "line 4 .*column y"),
         ("x y\n1 2\n3\n4 5\n", "line 3 has fewer fields"),
         ('g,y\n"a\nb",2\nc,3,4\nd,5\n', "line 4 has more fields"),
-        ("nm,400,500\n1,2,3\n4,5,6\n", "line 1 may be the names.*--header"),
+        ("nm,400,500\n1,2,3\n4,5,6\n", "line 1 may be the names.*header="),
         ("0,1,2\n1.5,2,3\n4.5,5,6\n", "line 1 may be the names"),
-        ("x,y\n" + "1,2\n" * 6 + "6,12\n", "line 8 is the sum.*--footer 1"),
-        ("d,y\n01/02/2024,1\n01/03/2024,2\n", "line 2, column d.*day or the month.*--time-format"),
-        ("x\n1\nDébit\n".encode("cp1252"), "line 3 is not UTF-8.*--encoding"),
-        ("x\n1\n".encode("utf-16-le"), "--encoding"),
+        ("x,y\n" + "1,2\n" * 6 + "6,12\n", "line 8 is the sum.*footer=1"),
+        ("d,y\n01/02/2024,1\n01/03/2024,2\n", "line 2, column d.*day or the month.*time_format="),
+        ("x\n1\nDébit\n".encode("cp1252"), "line 3 is not UTF-8.*encoding="),
+        ("x\n1\n".encode("utf-16-le"), "encoding="),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
     ],
     ids=lambda _: "",
@@ -258,6 +259,37 @@ def test_pieces_add_up_to_the_whole(file, small_pieces, pack, signal):
     assert pl.concat(table.frame() for table in tables).rows() == expected == source.load().frame().rows()
     passed = sum((table.passed for table in tables), Passed())
     assert (passed.blank + passed.lost, passed.footer, passed) == (6, ("Total,,5",), source.load().passed)
+
+
+VALUES = np.random.default_rng(0).gamma(2, size=(300, 2)).round(4) + np.arange(300)[:, None] / 100
+ENDS = {  # the first label, the last rows, and how many of those are data
+    "total": ("a", [("Total", VALUES.sum(0))], 0),
+    "so called": ("a", [("Total", VALUES[7])], 1),
+    "like the first": ("Total", [("Total", 1.001 * VALUES.sum(0))], 1),
+    "several": ("a", [("Mean", VALUES.mean(0)), ("Median", np.median(VALUES, 0)), ("Std", VALUES.std(0, ddof=1))], 0),
+    "extremes": ("a", [("Min", VALUES.min(0)), ("Max", VALUES.max(0)), ("Count", [300, 300])], 0),
+    "mean of the end": ("a", [("Mean", VALUES[-20:].mean(0))], 1),
+    "outlier": ("a", [("b", 2 * VALUES.sum(0))], 1),
+    "no label": ("a", [("", VALUES.sum(0))], None),
+}
+
+
+@pytest.mark.parametrize(("pack", "is_long"), [(bytes, False), (bytes, True), (gzip.compress, True)])
+@pytest.mark.parametrize(("first", "end", "kept"), ENDS.values(), ids=ENDS)
+def test_the_end_of_a_file_is_judged_by_all_its_rows(file, monkeypatch, pack, is_long, first, end, kept):
+    for name, size in {"text.SAMPLE": 400, "text.MARGIN": 60, "text._BLOCK": 2000, "sources.PIECE": 2500}.items():
+        if is_long:
+            monkeypatch.setattr(f"estimo.io.{name}", size)
+    rows = [*zip([first, *"b" * 299], VALUES, strict=True), *end]
+    path = file(pack(("g;x;y\n" + "".join(f"{g};{x:.4f};{y:.4f}\n" for g, (x, y) in rows)).replace(".", ",").encode()))
+    if kept is None:
+        with pytest.raises(es.DataError, match="line 302 is the sum"):
+            es.read(path)
+        assert es.read(path, footer=1).height == 300
+    else:
+        with warnings.catch_warnings(record=True, action="always") as notes:
+            assert es.read(path).height == 300 + kept
+        assert ["footer=0 keeps all" in str(note.message) for note in notes] == [True] * (not kept)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -61,11 +61,8 @@ class Roles(NamedTuple):
         return (table.words if role in self.as_words else table.labels)(name, self.drop)
 
     def _numbers(self, table: Table) -> Any:
-        try:
-            targets = table.numbers(self.targets, self.drop)
-        except DataError as error:
-            hint = " If it holds the labels of classes, pass --classify." * ("not a number" in str(error))
-            raise DataError(f"{error}{hint}") from None
+        hint = " If it holds the labels of classes, pass --classify."
+        targets = table.numbers(self.targets, self.drop, or_else=hint)
         return targets.to_series() if targets.width == 1 else targets
 
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from estimo.errors import DataError, listing, suggest
 from estimo.io.columns import as_series
-from estimo.io.options import Options
+from estimo.io.options import Options, option
 from estimo.io.stores import Store
 from estimo.lazy import LazyModule
 
@@ -46,7 +46,8 @@ class Arrays(Store):
                 for index in range(width):
                     column = f"{name}_{index + 1}" if width > 1 or name == "column" else name
                     if self._slots.setdefault(column, _Slot(path, axis, index)).variable != path:
-                        raise DataError(f"Two variables of {self.name} give a column {column}. Choose with --variable.")
+                        advice = f"Choose with {option('variable')}."
+                        raise DataError(f"Two variables of {self.name} give a column {column}. {advice}")
             turned = [path for path, axis in axes.items() if axis and min(variables[path].shape) > 1]
             self.notes = [f"Took each row of {listing(turned)} as a column."] if turned else []
             if (rest := [path for path in variables if path not in axes and path != clock]) and not options.variable:
@@ -118,7 +119,8 @@ def _axes(shapes: Mapping[str, tuple[int, ...]], file: str, is_asked: bool) -> t
     if len(set(kept.values())) > 1:
         sizes = listing(f"{path} ({n})" for path, n in kept.items())
         example = ",".join([path for path, n in kept.items() if n == length][:3])
-        raise DataError(f"The variables of {file} differ in length: {sizes}. Choose some, as in --variable {example}.")
+        advice = f"Choose some, as in {option('variable', example)}."
+        raise DataError(f"The variables of {file} differ in length: {sizes}. {advice}")
     return {path: along[path] for path in kept}, length
 
 

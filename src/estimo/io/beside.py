@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from estimo.errors import DataError, listing
 from estimo.inputs import Array
+from estimo.io.options import Options
 from estimo.io.sources import Source, open_table
 from estimo.io.tables import Passed, counted
 from estimo.results import show
@@ -18,7 +18,7 @@ REMEDY = "Fill it in. If no sample was lost, delete the row."
 class Signal:
     """The column that FILE:COLUMN names, or the only one of FILE besides its time."""
 
-    def __init__(self, name: str, reading: Sequence[Any]) -> None:
+    def __init__(self, name: str, reading: Options) -> None:
         path, _, column = name.rpartition(":")
         if os.path.lexists(name) or not path or "/" in column or os.sep in column:
             path, column = name, ""
@@ -48,7 +48,7 @@ class Signal:
 class Beside:
     """Signals that start together. The last sets the length, and the others are zero after their ends."""
 
-    def __init__(self, names: Sequence[str], reading: Sequence[Any]) -> None:
+    def __init__(self, names: Sequence[str], reading: Options) -> None:
         self.signals = [Signal(name, reading) for name in names]
         timed = [(signal.name, step) for signal in self.signals if (step := signal.source.step)]
         for name, step in timed[1:]:

@@ -10,6 +10,7 @@ import polars as pl
 from estimo.errors import listing
 from estimo.inputs import Array
 from estimo.io import times
+from estimo.io.options import option
 from estimo.results import show
 
 
@@ -35,9 +36,8 @@ class Passed:
         notes = [f"Passed over {listing(passed)}."] if passed else []
         if self.footer:
             lines = listing((repr(line[:60]) for line in self.footer), 3)
-            notes.append(
-                f"Passed over {counted(len(self.footer), 'line')} under the table: {lines}. --footer 0 keeps all."
-            )
+            advice = f"{option('footer', 0)} keeps all."
+            notes.append(f"Passed over {counted(len(self.footer), 'line')} under the table: {lines}. {advice}")
         if self.lost:
             notes.append(f"Took {counted(self.lost, 'empty row')} as lost samples, so the rows around are not joined.")
         if (spacing := self.spacing) and not spacing.is_even:

@@ -11,7 +11,7 @@ import polars as pl
 
 from estimo.errors import DataError, listing, suggest
 from estimo.io import times
-from estimo.io.options import Options
+from estimo.io.options import Options, option
 from estimo.results import show
 
 Kind = Literal["number", "complex", "text", "time", "duration"]
@@ -162,7 +162,7 @@ def _doubt(name: str, text: pl.Series, mark: str, place: Callable[[int], str]) -
     small, large = cell.replace(",", "."), cell.replace(mark, "")
     return (
         f"{place(row)}, column {show(name)}, holds {cell!r}, which may be {small} or {large}. "
-        f"Pass --decimal '{mark}' for the first, or --thousands '{mark}' for the second."
+        f"Pass {option('decimal', mark)} for the first, or {option('thousands', mark)} for the second."
     )
 
 
@@ -193,7 +193,7 @@ def resolve(name: str, columns: Iterable[Column], file: str) -> str:
         raise DataError(f"{file} has no channel {show(name)}. It has {len(known)}, numbered from 0.")
     advice = suggest(name, map(show, known))
     if "column_1" in known and known["column_1"].is_named:
-        advice = f"It has no header, so its columns are {listing(known)}. If it has one, pass --header."
+        advice = f"It has no header, so its columns are {listing(known)}. If it has one, pass {option('header', True)}."
     raise DataError(f"{file} has no column {show(name)}. {advice}")
 
 

@@ -15,6 +15,7 @@ from tempfile import mkstemp
 from typing import IO
 
 from estimo.errors import DataError
+from estimo.io.options import option
 from estimo.io.writing import failing_as
 
 GZIP = b"\x1f\x8b"
@@ -54,7 +55,8 @@ class Content:
             except (EOFError, zlib.error) as error:
                 raise DataError(f"Cannot read {self.name}: it is damaged or cut short ({error}).") from None
             except UnicodeError:
-                raise DataError(f"{self.name} is not {encoding} text. Name its encoding with --encoding.") from None
+                advice = f"Name its encoding with {option('encoding')}."
+                raise DataError(f"{self.name} is not {encoding} text. {advice}") from None
 
 
 def decoded(data: bytes, name: str, lines_before: Callable[[], int] = int) -> str:
@@ -62,5 +64,6 @@ def decoded(data: bytes, name: str, lines_before: Callable[[], int] = int) -> st
         return data.decode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1 + lines_before()
-        advice = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        examples = " or ".join(option("encoding", name) for name in ("cp1252", "utf-16"))
+        advice = f"Save it as UTF-8, or name its encoding, as in {examples}."
         raise DataError(f"In {name}, line {line} is not UTF-8 text. {advice}") from None

@@ -11,7 +11,7 @@ from estimo.errors import DataError, listing
 from estimo.io.cells import counted
 from estimo.io.columns import MISSING, Column
 from estimo.io.lines import LABEL, Line, Shape, is_value, join_quoted, shape, split
-from estimo.io.options import Options
+from estimo.io.options import Options, option
 from estimo.results import show
 
 _MOST_ROWS = 2000
@@ -49,7 +49,8 @@ def find(text: str, file: str, options: Options) -> Layout:
     # A file whose second line is all numbers has no long preamble, and needs only a glance.
     is_plain = len(lines) > skip + 2 and re.fullmatch(r"[-+.\deE]+[,;\t][-+.,;\t\deE]+\s*", lines[skip + 1][:999])
     if not (rows := join_quoted(lines, skip, 40 if is_plain else _MOST_ROWS)):
-        raise DataError(f"{file} is empty{' after the lines that --skip leaves out' * bool(options.skip)}.")
+        after = f" after the lines that {option('skip')} leaves out" * bool(options.skip)
+        raise DataError(f"{file} is empty{after}.")
     top = _Top(rows, shape(rows, options), file)
     heads = top.heads(options)
     start = heads[-1].end if heads else top.first.start if options.skip is None else skip
@@ -265,9 +266,11 @@ class _Top:
             return
         where = f"In {self._file}, line {self.first.start + 1}"
         if self._count(self.first)[1] or self._numbers_columns(self.first, plain[index + 1 : index + 6]):
-            raise DataError(f"{where} may be the names of the columns, or data. Pass --header or --no-header.")
+            advice = f"Pass {option('header', True)} or {option('header', False)}."
+            raise DataError(f"{where} may be the names of the columns, or data. {advice}")
         if index and self.bulk.separator == "," and all(_ONE_NUMBER.fullmatch(row.text) for row in plain[index:]):
-            advice = "Pass --decimal ',' or --thousands ',' if that is one number, or else --no-header."
+            marks = f"{option('decimal', ',')} or {option('thousands', ',')}"
+            advice = f"Pass {marks} if that is one number, or else {option('header', False)}."
             raise DataError(f"{where} holds {self.first.text.strip()!r} under a single name. {advice}")
 
 
@@ -286,5 +289,6 @@ def _columns(names: Sequence[str], units: Sequence[str], holds_values: Sequence[
             Column(name or f"column_{index + 1}", "text" if is_text else "number", unit, bool(name or not names))
         )
     if repeated := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
-        raise DataError(f"{file} has several columns named {show(repeated[0])}. Rename one, or pass --no-header.")
+        advice = f"Rename one, or pass {option('header', False)}."
+        raise DataError(f"{file} has several columns named {show(repeated[0])}. {advice}")
     return columns

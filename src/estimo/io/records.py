@@ -13,6 +13,7 @@ from estimo.io.cells import Cells, Passed, counted
 from estimo.io.columns import MISSING, Column
 from estimo.io.content import decoded
 from estimo.io.lines import COMMENT, LABEL
+from estimo.io.options import option
 from estimo.io.plain import bare_numbers
 
 _QUOTED = r'"(?:[^"]|"")*"'
@@ -230,7 +231,9 @@ def _irregular(data: bytes, form: Format, names: Sequence[str], span: Span) -> C
 
 def _ragged(form: Format, line: int, found: int, needed: int) -> DataError:
     problem = f"In {form.name}, line {line} has {'more' if found > needed else 'fewer'} fields than the table:"
-    advice = "Correct it, or say how to read the file with --separator, --skip or --footer."
+    advice = (
+        f"Correct it, or say how to read the file with {option('separator')}, {option('skip')} or {option('footer')}."
+    )
     if found > needed and form.separator == ",":
-        advice += " Commas within numbers need quotes around them, or in a single column --decimal ','."
+        advice += f" Commas within numbers need quotes around them, or in a single column {option('decimal', ',')}."
     return DataError(f"{problem} {found}, for {counted(needed, 'column')}. {advice}")

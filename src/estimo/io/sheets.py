@@ -8,7 +8,7 @@ import polars as pl
 
 from estimo.errors import DataError, listing, suggest
 from estimo.io.content import Content
-from estimo.io.options import Options
+from estimo.io.options import Options, option
 from estimo.io.stores import reading_as
 from estimo.io.text import TextFile
 
@@ -41,7 +41,7 @@ def _choose(book: Any, wanted: str | None, file: str) -> str:
         if sheet.visible == "visible" and any(column.count() > 1 for column in sheet.to_polars()):
             tables.append(name)
     if tables[1:]:
-        raise DataError(f"{file} has tables on several sheets: {listing(tables)}. Choose one with --sheet.")
+        raise DataError(f"{file} has tables on several sheets: {listing(tables)}. Choose one with {option('sheet')}.")
     return (tables or names)[0]
 
 

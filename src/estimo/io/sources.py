@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from glob import glob
-from typing import Any
 from warnings import warn
 
 import polars as pl
@@ -16,7 +15,7 @@ from estimo.forks import require_polars_threads
 from estimo.io import arrays
 from estimo.io.columns import Kind, others, resolve
 from estimo.io.content import Content
-from estimo.io.options import Options
+from estimo.io.options import IN_PYTHON, Options
 from estimo.io.stores import Parquet, Wav
 from estimo.io.tables import File, Passed, Piece, Table
 from estimo.io.text import TextFile
@@ -53,23 +52,25 @@ def read(
     is named in `text`. The other keywords settle what a file leaves open, as the commands' options of those names do.
     """
     options = Options(separator, decimal, thousands, header, skip, footer, sheet, variable, encoding, time_format)
-    table = open_table(path, options).load([columns] if isinstance(columns, str) else columns)
-    frame = table.frame([text] if isinstance(text, str) else text)
-    for note in Passed(footer=table.passed.footer).notes() if footer is None else ():
-        warn(note, stacklevel=2)
+    token = IN_PYTHON.set(True)
+    try:
+        table = open_table(path, options).load([columns] if isinstance(columns, str) else columns)
+        frame = table.frame([text] if isinstance(text, str) else text)
+        for note in Passed(footer=table.passed.footer).notes() if footer is None else ():
+            warn(note, stacklevel=2)
+    finally:
+        IN_PYTHON.reset(token)
     return frame
 
 
-def open_table(
-    paths: AnyPath | Sequence[AnyPath], reading: Sequence[Any] | None = None, signal: bool = False
-) -> "Source":
-    """Files, patterns or "-", with the `Options` in order. In a `signal` an empty row is a lost sample, and is kept."""
+def open_table(paths: AnyPath | Sequence[AnyPath], options: Options | None = None, signal: bool = False) -> "Source":
+    """Files, patterns or "-". In a `signal` an empty row is a lost sample, and is kept."""
     require_polars_threads()
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     matched = [path for pattern in given for path in _matches(os.fspath(pattern))]
     if not matched or matched.count("-") > 1:
         raise DataError("Name at least one file, and standard input at most once.")
-    options = Options(*reading or ()).checked()
+    options = (options or Options()).checked()
     return Source(matched, [Content(path) for path in matched], options, signal)
 
 

@@ -15,6 +15,7 @@ from estimo.inputs import Array
 from estimo.io import times
 from estimo.io.cells import Cells, Passed, counted
 from estimo.io.columns import COMPLEX, MISSING, Column, as_series, others, resolve
+from estimo.io.options import option
 from estimo.parallel import share
 from estimo.results import show
 
@@ -145,10 +146,12 @@ class Table:
             cell, column = self._text(name)[bad[0]], self._columns[name]
             for mark in ".,":
                 if column.kind == "number" and column._replace(decimal=mark).convert(pl.Series([cell])).count():
-                    advice = f"Correct it, or if its mark is the decimal one throughout, pass --decimal '{mark}'."
-                    advice += f" If it marks thousands, pass --thousands '{mark}'." * (cell[-4:-3] == mark)
+                    advice = (
+                        f"Correct it, or if its mark is the decimal one throughout, pass {option('decimal', mark)}."
+                    )
+                    advice += f" If it marks thousands, pass {option('thousands', mark)}." * (cell[-4:-3] == mark)
             if bad[0] >= self.height - 1 > 0 and self._pieces[-1].row_noun == "line":
-                advice += " If the row is no part of the table, pass --footer 1."
+                advice += f" If the row is no part of the table, pass {option('footer', 1)}."
             noun = _NOUNS.get(column.kind, "a number")
             raise DataError(f"{self._cell(bad[0], name)} holds {cell[:40]!r}, which is not {noun}. {advice}")
 

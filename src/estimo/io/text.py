@@ -4,6 +4,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,16 @@ from estimo.io import layout, records
 from estimo.io.cells import Cells, Passed
 from estimo.io.columns import survey
 from estimo.io.content import GZIP, Content, decoded
-from estimo.io.footers import cut_footer, ends_with_sums
-from estimo.io.options import Options
+from estimo.io.footers import count_footer, cut_footer, last_lines
+from estimo.io.options import Options, option
+from estimo.io.summaries import condensed, ends_with_sums, stands_out
 from estimo.io.tables import File, Piece
 from estimo.io.writing import failing_as
 
 SAMPLE = 2**18
 # The longest quoted cell that may hold a line break, and the least that is left for the last piece.
 MARGIN = 2**16
+_BLOCK, _GLANCE = 2**23, 50
 
 
 @dataclass
@@ -32,7 +35,7 @@ class TextPiece(Piece):
     size: int
     is_first: bool
     is_last: bool
-    footer: int | None
+    footer: int = 0
     path: str = ""
     start: int = 0
     data: bytes = b""
@@ -43,14 +46,15 @@ class TextPiece(Piece):
     def __post_init__(self) -> None:
         self.name, self.columns = self.form.name, [column for column in self.form.columns if column.name]
 
-    def _read(self) -> bytes:
-        if not self.path:
-            return self.data
-        with failing_as("read", self.name), open(self.path, "rb") as file:
-            file.seek(self.start)
-            if len(data := file.read(self.size)) < self.size:
-                raise DataError(f"{self.name} became shorter while it was read.")
-        return data
+    def read(self, most: int | None = None) -> bytes:
+        """The text, or at least the last `most` bytes of it."""
+        data, size = self.data, min(most or self.size, self.size)
+        if self.path:
+            with failing_as("read", self.name), open(self.path, "rb") as file:
+                file.seek(self.start + self.size - size)
+                if len(data := file.read(size)) < size:
+                    raise DataError(f"{self.name} became shorter while it was read.")
+        return data.removesuffix(b"\x1a") if self.is_last else data  # DOS ends a file so
 
     def _count_lines_before(self) -> int:
         if not self.path:
@@ -61,14 +65,10 @@ class TextPiece(Piece):
     def cells(self, names: Sequence[str], as_text: bool = False) -> Cells:
         if self.parsed and not as_text:
             return Cells({name: self.parsed[name] for name in names}, lambda row: self.lines_before + row + 1)
-        data, passed = self._read(), Passed()
-        if self.is_last:
-            data = data.removesuffix(b"\x1a")  # DOS ends a file so
-            data, footer = cut_footer(data, self.form, self.footer, self.is_first)
-            passed = Passed(footer=footer)
+        data, footer = cut_footer(self.read(), self.form.separator, self.footer)
         span = records.Span(cache(self._count_lines_before), self.is_first, self.is_last)
         cells = records.cut(data, self.form, names, span, as_text)
-        return cells._replace(passed=cells.passed + passed)
+        return cells._replace(passed=cells.passed + Passed(footer=footer))
 
 
 class TextFile(File):
@@ -84,11 +84,12 @@ class TextFile(File):
             head, is_whole = self._head()
         start_text = decoded(head.removeprefix(BOM_UTF8), content.name)
         if b"\0" in head[:1024]:
-            raise DataError(f"{content.name} is not a table in UTF-8 text. If it is UTF-16, pass --encoding utf-16-le.")
+            advice = f"If it is UTF-16, pass {option('encoding', 'utf-16-le')}."
+            raise DataError(f"{content.name} is not a table in UTF-8 text. {advice}")
         found = layout.find(start_text, content.name, options)
         body = b"".join(head.removeprefix(BOM_UTF8).split(b"\n", found.start)[found.start :])
         self._start, self._lines_before, self.notes = len(head) - len(body), found.start, found.notes
-        self._body = body if is_whole else None
+        self._body, self._tail_size, self._footer = body if is_whole else None, len(head), options.footer
         form = records.Format(
             content.name, found.separator, found.columns, found.heads, found.width, signal, found.is_double_spaced
         )
@@ -116,7 +117,10 @@ class TextFile(File):
     def _surveyed(self, form: records.Format, sample: bytes, is_whole: bool) -> records.Format:
         """The format with what each column holds."""
         names, options = [column.name for column in form.columns], self._options
-        sample, footer = cut_footer(sample, form, options.footer, True) if is_whole else (sample, ())
+        whole, footer = sample, options.footer if is_whole else 0
+        if footer is None:
+            footer = count_footer(whole, form, lambda count: cut_footer(whole, form.separator, count)[:1], options)
+        sample = cut_footer(whole, form.separator, footer)[0]
         as_text = form.separator == ";" or bool(options.decimal or options.time_format)
         span = records.Span(lambda: self._lines_before, is_sample=True)
         cells = records.cut(sample, form._replace(signal=False), names, span, as_text)
@@ -131,8 +135,7 @@ class TextFile(File):
         pairs = list(zip(columns, samples, strict=True))
         values = (column.convert(cells) if cells.dtype == pl.String else cells for column, cells in pairs)
         if is_whole and options.footer is None and ends_with_sums(values):
-            problem = f"{place(len(samples[0]) - 1)} is the sum of those above it."
-            raise DataError(f"{problem} Pass --footer 1 if it is a total, or --footer 0 if it is data.")
+            raise _unlabelled_sums(place(len(samples[0]) - 1))
         # Separators at the ends of the lines make no columns.
         columns = [c if (c.is_named and form.heads) or s.count() else c._replace(name="") for c, s in pairs]
         if not any(column.name for column in columns):
@@ -140,6 +143,26 @@ class TextFile(File):
         return form._replace(columns=columns)
 
     def pieces(self, size: int) -> Iterator[Piece]:
+        for piece in self._cut(size):
+            if piece.is_last and not piece.parsed:
+                piece.footer = self._footer = self._judged_end(piece) if self._footer is None else self._footer
+            yield piece
+
+    def _judged_end(self, last: TextPiece) -> int:
+        """The lines under the table. The rows above are gone through only if those may be their summary."""
+        form, tail = self._form, last.read(self._tail_size)
+
+        def above(count: int) -> Iterator[bytes]:
+            return (cut_footer(piece.read(), form.separator, count * piece.is_last)[0] for piece in self._cut(_BLOCK))
+
+        count = count_footer(tail, form, above)
+        rows = (cells for *_, cells in islice(last_lines(tail, form.separator), count, count + _GLANCE))
+        if self._body is None and stands_out(rows, form) and ends_with_sums(condensed(above(count), form)):
+            line = self._lines_before + sum(block.count(b"\n") for block in above(count + 1)) + 1
+            raise _unlabelled_sums(f"In {form.name}, line {line}")
+        return count
+
+    def _cut(self, size: int) -> Iterator[TextPiece]:
         content = self._content
         if self._body is not None:
             yield self._piece(
@@ -151,9 +174,9 @@ class TextFile(File):
             yield from self._ranges(size)
 
     def _piece(self, size: int, is_first: bool, is_last: bool, **where: Any) -> TextPiece:
-        return TextPiece(self._form, size, is_first, is_last, self._options.footer, row_noun=self._row_noun, **where)
+        return TextPiece(self._form, size, is_first, is_last, row_noun=self._row_noun, **where)
 
-    def _ranges(self, size: int) -> Iterator[Piece]:
+    def _ranges(self, size: int) -> Iterator[TextPiece]:
         start, total = self._start, self._content.size
         with self._content.opened() as file:
             while start < total:
@@ -170,7 +193,7 @@ class TextFile(File):
                 yield self._piece(end - start, start == self._start, end >= total, path=self._content.path, start=start)
                 start = end
 
-    def _streamed(self, size: int) -> Iterator[Piece]:
+    def _streamed(self, size: int) -> Iterator[TextPiece]:
         data, skip, lines, done = b"", self._start, self._lines_before, 0
         for block, reached in self._blocks(size):
             data, skip = data + block[skip:], max(skip - len(block), 0)
@@ -180,6 +203,11 @@ class TextFile(File):
                 )
                 data, lines, done = data[end:], lines + data.count(b"\n", 0, end), reached
         yield self._piece(self._content.size - done, lines == self._lines_before, True, data=data, lines_before=lines)
+
+
+def _unlabelled_sums(place: str) -> DataError:
+    advice = f"Pass {option('footer', 1)} if it is a total, or {option('footer', 0)} if it is data."
+    return DataError(f"{place} is the sum of those above it. {advice}")
 
 
 def _end_of_row(data: bytes, least: int) -> int:

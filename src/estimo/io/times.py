@@ -9,6 +9,7 @@ import polars as pl
 
 from estimo.errors import DataError
 from estimo.inputs import Array
+from estimo.io.options import option
 from estimo.results import show
 
 _DURATION = r"^(?:(?P<days>\d+) days?,? )?(?P<first>\d+):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<rest>[.,]\d+)?(?: ?(?P<half>[AaPp])[Mm])?$"  # noqa: E501
@@ -53,7 +54,7 @@ def survey(
         row = text.is_not_null().arg_true()[0]
         return "time", best, (
             f"{place(row)}, column {show(name)}, holds {text[row]!r}, where the day or the month may come first. "
-            f"Pass --time-format '{best}' or --time-format '{rivals[0]}'."
+            f"Pass {option('time_format', best)} or {option('time_format', rivals[0])}."
         )  # fmt: skip
     return "time", best, ""
 
@@ -78,7 +79,7 @@ def _parsed(text: pl.Series, form: str) -> pl.Series:
     try:
         return text.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.replace_time_zone(None)
     except pl.exceptions.PolarsError as error:
-        raise DataError(f"--time-format {form!r} cannot be used: {str(error).splitlines()[0]}") from None
+        raise DataError(f"{option('time_format', form)} cannot be used: {str(error).splitlines()[0]}") from None
 
 
 def durations(text: pl.Series) -> pl.Series:
