@@ -10,6 +10,8 @@ from tempfile import mkdtemp
 import numpy as np
 import pandas as pd
 import polars as pl
+import soundfile
+from scipy.io import loadmat, savemat
 
 import estimo as es
 from benchmarks.harness import Contest, Workload
@@ -67,9 +69,56 @@ def reading(form, rows, peer):
     )
 
 
+def workbook(values, path):
+    import openpyxl
+
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+    for row in [[f"column_{i}" for i in range(values.shape[1])], *values.tolist()]:
+        sheet.append(row)
+    book.save(path)
+
+
+# For each format: its suffix, the shape, how to write an array, and the peer's way to a Polars frame or an array.
+STORES = {
+    "Excel": (".xlsx", (20_000, 10), workbook, "Polars", pl.read_excel),
+    "WAV": (
+        ".wav",
+        (5_000_000, 2),
+        lambda x, path: soundfile.write(path, x / 8, 48_000),
+        "soundfile",
+        lambda path: soundfile.read(path)[0],
+    ),
+    "NumPy": (
+        ".npy",
+        (1_000_000, 10),
+        lambda x, path: np.save(path, x),
+        "NumPy and Polars",
+        lambda path: pl.DataFrame(np.load(path)),
+    ),
+    "MATLAB": (
+        ".mat",
+        (1_000_000, 10),
+        lambda x, path: savemat(path, {"x": x}),
+        "SciPy",
+        lambda path: loadmat(path)["x"],
+    ),
+}
+
+
+def stored(form):
+    suffix, shape, write, _, theirs = STORES[form]
+    write(np.random.default_rng(0).standard_normal(shape), path := folder() / f"stored{suffix}")
+    return Contest(lambda: np.asarray(es.read(path)[:, -1]), lambda: np.asarray(theirs(path)[:, -1]), unit=1)
+
+
 WORKLOADS = [
     Workload(f"Read {form}, {rows:,} x 10", name, None, partial(reading, form, rows, peer))
     for form, rows in [("CSV", 100), *((form, 200_000) for form in FORMS)]
     for name, peer in (("pandas", pd), ("Polars", pl))
     if peer is pd or FORMS[form][2] is not None
+]
+WORKLOADS += [
+    Workload(f"Read {form}, {rows:,} x {columns}", peer, None, partial(stored, form))
+    for form, (_, (rows, columns), _, peer, _) in STORES.items()
 ]

@@ -1,12 +1,10 @@
 """The bytes of an input, wherever they come from."""
 
-import gzip
 import os
 import shutil
 import stat
 import sys
 import weakref
-import zlib
 from codecs import iterdecode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,11 +12,15 @@ from functools import partial
 from tempfile import mkstemp
 from typing import IO
 
+import numpy as np
+
 from estimo.errors import DataError
 from estimo.io.options import option
 from estimo.io.writing import failing_as
+from estimo.lazy import LazyModule
 
 GZIP = b"\x1f\x8b"
+_igzip, _isal_zlib = LazyModule("isal.igzip"), LazyModule("isal.isal_zlib")  # over twice as fast as zlib
 
 
 class Content:
@@ -32,7 +34,7 @@ class Content:
         with self.opened() as file:
             self.magic, self.size = file.read(128), os.fstat(file.fileno()).st_size
 
-    def _copy(self, file: IO[bytes] | gzip.GzipFile) -> str:
+    def _copy(self, file: IO[bytes]) -> str:
         descriptor, path = mkstemp(prefix="estimo-")
         weakref.finalize(self, os.unlink, path)
         with failing_as("write", path), open(descriptor, "wb") as copy:
@@ -47,16 +49,21 @@ class Content:
     def text(self, size: int, encoding: str | None) -> Iterator[tuple[bytes, int]]:
         """Blocks of unpacked UTF-8, each with how far into the file it reaches."""
         with self.opened() as file:
-            stream = gzip.GzipFile(fileobj=file) if self.magic.startswith(GZIP) else file
+            stream = _igzip.GzipFile(fileobj=file) if self.magic.startswith(GZIP) else file
             blocks: Iterator[bytes] = iter(partial(stream.read, size), b"")
             try:
                 for block in map(str.encode, iterdecode(blocks, encoding)) if encoding else blocks:
                     yield block, file.tell()
-            except (EOFError, zlib.error) as error:
+            except (EOFError, _isal_zlib.error) as error:
                 raise DataError(f"Cannot read {self.name}: it is damaged or cut short ({error}).") from None
             except UnicodeError:
                 advice = f"Name its encoding with {option('encoding')}."
                 raise DataError(f"{self.name} is not {encoding} text. {advice}") from None
+
+
+def occurrences(byte: bytes, data: bytes, end: int = -1) -> int:
+    """Ten times as fast as `bytes.count` on long text, and other threads run meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord(byte)))
 
 
 def decoded(data: bytes, name: str, lines_before: Callable[[], int] = int) -> str:

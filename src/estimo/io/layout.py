@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import compress, takewhile
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -85,8 +85,8 @@ class _Top:
 
     def _count(self, row: Line) -> tuple[int, int]:
         """The values and the words in the places where the bulk has values."""
-        pairs = zip(self._cells(row), self.bulk.holds_values, strict=False)
-        flags = [is_value(cell) for cell, holds in pairs if holds and cell and cell not in MISSING]
+        cells = compress(self._cells(row), self.bulk.holds_values)
+        flags = [is_value(cell) for cell in cells if cell and cell not in MISSING]
         return sum(flags), flags.count(False)
 
     def _is_data(self, row: Line) -> bool:
@@ -109,9 +109,13 @@ class _Top:
         is_one_word = len(cells) > 1 and len(set(cells)) == 1 and not any(map(_UNIT.fullmatch, cells))
         if is_one_word or (cells and all(map(_SPOILT.fullmatch, cells))):
             return True
-        later = (line for line in self._plain[:200] if labels and line.start > row.start and self._is_data(line))
-        seen = {(index, _pattern(cell)) for line in later for index, cell in self._filled(line, False).items()}
-        return any((index, _pattern(cell)) in seen for index, cell in labels)
+        own = {(index, _pattern(cell)) for index, cell in labels}
+        return any(
+            any((index, _pattern(cell)) in own for index, cell in self._filled(line, False).items())
+            and self._is_data(line)
+            for line in self._plain[:200]
+            if own and line.start > row.start
+        )
 
     def _may_name(self, row: Line) -> bool:
         """Whether the row has words enough for a header, of which a first cell may be empty."""
@@ -198,7 +202,7 @@ class _Top:
         if options.skip is not None and plain[0] in counts and (rows or options.header):
             return plain[0]
         if rows:
-            names = next((row for row in reversed(rows) if not self._is_spoilt(row)), rows[-1])
+            names = next((row for row in reversed(rows) if rows[1:] and not self._is_spoilt(row)), rows[-1])
             if self._width == 1 and not self._is_usual(names):
                 names = next(filter(self._is_usual, rows), names)
             for row in reversed(counts):

@@ -11,7 +11,7 @@ from estimo.io.times import is_time
 
 COMMENT = r"^\s*(#($|[^A-Z]|[A-Z][^A-Z/])|%|//|#[A-Z]+($|[\s:=]))"  # but not a spreadsheet's #N/A or #DIV/0!
 LABEL = r"^\s*(#\S|# \d|%|//)"  # how a label may start as a comment does
-_REAL = r"(?:[.,]?\d(?:[.,'\u2019\u00a0\u202f]?\d)*\.?(?:[eEdD][-+\u2212]?\d+)?|(?i:inf(?:inity)?|nan))"
+_REAL = r"(?:[.,]?\d++(?:[.,'\u2019\u00a0\u202f]\d++)*\.?(?:[eEdD][-+\u2212]?\d+)?|(?i:inf(?:inity)?|nan))"
 _NUMBER = re.compile(rf"\(?[-+\u2212]?{_REAL}(?: ?%|\*?[ij]| ?[-+] ?-?(?:{_REAL}\*?(?:im?|[jIJ])|[ij]\*?{_REAL}?))?\)?")
 _SPACED = re.compile(r"[-+]?\d{1,3}(?: \d{3})+(?:[.,]\d+)?")
 
@@ -35,7 +35,7 @@ def split(text: str, separator: str) -> list[str]:
         cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
     else:
         cells = text.split(separator)
-    return [cell.strip() for cell in cells]
+    return list(map(str.strip, cells))
 
 
 def join_quoted(lines: Sequence[str], start: int, most: int) -> list[Line]:

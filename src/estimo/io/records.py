@@ -1,6 +1,6 @@
 """Cutting lines of text into cells: with Polars' reader where they are regular, and with patterns elsewhere."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from estimo.io.plain import bare_numbers
 
 _QUOTED = r'"(?:[^"]|"")*"'
 _LF, _CR, _SPACE = b"\n\r "
+_GLANCE = 2**16
 
 
 class Format(NamedTuple):
@@ -61,13 +62,18 @@ def cut(data: bytes, form: Format, names: Sequence[str], span: Span, as_text: bo
 
 def _squeezed(data: bytes) -> bytes:
     """Aligned columns with one space between them."""
-    codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
-    kept = codes != _SPACE
-    kept[:-1] |= codes[1:] > _SPACE
-    codes = codes if kept.all() else codes[kept]
-    is_indent = codes == _SPACE
-    is_indent[1:] &= codes[:-1] == _LF
-    return (codes[~is_indent] if is_indent.any() else codes).tobytes()
+    parts, start = [], 0
+    while start < len(data):  # in blocks that stay in the cache
+        end = data.find(b"\n", start + 2**18) + 1 or len(data)
+        codes = np.frombuffer(data[start:end].replace(b"\t", b" "), np.uint8)
+        kept = codes != _SPACE
+        kept[1:] |= codes[:-1] > _SPACE
+        codes = codes if kept.all() else codes[kept]
+        is_last = codes == _SPACE
+        is_last[:-1] &= codes[1:] < _SPACE
+        parts.append(codes[~is_last] if is_last.any() else codes)
+        start = end
+    return b"".join(map(memoryview, parts))
 
 
 def _parsed(data: bytes, form: Format, names: Sequence[str], as_text: bool) -> pl.DataFrame | None:
@@ -95,17 +101,22 @@ def _parsed(data: bytes, form: Format, names: Sequence[str], as_text: bool) -> p
 def _attempts(data: bytes, floats: dict[str, Any]) -> Iterator[tuple[dict[str, Any], dict[str, str] | None]]:
     """The columns to parse as numbers and their mark of a missing value, from the fastest way to the surest."""
     if floats:
-        yield floats, None
-        if mark := next((mark for mark in MISSING if mark[0].encode() in data and mark.encode() in data), None):
-            yield floats, dict.fromkeys(floats, mark)
+        yield floats, _missing(data[:_GLANCE], floats)
+        if missing := _missing(data, floats):
+            yield floats, missing
     yield {}, None
+
+
+def _missing(data: bytes, names: Iterable[str]) -> dict[str, str] | None:
+    marks = (mark for mark in MISSING if mark[0].encode() in data and mark.encode() in data)
+    return next((dict.fromkeys(names, mark) for mark in marks), None)
 
 
 def _regular(data: bytes, form: Format, names: Sequence[str], span: Span, as_text: bool) -> Cells | None:
     """The cells, if each line is a whole row or is empty."""
     codes, has_quotes = np.frombuffer(data, np.uint8), b'"' in data
     # Polars panics at a quote that is never closed, and misreads one after a space.
-    if has_quotes and (b' "' in data or np.count_nonzero(codes == ord('"')) % 2):
+    if has_quotes and (len(quotes := np.flatnonzero(codes == ord('"'))) % 2 or (codes[quotes - 1] == _SPACE).any()):
         return None
     if (frame := _parsed(data, form, names, as_text)) is None:
         return None
@@ -120,7 +131,9 @@ def _regular(data: bytes, form: Format, names: Sequence[str], span: Span, as_tex
         if may_repeat or first.str.contains(COMMENT + "|^$").any():
             return None
     found = {column.name: cells for column, cells in pairs if column.name in names}
-    found = {name: _stripped(found[name]) if found[name].dtype == pl.String else found[name] for name in names}
+    if texts := [name for name in found if found[name].dtype == pl.String]:
+        found |= zip(texts, _stripped([found[name] for name in texts]), strict=True)
+    found = {name: found[name] for name in names}
     if not pairs[-1][1].null_count():
         return Cells(found, lambda row: span.lines_before() + row + 1)
     # Polars fills a short line with nulls, so the separators must be counted.
@@ -154,11 +167,13 @@ def _sifted(columns: dict[str, pl.Series], flags: _Flags, form: Format, span: Sp
     return Cells(columns, lambda row: span.lines_before() + int(lines[row]) + 1, passed, lost)
 
 
-def _stripped(cells: pl.Series) -> pl.Series:
-    cells = cells.str.strip_chars()
-    if cells.str.starts_with("'").any():  # which keeps a spreadsheet from taking text as a formula
-        cells = cells.str.replace(r"^'(\s*'*[=+@-])", "$1")
-    return cells.replace("", None) if (cells == "").any() else cells
+def _stripped(columns: Sequence[pl.Series]) -> list[pl.Series]:
+    """All in one query, since each costs as much as stripping thousands of cells."""
+    frame = pl.DataFrame(columns).select(pl.all().str.strip_chars())
+    if any(frame.select((pl.all().str.starts_with("'") | (pl.all() == "")).any()).row(0)):
+        # An apostrophe keeps a spreadsheet from taking text as a formula.
+        frame = frame.select(pl.all().str.replace(r"^'(\s*'*[=+@-])", "$1").replace("", None))
+    return frame.get_columns()
 
 
 def _records(text: str, separator: str) -> pl.DataFrame:
@@ -195,7 +210,7 @@ def _irregular(data: bytes, form: Format, names: Sequence[str], span: Span) -> C
             cells = cells.to_frame().select(pl.when(bare.str.contains(f"^{_QUOTED}$")).then(inside).otherwise(bare))[
                 :, 0
             ]
-        return _stripped(cells)
+        return _stripped([cells])[0]
 
     # In a single column, two quotes are a missing value.
     nothing = rf"\s\x{ord(form.separator):02x}" + '"' * (width > 1)

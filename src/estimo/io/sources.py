@@ -193,7 +193,7 @@ class Source:
         return file
 
     def load(self, columns: Sequence[str] | None = None) -> Table:
-        return Table(list(self.pieces()), columns)
+        return Table(self.pieces(), columns)
 
 
 @dataclass

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain, islice
 from math import isfinite
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,10 +17,12 @@ from estimo.io import times
 from estimo.io.cells import Cells, Passed, counted
 from estimo.io.columns import COMPLEX, MISSING, Column, as_series, others, resolve
 from estimo.io.options import option
-from estimo.parallel import share
+from estimo.parallel import thread_count, threads
 from estimo.results import show
 
 __all__ = ["File", "Passed", "Piece", "Table", "counted"]
+T = TypeVar("T")
+R = TypeVar("R")
 _FILL_OR_DROP = "Fill it in, or pass --missing drop."
 _NOUNS = {"time": "a time like those above it", "duration": "a duration like those above it"}
 
@@ -59,14 +62,16 @@ class File(ABC):
 class Table:
     """Consecutive pieces, loaded."""
 
-    def __init__(self, pieces: Sequence[Piece], names: Sequence[str] | None = None) -> None:
-        self._pieces, self._path, self._time = pieces, pieces[0].name, pieces[0].time
-        self._columns = {column.name: column for column in pieces[0].columns}
+    def __init__(self, pieces: Iterable[Piece], names: Sequence[str] | None = None) -> None:
+        first = next(pieces := iter(pieces))
+        self._path, self._time = first.name, first.time
+        self._columns = {column.name: column for column in first.columns}
         self.names = list(self._columns if names is None else dict.fromkeys(map(self.resolve, names)))
         loaded = self.names or list(self._columns)[:1]
-        self._cells = _each(lambda piece: self._load(piece, loaded), pieces)
+        pairs = _each(lambda piece: (piece, self._load(piece, loaded)), chain([first], pieces))
+        self._pieces, self._cells = [piece for piece, _ in pairs], [cells for _, cells in pairs]
         *self._starts, self.height = accumulate((len(cells.columns[loaded[0]]) for cells in self._cells), initial=0)
-        self._converted: dict[str, tuple[pl.Series, pl.Series]] = {}
+        self._converted: dict[str, tuple[pl.Series, Array]] = {}
 
     def _load(self, piece: Piece, names: Sequence[str], as_text: bool = False) -> Cells:
         """An empty row is no lost sample if the time column shows that none is lost."""
@@ -123,19 +128,20 @@ class Table:
             for piece, cells in zip(self._pieces, self._cells, strict=True)
         ]
 
-    def _values(self, name: str) -> tuple[pl.Series, pl.Series]:
+    def _values(self, name: str) -> tuple[pl.Series, Array]:
         """The values of a column, and the rows whose text is none."""
         if name not in self._converted:
-            parts, bad = [], pl.Series(dtype=pl.Int64)
-            for piece, start, part in zip(self._pieces, self._starts, self._parts(name), strict=True):
-                column = next(column for column in piece.columns if column.name == name)
-                if column.doubt:
-                    raise DataError(column.doubt)
-                values = column.convert(part) if part.dtype == pl.String else part
-                if values.null_count() > part.null_count():
-                    bad.append((values.is_null() & ~part.is_in(MISSING)).arg_true().cast(pl.Int64) + start)
-                parts.append(values)
-            self._converted[name] = _joined(parts, name), bad
+            columns = [next(column for column in piece.columns if column.name == name) for piece in self._pieces]
+            if doubt := next((column.doubt for column in columns if column.doubt), None):
+                raise DataError(doubt)
+            parts, bad = self._parts(name), [np.empty(0, int)]
+            texts = {index: part for index, part in enumerate(parts) if part.dtype == pl.String}
+            for index, values in _each(lambda index: (index, columns[index].convert(texts[index])), texts):
+                parts[index] = values
+                if values.null_count() > texts[index].null_count():
+                    rows = (values.is_null() & ~texts[index].is_in(MISSING)).arg_true()
+                    bad.append(rows.to_numpy().astype(int) + self._starts[index])
+            self._converted[name] = _joined(parts, name), np.concatenate(bad)
         return self._converted[name]
 
     def _text(self, name: str) -> pl.Series:
@@ -143,17 +149,17 @@ class Table:
 
     def _refuse_text(self, name: str, advice: str) -> None:
         if len(bad := self._values(name)[1]):
-            cell, column = self._text(name)[bad[0]], self._columns[name]
+            cell, column = self._text(name)[row := int(bad[0])], self._columns[name]
             for mark in ".,":
                 if column.kind == "number" and column._replace(decimal=mark).convert(pl.Series([cell])).count():
                     advice = (
                         f"Correct it, or if its mark is the decimal one throughout, pass {option('decimal', mark)}."
                     )
                     advice += f" If it marks thousands, pass {option('thousands', mark)}." * (cell[-4:-3] == mark)
-            if bad[0] >= self.height - 1 > 0 and self._pieces[-1].row_noun == "line":
+            if row >= self.height - 1 > 0 and self._pieces[-1].row_noun == "line":
                 advice += f" If the row is no part of the table, pass {option('footer', 1)}."
             noun = _NOUNS.get(column.kind, "a number")
-            raise DataError(f"{self._cell(bad[0], name)} holds {cell[:40]!r}, which is not {noun}. {advice}")
+            raise DataError(f"{self._cell(row, name)} holds {cell[:40]!r}, which is not {noun}. {advice}")
 
     def frame(self, text: Collection[str] = ()) -> pl.DataFrame:
         """Every column as what it mostly holds, but those named as `text`."""
@@ -168,7 +174,7 @@ class Table:
 
     def _is_mostly_text(self, name: str) -> bool:
         values, bad = self._values(name)
-        return len(bad) > values.count()
+        return len(bad) > 0 and len(bad) > values.count()
 
     def _checked(self, name: str, missing_allowed: bool, remedy: str, or_else: str = "") -> pl.Series:
         self._refuse_text(name, f"Correct it, or choose the columns with --input.{or_else}")
@@ -247,15 +253,18 @@ class Table:
         return pl.DataFrame(columns)
 
 
-def _each(work: Callable[[Piece], Cells], pieces: Sequence[Piece]) -> list[Cells]:
-    """On threads, so that one piece is parsed while another is read."""
-    shares = share(lambda start, stop: [work(piece) for piece in pieces[start:stop]], len(pieces), 1)
-    return [cells for part in shares for cells in part]
+def _each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """On threads, so that one piece is parsed while another is read or unpacked."""
+    first = list(islice(items := iter(items), 2))
+    if len(first) < 2 or thread_count() == 1:
+        return list(map(work, chain(first, items)))
+    with threads(thread_count()) as start:
+        return [started.result() for started in [start(work, item) for item in chain(first, items)]]
 
 
 def _joined(parts: Sequence[pl.Series], name: str) -> pl.Series:
     parts = [part for part in parts if len(part)] or parts[:1]
-    if any(part.dtype != parts[0].dtype for part in parts):  # from files of several formats
+    if any(part.dtype != parts[0].dtype for part in parts[1:]):  # from files of several formats
         parts = [_as_numbers(part) for part in parts]
     return (pl.concat(parts, rechunk=False) if parts[1:] else parts[0]).alias(name)
 

@@ -7,14 +7,13 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from estimo.errors import DataError
 from estimo.io import layout, records
 from estimo.io.cells import Cells, Passed
 from estimo.io.columns import survey
-from estimo.io.content import GZIP, Content, decoded
+from estimo.io.content import GZIP, Content, decoded, occurrences
 from estimo.io.footers import count_footer, cut_footer, last_lines
 from estimo.io.options import Options, option
 from estimo.io.summaries import condensed, ends_with_sums, stands_out
@@ -60,7 +59,8 @@ class TextPiece(Piece):
         if not self.path:
             return self.lines_before
         with failing_as("read", self.name), open(self.path, "rb") as file:
-            return sum(file.read(min(2**22, self.start - done)).count(b"\n") for done in range(0, self.start, 2**22))
+            blocks = (file.read(min(_BLOCK, self.start - done)) for done in range(0, self.start, _BLOCK))
+            return sum(occurrences(b"\n", block) for block in blocks)
 
     def cells(self, names: Sequence[str], as_text: bool = False) -> Cells:
         if self.parsed and not as_text:
@@ -105,7 +105,7 @@ class TextFile(File):
         """Enough whole lines to judge the file by, and whether they are all of it."""
         head = b""
         for block, _ in self._blocks(SAMPLE):
-            if len(head) >= SAMPLE and head.count(b"\n") > 20 + (self._options.skip or 0):
+            if len(head) >= SAMPLE and occurrences(b"\n", head) > 20 + (self._options.skip or 0):
                 return head[: head.rfind(b"\n") + 1], False
             if len(head) > 2**24 and b"\n" not in head:
                 if b"\r" in head:
@@ -125,14 +125,17 @@ class TextFile(File):
         span = records.Span(lambda: self._lines_before, is_sample=True)
         cells = records.cut(sample, form._replace(signal=False), names, span, as_text)
         samples = list(cells.columns.values())
-        is_clean = cells.passed == Passed() and not footer and all(values.dtype == pl.Float64 for values in samples)
-        self._parsed = cells.columns if is_whole and is_clean else None
 
         def place(row: int) -> str:
             return f"In {form.name}, {self._row_noun} {cells.line(row)}"
 
         columns = survey(form.columns, samples, options, form.separator, place)
         pairs = list(zip(columns, samples, strict=True))
+        is_final = (
+            all(c.kind == "text" for c, s in pairs if s.dtype != pl.Float64) and columns[0].kind == form.columns[0].kind
+        )
+        is_regular = cells.passed == Passed() and not footer and any(s.dtype == pl.Float64 for s in samples)
+        self._parsed = cells.columns if is_whole and is_final and is_regular else None
         values = (column.convert(cells) if cells.dtype == pl.String else cells for column, cells in pairs)
         if is_whole and options.footer is None and ends_with_sums(values):
             raise _unlabelled_sums(place(len(samples[0]) - 1))
@@ -158,7 +161,7 @@ class TextFile(File):
         count = count_footer(tail, form, above)
         rows = (cells for *_, cells in islice(last_lines(tail, form.separator), count, count + _GLANCE))
         if self._body is None and stands_out(rows, form) and ends_with_sums(condensed(above(count), form)):
-            line = self._lines_before + sum(block.count(b"\n") for block in above(count + 1)) + 1
+            line = self._lines_before + sum(occurrences(b"\n", block) for block in above(count + 1)) + 1
             raise _unlabelled_sums(f"In {form.name}, line {line}")
         return count
 
@@ -201,7 +204,7 @@ class TextFile(File):
                 yield self._piece(
                     reached - done, lines == self._lines_before, False, data=data[:end], lines_before=lines
                 )
-                data, lines, done = data[end:], lines + data.count(b"\n", 0, end), reached
+                data, lines, done = data[end:], lines + occurrences(b"\n", data, end), reached
         yield self._piece(self._content.size - done, lines == self._lines_before, True, data=data, lines_before=lines)
 
 
@@ -213,7 +216,7 @@ def _unlabelled_sums(place: str) -> DataError:
 def _end_of_row(data: bytes, least: int) -> int:
     """The first end of a line after `least` that is outside quotes, or 0 if there is no end of a line."""
     first = end = data.find(b"\n", max(least, 0)) + 1
-    quotes = np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord('"')) if b'"' in data else 0
+    quotes = occurrences(b'"', data, end) if b'"' in data else 0
     while quotes % 2 and (later := data.find(b"\n", end) + 1):
         quotes, end = quotes + data.count(b'"', end, later), later
     end = first if quotes % 2 else end  # a quote that is never closed is a character like any other
