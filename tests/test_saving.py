@@ -368,3 +368,28 @@ def test_a_damaged_field_is_refused_or_harmless(name, path):
 def test_a_loaded_fit_can_be_diagnosed(path):
     found = es.learn.least_squares(X, Y, weights=1 + np.arange(60))
     assert again(found, path).diagnose(X, Y).to_dict() == found.diagnose(X, Y).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda text: text.replace("\n", "\r\n"), None),
+        (lambda text: json.dumps(json.loads(text), indent=2, sort_keys=True), None),
+        (lambda text: text.replace('"AAAA', '"\\u0041AAA'), None),
+        (lambda text: text.replace('"AAAA', '"BAAA', 1), "checksum"),
+        (lambda text: text.replace('"AAAA', '"A*AA', 1), "checksum"),
+        (lambda text: text.replace('"AAAA', '"', 1).replace('"checksum"', '"written_by"'), "fewer values"),
+        (lambda text: text.replace('"k": 1', '"k": NaN'), "NaN is not JSON"),
+        (lambda text: text[:-5000], "cut short"),
+    ],
+)
+def test_large_arrays_are_read_as_strictly_as_the_rest(change, words, path):
+    points = np.arange(100_000.0)
+    es.save(es.learn.nearest_neighbors(points, -points), path)
+    path.write_bytes(change(path.read_text()).encode())
+    if words:
+        with pytest.raises(es.DataError, match=words):
+            es.load(path)
+    else:
+        voters = es.load(path)._voters
+        assert_array_equal([voters.points.x.ravel(), -voters.values.ravel()], [points] * 2)

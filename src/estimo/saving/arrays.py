@@ -1,7 +1,6 @@
 """Arrays and labels as JSON."""
 
 import re
-from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Iterator
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -9,6 +8,7 @@ from math import inf, prod
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from pybase64 import b64decode, b64encode
 
 from estimo.inputs import Array, as_double
 from estimo.saving.fields import (
@@ -38,7 +38,14 @@ class Packed(NamedTuple):
 
     def pieces(self) -> Iterator[bytes]:
         data = self.values.astype(self.values.dtype.newbyteorder("<"), copy=False).view(np.uint8).data
-        return (b2a_base64(data[start : start + _PIECE], newline=False) for start in range(0, len(data), _PIECE))
+        return (b64encode(data[start : start + _PIECE]) for start in range(0, len(data), _PIECE))
+
+
+class Unpacked(NamedTuple):
+    """The bytes of a large array, which were decoded as they were read, and each piece's CRC-32 and length as text."""
+
+    data: Array
+    pieces: list[tuple[int, int]]
 
 
 def _dump_array(values: Any, order: str = "C") -> dict[str, Any]:
@@ -62,11 +69,17 @@ def _part_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _unpacked(pieces: Any, size: int) -> Array:
+    if isinstance(pieces, Unpacked):
+        require(
+            len(pieces.data) == size,
+            f"it has {'fewer' if len(pieces.data) < size else 'more'} values than its shape needs",
+        )
+        return pieces.data
     require(type(pieces) is list and all(type(piece) is str for piece in pieces), "base64 must be a list of text")
     require(size <= sum(map(len, pieces)), "it has fewer values than its shape needs")
     data, filled = np.empty(size, np.uint8), 0
     for piece in pieces:
-        part = a2b_base64(piece, strict_mode=True)
+        part = b64decode(piece, validate=True)
         require(filled + len(part) <= size, "it has more values than its shape needs")
         data.data[filled : (filled := filled + len(part))] = part
     require(filled == size, "it has fewer values than its shape needs")

@@ -4,21 +4,24 @@ import json
 import os
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from struct import pack
-from typing import Any, NoReturn
-from zlib import crc32
+from typing import IO, Any
 
 import numpy as np
+from isal.isal_zlib import crc32, crc32_combine
+from pybase64 import b64decode
 
 from estimo import __version__
 from estimo.errors import DataError
 from estimo.io.writing import AnyPath, failing_as, replacing
-from estimo.saving.arrays import Packed
+from estimo.saving.arrays import Packed, Unpacked
 from estimo.saving.fields import Flaw, require
 from estimo.saving.table import result, within
 
 VERSION = 1
 MOST_BYTES = 2**31
+_BUFFER, _SHORT = 2**21, 2**16
 _HEAD, _KEYS = 4096, {"format", "version", "written_by", "result", "checksum"}
 _RESULT, _STRICT = result(), json.JSONEncoder(allow_nan=False)
 _FOREIGN = "it is not a file that es.save or --save wrote"
@@ -42,8 +45,12 @@ def _entries(data: Any) -> Iterable[tuple[Any, Any]]:
 
 def checksum(data: Any, start: int = 0) -> int:
     """The sum of the CRC-32 of every value with the keys and places that lead to it, however the JSON is laid out."""
+    if type(data) is Unpacked:
+        return sum(crc32_combine(_crc(place, start), *piece) for place, piece in enumerate(data.pieces)) % 2**32
     if type(data) not in (dict, list):
         return _crc(data, start)
+    if type(data) is list and set(map(type, data)) == {float} and max(map(abs, data)) < 2**1023:
+        return sum([crc32(pack("<2d", place, item + 0.0), start) for place, item in enumerate(data)]) % 2**32
     return sum([checksum(item, _crc(key, start)) for key, item in _entries(data)]) % 2**32
 
 
@@ -89,19 +96,53 @@ def save(obj: Any, path: AnyPath) -> None:
             raise DataError(f"Cannot save this {type(obj).__name__}: it takes over {MOST_BYTES // 2**30} GiB.")
 
 
-def _refuse_constant(word: str) -> NoReturn:
-    raise ValueError(f"{word} is not JSON")
+def _parsed(file: IO[bytes], size: int) -> Any:
+    """Arrays that lie as `save` wrote them pass by the JSON parser, which would hold their text twice over."""
+    lines, arrays = list[bytes](), list[Unpacked]()
+
+    def constant(word: str) -> Unpacked:
+        if not arrays:
+            raise ValueError(f"{word} is not JSON")
+        return arrays.pop(0)
+
+    if size > _SHORT:
+        with suppress(ValueError):  # a fault is better told from the text as it stands
+            for line in file:
+                if line.endswith(b'"base64": [\n'):
+                    array, rest = _array_lines(file, size)
+                    line = line[:-2] + b"NaN" + rest
+                    arrays.append(array)
+                lines.append(line)
+            return json.loads(b"".join(lines).decode("utf-8-sig"), parse_constant=constant)
+        arrays.clear()
+        file.seek(0)
+    return json.loads(file.read(size or 2**28).decode("utf-8-sig"), parse_constant=constant)
+
+
+def _array_lines(file: IO[bytes], size: int) -> tuple[Unpacked, bytes]:
+    """The list of base64 that starts here with a piece on each line, and what follows it on its last line."""
+    data, filled, pieces, is_last = np.empty(size - file.tell(), np.uint8), 0, [], False
+    while not is_last:
+        start, is_last = (line := file.readline()).index(b'"'), line.endswith(b'"\n')
+        require(line[:start].isspace() and (is_last or line.endswith(b'",\n')), "it is laid out otherwise")
+        piece = memoryview(line)[start + 1 : -2 if is_last else -3]
+        part = b64decode(piece, validate=True)
+        data.data[filled : (filled := filled + len(part))] = part
+        pieces.append((crc32(piece), len(piece)))
+    require((line := file.readline().lstrip()).startswith(b"]"), "it is laid out otherwise")
+    data.resize(filled, refcheck=False)
+    return Unpacked(data, pieces), line[1:]
 
 
 def _document(name: str) -> dict[str, Any]:
     """A foreign file is known by its start, so that its size does not matter."""
-    with failing_as("read", name), open(name, "rb") as file:
+    with failing_as("read", name), open(name, "rb", _BUFFER) as file:
         head, size = file.peek(_HEAD)[:_HEAD], os.fstat(file.fileno()).st_size
         is_ours = head.removeprefix(BOM_UTF8).lstrip().startswith(b"{") and (size < 2**24 or b'"estimo"' in head)
         require(is_ours, _FOREIGN if head else "it is empty")
         require(size <= MOST_BYTES, f"it is larger than the limit of {MOST_BYTES // 2**30} GiB")
         try:
-            document = json.loads(file.read(size or 2**28).decode("utf-8-sig"), parse_constant=_refuse_constant)
+            document = _parsed(file, size)
         except ValueError as error:
             require(b'"estimo"' in head, _FOREIGN)
             raise Flaw(f"it is damaged or cut short ({str(error)[:200]})") from None
