@@ -1,16 +1,19 @@
 """Sharing work among threads. They live for one call, so forks and nested calls are safe."""
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
+from itertools import chain, islice
 from threading import Event
 from typing import Any, TypeVar
 
 from estimo.errors import EstimoError
 
 T = TypeVar("T")
+R = TypeVar("R")
 _ABANDONED: ContextVar[tuple[Event, ...]] = ContextVar("abandoned", default=())
 
 
@@ -25,7 +28,10 @@ def thread_count() -> int:
 
 @contextmanager
 def threads(count: int) -> Iterator[Callable[..., "Future[Any]"]]:
-    """A way to start calls on other threads. Those left when the block ends stop at their next `checkpoint`."""
+    """A way to start calls on other threads.
+
+    Those left when the block ends stop at their next `checkpoint`, and are waited for unless the process is exiting.
+    """
     pool, abandoned = ThreadPoolExecutor(count), Event()
 
     def start(work: Callable[..., T], *arguments: Any) -> "Future[T]":
@@ -37,7 +43,7 @@ def threads(count: int) -> Iterator[Callable[..., "Future[Any]"]]:
         yield start
     finally:
         abandoned.set()
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(not isinstance(sys.exception(), SystemExit), cancel_futures=True)
 
 
 def checkpoint() -> None:
@@ -56,3 +62,12 @@ def share(work: Callable[[int, int], T], total: int, least: int) -> list[T]:
     with threads(parts - 1) as start:
         others = [start(work, edges[part], edges[part + 1]) for part in range(1, parts)]
         return [work(0, edges[1]), *(other.result() for other in others)]
+
+
+def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`map` on threads, which start on the first items while the later ones are made."""
+    first = list(islice(items := iter(items), 2))
+    if len(first) < 2 or thread_count() == 1:
+        return list(map(work, chain(first, items)))
+    with threads(thread_count()) as start:
+        return [started.result() for started in [start(work, item) for item in chain(first, items)]]

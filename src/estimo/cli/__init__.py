@@ -6,9 +6,9 @@ import io
 import os
 import signal
 import sys
-import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated
 
 import typer
@@ -49,27 +49,33 @@ def _options(
     """The best estimator from a model or from data, and how far to trust it."""
 
 
-def _leave_workers(status: int) -> None:
-    """After an interruption, do not wait for threads to finish blocks that nobody will write."""
-    workers = [thread for thread in threading.enumerate() if thread.name.startswith("ThreadPoolExecutor")]
-    for worker in workers:
-        worker.join(0.2 / len(workers))
-    if any(worker.is_alive() for worker in workers):
-        atexit._run_exitfuncs()  # which removes temporary files
-        sys.stdout.flush()
-        os._exit(status)
+@contextmanager
+def _leaving_at_signals() -> Iterator[None]:
+    """Ctrl-C and its like unwind the command, which removes unfinished files, and then end it with its threads."""
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as nohup sets it
+    before = {number: signal.signal(number, lambda caught, _: sys.exit(128 + caught)) for number in heeded}
+    try:
+        yield
+    except SystemExit as stop:
+        if isinstance(stop.code, int) and stop.code - 128 in heeded:
+            atexit._run_exitfuncs()  # which removes temporary files
+            with suppress(OSError):
+                sys.stdout.flush()
+            os._exit(stop.code)
+        raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def main() -> None:
     # Most of a run is importing, and searching those objects for garbage, then and at exit, is time lost.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    for name in {"SIGTERM", "SIGHUP"}.intersection(dir(signal)):
-        if signal.getsignal(number := getattr(signal, name)) != signal.SIG_IGN:  # as nohup sets it
-            signal.signal(number, lambda caught, _: sys.exit(128 + caught))  # so that unfinished files are removed
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not cost the result
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with _leaving_at_signals(), warnings.catch_warnings():
         warnings.simplefilter("once", NotUniqueWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"estimo: note: {message}", file=sys.stderr)
         try:
@@ -77,7 +83,3 @@ def main() -> None:
         except EstimoError as error:
             print(f"estimo: {error}", file=sys.stderr)
             sys.exit(2)
-        except SystemExit as stop:
-            if isinstance(stop.code, int) and stop.code > 128:  # by a signal
-                _leave_workers(stop.code)
-            raise

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from itertools import islice
@@ -16,6 +15,7 @@ from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.io.sources import Source
 from estimo.io.tables import Passed, Table
+from estimo.parallel import threads
 from estimo.parts.base import InParts, Parts, R
 from estimo.parts.merging import total
 
@@ -109,8 +109,8 @@ def _importing() -> Iterator[None]:
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-4)
     try:
-        with ThreadPoolExecutor(1) as pool:
-            pool.map(import_module, _NEEDED_LATER)
+        with threads(1) as start:
+            start(list, map(import_module, _NEEDED_LATER))
             yield
     finally:
         sys.setswitchinterval(interval)

@@ -63,7 +63,8 @@ class Arrays(Store):
                 block = np.moveaxis(variables[path][(*[slice(None)] * axis, slice(rows.start, rows.stop))], axis, 0)
                 block = block.reshape(len(block), int(np.prod(block.shape[1:])))
                 kind = {"f": float, "c": complex, "S": str}.get(block.dtype.kind, block.dtype.newbyteorder("="))
-                blocks[path] = np.array(block, kind, order="F")
+                # What is read-only is a map of the file, which must not be kept.
+                blocks[path] = np.array(block, kind, order="F", copy=None if block.flags.writeable else True)
             column = blocks[path][:, index]
             if column.dtype.kind in "mM":
                 column = column.astype(f"{column.dtype.kind}8[us]")

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from threading import Event, Lock
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ import polars as pl
 from estimo.io.columns import Column
 
 _LEAST_BYTES = 2**20
+_LOADER, _LOADED = Lock(), Event()
 
 
 def bare_numbers(
@@ -23,6 +25,9 @@ def bare_numbers(
     kind, point = forms.pop()
     if kind != "number" or point == separator or not separator.isascii():
         return None
+    # While one thread waits for the kernel to load, the others get on with Polars.
+    if not (_LOADED.is_set() or _LOADER.acquire(blocking=False)):
+        return None
     from estimo.kernels import decimals
 
     places = np.array(
@@ -30,6 +35,6 @@ def bare_numbers(
     )
     text = np.frombuffer(data, np.uint8)
     out = np.empty((len(rows), decimals.count_lines(text)))
-    if not decimals.parse(text, ord(separator), ord(point), places, decimals.powers_of_ten(), out):
-        return None
-    return {name: pl.Series(name, out[row]) for name, row in rows.items()}
+    is_parsed = decimals.parse(text, ord(separator), ord(point), places, decimals.powers_of_ten(), out)
+    _LOADED.set()
+    return {name: pl.Series(name, out[row]) for name, row in rows.items()} if is_parsed else None

@@ -18,7 +18,6 @@ from estimo.io.plain import bare_numbers
 
 _QUOTED = r'"(?:[^"]|"")*"'
 _LF, _CR, _SPACE = b"\n\r "
-_GLANCE = 2**16
 
 
 class Format(NamedTuple):
@@ -101,8 +100,9 @@ def _parsed(data: bytes, form: Format, names: Sequence[str], as_text: bool) -> p
 def _attempts(data: bytes, floats: dict[str, Any]) -> Iterator[tuple[dict[str, Any], dict[str, str] | None]]:
     """The columns to parse as numbers and their mark of a missing value, from the fastest way to the surest."""
     if floats:
-        yield floats, _missing(data[:_GLANCE], floats)
-        if missing := _missing(data, floats):
+        near = data.find(b"N")  # most marks hold one, and a single byte is found fifty times as fast as two
+        yield floats, (first := _missing(data[max(near - 1, 0) : near + 4], floats))
+        if (missing := _missing(data, floats)) not in (None, first):
             yield floats, missing
     yield {}, None
 

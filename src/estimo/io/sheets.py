@@ -11,13 +11,14 @@ from estimo.io.content import Content
 from estimo.io.options import Options, option
 from estimo.io.stores import reading_as
 from estimo.io.text import TextFile
+from estimo.parallel import each
 
 
 def open_workbook(content: Content, options: Options, signal: bool) -> TextFile:
     with reading_as("a workbook", content.name), content.opened() as file:
-        book = fastexcel.read_excel(file.read())
+        book = fastexcel.read_excel(data := file.read())
         name = _choose(book, options.sheet, content.name)
-        text = _as_text(book, name, options, b"opendocument" in content.magic)
+        text = _as_text(book, data, name, options, b"opendocument" in content.magic)
     sheet = TextFile(content, options._replace(separator=",", encoding=None), signal, text)
     sheet.notes = [f"Read the sheet {name!r}."] * (len(book.sheet_names) > 1) + list(sheet.notes)
     return sheet
@@ -50,17 +51,22 @@ def _as_clock(durations: pl.Series) -> pl.Series:
     return durations.to_frame().select(pl.format("{} days {}", pl.first().dt.total_days(), rest)).to_series()
 
 
-def _as_text(book: Any, name: str, options: Options, is_ods: bool) -> bytes:
-    texts, numbers = (_load(book, name, dtype).to_polars() for dtype in ("string", "float"))
-    columns, durations = {}, cache(lambda: _load(book, name, "duration").to_polars())
-    for text, number in zip(texts, numbers, strict=True):
+def _as_text(book: Any, data: bytes, name: str, options: Options, is_ods: bool) -> bytes:
+    def loaded(dtype: str) -> pl.DataFrame:  # a reader serves one thread
+        return _load(fastexcel.read_excel(data) if dtype == "float" else book, name, dtype).to_polars()
+
+    def cells(text: pl.Series, number: pl.Series) -> pl.Expr:
         # A time of day comes as one on the eve of Excel's first day, and from an .ods file as nothing.
         if text.str.starts_with("1899-12-31 ").any() or (is_ods and text.null_count()):
             is_clock = text.str.contains(r"^(1899|190\d)-\d\d-\d\d ").fill_null(True)
             text = _as_clock(durations()[text.name]).zip_with(is_clock, text).alias(text.name)
         # As text, the library rounds numbers. But 007 is a label, and so is a code too long for a double.
-        exact = number.cast(pl.String).str.strip_suffix(".0").str.replace(".", options.decimal or ".", literal=True)
-        is_number = (text.cast(pl.Float64, strict=False) - number).abs() < 1e-6 * (1 + number.abs())
-        is_number &= ~text.str.contains(r"^(0\d+|\d{16,24})$")
-        columns[text.name] = exact.zip_with(is_number.fill_null(False), text.str.replace_all(r"[\r\n]+", " "))
-    return pl.DataFrame(columns).write_csv(include_header=False).encode() if columns else b""
+        word, value = pl.lit(text), pl.lit(number)
+        exact = value.cast(pl.String).str.strip_suffix(".0").str.replace(".", options.decimal or ".", literal=True)
+        is_number = (word.cast(pl.Float64, strict=False) - value).abs() < 1e-6 * (1 + value.abs())
+        is_number &= ~word.str.contains(r"^(0\d+|\d{16,24})$")
+        return pl.when(is_number).then(exact).otherwise(word.str.replace_all(r"[\r\n]+", " ")).alias(text.name)
+
+    (texts, numbers), durations = each(loaded, ["string", "float"]), cache(lambda: loaded("duration"))
+    columns = list(map(cells, texts, numbers))
+    return pl.select(columns).write_csv(include_header=False).encode() if columns else b""

@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain
 from math import isfinite
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,12 +16,10 @@ from estimo.io import times
 from estimo.io.cells import Cells, Passed, counted
 from estimo.io.columns import COMPLEX, MISSING, Column, as_series, others, resolve
 from estimo.io.options import option
-from estimo.parallel import thread_count, threads
+from estimo.parallel import each
 from estimo.results import show
 
 __all__ = ["File", "Passed", "Piece", "Table", "counted"]
-T = TypeVar("T")
-R = TypeVar("R")
 _FILL_OR_DROP = "Fill it in, or pass --missing drop."
 _NOUNS = {"time": "a time like those above it", "duration": "a duration like those above it"}
 
@@ -68,7 +65,7 @@ class Table:
         self._columns = {column.name: column for column in first.columns}
         self.names = list(self._columns if names is None else dict.fromkeys(map(self.resolve, names)))
         loaded = self.names or list(self._columns)[:1]
-        pairs = _each(lambda piece: (piece, self._load(piece, loaded)), chain([first], pieces))
+        pairs = each(lambda piece: (piece, self._load(piece, loaded)), chain([first], pieces))
         self._pieces, self._cells = [piece for piece, _ in pairs], [cells for _, cells in pairs]
         *self._starts, self.height = accumulate((len(cells.columns[loaded[0]]) for cells in self._cells), initial=0)
         self._converted: dict[str, tuple[pl.Series, Array]] = {}
@@ -136,7 +133,7 @@ class Table:
                 raise DataError(doubt)
             parts, bad = self._parts(name), [np.empty(0, int)]
             texts = {index: part for index, part in enumerate(parts) if part.dtype == pl.String}
-            for index, values in _each(lambda index: (index, columns[index].convert(texts[index])), texts):
+            for index, values in each(lambda index: (index, columns[index].convert(texts[index])), texts):
                 parts[index] = values
                 if values.null_count() > texts[index].null_count():
                     rows = (values.is_null() & ~texts[index].is_in(MISSING)).arg_true()
@@ -251,15 +248,6 @@ class Table:
             else:
                 columns[name] = self.words(name, missing_allowed)
         return pl.DataFrame(columns)
-
-
-def _each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """On threads, so that one piece is parsed while another is read or unpacked."""
-    first = list(islice(items := iter(items), 2))
-    if len(first) < 2 or thread_count() == 1:
-        return list(map(work, chain(first, items)))
-    with threads(thread_count()) as start:
-        return [started.result() for started in [start(work, item) for item in chain(first, items)]]
 
 
 def _joined(parts: Sequence[pl.Series], name: str) -> pl.Series:
