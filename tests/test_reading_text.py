@@ -292,6 +292,12 @@ def test_the_end_of_a_file_is_judged_by_all_its_rows(file, monkeypatch, pack, is
         assert ["footer=0 keeps all" in str(note.message) for note in notes] == [True] * (not kept)
 
 
+def test_a_fault_met_in_judging_the_end_is_named_by_its_line(file, small_pieces, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK", 500)
+    with pytest.raises(es.DataError, match="line 302 is not UTF-8"):
+        es.read(file(b"g,x\n" + b"a,1\n" * 300 + b"\xe9,1\n" + b"a,1\n" * 300 + b"Mean,1\n"))
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize(("row", "message"), [("7;0.5", "column y, holds '0.5'"), ("7", "fewer"), ("7;1;2", "more")])
 def test_a_late_contradiction_is_named_by_its_line(file, small_pieces, pack, row, message):

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from estimo.inputs import Array
+from estimo.io.columns import Column
 from estimo.io.records import Format, Span, cut
 
 SUM = r"(grand |sub-?)?totals?|sums?|Σ|summe|gesamt\w*|insgesamt|totale|totaal|somme|suma|итого|合计|合計"
@@ -44,8 +45,14 @@ def values_of(block: bytes, form: Format) -> pl.DataFrame:
     columns = [column for column in form.columns if column.name]
     cells = cut(block, form._replace(signal=False), [c.name for c in columns], Span(int, is_sample=True)).columns
     pairs = ((column, cells[column.name]) for column in columns)
-    values = (c.convert(own) if c.kind == "number" and own.dtype == pl.String else own for c, own in pairs)
+    values = (_numbers(c, own) if c.kind == "number" and own.dtype == pl.String else own for c, own in pairs)
     return pl.DataFrame({str(place): own for place, own in enumerate(values)})
+
+
+def _numbers(column: Column, text: pl.Series) -> pl.Series:
+    """Under whole numbers, a mean may be the first to show the decimal mark."""
+    other = column._replace(decimal="," if column.decimal == "." else ".", thousands="")
+    return values.fill_null(other.convert(text)) if (values := column.convert(text)).null_count() else values
 
 
 def figures(blocks: Iterable[bytes], form: Format) -> dict[str, Figures]:
@@ -59,19 +66,21 @@ def figures(blocks: Iterable[bytes], form: Format) -> dict[str, Figures]:
             for values in frame.select(pl.col(pl.Float64)):
                 own = np.sort(values.drop_nulls().drop_nans().to_numpy())
                 parts.setdefault(values.name, []).extend([_digest(own)] if len(own) else [])
-        return {name: _merged(rows, np.array(own)) if own else Figures(rows) for name, own in parts.items()}
+        return {name: _merged(rows, own) if own else Figures(rows) for name, own in parts.items()}
 
 
 def _digest(ordered: Array) -> Array:
-    ranks = np.linspace(0, len(ordered), 2 * _RANKS + 1)[1::2].astype(int)
+    """The count, mean, variance and extremes, and then some values at evenly spaced ranks."""
+    ranks = np.linspace(0, len(ordered), 2 * min(_RANKS, len(ordered)) + 1)[1::2].astype(int)
     return np.r_[len(ordered), ordered.mean(), ordered.var(), ordered[0], ordered[-1], ordered[ranks]]
 
 
-def _merged(rows: int, digests: Array) -> Figures:
-    (counts, means, variances, least, most), ranked = digests.T[:5], digests[:, 5:].ravel()
-    count, total = counts.sum(), counts @ means
+def _merged(rows: int, digests: Sequence[Array]) -> Figures:
+    counts, means, variances, least, most = np.transpose([digest[:5] for digest in digests])
+    count, total, sizes = counts.sum(), counts @ means, [len(digest) - 5 for digest in digests]
     sd = np.sqrt(counts @ (variances + (means - total / count) ** 2) / (count - 1))
-    middle = np.quantile(ranked, [0.5 - 1e-9, 0.5 + 1e-9], method="inverted_cdf", weights=counts.repeat(_RANKS))
+    ranked, weights = np.concatenate([digest[5:] for digest in digests]), (counts / sizes).repeat(sizes)
+    middle = np.quantile(ranked, [0.5 - 1e-9, 0.5 + 1e-9], method="inverted_cdf", weights=weights)
     return Figures(rows, int(count), *map(float, (total, total / count, middle.mean(), least.min(), most.max(), sd)))
 
 

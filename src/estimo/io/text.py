@@ -158,9 +158,15 @@ class TextFile(File):
         def above(count: int) -> Iterator[bytes]:
             return (cut_footer(piece.read(), form.separator, count * piece.is_last)[0] for piece in self._cut(_BLOCK))
 
-        count = count_footer(tail, form, above)
-        rows = (cells for *_, cells in islice(last_lines(tail, form.separator), count, count + _GLANCE))
-        if self._body is None and stands_out(rows, form) and ends_with_sums(condensed(above(count), form)):
+        try:
+            count = count_footer(tail, form, above)
+            rows = (cells for *_, cells in islice(last_lines(tail, form.separator), count, count + _GLANCE))
+            is_sum = self._body is None and stands_out(rows, form) and ends_with_sums(condensed(above(count), form))
+        except DataError:
+            for piece in self._cut(_BLOCK):  # which, unlike a block, knows the number of the line at fault
+                piece.cells([], as_text=True)
+            raise
+        if is_sum:
             line = self._lines_before + sum(occurrences(b"\n", block) for block in above(count + 1)) + 1
             raise _unlabelled_sums(f"In {form.name}, line {line}")
         return count
