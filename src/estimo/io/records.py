@@ -72,7 +72,7 @@ def _squeezed(data: bytes) -> bytes:
         is_last[:-1] &= codes[1:] < _SPACE
         parts.append(codes[~is_last] if is_last.any() else codes)
         start = end
-    return b"".join(map(memoryview, parts))
+    return b"".join(part.data for part in parts)
 
 
 def _parsed(data: bytes, form: Format, names: Sequence[str], as_text: bool) -> pl.DataFrame | None:

@@ -5,6 +5,7 @@ import os
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from io import BufferedReader, FileIO
 from struct import pack
 from typing import IO, Any
 
@@ -136,7 +137,7 @@ def _array_lines(file: IO[bytes], size: int) -> tuple[Unpacked, bytes]:
 
 def _document(name: str) -> dict[str, Any]:
     """A foreign file is known by its start, so that its size does not matter."""
-    with failing_as("read", name), open(name, "rb", _BUFFER) as file:
+    with failing_as("read", name), BufferedReader(FileIO(name), _BUFFER) as file:
         head, size = file.peek(_HEAD)[:_HEAD], os.fstat(file.fileno()).st_size
         is_ours = head.removeprefix(BOM_UTF8).lstrip().startswith(b"{") and (size < 2**24 or b'"estimo"' in head)
         require(is_ours, _FOREIGN if head else "it is empty")
