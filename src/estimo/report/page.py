@@ -44,16 +44,23 @@ class Page:
     """The answer, then how far to trust it, then plots, and last what was run."""
 
     subject: str
+    """The kind of job, in a few words beside the title."""
     title: str
     answer: Sequence[Block]
+    """The tables and sentences that the page opens with."""
     trust: Sequence[Block] = ()
+    """Those on errors, tests and validation."""
     charts: Sequence[Chart] = ()
+    """They are drawn only when the page is rendered."""
     run: Sequence[Block] = ()
+    """What was read and assumed."""
     formulas: Mapping[str, Any] = field(default_factory=dict)
     """The SymPy expressions to typeset in tables, by the text that stands for them there."""
     from_shell: bool = True
+    """Whether to show this process's arguments as the command that was run."""
 
     def html(self) -> str:
+        """The whole document, with its plots and styles inside it."""
         pages = Environment(
             loader=PackageLoader(__package__, "templates"),
             autoescape=True,
@@ -72,6 +79,7 @@ class Page:
         )
 
     def write(self, path: AnyPath) -> None:
+        """As UTF-8, whole or not at all."""
         text = self.html()
         with replacing(path) as draft:
             draft.write_text(text, "utf-8")
