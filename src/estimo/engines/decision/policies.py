@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf, log
 
 import numpy as np
 
@@ -15,6 +16,8 @@ class Policy(ABC):
     table: Array
     formulas: Sequence[Expr] = ()
     """Those in the observation whose edges and peaks may bound a region."""
+    reads_rows = True
+    """Whether it needs the observations themselves, besides their log densities."""
 
     @abstractmethod
     def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
@@ -37,6 +40,7 @@ class Steps(Policy):
     table: Array
     slack: float = 0.0
     """Of a tie, beyond the rounding of the log densities."""
+    reads_rows = False
 
     @classmethod
     def threshold(cls, level: float, chance: float = 0.0, slack: float = 0.0) -> "Steps":
@@ -47,10 +51,13 @@ class Steps(Policy):
 
     def borders(self, rows: Array, logs: Array) -> Array:
         gaps, slack = logs[1] - logs[0] - self.levels[:, None], rounding(logs) + self.slack
-        return np.vstack([gaps - slack, gaps + slack])
+        borders = np.empty((2, *gaps.shape))
+        np.subtract(gaps, slack, out=borders[0])
+        np.add(gaps, slack, out=borders[1])
+        return borders.reshape(2 * len(gaps), -1)
 
     def place(self, statistic: Array, slack: Array | float) -> Array:
-        first, *others = (side(statistic, level, slack + self.slack) for level in self.levels.tolist())
+        first, *others = [side(statistic, level, slack + self.slack) for level in self.levels.tolist()]
         return sum(others, first.astype(np.intp)) if others else first
 
 
@@ -61,19 +68,30 @@ def side(statistic: Array, level: Array | float, slack: Array | float) -> Array:
 
 def lower_envelope(weights: Array) -> tuple[Array, Array]:
     """The levels and the table of the steps that minimise weights[d] @ [1, ratio]. Ties go to the first."""
-    first, second = weights.T
-    order = np.arange(len(weights))
-    current, levels = int(np.lexsort((order, second, first))[0]), []
-    chosen = [current]
-    while (steeper := order[second < second[current]]).size:
-        with np.errstate(divide="ignore"):
-            meets = np.log(np.maximum(first[steeper] - first[current], 0)) - np.log(second[current] - second[steeper])
-        following = int(steeper[np.lexsort((second[steeper], meets))[0]])
-        levels.append(meets.min())
+    rows, levels = weights.tolist(), []
+    chosen = [current := rows.index(min(rows))]
+    while steeper := [
+        (_meeting(rows[current], row), row[1], d) for d, row in enumerate(rows) if row[1] < rows[current][1]
+    ]:
+        level, _, following = min(steeper)
+        levels.append(level)
         chosen += [min(current, following), current := following]
     if not levels:  # one decision is always best, which is a threshold at infinity
         levels, chosen = [-np.inf if current else np.inf], [current] * 3
     return np.array(levels), np.eye(len(weights))[chosen]
+
+
+def _meeting(line: list[float], steeper: list[float]) -> float:
+    """The logarithm of the ratio at which two lines cross."""
+    return log(steeper[0] - line[0]) - log(line[1] - steeper[1]) if steeper[0] > line[0] else -inf
+
+
+def _first_good(is_worse: Array) -> Array:
+    """For each column, the first row that is not worse. This is several times faster than argmin along that axis."""
+    labels, is_past = np.zeros(is_worse.shape[1], np.int32), True
+    for own in is_worse[:-1]:
+        labels += (is_past := is_past & own)
+    return labels
 
 
 @dataclass
@@ -95,7 +113,7 @@ class Weighing(Policy):
 
     def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
         risks = self._risks(rows, logs)
-        return (risks <= risks.min(axis=0) * (1 + 2 * widening * rounding(logs.max(axis=0)[None]))).argmax(axis=0)
+        return _first_good(risks > risks.min(axis=0) * (1 + 2 * widening * rounding(logs.max(axis=0)[None])))
 
     def borders(self, rows: Array, logs: Array) -> Array:
         risks, (first, second) = self._risks(rows, logs), np.triu_indices(len(self.table), 1)
@@ -111,15 +129,12 @@ class Weighing(Policy):
 class Likeliest(Weighing):
     """The same where every error costs alike, which needs no exponentials."""
 
+    reads_rows = False
+
     def label(self, rows: Array, logs: Array, widening: float = 1.0) -> Array:
         logs = logs + np.log(self.priors)[:, None]
         top = logs.max(axis=0)
-        least = top - 2 * widening * rounding(top[None])
-        labels, is_short = np.zeros(len(top), np.int16), np.ones(len(top), bool)
-        for own in logs[:-1]:
-            is_short &= own < least
-            labels += is_short
-        return labels
+        return _first_good(logs < top - 2 * widening * rounding(top[None]))
 
     def borders(self, rows: Array, logs: Array) -> Array:
         logs, (first, second) = logs + np.log(self.priors)[:, None], np.triu_indices(len(logs), 1)
