@@ -1,6 +1,7 @@
 """Drawing from a model that was given as text, each variable after those on which it depends."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from estimo.engines.gaussian.algebra import is_finite
 from estimo.engines.quadrature.density import Fault
 from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.panels import in_runs
-from estimo.engines.symbolic import ROWS_AT_ONCE, SymbolicDensity, plan_for, program
+from estimo.engines.symbolic import ROWS_AT_ONCE, Plan, SymbolicDensity, plan_for, program
 from estimo.errors import DataError
 from estimo.inputs import Array, as_double
 from estimo.models.distributions import Law
@@ -49,10 +50,14 @@ class Draws:
         return renamed, Scope(values, np.zeros(shape[0] * shape[1] if values else 1, np.intp))
 
     def evaluate(self, expr: Expr, group: str | None) -> Array:
+        if expr.is_number:
+            return _repeated(np.array(expr.value), self._shape(group))
         if not any(node.op in ("integral", "sum") for node in nodes([expr])):
             known = self.values | ({INDEX: self._indices[group]} if group else {})
             values = {name: as_double(known[name]) for name in expr.symbols}
-            return np.broadcast_to(evaluate(expr, **values), self._shape(group))
+            return _repeated(
+                values[expr.value] if expr.op == "symbol" else evaluate(expr, **values), self._shape(group)
+            )
         flat, scope = self._flatten(expr, group)
         value, shape = np.asarray(program(flat)(scope)[0]), self._shape(group)
         return value.reshape(shape) if value.size == shape[0] * shape[1] else np.broadcast_to(value.flat[0], shape)
@@ -64,11 +69,9 @@ class Draws:
             self.values[name] if name in self.values else self.evaluate(spec.expression(name), spec.groups.get(name))
             for name in variables
         ]
-        return (
-            np.require(parts[0], requirements="W")
-            if len(parts) == 1
-            else np.hstack([np.empty((self.count, 0), bool), *parts])
-        )
+        if len(parts) == 1:
+            return parts[0] if parts[0].flags.writeable else parts[0].copy("A")
+        return np.hstack([np.empty((self.count, 0), bool), *parts])
 
     def draw(self, factor: Factor) -> None:
         """Raises ValueError where the distribution's arguments do not allow a draw."""
@@ -87,7 +90,7 @@ class Draws:
         plan, total = plan_for(flat, _plain(variable), discrete), int(np.prod(self._shape(group)))
 
         def resolve(run: slice) -> Distribution:
-            return Distribution(SymbolicDensity(plan, scope.columns(run)))
+            return Distribution(SymbolicDensity(plan, scope.columns(run))) if scope.values else _unconditional(plan)
 
         # A density that depends on nothing else is one row, which serves every draw.
         for _, posterior in in_runs(resolve, 0, len(scope.origin), ROWS_AT_ONCE):
@@ -96,6 +99,21 @@ class Draws:
             rows = np.arange(posterior.count) if scope.values else np.zeros(total, np.intp)
             for part in np.array_split(rows, len(rows) // 2**13 + 1):
                 yield posterior.quantile(part, np.maximum(self.rng.random(len(part)), 2.0**-54))
+
+
+@lru_cache(maxsize=16)
+def _unconditional(plan: Plan) -> Distribution:
+    return Distribution(SymbolicDensity(plan, Scope({}, np.zeros(1, np.intp))))
+
+
+def _repeated(value: Any, shape: tuple[int, int]) -> Array:
+    """As `np.broadcast_to`, which takes longer than a hundred draws."""
+    value = np.asarray(value)
+    if value.shape != shape and value.size != 1:
+        return np.broadcast_to(value, shape)
+    view = value.view() if value.shape == shape else np.ndarray(shape, value.dtype, value, strides=(0, 0))
+    view.flags.writeable = False
+    return view
 
 
 def _plain(name: str) -> str:

@@ -1,5 +1,6 @@
 """A model that was given as text."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -23,18 +24,24 @@ from estimo.models.specification import Specification, shown
 if TYPE_CHECKING:
     from estimo.engines.tapes import Tape
 
-_ROWS_PER_CALL = 4
+_ROWS_PER_CALL, _VALUES_PER_ROW, _MOST_FOR_VALUES = 5, 15, 400
+"""Work, in rows. Long records count only so far, since sufficient statistics may make them cheap."""
+_ROWS_TO_LOAD, _CALLS_TO_LOAD = 10_000, 400
+"""Either takes NumPy nearly as long as it takes to load Numba."""
 
 
 class TextProblem(Problem):
     is_transparent = True
+    asked: float = 0
+    """The rows that this process has asked of any model. Once they have paid for loading the kernel, it serves all."""
 
     def __init__(self, spec: Specification, targets: Sequence[str], observed: Sequence[str] | None) -> None:
         self.spec, self.target_names, self.target = spec, tuple(targets), ", ".join(targets)
         self.observed = choose_observed(spec, targets, observed)
         self.variables = [variable for name in self.observed for variable in spec.members[name]]
         self.is_scalar = len(self.variables) == 1 and self.variables[0] not in spec.groups
-        self._asked, self._tapes = 0, dict[int, "Tape | None"]()
+        self._layouts: dict[int, dict[str, slice]] = {}
+        self._tapes: dict[int, Tape | None] = {}
 
     @cached_property
     def targets(self) -> tuple[str, ...]:
@@ -101,10 +108,9 @@ class TextProblem(Problem):
                 "The model observes nothing. Add an observation, such as x ~ Normal(s, 1), or pass observed=."
             )
         data = Observations.of(array if self.is_scalar else np.atleast_1d(array), self.is_scalar)
-        if data.rows.shape[1] in self._tapes and array.dtype.kind != "c":  # that width has passed before
-            return data
-        for variable, columns in self._columns(data.rows.shape[1]).items():
-            if data.rows.dtype.kind == "c" and not self.is_complex(variable) and data.rows[:, columns].imag.any():
+        columns = self._columns(data.rows.shape[1])
+        for variable in columns if array.dtype.kind == "c" else ():
+            if not self.is_complex(variable) and data.rows[:, columns[variable]].imag.any():
                 raise DataError(f"The observation of {shown(variable)} is complex, but the model makes it real.")
         return data
 
@@ -135,6 +141,11 @@ class TextProblem(Problem):
         return is_complex(self.spec.expression(variable), self.spec.complex_symbols)
 
     def _columns(self, width: int) -> dict[str, slice]:
+        if width not in self._layouts:
+            self._layouts[width] = self._layout(width)
+        return self._layouts[width]
+
+    def _layout(self, width: int) -> dict[str, slice]:
         """Where each observed variable lies in a row. Records of no stated length share what is left equally."""
         spec = self.spec
         sizes = [spec.lengths.get(spec.groups[name]) if name in spec.groups else 1 for name in self.variables]
@@ -184,8 +195,11 @@ class TextProblem(Problem):
         return SymbolicDensity(self._plan, self.scope(rows), self.joint.values.get(self.targets[0]))
 
     def tape(self, rows: Array) -> "Tape | None":
-        self._asked += len(rows) + _ROWS_PER_CALL
-        if self._asked < FEWEST_TAPED or rows.dtype.kind == "c":
+        worth = max(len(rows) + min(rows.size // _VALUES_PER_ROW, _MOST_FOR_VALUES), _ROWS_PER_CALL)
+        TextProblem.asked += (
+            worth if "numba" in sys.modules else max(worth / _ROWS_TO_LOAD, 1 / _CALLS_TO_LOAD) * FEWEST_TAPED
+        )
+        if TextProblem.asked < FEWEST_TAPED or rows.dtype.kind == "c":
             return None
         if (width := rows.shape[1]) not in self._tapes:
             columns = {variable: place.start for variable, place in self._columns(width).items()}
@@ -193,8 +207,8 @@ class TextProblem(Problem):
         return self._tapes[width]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy starts afresh, so that it answers as the original first did, and need not load the kernel."""
-        return vars(self) | {"_asked": 0, "_tapes": {}}
+        """A tape holds addresses, which mean nothing in another process."""
+        return vars(self) | {"_tapes": {}}
 
     def breaks(self) -> Array | None:
         (variable,), spec = self.variables, self.spec
