@@ -225,3 +225,14 @@ def test_short_and_long_lists_of_neighbours_are_in_order(columns, k):
     exact = np.linalg.norm(queries[:, None] - x, axis=2)
     np.testing.assert_array_equal(rows, exact.argsort()[:, :k])
     np.testing.assert_allclose(distances, np.sort(exact)[:, :k])
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("classify", [False, True])
+@pytest.mark.parametrize("k", [1, 3, 30])
+def test_a_lone_query_is_answered_as_among_others(k, classify, weights):
+    rng = np.random.default_rng(k)
+    x, y = rng.integers(0, 6, (30, 2)) * 0.1, rng.integers(0, 3, 30)
+    queries = np.vstack([x[:9], x[:9] + 0.05, rng.uniform(0, 0.5, (9, 2)), [[1e17, 0.1]]])
+    model = es.learn.nearest_neighbors(x, y, k, classify=classify, weights=weights)
+    np.testing.assert_allclose([model.predict(query[None])[0] for query in queries], model.predict(queries), 1e-14)

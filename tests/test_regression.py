@@ -464,3 +464,16 @@ def test_an_accumulator_loses_no_waiting_row(sizes, unit):
         assert sums.n == stop
     for same in (sums, pickle.loads(pickle.dumps(sums)), es.lstsq.Accumulator().merge(sums)):
         np.testing.assert_allclose(same.solve().params, least_squares(x, y).params, 1e-10)
+
+
+@pytest.mark.parametrize(("decades", "phase"), [(12, 0), (50, 0), (12, 1j)])
+def test_the_evidence_is_greatest_whatever_the_units_of_the_columns(decades, phase):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 30)) + phase * rng.normal(size=(60, 30))
+    y = x.sum(axis=1) + 0.1 * rng.normal(size=60)
+    x *= rng.permutation(np.logspace(-decades, decades, 30))
+    fit = least_squares(x, y, prior_cov="auto", noise_sd=0.1)
+    for factor in (1e-9, 0.99, 1.01, 1e9):
+        assert least_squares(x, y, prior_cov=fit.prior_variance * factor, noise_sd=0.1).log_evidence < fit.log_evidence
+    with pytest.raises(es.DataError, match="differ in size"):
+        least_squares(x * np.logspace(0, 200, 30), y, prior_cov="auto")

@@ -91,7 +91,7 @@ class NeighborsRegressor(Neighbors):
         """The prediction for each row of X. Several k, from one search, give the result a first axis."""
 
         def mean(ballot: Ballot) -> Array:
-            return np.einsum("qj,qj...->q...", ballot.shares, ballot.values[ballot.points])
+            return np.einsum("qj,qj...->q...", ballot.shares, ballot.values.take(ballot.points, axis=0))
 
         return self._poll(X, k, mean, self._voters.values)
 
@@ -134,7 +134,7 @@ class NeighborsClassifier(Neighbors):
 
         def winner(ballot: Ballot) -> Array:
             votes = self._votes(ballot, winners := np.empty(len(ballot.shares), np.intp))
-            if (tied := np.flatnonzero(winners == UNDECIDED)).size:
+            if (tied := (winners == UNDECIDED).nonzero()[0]).size:
                 winners[tied] = self._precedence[(votes[tied] < 0)[:, self._precedence].argmax(axis=1)]
             return winners
 

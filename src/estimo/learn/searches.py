@@ -16,7 +16,7 @@ Search: TypeAlias = Callable[[Array, Array, Array, bool], int]
 _ALWAYS_TREE, _TRIAL_QUERIES = 4, 24
 # What it costs to measure a point in a tree, and one that passed the sieve, in points sifted.
 _TREE_COST, _PASSED_COST = 20, 150
-_FAR = 2.0**10
+FAR = 2.0**10
 """In squared widths of the data."""
 
 
@@ -57,10 +57,10 @@ class Points:
 
     def far_outside(self, nearest: Array) -> Array:
         """The queries from which all the points are nearly as far, given the least squared distance of each."""
-        if not nearest[nearest.argmax()] > _FAR:
+        if not nearest[nearest.argmax()] > FAR:
             return np.empty(0, np.intp)
         with np.errstate(over="ignore"):
-            return np.flatnonzero(nearest > _FAR * max(((np.diff(self._box, axis=0) * self.weights) ** 2).sum(), 1))
+            return np.flatnonzero(nearest > FAR * max(((np.diff(self._box, axis=0) * self.weights) ** 2).sum(), 1))
 
     def reordered(self, queries: Array, squares: Array, points: Array) -> list[Array]:
         """The squares less that to the bounding box, whose rounding hides their gaps, then both in that order."""

@@ -9,7 +9,7 @@ import numpy as np
 from estimo.errors import row_error
 from estimo.inputs import Array
 from estimo.kernels.nearest import share_votes
-from estimo.learn.searches import Points
+from estimo.learn.searches import FAR, Points
 from estimo.parallel import share
 
 _VALUES_AT_ONCE = 2**18
@@ -72,6 +72,8 @@ class Voters:
 
     def poll(self, queries: Array, ks: Sequence[int], count: Callable[[Ballot], Array], like: Array) -> Array:
         """For each k, what `count` makes of each query's ballot: rows like those of `like`."""
+        if len(queries) == len(ks) == 1 and (ballot := self._clear_ballot(queries, ks[0])):
+            return count(ballot)[None]
         out = np.empty((len(ks), len(queries), *like.shape[1:]), like.dtype)
         rows = self._round(queries, np.arange(len(queries)), ks, 1, count, out)
         if 0 < len(rows) < len(self.values) // _FEW_TIES:
@@ -85,6 +87,17 @@ class Voters:
                 left, spare = self._pooled._round(queries[left], left, ks, spare, count, out), 4 * spare
             out[:, rows] = out[:, distinct[places]]
         return out
+
+    def _clear_ballot(self, query: Array, k: int) -> Ballot | None:
+        """That of a lone query, without the runs and rounds. None if it lies far out, or a tie may reach further."""
+        if k == len(self.values):
+            return None
+        squares, points = self.points.nearest(query, k + 1, self.points.search_for(query, k + 1), True)
+        if not squares.item(k - 1) <= FAR:
+            return None
+        sizes, shares = self.points.rounded_sizes(query), np.empty(squares.shape)
+        share_votes(squares, points, self._counts, sizes, k, squares if self._by_distance else squares[:0], shares)
+        return None if shares.item(k) else Ballot(squares, points, shares, sizes, self.values)
 
     def _round(
         self, queries: Array, rows: Array, ks: Sequence[int], spare: int, count: Callable[[Ballot], Array], out: Array

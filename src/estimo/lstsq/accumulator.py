@@ -33,16 +33,18 @@ class Accumulator:
     @property
     def _state(self) -> tuple[Design, Gram] | None:
         """All the rows so far. A few plain ones wait in a tray, since a block is summed nearly as fast as one row."""
-        if not (self._summed and self._waiting):
-            return self._summed
-        (gram := self._summed[1].copy()).add_rows([self._tray[: self._waiting]])
-        return self._summed[0], gram
+        summed, tray, waiting = self._summed, self._tray, self._waiting
+        if not (summed and waiting):
+            return summed
+        (gram := summed[1].copy()).add_rows([tray[:waiting]])
+        return summed[0], gram
 
     @_state.setter
     def _state(self, state: tuple[Design, Gram] | None) -> None:
+        # A new tray each time, so that a thread which is reading the old one finds it unchanged.
         is_plain = state and state[1].count is None and state[1].size == state[0].inputs + 2
-        self._summed, self._waiting = state, 0
-        self._tray = np.empty((_TRAY_ROWS, state[0].inputs + 1) if state and is_plain else (0, 0))
+        tray = np.empty((_TRAY_ROWS, state[0].inputs + 1) if state and is_plain else (0, 0))
+        self._summed, self._tray, self._waiting = state, tray, 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("_intercept", "_missing", "_state", "_offered")}
@@ -108,7 +110,7 @@ class Accumulator:
         if rows > room:
             return rows < least_rows(width) and self._add(X, y)
         if self._waiting + rows > room:
-            self._summed, self._waiting = self._state, 0
+            self._state = self._state  # which empties the tray
         if is_usable := stasher()(X, y, self._tray, self._waiting):
             self._waiting, self._offered = self._waiting + rows, self._offered + rows
         return is_usable
@@ -117,7 +119,7 @@ class Accumulator:
         state = self._state
         if not state or (gram := state[1].copy()).add_rows([X, y[:, None]]) < len(y):
             return False
-        self._summed, self._waiting, self._offered = (state[0], gram), 0, self._offered + len(y)
+        self._state, self._offered = (state[0], gram), self._offered + len(y)
         return True
 
     def _absorb(self, design: Design, gram: Gram, offered: int) -> None:

@@ -11,11 +11,13 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING
+from estimo.lazy import linalg
 from estimo.lstsq.scatter import norms
 
-_FINER = np.linspace(-1, 1, 129)
-_SCANS = np.linspace(-160, 160, 641), _FINER / 2, _FINER / 128
-"""Steps in the log of the variances' ratio. Each scan is around the best point of the last."""
+_REACH, _ZOOMS = 160, np.linspace(-1, 1, 129) / [[2], [128]]
+"""The log of the variances' ratio is scanned this far either way, and then in these steps around the best point."""
+_GRADED, _WIDEST = 1e3, 1e120
+"""Ratios of the columns' lengths: that from which the usual SVD loses digits, and the most that a scan can cover."""
 
 
 class Weights(NamedTuple):
@@ -27,15 +29,30 @@ class Weights(NamedTuple):
     """The squared distance of the target from 0 under its covariance: chi-square, with a freedom for each row."""
 
 
+def _spectrum(triangle: Array, name: str) -> tuple[Array, Array, int]:
+    """The singular values, the target's part along each, and the log of the range of the columns' squared lengths."""
+    regressors, target = triangle[:-1, :-1], triangle[:-1, -1]
+    sizes = [size for size in np.abs(regressors).max(axis=0).tolist() if size] or [1.0]
+    if (spread := max(sizes) / min(sizes)) < _GRADED:
+        left, singular, _ = np.linalg.svd(regressors)
+        return singular, target @ left.conj(), 0
+    if spread > _WIDEST:
+        raise DataError(f"The columns of {name} differ in size too much for the evidence to choose. Rescale them.")
+    # After pivoting, QR iteration finds even the least values to full precision. Divide and conquer does not.
+    turn, graded, _ = linalg.qr(regressors, pivoting=True)
+    _, singular, left = linalg.svd(graded.conj().T, lapack_driver="gesvd")
+    return singular, left @ (target @ turn.conj()), round(2 * log(spread))
+
+
 def most_evident(
     triangle: Array, rows: int, prior: float | None, noise: float | None, names: str = "xd"
 ) -> tuple[float, float]:
     """The prior and noise variances of greatest evidence. One that is given stays. `names` are for messages."""
-    left, singular, _ = np.linalg.svd(triangle[:-1, :-1])
+    singular, parts, depth = _spectrum(triangle, names[0])
     unit_x, unit_d = singular[0], norms(triangle[None, :, -1])[0]
     if not (unit_x and unit_d):
         raise DataError(f"{names[bool(unit_x)]} is all zeros, so the evidence cannot choose. Give both variances.")
-    powers, parts = (singular / unit_x) ** 2, np.abs(left.conj().T @ triangle[:-1, -1] / unit_d) ** 2
+    powers, parts = (singular / unit_x) ** 2, np.abs(parts / unit_d) ** 2
     residual = max(abs(triangle[-1, -1] / unit_d), DOUBLE_ROUNDING) ** 2
     log_x, log_d = 2 * log(unit_x), 2 * log(unit_d)
     if abs(log_d - log_x) > 700:
@@ -43,7 +60,8 @@ def most_evident(
     # The first scan is around the ratio at which the unknown variance is 1 in units of x and d.
     start = log_d - log_x - log(prior) if prior else log(noise) - log_d if noise else 0.0
     centre, powers = min(max(round(start), -545), 545), powers[:, None]
-    for steps in _SCANS:  # over the log of noise / prior
+    lowest = max(-_REACH - depth, -705 - centre)  # a far shorter column may call for a far wider prior
+    for steps in (np.arange(lowest, _REACH + 0.5, 0.5), *_ZOOMS):  # over the log of noise / prior
         gains = powers * np.exp(-(grid := centre + steps))
         log_cost = np.log(residual + parts @ (1 / (1 + gains)))
         if prior:

@@ -228,9 +228,8 @@ class Fit(Result):
         return partitions.lazily(getattr(light, method), X)
 
     def _errors_at(self, X: Any, scatter: Scatter) -> Array:
-        return self._each_row(self._design.read(X), lambda terms, _: scatter.errors(terms)[:, None], 1, is_real=True)[
-            :, 0
-        ]
+        inputs = self._design.read(X)
+        return self._each_row(inputs, lambda terms, _: scatter.errors(terms)[:, None], 1, is_real=True)[:, 0]
 
     def predict_interval(
         self,

@@ -84,9 +84,9 @@ def summaries(plain: Gram, design: Design, ridge: float) -> tuple[Array, Array, 
         is_in_range = summarised(final := np.zeros(shape))
     if not is_in_range:
         raise DataError("The coefficients lie outside the range of float64. Rescale X or y.")
-    return (
-        (final, working, freedom) if halves == 1 else (_join_halves(final, stop), _join_halves(working, stop), freedom)
-    )
+    if halves == 2:
+        final, working = _join_halves(final, stop), _join_halves(working, stop)
+    return final, working, freedom
 
 
 @np.errstate(all="ignore")

@@ -15,7 +15,6 @@ from estimo.io.tables import Table
 from estimo.results import show
 
 Outputs: TypeAlias = dict[str, Array]
-_WITHIN_BLOCK = re.compile(r" at index \d+|^Row \d+ \(counting from 0\) of X, | \d+ \(counting from 0\)")
 
 
 class Settings(NamedTuple):
@@ -93,9 +92,16 @@ def blame(compute: Callable[[Any], Any], rows: Any, place: Callable[[int], str],
             low = middle
         except EstimoError as own:
             if middle == low + 1:
-                return DataError(f"{place(low)}: {_WITHIN_BLOCK.sub('', str(own))}")
+                return DataError(f"{place(low)}: {_without_place(own)}")
             high = middle
     return error
+
+
+def _without_place(error: EstimoError) -> str:
+    """The refusal of a block of one row, less that row's place in the block."""
+    if isinstance(error, DataError) and error.row is not None:
+        return "".join(error.around_row).removeprefix("Row of X, ")
+    return str(error).replace(" at index 0", "")
 
 
 def _found(source: Source, name: str) -> list[str]:
