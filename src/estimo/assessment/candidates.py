@@ -24,6 +24,7 @@ from estimo.models.language import read_model
 from estimo.models.programs import Program
 
 _SHIFT_COSTS = ("squared", "absolute", "pinball", "linex", "huber", "hit_or_miss")
+_FEWEST_SORTED = 64
 _CONVENTION = (
     "An estimator function takes a batch of observations, with the elements of a vector on the last axis, and returns "
     "an estimate for each, as lambda x: x.mean(axis=-1) does. The components of a vector target go on the last axis."
@@ -93,9 +94,10 @@ def _ours(est: Estimator, experiment: Experiment) -> Candidate:
     if own.observed != problem.observed and set(own.observed) == set(problem.observed):
         raise ModelError(f"The estimator observes {listing(own.observed)}, but the model has them in another order.")
 
-    def apply(x: Array) -> Array:
+    def apply(rows: Array) -> Array:
+        x, places = _distinct(rows)
         try:
-            found = np.reshape(est(x[:, 0] if experiment.is_scalar else x), (len(x), -1))
+            found = np.reshape(est(x[:, 0] if experiment.is_scalar else x), (len(x), -1))[places]
         except EstimoError as error:
             reason = re.sub(r" at index \d+", "", str(error))
             raise type(error)(
@@ -108,6 +110,18 @@ def _ours(est: Estimator, experiment: Experiment) -> Candidate:
     shifts = est.cost is None or est.cost.kind in _SHIFT_COSTS
     is_linear = est.rule == "lmmse" or (est.method == "gaussian" and shifts and est.rule != "constrained")
     return Candidate(label_of(est), apply, is_linear, 1e-13 if is_linear else 1e-9)
+
+
+def _distinct(x: Array) -> tuple[Array, Array | slice]:
+    """Short records of counts repeat. This gives each once, and the place among them of every row."""
+    if len(x) < _FEWEST_SORTED or x.shape[1] < 2 or x.dtype.kind == "c" or (x[0] % 1).any():
+        return x, slice(None)
+    base = np.ptp(x) + 1
+    if not (x.shape[1] * np.log2(base) < 53 and np.array_equal(x, np.rint(x))):
+        return x, slice(None)
+    codes = np.einsum("ij,j", x - x.min(), np.cumprod([1, *[base] * (x.shape[1] - 1)]))
+    _, first, places = np.unique(codes, return_index=True, return_inverse=True)
+    return x[first], places
 
 
 def _formula(text: str, experiment: Experiment) -> Candidate:

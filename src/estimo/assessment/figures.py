@@ -101,17 +101,18 @@ class Assessment(Result):
 
     def to_dict(self) -> dict[str, Any]:
         about = {"estimator": self.estimator, "target": list(self.labels), "cost": self.cost, "method": self.method}
-        figures, errors = ({name: _plain(value) for name, value in part.items()} for part in (self.figures, self.error))
-        formulas: Any = None
+        figures = {name: self._plain(name) for name in self.figures}
+        errors, formulas = {name: _plain(value) for name, value in self.error.items()}, None
         if self._is_symbolic:
-            rows = {name: self.in_numbers(name) for name, value in self.figures.items() if value is not None}
-            formulas = {name: [*map(str, self._each(self.figures[name]))] for name in rows}
-            figures |= {name: _plain([value for value, _ in row]) for name, row in rows.items()}
-            if not np.ndim(self.mse):
-                figures, formulas = (
-                    {name: row and row[0] for name, row in part.items()} for part in (figures, formulas)
-                )
+            found = {name: [*map(str, self._each(value))] for name, value in self.figures.items() if value is not None}
+            formulas = {name: row if np.ndim(self.mse) else row[0] for name, row in found.items()}
         return about | figures | {"error": errors, "formulas": formulas, "trials": self.trials, "notes": [*self.notes]}
+
+    def _plain(self, name: str) -> Any:
+        if not self._is_symbolic or self.figures[name] is None:
+            return _plain(self.figures[name])
+        row = _plain([value for value, _ in self.in_numbers(name)])
+        return row if np.ndim(self.mse) else row[0]
 
     def _table(self) -> Table:
         route = self.method + (f" with {self.trials:,} trials" if self.trials else "")

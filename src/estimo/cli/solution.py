@@ -43,6 +43,8 @@ class Setting:
     def exactly(self, est: Estimator, cost: Any) -> Assessment | None:
         if (key := _key(est, cost, "exact")) not in self._known:
             self._known[key] = None
+            if key != (plain := _key(est, None, "exact")) and not self._known.get(plain, True):
+                return None  # the figures under any cost include those
             with suppress(NoClosedForm):
                 self._known[key] = es.assess(est, est.model, cost, self.truth, self.n, exact=True)
         return self._known[key]
@@ -139,7 +141,7 @@ def _compared(
             sources = dict.fromkeys(["bias", "mse"], plain)
         sources = dict.fromkeys(["bias", "mse", "risk"], exact or setting.in_numbers(est, cost)) | sources
     for name, found in sources.items():
-        entry[name] = found.to_dict()[name]
+        entry[name] = found._plain(name)
         pairs = (with_error(*pair) for pair in found.in_numbers(name))
         cells[name] = [_cell(" ± ".join(filter(None, pair if found.trials else pair[:1]))) for pair in pairs]
     return entry, cells, sources

@@ -1,12 +1,14 @@
 """Small operations on SymPy expressions, which take bounded time where SymPy's general ones do not."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
+from math import gcd, lcm
 from typing import Any, TypeAlias
 
 import mpmath
 import sympy as sp
 
+from estimo.engines.exact.factoring import factor
 from estimo.errors import NoClosedForm
 
 Sym: TypeAlias = Any
@@ -16,6 +18,7 @@ UNDEFINED = sp.nan
 """The value of what does not exist, such as an integral that diverges."""
 MOST_EXPONENT = 2000
 """Arithmetic on huge whole numbers cannot be interrupted, so it is never begun."""
+_NOT_FINITE = {sp.nan, sp.zoo, sp.oo, -sp.oo}
 remembered = lru_cache(maxsize=8192)
 
 
@@ -41,6 +44,13 @@ def shortest(forms: Iterable[Sym]) -> Sym:
 def in_order(items: Iterable[Sym]) -> list[Sym]:
     """Sets come in an order that changes from run to run. Formulas must not."""
     return sorted(items, key=sp.default_sort_key)
+
+
+@remembered
+def is_whole(expr: Sym) -> bool:
+    """Whether it is known to be a whole number. SymPy searches long before it gives up on a real variable."""
+    may_be = all(symbol.is_integer for symbol in expr.free_symbols) or expr.has(sp.floor, sp.ceiling)
+    return may_be and bool(expr.is_integer)
 
 
 @remembered
@@ -73,7 +83,7 @@ def masked(expr: Sym) -> tuple[Sym, dict[Sym, Sym]]:
     changes, parts = dict[Sym, Sym](), dict[Sym, Sym]()
     for (base, rest), members in families.items():
         members |= {base: ONE} if base.is_Symbol and rest == 1 else {}
-        unit, stand_in = sp.gcd(list(members.values())), sp.Symbol(f"~{len(parts)}")
+        unit, stand_in = _common_measure(members.values()), sp.Symbol(f"~{len(parts)}")
         if max(map(abs, members.values())) > 12 * abs(unit):
             parts |= {sp.Symbol(f"~{len(parts) + i}"): part for i, part in enumerate(members)}
             continue
@@ -89,19 +99,32 @@ def masked(expr: Sym) -> tuple[Sym, dict[Sym, Sym]]:
     return mask(expr), parts
 
 
+def _common_measure(numbers: Collection[Sym]) -> Sym:
+    return sp.Rational(gcd(*(number.p for number in numbers)), lcm(*(number.q for number in numbers)))
+
+
 @remembered
 def factored(expr: Sym) -> Sym:
     if expr.is_Atom:
         return expr
     plain, parts = masked(expr)
-    return sp.factor(plain).xreplace(parts)
+    return factor(plain).xreplace(parts)
 
 
 @remembered
 def expanded(expr: Sym) -> Sym:
     """Multiplied out, with exponents and the arguments of functions left alone."""
     plain, parts = masked(expr)
-    return sp.expand(plain).xreplace(parts)
+    factors = (factor for term in sp.Add.make_args(plain) for factor in sp.Mul.make_args(term))
+    if not all((factor.base if factor.is_Pow else factor).is_Atom for factor in factors):
+        plain = sp.expand(plain, power_base=False, power_exp=False, log=False, basic=False)
+    return plain.xreplace(parts)
+
+
+def number_and_rest(expr: Sym, operation: Any) -> tuple[Sym, Sym]:
+    """A sum or a product as the part that holds no symbol, and the other."""
+    parts = operation.make_args(expr)
+    return operation(*(p for p in parts if p.is_number)), operation(*(p for p in parts if not p.is_number))
 
 
 @remembered
@@ -173,5 +196,6 @@ def exponential(log: Sym) -> Sym:
     return sp.Mul(*factors, sp.exp(sp.Add(*rest)))
 
 
+@remembered
 def is_finite(expr: Sym) -> bool:
-    return not expr.has(sp.nan, sp.zoo, sp.oo, -sp.oo)
+    return all(map(is_finite, expr.args)) if expr.args else expr not in _NOT_FINITE

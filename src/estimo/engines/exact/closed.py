@@ -89,11 +89,16 @@ class ClosedForm:
                 except EstimoError as error:
                     refusal = f" ({error.args[0].splitlines()[0].rstrip('.')})"
                     continue
-                pairs = zip(self._precisely(point), *np.broadcast_arrays(np.ravel(values), errors), strict=True)
-                gaps = [abs(a - b) - error - _TOLERANCE * max(abs(b), scale) for a, b, error in pairs if np.isfinite(b)]
                 self._has_ties |= bool(tied)
-                if all(gap <= 0 for gap in gaps):
-                    agreed += bool(gaps)
+                rows = zip(self._assembled, *np.broadcast_arrays(np.ravel(values), errors), strict=True)
+                here = Evaluation(point.values, self.records, point.length)
+                verdicts = [
+                    _agrees(formula, here, value, error + _TOLERANCE * max(abs(value), scale))
+                    for formula, value, error in rows
+                    if np.isfinite(value)
+                ]
+                if all(verdicts):
+                    agreed += bool(verdicts)
                 elif not tied:
                     raise NoClosedForm("the one that was derived failed its check against the numeric route")
             if agreed >= _FEWEST_POINTS and monotonic() - started > _CHECK_SECONDS:
@@ -135,14 +140,6 @@ class ClosedForm:
             for place, part in enumerate(problem.spec.members[name])
         }
         return [point._replace(values=point.values | {name: v[[row]] for name, v in parts.items()}) for row in range(3)]
-
-    def _precisely(self, point: Point) -> list[float]:
-        """The formulas at a point, with digits enough for what cancels in them."""
-        here = Evaluation(point.values, self.records, point.length)
-        return [
-            _value(formula, {s: np.asarray(here(s).value).item() for s in formula.free_symbols})
-            for formula in self._assembled
-        ]
 
     def apply(self, data: Observations, numeric: Callable[[Observations], Array]) -> Array:
         """The numeric route takes the rows where the formula overflows, cancels or does not apply, and reports ties."""
@@ -201,17 +198,29 @@ def _is_accurate(found: Rounded) -> Any:
         return np.isfinite(found.value) & (found.error <= _ACCURACY * np.abs(found.value))
 
 
-def _value(formula: Sym, values: dict[Sym, float]) -> float:
-    found = []
-    for digits in (40, 80):
+def _agrees(formula: Sym, here: Evaluation, value: float, slack: float) -> bool:
+    """It is given more digits only if it does not, since what rounding has spoilt does not agree by chance."""
+    values, found = {s: np.asarray(here(s).value).item() for s in formula.free_symbols}, []
+    for digits in (None, 40, 80):
         numbers = {s: sp.Float(value, digits) if value else ZERO for s, value in values.items()}
         try:
-            found.append(complex(formula.xreplace(numbers).evalf(digits)))
+            branch = _branch(formula, numbers)
+            last = complex(branch.xreplace(numbers).evalf(digits) if digits else np.asarray(here(branch).value).item())
         except (TypeError, ValueError, ArithmeticError):
-            found.append(complex(np.nan))
-    if np.isfinite(found[1]) and not abs(found[0] - found[1]) <= 1e-12 * abs(found[1]):
+            last = complex(np.nan)
+        if abs(last.imag) <= 1e-12 * abs(last.real) and abs(last.real - value) <= slack:
+            return True
+        found.append(last)
+    if np.isfinite(last) and not abs(found[-2] - last) <= 1e-12 * abs(last):
         raise _Cancelled
-    return found[1].real if abs(found[1].imag) <= 1e-12 * abs(found[1].real) else np.nan
+    return False
+
+
+def _branch(formula: Sym, numbers: dict[Sym, Sym]) -> Sym:
+    """Every condition is tried, since one that raises here would do so for the user."""
+    if not isinstance(formula, sp.Piecewise):
+        return formula
+    return next(iter([value for value, test in formula.args if test.xreplace(numbers)]), sp.nan)
 
 
 def observation(problem: TextProblem, point: Point) -> Observations:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from estimo.engines.exact.basics import Sym
+from estimo.engines.exact.basics import Sym, is_whole, remembered
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.records import LENGTH, K, Records
 from estimo.engines.exact.regions import Region
@@ -54,8 +54,7 @@ class Evaluation:
 
     def _compute(self, expr: Sym) -> Rounded:
         if expr.is_number:
-            value = complex(expr.evalf(20)).real if expr.is_finite else np.nan
-            return Rounded(np.float64(value), 0.0 if expr.is_Rational and expr == sp.Rational(value) else _ulp(value))
+            return _constant(expr)
         if expr.is_Symbol:
             return self._symbol(expr)
         args = [self(arg) for arg in expr.args]
@@ -98,7 +97,7 @@ class Evaluation:
         found: Any = np.True_
         for margin, strict in region:
             value, error = self(margin)
-            slack = error if surely and not (margin.is_integer or margin.is_Symbol) else 0
+            slack = error if surely and not (is_whole(margin) or margin.is_Symbol) else 0
             found = found & (value > slack if strict else value >= slack)
         return found
 
@@ -112,6 +111,12 @@ class Evaluation:
 
 
 _MOVES = (_PROBE, -_PROBE)
+
+
+@remembered
+def _constant(number: Sym) -> Rounded:
+    value = complex(number.evalf(20)).real if number.is_finite else np.nan
+    return Rounded(np.float64(value), 0.0 if number.is_Rational and number == sp.Rational(value) else _ulp(value))
 
 
 def _ulp(value: Any) -> Array:

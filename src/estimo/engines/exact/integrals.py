@@ -20,6 +20,7 @@ from estimo.engines.exact.basics import (
     gamma,
     in_order,
     is_finite,
+    is_whole,
     masked,
 )
 from estimo.engines.exact.limits import limit
@@ -58,7 +59,7 @@ class Span:
 
     def holds(self, margin: Sym) -> bool:
         known = sign(margin, self.cell.outer)
-        if known is None or (known > 0 and margin.is_integer):
+        if known is None or (known > 0 and is_whole(margin)):
             self.needs.append(margin)
         return known is None or known > 0
 
@@ -73,10 +74,18 @@ class Span:
     def integral(self, expr: Sym) -> Sym:
         if self.depth > _MOST_DEPTH:
             raise self._unknown()
-        found = [term.constant * self._term(term) for term in terms_in(expr, self.variable, self.region)]
+        terms = [*terms_in(expr, self.variable, self.region)]
+        if any(map(self._is_hopeless, terms)):
+            raise self._unknown()
+        found = [term.constant * self._term(term) for term in terms]
         if sum(not is_finite(part) for part in found) > 1:
             raise NoClosedForm("the terms of an integral diverge, though their sum may not")
         return sp.Add(*found)
+
+    def _is_hopeless(self, term: Term) -> bool:
+        """No change of variable frees an error function from a denominator, and many would be tried."""
+        trapped = (step for base in term.powers for step in base.atoms(sp.erf, sp.erfc))
+        return any(step.has(self.variable) for step in trapped) and all(f.func is not sp.log for f in term.functions)
 
     def _unknown(self) -> NoClosedForm:
         return NoClosedForm("an integral is of no known kind")

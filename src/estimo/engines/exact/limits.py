@@ -5,7 +5,18 @@ from collections.abc import Callable, Sequence
 import sympy as sp
 
 from estimo.engines.exact.algebra import is_zero, normal, terms
-from estimo.engines.exact.basics import ONE, UNDEFINED, ZERO, Sym, coefficients, expanded, factored, in_order, is_finite
+from estimo.engines.exact.basics import (
+    ONE,
+    UNDEFINED,
+    ZERO,
+    Sym,
+    coefficients,
+    expanded,
+    factored,
+    in_order,
+    is_finite,
+    is_whole,
+)
 from estimo.engines.exact.regions import Region, condition, joined
 from estimo.engines.exact.signs import is_empty, narrowed, sign, signed_factors
 from estimo.errors import NoClosedForm
@@ -121,7 +132,7 @@ def removable(groups: Sequence[tuple[Sym, Sequence[Region]]]) -> list[tuple[Sym,
         for factor in dict.fromkeys(part for divisor in divisors for part in signed_factors(divisor, ())[1]):
             lines = ((symbol, coefficients(factor, symbol) or ()) for symbol in in_order(factor.free_symbols))
             places = [(symbol, -line[0] / line[1]) for symbol, line in lines if len(line) == 2 and line[1].is_number]
-            if not places or not _is_reached(factor, regions if factor.is_integer else everywhere):
+            if not places or not _is_reached(factor, regions if is_whole(factor) else everywhere):
                 continue
             symbol, place = places[0]
             for region in regions:
@@ -133,7 +144,7 @@ def removable(groups: Sequence[tuple[Sym, Sequence[Region]]]) -> list[tuple[Sym,
 
 
 def _is_reached(factor: Sym, regions: Sequence[Region]) -> bool:
-    if factor.is_integer:
+    if is_whole(factor):
         return any(narrowed(region, condition(factor), condition(-factor)) is not None for region in regions)
     return all(any(sign(side * factor, region) != -1 for region in regions) for side in (1, -1))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, permutations
 
 from estimo.engines.exact.algebra import normal
-from estimo.engines.exact.basics import UNDEFINED, Sym, is_finite
+from estimo.engines.exact.basics import UNDEFINED, Sym, is_finite, is_whole
 from estimo.engines.exact.integrals import Span
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.regions import Region
@@ -34,7 +34,7 @@ def over_cell(value: Sym, variable: Sym, cell: Cell) -> list[Piece]:
 def _wide_cells(region: Region, variable: Sym) -> Iterator[Cell]:
     """Between whole-number ends, a cell may have no width, and then it holds no mass."""
     for cell in cells(region, variable):
-        is_doubtful = (cell.high - cell.low).is_integer and not variable.is_integer
+        is_doubtful = not variable.is_integer and is_whole(cell.high - cell.low)
         for outer in where(cell.high - cell.low, cell.outer, strict=True) if is_doubtful else [cell.outer]:
             yield cell._replace(outer=outer)
 

@@ -12,6 +12,7 @@ from estimo.engines.exact.basics import (
     coefficients,
     in_order,
     is_finite,
+    number_and_rest,
     shortest,
     size,
 )
@@ -233,6 +234,6 @@ def _inequality(given: Condition, first: Sequence[Sym]) -> Sym:
             left, right, rises = variable, tidy(-line[0] / line[1], ()), bool(line[1] > 0)
             break
     else:
-        right, left = margin.as_independent(*margin.free_symbols, as_Add=True)
+        right, left = number_and_rest(margin, sp.Add)
         left, right, rises = (-left, right, False) if left.could_extract_minus_sign() else (left, -right, True)
     return sp.Rel(left, right, (">" if rises else "<") + "=" * (not given.strict))

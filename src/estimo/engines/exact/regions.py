@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 
-from estimo.engines.exact.basics import ONE, Sym, expanded, remembered
+from estimo.engines.exact.basics import ONE, Sym, expanded, is_whole, number_and_rest, remembered
 
 
 class Condition(NamedTuple):
@@ -36,26 +36,26 @@ class _Row(NamedTuple):
 @remembered
 def condition(margin: Sym, strict: bool = False) -> Condition:
     margin = expanded(margin)
-    constant, rest = margin.as_independent(*margin.free_symbols, as_Add=True)
     if margin.is_number:
         return Condition(margin, strict)
+    constant, rest = number_and_rest(margin, sp.Add)
     content, rest = rest.primitive()
-    if rest.is_integer:
+    if is_whole(rest):
         return Condition(rest + (sp.ceiling(constant / content) - 1 if strict else sp.floor(constant / content)), False)
     return Condition(rest + constant / content, strict)
 
 
 @remembered
 def _row(given: Condition) -> _Row:
-    symbols, sums = given.margin.free_symbols, dict[Sym, Sym]()
+    sums: dict[Sym, Sym] = {}
     for term in sp.Add.make_args(given.margin):
-        multiple, part = term.as_independent(*symbols, as_Add=False) if term.free_symbols else (term, ONE)
+        multiple, part = number_and_rest(term, sp.Mul)
         sums[part] = sums.get(part, 0) + multiple
     multiples = {
         part: Fraction(value.p, value.q) if value.is_Rational else Fraction(float(value.evalf(30)))
         for part, value in sums.items()
     }
-    return _Row(multiples, given.strict or not all(part.is_integer for part in multiples))
+    return _Row(multiples, given.strict or not all(map(is_whole, multiples)))
 
 
 def parts_of(given: Condition) -> list[Sym]:

@@ -14,6 +14,8 @@ from estimo.engines.exact.basics import (
     factored,
     in_order,
     is_rational,
+    is_whole,
+    number_and_rest,
     remembered,
 )
 from estimo.engines.exact.regions import Condition, Region, condition, contradicts, joined, parts_of
@@ -120,10 +122,10 @@ def _by_roots(total: Sym, region: Region) -> Sym | None:
 
 def _by_monotony(total: Sym, region: Region) -> Sym | None:
     """For a difference of two things, the difference of their logarithms, powers or arguments."""
-    constant, rest = total.as_independent(*total.free_symbols, as_Add=True)
+    constant, rest = number_and_rest(total, sp.Add)
     terms = [*sp.Add.make_args(rest), *[constant] * (constant != 0)]
     if len(terms) == 2:
-        (a, first), (b, second) = (term.as_independent(*total.free_symbols, as_Add=False) for term in terms)
+        (a, first), (b, second) = (number_and_rest(term, sp.Mul) for term in terms)
         if first.func is sp.log and constant != 0:
             return a * (first.args[0] - sp.exp(-constant / a))
         if first.func is second.func and a == -b and first.func in (sp.log, sp.erfc, *_ODD):
@@ -142,7 +144,7 @@ def _by_monotony(total: Sym, region: Region) -> Sym | None:
     ratio = sp.powsimp(-terms[0] / terms[1], combine="exp")
     if ratio.is_number:
         return side * (ratio - 1)
-    scale, moving = ratio.as_independent(*total.free_symbols, as_Add=False)
+    scale, moving = number_and_rest(ratio, sp.Mul)
     powers = [factor.as_base_exp() for factor in sp.Mul.make_args(moving)]
     signs = [sign(base, region) if exponent.is_Integer else 1 for base, exponent in powers]
     if all(exponent.is_Integer for _, exponent in powers) or not all(signs):
@@ -182,7 +184,7 @@ def cases(margin: Sym, region: Region, strict: bool = False) -> list[tuple[Regio
     known, undecided = signed_factors(margin, region)
     if not known:
         return [(region, not strict)]
-    if not undecided and margin.is_integer and margin.free_symbols:  # whole numbers can be 0 with some probability
+    if not undecided and is_whole(margin) and margin.free_symbols:  # whole numbers can be 0 with some probability
         known, undecided = 1, (margin,)
     found = [(region, known > 0)]
     for place, factor in enumerate(undecided):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from estimo.engines.exact.algebra import normal
-from estimo.engines.exact.basics import ONE, ZERO, Sym, coefficients, degree, expanded, factored, remembered
+from estimo.engines.exact.basics import ONE, ZERO, Sym, coefficients, degree, expanded, factored, is_whole, remembered
 from estimo.engines.exact.regions import Condition, Region, condition, joined
 from estimo.engines.exact.signs import cases, comparisons, narrowed, reduced, sign, where
 from estimo.errors import NoClosedForm
@@ -154,7 +154,7 @@ def cells(region: Region, variable: Sym) -> list[Cell]:
         options: list[tuple[Region, list[Sym], list[Sym]]]
         # Two ends with a whole number between them, of which one is left out, are at least 1 apart.
         gaps = (a.margin + b.margin for (a, _), (b, _) in combinations(lines, 2) if a.strict or b.strict)
-        apart = [condition(gap, True) for gap in gaps if gap.is_integer and not gap.is_number]
+        apart = [condition(gap, True) for gap in gaps if is_whole(gap) and not gap.is_number]
         options = [(joined((), (given for given in (*straight, *apart) if not given.margin.has(variable))), [], [])]
         for given, (constant, slope) in (line for line in lines if len(line[1]) == 2):
             end = factored(-constant / slope)
@@ -171,7 +171,7 @@ def cells(region: Region, variable: Sym) -> list[Cell]:
             for part, low in extreme(lows, outer, 1):
                 for case, high in extreme(highs, part, -1):
                     is_open = low.is_infinite or high.is_infinite
-                    spans = [case] if is_open else where(high - low, case, not (high - low).is_integer)
+                    spans = [case] if is_open else where(high - low, case, not is_whole(high - low))
                     if variable.is_integer or is_open or expanded(high - low) != 0:
                         found += [Cell(reduced(span), low, high) for span in spans]
     return found
