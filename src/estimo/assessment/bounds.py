@@ -1,7 +1,7 @@
 """The Fisher information, and the bounds on the error of any estimator that follow from it."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -176,12 +176,12 @@ def _hybrid_information(experiment: TextExperiment) -> Information:
     scores = Scores(experiment, [*random, *experiment.fixed])
     known, size = {name: value.value for name, value in experiment.values.items()}, len(scores.unknowns)
     prior = substitute(joint(experiment.problem.spec, random, ()).log_density, experiment.values)
-    whole = np.zeros((size, size))
+    whole, over_prior = np.zeros((size, size)), cache(partial(_over_prior, experiment))
     for names in linked_groups(terms_of(prior), random):
         parts = [part for part in scores.unknowns if variable_of(part) in names]
         places = [scores.unknowns.index(part) for part in parts]
-        whole[np.ix_(places, places)] = _prior_information(experiment, scores, names, parts)
-    usual = dict(zip(targets, experiment.pilot[0][0], strict=True)) | known
+        whole[np.ix_(places, places)] = _prior_information(experiment, over_prior(*names), scores, parts)
+    usual = dict(zip(random, over_prior(*random).pilot[0][0], strict=True)) | known
     first, second = np.triu_indices(size)
     moving = [name for name in random if scores.depend_on(name)]
 
@@ -190,7 +190,7 @@ def _hybrid_information(experiment: TextExperiment) -> Information:
         root = scores.roots(point)
         return list(np.einsum("pki,pkj->ijp", root, root)[first, second])
 
-    mean = _over_prior(experiment, moving).of(entries, infinite=True) if moving else None
+    mean = over_prior(*moving).of(entries, infinite=True) if moving else None
     if mean and not np.isfinite(mean.error).all():
         raise NoEstimate(f"No Bayesian bound applies to {listing(moving)}: the mean Fisher information is infinite.")
     upper = np.zeros((size, size))
@@ -199,16 +199,19 @@ def _hybrid_information(experiment: TextExperiment) -> Information:
     return Information(root_of(whole), _slopes(scores.truths, scores.point(usual))[..., 0], scores.unknowns)
 
 
-def _over_prior(experiment: TextExperiment, names: Sequence[str]) -> Expectations:
+def _over_prior(experiment: TextExperiment, *names: str) -> Expectations:
     """Averages over some variables of the target, with nothing observed."""
     problem = TextProblem(experiment.problem.spec, names, ())
     problem.targets = tuple(names)
     return Expectations(TextExperiment(problem, experiment.at, None), "quadrature", seconds=_SECONDS)
 
 
-def _prior_information(experiment: TextExperiment, scores: Scores, names: Sequence[str], parts: Sequence[str]) -> Array:
+def _prior_information(
+    experiment: TextExperiment, averages: Expectations, scores: Scores, parts: Sequence[str]
+) -> Array:
+    names = averages.experiment.problem.targets
     log = substitute(joint(experiment.spec, names, ()).log_density, {**experiment.values, **scores.parts})
-    averages, (first, second) = _over_prior(experiment, names), np.triu_indices(len(parts))
+    first, second = np.triu_indices(len(parts))
 
     def point(s: Array) -> dict[str, Array]:
         return scores.point(dict(zip(names, s.T, strict=True)), parts)

@@ -53,11 +53,11 @@ def closed_figures(
         found = ExactFigures(problem, estimator, cost, single)
         return [found.at(single, length) for length in dict.fromkeys([short, n])]
 
-    forms, seen = within_limit(derive), dict[str, Assessment]()
+    forms, seen = within_limit(derive), dict[Any, Assessment]()
 
     def numeric(_: TextProblem, point: Point) -> tuple[Any, Any]:
         truth = _parameters(problem, point) | dict(at)
-        if (key := repr(truth)) not in seen:
+        if (key := tuple((name, np.asarray(value).tobytes()) for name, value in truth.items())) not in seen:
             length = short or (point.length if problem.has_record else None)
             if isinstance(est, Estimator):
                 with suppress(EstimoError):  # its formula has had its own check, and is quicker

@@ -1,7 +1,7 @@
 """Small operations on SymPy expressions, which take bounded time where SymPy's general ones do not."""
 
-from collections.abc import Collection, Iterable
-from functools import lru_cache
+from collections.abc import Iterable
+from functools import lru_cache, reduce
 from math import gcd, lcm
 from typing import Any, TypeAlias
 
@@ -99,8 +99,9 @@ def masked(expr: Sym) -> tuple[Sym, dict[Sym, Sym]]:
     return mask(expr), parts
 
 
-def _common_measure(numbers: Collection[Sym]) -> Sym:
-    return sp.Rational(gcd(*(number.p for number in numbers)), lcm(*(number.q for number in numbers)))
+def _common_measure(numbers: Iterable[Sym]) -> Sym:
+    """One number alone keeps its sign, so that exp(-x) stays as it is written."""
+    return reduce(lambda a, b: sp.Rational(gcd(a.p, b.p), lcm(a.q, b.q)), numbers)
 
 
 @remembered

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import sympy as sp
 
 from estimo.engines.exact.algebra import is_zero, logarithm, normal
-from estimo.engines.exact.basics import ONE, ZERO, Sym, in_order
+from estimo.engines.exact.basics import ONE, ZERO, Sym, in_order, remembered
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.regions import Condition, Region, condition, joined
 from estimo.engines.exact.signs import implies, sign
@@ -30,6 +30,7 @@ class Statistic(NamedTuple):
     """Of a single element."""
 
 
+@remembered
 def is_indexed(expr: Sym) -> bool:
     return any(symbol.name.endswith(INDEX) for symbol in expr.free_symbols)
 

@@ -6,7 +6,6 @@ from math import factorial
 from operator import mul
 
 import sympy as sp
-from sympy.utilities.iterables import multiset_partitions
 
 from estimo.engines.exact.algebra import logarithm, normal
 from estimo.engines.exact.basics import ONE, ZERO, Sym, coefficients, expanded, gamma, in_order, is_finite
@@ -27,7 +26,7 @@ class Sample:
 
     def __init__(self, density: list[Piece], variables: Sequence[Sym], length: Sym, records: Records) -> None:
         self.density, self._variables, self._length, self._records = density, variables, length, records
-        self.of_element = cache(self._of_element)
+        self.of_element, self.cumulant = cache(self._of_element), cache(self._cumulant)
 
     def is_alike(self) -> bool:
         """Whether all elements have one distribution."""
@@ -93,10 +92,10 @@ class Sample:
                 raise NoClosedForm(f"it needs moments above order {_MOST_ORDER}")
             # A moment is the sum, over the ways to group its factors, of the products of the groups' cumulants.
             for groups in _groupings(factors):
-                terms.append(combined(sp.Mul, [Piece(piece.region, weight)], *map(self._cumulant, groups)))
+                terms.append(combined(sp.Mul, [Piece(piece.region, weight)], *map(self.cumulant, groups)))
         return combined(sp.Add, *terms)
 
-    def _cumulant(self, statistics: list[Sym]) -> list[Piece]:
+    def _cumulant(self, statistics: tuple[Sym, ...]) -> list[Piece]:
         """Independent elements add their cumulants."""
         parts = [self._records.statistics[symbol] for symbol in statistics]
         terms = []
@@ -177,6 +176,8 @@ def _holds_at_zero(region: Region) -> bool:
     return bool(substituted([Piece(region, ONE)], {_T: ZERO}))
 
 
-def _groupings(items: list[Sym]) -> list[list[list[Sym]]]:
-    ways = multiset_partitions(list(range(len(items)))) if items else [[]]
-    return [[[items[place] for place in group] for group in way] for way in ways]
+def _groupings(items: list[Sym]) -> list[list[tuple[Sym, ...]]]:
+    ways: list[list[tuple[Sym, ...]]] = [[]]
+    for item in items:  # it joins one of the groups, or starts another
+        ways = [[*way[:i], (*group, item), *way[i + 1 :]] for way in ways for i, group in enumerate([*way, ()])]
+    return ways

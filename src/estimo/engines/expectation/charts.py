@@ -144,15 +144,17 @@ class TextCharts:
         if any(node.op == "close" for node in nodes([found.log_density])):
             return
         axes = [axis for name in (*observed, *found.targets, *found.latent) for axis in self._axes(name)]
-        if len(axes) <= 3 or not (found.targets or found.latent):
+        if _is_affordable(axes) and (len(axes) <= 3 or not (found.targets or found.latent)):
             guides = marginals(self._written_out(found.log_density), axes)
             x = [self._written_out(symbol(name), place) for name in observed for place in self._places(name)]
             yield from self._chart(axes, guides, truths, x)
 
     def _as_drawn(self, truths: Sequence[Expr], observed: Sequence[str]) -> Iterator[TextChart]:
         spec, axes, guides, logs = self._spec, list[Axis](), list[Expr](), []
-        for factor in spec.factors:
-            own = [self._axes(name) for name in factor.variables]
+        members = [[self._axes(name) for name in factor.variables] for factor in spec.factors]
+        if not _is_affordable([axis for own in members for each in own for axis in each]):
+            return
+        for factor, own in zip(spec.factors, members, strict=True):
             for number_, place in enumerate(self._places(factor.variables[0])):
                 size = 1 + (factor.kind == "complex")
                 element = [axis for each in own for axis in each[number_ * size : (number_ + 1) * size]]
@@ -166,7 +168,7 @@ class TextCharts:
     ) -> Iterator[TextChart]:
         names, s = {axis.name for axis in axes}, [self._written_out(truth) for truth in truths]
         bodies = (node.value.body for node in nodes(guides[-1:]) if node.op == "integral")
-        if prod(axis.points for axis in axes) > _MOST_POINTS or any(node.op == "sum" for node in nodes(bodies)):
+        if any(node.op == "sum" for node in nodes(bodies)):
             return
         if all(part.symbols <= names for part in (guides[-1], *s, *x)):
             own = [
@@ -206,6 +208,10 @@ class TextCharts:
 
         whole = rewrite(expr, spell) if place is None else element(expr, place)
         return substitute(whole, {**self._parts, **self._given})
+
+
+def _is_affordable(axes: Sequence[Axis]) -> bool:
+    return prod(axis.points for axis in axes) <= _MOST_POINTS
 
 
 def marginals(log_density: Expr, axes: Sequence[Axis]) -> list[Expr]:

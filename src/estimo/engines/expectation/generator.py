@@ -26,7 +26,12 @@ class Generator(np.random.Generator):
     is_by_element = True
 
     def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._scaled(partial(_moved, partial(super().laplace, 0.0, 1.0)), loc, scale, size, in_order=True)
+        standard = self._two_sided if self.is_by_element else partial(super().laplace, 0.0, 1.0)
+        return self._scaled(partial(_moved, standard), loc, scale, size, in_order=True)
+
+    def _two_sided(self, shape: Any) -> Array:
+        """Without the logarithm and the branch that NumPy spends on each Laplace draw."""
+        return self.standard_exponential(shape) * (1 - 2 * self.integers(2, size=shape, dtype=bool).view(np.int8))
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         return self._scaled(partial(self._standard, "normal", self.standard_normal), loc, scale, size)
