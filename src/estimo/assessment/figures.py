@@ -73,6 +73,7 @@ class Assessment(Result):
 
     @property
     def mse(self) -> Any:
+        """The mean squared error: `error_variance` plus the squared bias."""
         return self.figures.mse
 
     @property

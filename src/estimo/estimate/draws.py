@@ -76,14 +76,18 @@ class DrawsEstimate(Result):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw a histogram of each component's real part, and mark its estimate. Returns the axes."""
-        ax, sample = axes(ax, listing(self.names), "posterior"), self._draws.sample.thinned(20_000)
+        sample = self._draws.sample.thinned(20_000)
         columns = self._draws.components.join(sample.values).real.reshape(len(sample.values), -1).T
-        for place, value in enumerate(np.atleast_1d(self._value)):
-            style = {"color": f"C{place}", "histtype": "step", "density": True}
-            ax.hist(
-                columns[place], 60, range=np.quantile(columns[place], [0.005, 0.995]), weights=sample.weights, **style
-            )
-            ax.axvline(value.real, color=f"C{place}", linestyle="--")
+        # Matplotlib overflows on the greatest numbers, and takes the least for 0, be they values or their density.
+        size = np.abs(columns).max()
+        unit = 1.0 if not size or 1e-250 < size < 1e250 else 10 ** max(np.floor(np.log10(size)), -307)
+        ax = axes(ax, listing(self.names) + f", in units of {unit:.0e}" * int(unit != 1), "posterior")
+        for place, (column, value) in enumerate(zip(columns / unit, np.ravel(self._value).real / unit, strict=True)):
+            low, high = np.quantile(column, [0.005, 0.995])
+            margin = 0 if high - low > max(1e-13 * abs(low), 1e-280) else max(abs(low) / 20, 0.5 * (abs(low) < 1e-270))
+            style = {"color": f"C{place}", "histtype": "step", "density": True, "weights": sample.weights}
+            ax.hist(column, 60, range=(low - margin, high + margin), **style)
+            ax.axvline(value, color=f"C{place}", linestyle="--")
         literal_legend(ax, ax.lines[-len(columns) :], list(self.names))
         return ax
 

@@ -164,7 +164,7 @@ class ClosedForm:
         here, formula = self._evaluation(data), self._assembled[0]
         numbers, is_modest = {}, True
         for symbol in formula.free_symbols:
-            if np.isfinite(value := np.asarray(here(symbol).value).item()):
+            if np.isfinite(value := here.number(symbol)):
                 # A sum of whole numbers is whole, which its mean no longer shows.
                 count = (
                     int(here(self.records.statistics[symbol].length).value) if symbol in self.records.statistics else 1
@@ -200,27 +200,31 @@ def _is_accurate(found: Rounded) -> Any:
 
 def _agrees(formula: Sym, here: Evaluation, value: float, slack: float) -> bool:
     """It is given more digits only if it does not, since what rounding has spoilt does not agree by chance."""
-    values, found = {s: np.asarray(here(s).value).item() for s in formula.free_symbols}, []
+    found = []
     for digits in (None, 40, 80):
-        numbers = {s: sp.Float(value, digits) if value else ZERO for s, value in values.items()}
         try:
-            branch = _branch(formula, numbers)
-            last = complex(branch.xreplace(numbers).evalf(digits) if digits else np.asarray(here(branch).value).item())
+            found.append(last := _precisely(formula, here, digits) if digits else _in_doubles(formula, here))
         except (TypeError, ValueError, ArithmeticError):
-            last = complex(np.nan)
+            found.append(last := complex(np.nan))
         if abs(last.imag) <= 1e-12 * abs(last.real) and abs(last.real - value) <= slack:
             return True
-        found.append(last)
     if np.isfinite(last) and not abs(found[-2] - last) <= 1e-12 * abs(last):
         raise _Cancelled
     return False
 
 
-def _branch(formula: Sym, numbers: dict[Sym, Sym]) -> Sym:
+def _precisely(formula: Sym, here: Evaluation, digits: int) -> complex:
+    numbers = {s: sp.Float(value, digits) if (value := here.number(s)) else ZERO for s in formula.free_symbols}
+    return complex(formula.xreplace(numbers).evalf(digits))
+
+
+def _in_doubles(formula: Sym, here: Evaluation) -> complex:
     """Every condition is tried, since one that raises here would do so for the user."""
-    if not isinstance(formula, sp.Piecewise):
-        return formula
-    return next(iter([value for value, test in formula.args if test.xreplace(numbers)]), sp.nan)
+    if isinstance(formula, sp.Piecewise):
+        tests = (test for _, condition in formula.args for test in condition.atoms(sp.Rel))
+        truths = {test: test.func(*(sp.Float(here.number(side)) for side in test.args)) for test in tests}
+        formula = next((value for value, condition in formula.args if condition.xreplace(truths)), sp.nan)
+    return complex(here.number(formula))
 
 
 def observation(problem: TextProblem, point: Point) -> Observations:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from estimo.engines.exact.basics import Sym, is_whole, remembered
+from estimo.engines.exact.basics import Sym, is_finite, is_whole, remembered
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.records import LENGTH, K, Records
 from estimo.engines.exact.regions import Region
@@ -51,6 +51,10 @@ class Evaluation:
             with np.errstate(all="ignore"):
                 self._known[expr] = self._compute(expr)
         return self._known[expr]
+
+    def number(self, expr: Sym) -> float:
+        """Its value, where there is one row."""
+        return float(np.asarray(self(expr).value).item())
 
     def _compute(self, expr: Sym) -> Rounded:
         if expr.is_number:
@@ -115,7 +119,7 @@ _MOVES = (_PROBE, -_PROBE)
 
 @remembered
 def _constant(number: Sym) -> Rounded:
-    value = complex(number.evalf(20)).real if number.is_finite else np.nan
+    value = complex(number.evalf(20)).real if is_finite(number) else np.nan
     return Rounded(np.float64(value), 0.0 if number.is_Rational and number == sp.Rational(value) else _ulp(value))
 
 

@@ -119,11 +119,7 @@ def _at(pieces: list[Piece], experiment: ExactExperiment, at: Mapping[str, float
     if experiment.sample and (n or records.stated or experiment.length.is_Integer):
         length = n or records.stated or int(experiment.length)
         here = Evaluation({name: np.array([[value]]) for name, value in at.items()}, records, length)
-        sums = {
-            s: np.asarray(here(s).value).item()
-            for _, value in pieces
-            for s in value.free_symbols & records.statistics.keys()
-        }
+        sums = {s: here.number(s) for _, value in pieces for s in value.free_symbols & records.statistics.keys()}
         values |= {LENGTH: sp.Integer(length)} | {s: rational(total) for s, total in sums.items() if np.isfinite(total)}
     rows = substituted([Piece(region, sp.Integer(place)) for place, (region, _) in enumerate(pieces)], values)
     return [Piece(region, _filled(pieces[place].value, values, region)) for region, place in rows]

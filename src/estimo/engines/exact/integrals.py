@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from math import comb
 
 import sympy as sp
-from sympy.integrals.rationaltools import ratint
 
 from estimo.engines.exact.algebra import is_zero, normal
 from estimo.engines.exact.basics import (
@@ -151,9 +150,10 @@ class Span:
     def _antiderivative(self, term: Term) -> Sym | None:
         x, growth = self.variable, coefficients(term.growth, self.variable) or ()
         if not term.powers and len(growth) == 2:
-            rate, total, rest = factored(growth[1]), ZERO, term.polynomial / growth[1]
-            while rest != 0:
-                total, rest = total + rest, -sp.diff(rest, x) / rate
+            rate, total, weight = factored(growth[1]), ZERO, ZERO
+            for order, own in reversed([*enumerate(coefficients(term.polynomial, x) or ())]):
+                weight = (own - (order + 1) * weight) / rate
+                total += weight * x**order
             return total * sp.exp(term.growth)
         if term.growth != 0:
             return None
@@ -183,7 +183,8 @@ class Span:
             scale, bottom = bottom.as_independent(x, as_Add=False)
             base, times = bottom.as_base_exp()
             if degree(base, x) != 2:
-                total += ratint(fraction, x).xreplace(parts).replace(sp.log, self._log_if_moving)
+                for term in terms_in(fraction.xreplace(parts), x, self.region):
+                    total += term.constant * self._antiderivative(term)
                 continue
             base, (c, b, a) = base.xreplace(parts), coefficients(base.xreplace(parts), x) or ()
             constant, slope = (*(coefficients((top / scale).xreplace(parts), x) or ()), ZERO)[:2]
@@ -198,9 +199,6 @@ class Span:
             inverse = 2 * sp.atan(line / root) if side > 0 else self._log(line - root) - self._log(line + root)
             total += weight * inverse / root
         return total
-
-    def _log_if_moving(self, base: Sym) -> Sym:
-        return self._log(base) if base.has(self.variable) else sp.log(base)
 
     def _gamma(self, term: Term) -> Sym | None:
         """t**q exp(-rate * t**m), for t linear in the variable."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, permutations
 
 from estimo.engines.exact.algebra import normal
-from estimo.engines.exact.basics import UNDEFINED, Sym, is_finite, is_whole
+from estimo.engines.exact.basics import UNDEFINED, Sym, is_finite, is_whole, remembered
 from estimo.engines.exact.integrals import Span
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.regions import Region
@@ -18,9 +18,20 @@ MOST_ORDERS = 6
 
 def over_cell(value: Sym, variable: Sym, cell: Cell) -> list[Piece]:
     """The integral over one cell, in pieces that do not overlap. It is UNDEFINED where it does not converge."""
+    if isinstance(found := _over_cell(value, variable, cell), str):
+        raise NoClosedForm(found)
+    return [*found]
+
+
+@remembered
+def _over_cell(value: Sym, variable: Sym, cell: Cell) -> list[Piece] | str:
+    """Or why it is not known. Figures under several costs share most integrals, and a refusal takes longest."""
     span = Span(variable, cell)
-    if is_finite(value):
-        value = series(value, span) if variable.is_integer else span.integral(value)
+    try:
+        if is_finite(value):
+            value = series(value, span) if variable.is_integer else span.integral(value)
+    except NoClosedForm as refusal:
+        return str(refusal.args[0])
     if not is_finite(value):
         return [Piece(cell.outer, UNDEFINED)]
     regions, diverging = [cell.outer], []
