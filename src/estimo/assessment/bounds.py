@@ -180,7 +180,7 @@ def _hybrid_information(experiment: TextExperiment) -> Information:
     for names in linked_groups(terms_of(prior), random):
         parts = [part for part in scores.unknowns if variable_of(part) in names]
         places = [scores.unknowns.index(part) for part in parts]
-        whole[np.ix_(places, places)] = _prior_information(experiment, over_prior(*names), scores, parts)
+        whole[np.ix_(places, places)] = _prior_information(experiment, over_prior(*names), scores, names, parts)
     usual = dict(zip(random, over_prior(*random).pilot[0][0], strict=True)) | known
     first, second = np.triu_indices(size)
     moving = [name for name in random if scores.depend_on(name)]
@@ -207,9 +207,8 @@ def _over_prior(experiment: TextExperiment, *names: str) -> Expectations:
 
 
 def _prior_information(
-    experiment: TextExperiment, averages: Expectations, scores: Scores, parts: Sequence[str]
+    experiment: TextExperiment, averages: Expectations, scores: Scores, names: Sequence[str], parts: Sequence[str]
 ) -> Array:
-    names = averages.experiment.problem.targets
     log = substitute(joint(experiment.spec, names, ()).log_density, {**experiment.values, **scores.parts})
     first, second = np.triu_indices(len(parts))
 

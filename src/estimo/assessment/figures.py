@@ -45,16 +45,23 @@ class Assessment(Result):
     """How good an estimator is. `error` bounds the error of each figure, as `error.bias` or `error["bias"]`."""
 
     figures: Figures
+    """All of them, as a mapping by name."""
     error: Figures
+    """A bound on the error of each figure. It is 0 for a formula, and infinite where an average may not exist."""
     method: str
+    """The route: "exact", "gaussian", "quadrature" or "montecarlo"."""
     estimator: str
+    """Its rule, its formula or the name of its function."""
     labels: Sequence[str]
     """Of the components of the target."""
     cost: str
+    """The label of the cost whose mean is `risk`."""
     setting: str = ""
     """The true values and the length, in words."""
     trials: int | None = None
+    """How many were simulated, which a time limit may cut. None for the other routes."""
     notes: Sequence[str] = ()
+    """Sentences on what is missing or doubtful, such as why no bound applies."""
 
     @property
     def bias(self) -> Any:

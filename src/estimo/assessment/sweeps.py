@@ -29,14 +29,19 @@ class Sweep(Result):
     """Assessments over a range. Arrays have a row for each value, and a column for each component of the target."""
 
     over: str
+    """The name that varies, or "n" for the length of the record."""
     values: Array
+    """In the order given, which is that of the rows."""
     assessments: Mapping[str, Sequence[Assessment]]
     """By the label of the estimator."""
     bound: Array
     """The Cramér-Rao bound, or for a random target the Bayesian one. NaN where none applies."""
     bound_name: str
+    """Which of those two `bound` is."""
     setting: str
+    """The true values and the length that stay fixed, in words."""
     notes: Sequence[str]
+    """Those of the assessments, each once."""
 
     def _figure(self, label: str, name: str, part: str = "figures") -> Array:
         found = (getattr(assessment, part)[name] for assessment in self.assessments[label])
@@ -48,6 +53,7 @@ class Sweep(Result):
 
     @property
     def mse(self) -> dict[str, Array]:
+        """The mean squared errors, by the label of the estimator."""
         return {label: self._figure(label, "mse") for label in self.assessments}
 
     @property
