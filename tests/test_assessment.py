@@ -376,3 +376,8 @@ def test_a_cost_of_the_whole_vector_has_one_risk(cost):
 def test_a_function_that_belongs_to_no_module_is_assessed():
     found = es.assess(eval("lambda x: 2 * x", {}), es.Model("x ~ Normal(s, 1)"), at={"s": 0})
     assert found.mse == pytest.approx(4)
+
+
+def test_records_of_counts_that_repeat_each_keep_their_estimate():
+    model, how = es.Model("s ~ Gamma(2, rate=1); x[k] ~ Poisson(s)"), {"n": 3, "trials": 500, "method": "montecarlo"}
+    assert es.assess(mmse(model), model, **how).mse == pytest.approx(es.assess("(sum(x) + 2)/4", model, **how).mse)

@@ -265,3 +265,16 @@ def test_polygons_against_a_plain_integral(edges, weights, order, share):
         return integrate.quad(lambda s: s**power * (u * s**order + w * x), max(0, x / b - 1), c + x)[0]
 
     assert value_of(es.estimate.mmse(model).formula, x=x) == pytest.approx(moment(1) / moment(0), rel=1e-10)
+
+
+def test_the_absolute_risk_of_a_proportion_is_one_number():
+    risk = es.assess("(x + 2)/11", es.Model("s ~ Beta(2, 3); x ~ Binomial(6, s)"), "absolute", exact=True).risk
+
+    def part(x):
+        def weighted(s):
+            return abs(s - (x + 2) / 11) * 12 * s * (1 - s) ** 2 * stats.binom.pmf(x, 6, s)
+
+        return integrate.quad(weighted, 0, 1, points=[(x + 2) / 11])[0]
+
+    assert risk.is_Number
+    assert float(risk) == pytest.approx(sum(map(part, range(7))), rel=1e-10)

@@ -133,3 +133,12 @@ def test_the_median_of_many_draws_and_of_their_halves_is_that_of_a_full_sort(kin
     strays = [np.median(batches[half]) - np.median(draws) for half in ([1, 3], [2, 3], [1, 2])]
     assert sample.value(median) == pytest.approx(np.median(draws), rel=1e-14)
     assert sample.stderr(median) == pytest.approx(np.sqrt(np.mean(np.square(strays))), rel=1e-9)
+
+
+@pytest.mark.parametrize(("low", "width"), [(1e308, 5e307), (0, 1e-310), (1e16, 2), (1e20, 0)])
+def test_draws_of_any_size_are_plotted_around_their_estimate(low, width):
+    ax = es.estimate.mad(low + width * np.linspace(0, 1, 101)).plot()
+    unit, (left, right), mark = ax.get_xlabel().partition("units of ")[2], ax.get_xlim(), ax.lines[0].get_xdata()[0]
+    pyplot.close(ax.figure)
+    assert mark * float(unit or 1) == pytest.approx(low + width / 2, rel=1e-9, abs=0)
+    assert (mark - left) / (right - left) == pytest.approx(0.5, abs=0.01)
