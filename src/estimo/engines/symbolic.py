@@ -1,13 +1,14 @@
 """Densities given by an expression, whose landmarks are read from that expression."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estimo import clock
 from estimo.engines.quadrature.budget import spend
 from estimo.engines.quadrature.density import Density, Equation, Fault, Landmarks, Points
 from estimo.engines.quadrature.integrate import integrate
@@ -218,9 +219,7 @@ class Plan:
         """The same for the kernel, if all its landmarks are known. `columns` places the symbols in a row of data."""
         if self.discrete or self.is_nested or self.searches or self.angles or self.normaliser.outputs[0] is not ZERO:
             return None
-        from estimo.engines.tapes import tape_for  # it loads Numba, which small jobs never need
-
-        return tape_for(self, tuple(columns.items()), tuple(lengths.items()))
+        return _tapes()(self, tuple(columns.items()), tuple(lengths.items()))
 
     def places(self, scope: Scope) -> Array:
         """The place and the width of each bound and landmark, for a density that has one row and no records."""
@@ -250,6 +249,14 @@ class Plan:
     def angles(self) -> list[tuple[Program, str | None]]:
         slopes = ((derivative(f.expr, self.variable), f.group) for f in self._features if f.traits & Trait.CYCLE)
         return [(program(apply("abs", slope)), group) for slope, group in slopes if slope is not None]
+
+
+@cache
+def _tapes() -> Callable[..., "Tape | None"]:
+    """It loads Numba, which small jobs never need. An assessment must not take that time for its estimator's pace."""
+    with clock.stopped():
+        from estimo.engines.tapes import tape_for
+    return tape_for
 
 
 def is_guard(term: Expr) -> bool:
