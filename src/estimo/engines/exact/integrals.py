@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from math import comb
 
 import sympy as sp
-from sympy.integrals.rationaltools import ratint
 
 from estimo.engines.exact.algebra import is_zero, normal
 from estimo.engines.exact.basics import (
@@ -20,6 +19,7 @@ from estimo.engines.exact.basics import (
     gamma,
     in_order,
     is_finite,
+    is_whole,
     masked,
 )
 from estimo.engines.exact.limits import limit
@@ -58,7 +58,7 @@ class Span:
 
     def holds(self, margin: Sym) -> bool:
         known = sign(margin, self.cell.outer)
-        if known is None or (known > 0 and margin.is_integer):
+        if known is None or (known > 0 and is_whole(margin)):
             self.needs.append(margin)
         return known is None or known > 0
 
@@ -73,10 +73,18 @@ class Span:
     def integral(self, expr: Sym) -> Sym:
         if self.depth > _MOST_DEPTH:
             raise self._unknown()
-        found = [term.constant * self._term(term) for term in terms_in(expr, self.variable, self.region)]
+        terms = [*terms_in(expr, self.variable, self.region)]
+        if any(map(self._is_hopeless, terms)):
+            raise self._unknown()
+        found = [term.constant * self._term(term) for term in terms]
         if sum(not is_finite(part) for part in found) > 1:
             raise NoClosedForm("the terms of an integral diverge, though their sum may not")
         return sp.Add(*found)
+
+    def _is_hopeless(self, term: Term) -> bool:
+        """No change of variable frees an error function from a denominator, and many would be tried."""
+        trapped = (step for base in term.powers for step in base.atoms(sp.erf, sp.erfc))
+        return any(step.has(self.variable) for step in trapped) and all(f.func is not sp.log for f in term.functions)
 
     def _unknown(self) -> NoClosedForm:
         return NoClosedForm("an integral is of no known kind")
@@ -142,9 +150,10 @@ class Span:
     def _antiderivative(self, term: Term) -> Sym | None:
         x, growth = self.variable, coefficients(term.growth, self.variable) or ()
         if not term.powers and len(growth) == 2:
-            rate, total, rest = factored(growth[1]), ZERO, term.polynomial / growth[1]
-            while rest != 0:
-                total, rest = total + rest, -sp.diff(rest, x) / rate
+            rate, total, weight = factored(growth[1]), ZERO, ZERO
+            for order, own in reversed([*enumerate(coefficients(term.polynomial, x) or ())]):
+                weight = (own - (order + 1) * weight) / rate
+                total += weight * x**order
             return total * sp.exp(term.growth)
         if term.growth != 0:
             return None
@@ -174,7 +183,8 @@ class Span:
             scale, bottom = bottom.as_independent(x, as_Add=False)
             base, times = bottom.as_base_exp()
             if degree(base, x) != 2:
-                total += ratint(fraction, x).xreplace(parts).replace(sp.log, self._log_if_moving)
+                for term in terms_in(fraction.xreplace(parts), x, self.region):
+                    total += term.constant * self._antiderivative(term)
                 continue
             base, (c, b, a) = base.xreplace(parts), coefficients(base.xreplace(parts), x) or ()
             constant, slope = (*(coefficients((top / scale).xreplace(parts), x) or ()), ZERO)[:2]
@@ -189,9 +199,6 @@ class Span:
             inverse = 2 * sp.atan(line / root) if side > 0 else self._log(line - root) - self._log(line + root)
             total += weight * inverse / root
         return total
-
-    def _log_if_moving(self, base: Sym) -> Sym:
-        return self._log(base) if base.has(self.variable) else sp.log(base)
 
     def _gamma(self, term: Term) -> Sym | None:
         """t**q exp(-rate * t**m), for t linear in the variable."""
