@@ -2,24 +2,16 @@ import os
 import sys
 from pathlib import Path
 
-import numba  # noqa: F401 (once it is loaded, fewer rows go to the kernel)
 import pytest
 from hypothesis import HealthCheck, settings
 
 from estimo.cli import main
-from estimo.engines.problems.text import TextProblem
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 os.environ["MPLBACKEND"] = "Agg"
-
-
-@pytest.fixture(autouse=True)
-def before_any_posterior():
-    """Each test starts on the general quadrature, whichever tests have loaded the kernel before it."""
-    TextProblem.asked = 0
 
 
 def reference_folder(name):

@@ -175,6 +175,6 @@ def test_an_observed_angle_counts_modulo_a_turn():
     assert estimator(0.4 + 2 * np.pi) == pytest.approx(estimator(0.4), rel=1e-12)
 
 
-def test_laplace_draws_are_those_of_numpy_to_rounding():
+def test_laplace_draws_are_those_of_numpy():
     draws = es.Model("s ~ Laplace(0, 3)").sample(20_001, seed=5)["s"]
-    np.testing.assert_allclose(draws, np.random.default_rng(5).laplace(0, 3, 20_001), rtol=1e-14)
+    assert np.array_equal(draws, np.random.default_rng(5).laplace(0, 3, 20_001))

@@ -1,7 +1,7 @@
 """estimo solve."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -65,6 +65,7 @@ def solve(
     outputs: Outputs,
 ) -> None:
     """Find the best estimator under a model: its formula, its estimates, and how good it is."""
+    from estimo.engines.batches import without_loading
     from estimo.model import problem_of
     from estimo.results import plain
 
@@ -78,7 +79,8 @@ def solve(
     estimator = _estimator(stated, rule, cost, form, length)
     x = observations(problem_of(stated), at or [""]) if at or not stated.observed else None
     truth = dict(constant(text, "--true") for text in true or ())
-    result, estimates, fit = _estimates(estimator, x)
+    with nullcontext() if outputs.save else without_loading():
+        result, estimates, fit = _estimates(estimator, x)
     result, lines, parts = estimator._roles() | result, [estimator._title()], []
     with ExitStack() as stack:
         coming: Iterable[Any] = ()

@@ -1,6 +1,8 @@
 """Applying a rule to a batch of observations by the quickest route, and turning faults into errors."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +13,7 @@ from estimo.engines.quadrature.integrate import TOLERANCE
 from estimo.engines.quadrature.panels import in_runs
 from estimo.engines.rules import Rule
 from estimo.engines.rules.summaries import tolerance_for
-from estimo.engines.symbolic import ROWS_AT_ONCE
+from estimo.engines.symbolic import FEWEST_TAPED, ROWS_AT_ONCE
 from estimo.errors import DataError, EstimoError, ModelError, NoEstimate, PrecisionError, warn_of_tie
 from estimo.inputs import Array
 from estimo.parallel import share
@@ -19,7 +21,21 @@ from estimo.parallel import share
 LARGE = 1024
 """From this many scalar observations on, a table pays."""
 _VALUES_AT_ONCE, _FEWEST_SHARED, _VALUES_SHARED = 2**18, 400, 4000
+_FEWEST_ON_TAPE = ContextVar("fewest on tape", default=1)
 T = TypeVar("T")
+
+
+@contextmanager
+def without_loading() -> Iterator[None]:
+    """Keep small batches from the kernel, which takes 0.2 s to load.
+
+    The last digits then differ, so it is only for answers that are asked for once and are not kept.
+    """
+    token = _FEWEST_ON_TAPE.set(FEWEST_TAPED)
+    try:
+        yield
+    finally:
+        _FEWEST_ON_TAPE.reset(token)
 
 
 def observe(problem: Problem, x: object) -> Observations:
@@ -66,8 +82,6 @@ def _many_scalars(problem: Problem, data: Observations, rule: Rule) -> tuple[Arr
     if breaks is not None and len(np.unique(sample)) > min(256, len(sample) // 2):
         from estimo.engines.table import tabulate  # it loads Numba, which small jobs never need
 
-        if rule.is_plain:
-            problem.tape(data.rows)  # and so the kernel serves its few nodes too
         values, missing, has_ties = tabulate(solve, x, sample, breaks, problem.is_transparent)
         left = np.flatnonzero(np.isnan(values)) if missing else slice(0)
     else:
@@ -97,7 +111,7 @@ def each_run(
 
 def _on_tape(problem: Problem, rows: Array, rule: Rule) -> tuple[Array | None, int]:
     """The kernel's values and spreads, if it serves, and how many rows it leaves."""
-    if not rule.is_plain or (tape := problem.tape(rows)) is None:
+    if not rule.is_plain or len(rows) < _FEWEST_ON_TAPE.get() or (tape := problem.tape(rows)) is None:
         return None, len(rows)
     asked = rule.kind, rule.level, TOLERANCE if rule.level == 0.5 else tolerance_for(rule.level)
     if len(rows) < 2 * (fewest := _run_size(rows, _FEWEST_SHARED, _VALUES_SHARED)):
@@ -111,15 +125,18 @@ def _completed(problem: Problem, data: Observations, rule: Rule, plain: Array | 
     values, spreads = np.full((2, len(data.rows)), np.nan) if plain is None else plain
     result, left = Answer(values, spreads, np.zeros(len(values), np.int8)), np.flatnonzero(np.isnan(values))
     count, data = len(left), data if plain is None else data._replace(rows=data.rows[left])
+    size = _run_size(data.rows, rule.rows_at_once)
 
     def work(first: int, last: int) -> None:
-        for run, answer in each_run(problem, data, rule.compute, range(first, last), rule.rows_at_once):
-            rows = left[run]
-            values[rows], spreads[rows], result.fault[rows] = answer.value, answer.spread, answer.faults()
-            if hasty and result.fault[rows].max() > Fault.NOT_UNIQUE:
-                break
+        """Threads take whole runs, since a row's last digits depend on the others in its run."""
+        for start in range(first * size, last * size, size):
+            for run, answer in each_run(problem, data, rule.compute, range(start, min(start + size, count)), size):
+                rows = left[run]
+                values[rows], spreads[rows], result.fault[rows] = answer.value, answer.spread, answer.faults()
+                if hasty and result.fault[rows].max() > Fault.NOT_UNIQUE:
+                    return
 
-    share(work, count, _run_size(data.rows, rule.rows_at_once) if problem.is_transparent else count + 1)
+    share(work, -(-count // size), 1 if problem.is_transparent else count + 1)
     return result
 
 

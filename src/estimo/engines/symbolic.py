@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 ROWS_AT_ONCE = 2560
 FEWEST_TAPED = 200
-"""Rows for which the kernel is loaded. Inner integrals wait for more, since even small jobs have hundreds."""
+"""Rows that pay for loading the kernel. Inner integrals wait for more, since even small jobs have hundreds."""
 _INNER_TOLERANCE = 2e-11
 _MOST_AT_ONCE = 64
 """Landmarks from one record."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from estimo.engines import rules
+from estimo.engines.batches import without_loading
 from estimo.engines.exact.algebra import is_zero
 from estimo.engines.exact.basics import ZERO
 from estimo.engines.exact.closed import ClosedForm, observation
@@ -51,6 +52,7 @@ def summary(given: Problem, rule: rules.Rule, route_of: Router) -> ClosedForm:
             found = posterior.summary(rule)
         return ClosedForm(problem, posterior.translation, found, posterior.domain)
 
+    @without_loading()
     def numeric(known: TextProblem, point: Point) -> tuple[Any, Any]:
         route, data = route_of(known), observation(known, point)
         values, errors = route.apply(data, rule), route.error(data, rule)
@@ -69,6 +71,7 @@ def density(given: Problem, route_of: Router) -> ClosedForm:
         found = [posterior.density()]
         return ClosedForm(problem, posterior.translation, found, [], arguments=posterior.targets, elsewhere=ZERO)
 
+    @without_loading()
     def numeric(known: TextProblem, point: Point) -> tuple[Any, Any]:
         route, s = route_of(known), np.hstack([point.values[name] for name in known.targets])[0]
         value = route.query(observation(known, point), "pdf", s if known.is_vector else s[0, ...])

@@ -11,7 +11,7 @@ import numpy as np
 
 from estimo.inputs import Array
 
-_BULK, _CACHED = 2**16, 2**13
+_BULK = 2**16
 _BULKS_BEFORE_KERNELS = 64
 """NumPy draws so many large arrays in about the time that it takes to load Numba."""
 _bulks = count()
@@ -26,16 +26,7 @@ class Generator(np.random.Generator):
     is_by_element = True
 
     def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return self._scaled(partial(_moved, self._standard_laplace), loc, scale, size, in_order=True)
-
-    def _standard_laplace(self, shape: Any) -> Array:
-        """NumPy's own formula, without its branch on the sign."""
-        values = self.random(shape)
-        for start in range(0, values.size, _CACHED):
-            part = values.reshape(-1)[start : start + _CACHED]
-            tails = np.minimum(part + part, 2 - part - part)
-            np.copysign(np.log(np.maximum(tails, 2.0**-53, out=tails), out=tails), part - 0.5, out=part)
-        return values
+        return self._scaled(partial(_moved, partial(super().laplace, 0.0, 1.0)), loc, scale, size, in_order=True)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         return self._scaled(partial(self._standard, "normal", self.standard_normal), loc, scale, size)
@@ -84,7 +75,7 @@ class Generator(np.random.Generator):
 
 
 class InOrder(Generator):
-    """The same draws as NumPy's own, but for rounding."""
+    """The same draws as NumPy's own."""
 
     is_by_element = False
 

@@ -84,7 +84,7 @@ class Problem(ABC):
         """The joint density, as a function of a real scalar target, for each row."""
 
     def tape(self, rows: Array) -> "Tape | None":
-        """The same density for the kernel, if there is one and it has come to be worth loading."""
+        """The same density for the kernel, if there is one. That never depends on earlier calls, so answers repeat."""
         return None
 
     @abstractmethod

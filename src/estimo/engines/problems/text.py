@@ -1,6 +1,5 @@
 """A model that was given as text."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -12,7 +11,7 @@ from estimo.engines.expectation.generator import InOrder
 from estimo.engines.problems.base import Observations, Problem
 from estimo.engines.quadrature.density import Density
 from estimo.engines.sampling import draw_all
-from estimo.engines.symbolic import FEWEST_TAPED, Plan, SymbolicDensity, plan_for
+from estimo.engines.symbolic import Plan, SymbolicDensity, plan_for
 from estimo.errors import DataError, ModelError, listing, suggest
 from estimo.inputs import Array, as_double, as_numbers
 from estimo.models.expression import INDEX, Expr, is_complex, log_integral
@@ -24,16 +23,9 @@ from estimo.models.specification import Specification, shown
 if TYPE_CHECKING:
     from estimo.engines.tapes import Tape
 
-_ROWS_PER_CALL, _VALUES_PER_ROW, _MOST_FOR_VALUES = 5, 15, 400
-"""Work, in rows. Long records count only so far, since sufficient statistics may make them cheap."""
-_ROWS_TO_LOAD, _CALLS_TO_LOAD = 10_000, 400
-"""Either takes NumPy nearly as long as it takes to load Numba."""
-
 
 class TextProblem(Problem):
     is_transparent = True
-    asked: float = 0
-    """The rows that this process has asked of any model. Once they have paid for loading the kernel, it serves all."""
 
     def __init__(self, spec: Specification, targets: Sequence[str], observed: Sequence[str] | None) -> None:
         self.spec, self.target_names, self.target = spec, tuple(targets), ", ".join(targets)
@@ -195,11 +187,7 @@ class TextProblem(Problem):
         return SymbolicDensity(self._plan, self.scope(rows), self.joint.values.get(self.targets[0]))
 
     def tape(self, rows: Array) -> "Tape | None":
-        worth = max(len(rows) + min(rows.size // _VALUES_PER_ROW, _MOST_FOR_VALUES), _ROWS_PER_CALL)
-        TextProblem.asked += (
-            worth if "numba" in sys.modules else max(worth / _ROWS_TO_LOAD, 1 / _CALLS_TO_LOAD) * FEWEST_TAPED
-        )
-        if TextProblem.asked < FEWEST_TAPED or rows.dtype.kind == "c":
+        if rows.dtype.kind == "c" or not self.variables:  # a prior is asked too seldom to pay for loading the kernel
             return None
         if (width := rows.shape[1]) not in self._tapes:
             columns = {variable: place.start for variable, place in self._columns(width).items()}
