@@ -15,6 +15,7 @@ from estimo.assessment.evaluation import assess
 from estimo.assessment.figures import Assessment, with_error
 from estimo.cli.aside import aside
 from estimo.costs import absolute, squared
+from estimo.engines.batches import without_loading
 from estimo.engines.problems.text import TextProblem
 from estimo.errors import EstimoError, NoClosedForm, ties
 from estimo.estimate.estimator import Estimator
@@ -96,7 +97,10 @@ def parts(chosen: Estimator, setting: Setting, x: Any, estimate: Any) -> Iterato
         rows = dict(zip(here + away, compare(here) + awaited(), strict=True))
         yield _comparison({est: rows[est] for est in rivals}, problem.labels, cost)
 
-    with aside(partial(compare, away)) if away else nullcontext(list) as awaited:
+    with (
+        without_loading() if is_algebra else nullcontext(),
+        aside(partial(compare, away)) if away else nullcontext(list) as awaited,
+    ):
         yield each(awaited)
 
 

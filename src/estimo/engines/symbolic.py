@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from estimo.engines.tapes import Tape
 
 ROWS_AT_ONCE = 2560
-FEWEST_TAPED = 200
-"""Rows that pay for loading the kernel. Inner integrals wait for more, since even small jobs have hundreds."""
+FEWEST_TAPED = 2000
+"""Rows for which small jobs load the kernel. Even they have hundreds, which NumPy does in a few milliseconds."""
 _INNER_TOLERANCE = 2e-11
 _MOST_AT_ONCE = 64
 """Landmarks from one record."""
@@ -60,7 +60,7 @@ def _integral(integrand: Integrand, args: Sequence[Any], scope: Scope) -> Array:
     values = {name: column.ravel() for name, column in zip(integrand.parameters, columns, strict=True)}
     whole = replace(scope, values=values, origin=origin.ravel(), elements=None)
 
-    logs = _taped_integrals(plan, whole) if origin.size >= 10 * FEWEST_TAPED else np.full(origin.size, np.nan)
+    logs = _taped_integrals(plan, whole) if origin.size >= FEWEST_TAPED else np.full(origin.size, np.nan)
     left = np.flatnonzero(np.isnan(logs))
 
     def compute(run: slice) -> Array:
