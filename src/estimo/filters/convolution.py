@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from estimo.filters.signals import COMPLEX, stretches, transforms, working_type
 from estimo.inputs import Array
 from estimo.kernels.recursions import convolve_past
-from estimo.lstsq.polynomials import ONE, filtered
+from estimo.lstsq.polynomials import ONE, as_signal, filtered, on_signals
 from estimo.parallel import share
 
 _MOST_DIRECT, _MOST_DIRECT_COMPLEX = 256, 24
@@ -25,11 +25,11 @@ def convolve(x: Array, weights: Array) -> Array:
 
 
 def _directly(x: Array, weights: Array) -> Array:
-    out, lead, x, weights = np.empty(len(x)), len(weights) - 1, np.ascontiguousarray(x), np.array(weights)
+    out, lead, x, weights = np.empty(len(x)), len(weights) - 1, as_signal(x), as_signal(weights)
     out[:lead] = filtered(weights, ONE, x[:lead])
 
     def fill(start: int, stop: int) -> None:
-        convolve_past(x[start : stop + lead], weights, out[start + lead : stop + lead])
+        on_signals(convolve_past, 3)(x[start : stop + lead], weights, out[start + lead : stop + lead])
 
     share(fill, len(x) - lead, _LEAST_PRODUCTS // len(weights))
     return out

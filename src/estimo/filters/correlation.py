@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import reduce
 from itertools import product
-from math import frexp
+from math import frexp, inf
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from estimo.filters.fitted import Predictor, Wiener, correlation_matrix
 from estimo.filters.ringing import without_ringing
 from estimo.filters.signals import MOST_DENSE, Layout, as_setting, stretches, transforms, whole_signal, working_type
 from estimo.inputs import Array, as_numbers, whole_number
+from estimo.kernels.adaptive import largest_part
 from estimo.kernels.levinson import levinson
+from estimo.lstsq.polynomials import lag_products
 from estimo.parallel import share
 
 MOST_LAGS, _FEW_LAGS = 2**16, 32
@@ -27,28 +29,23 @@ _SLACK = 1e-6
 """How far given correlations may be inconsistent through rounding."""
 
 
-def correlations(signals: list[Array], sources: int, lags: int) -> tuple[Array, Array]:
-    """`c[k, a, b] = mean(conj(signals[a][n - k]) * signals[b][n])` for the first `sources` signals a, and the powers.
+def correlations(signals: list[Array], sources: int, lags: int) -> Array:
+    """`c[k, a, b] = mean(conj(signals[a][n - k]) * signals[b][n])` for the first `sources` signals a.
 
-    The signals are checked, of one type, and zero outside the record.
+    The signals are of one type, and zero outside the record.
     """
-    length = len(signals[0])
-    sums = (_by_products if lags <= _FEW_LAGS else _by_transforms)(signals, sources, lags)
-    powers = [*sums[0].diagonal().real, *(np.vdot(signal, signal).real for signal in signals[sources:])]
-    return sums / length, np.array(powers) / length
+    return (_by_products if lags <= _FEW_LAGS else _by_transforms)(signals, sources, lags) / len(signals[0])
 
 
 def _by_products(signals: list[Array], sources: int, lags: int) -> Array:
     def add_part(first: int, last: int) -> Array:
         sums = np.zeros((lags, sources, len(signals)), signals[0].dtype)
-        for start in range(first, last, _BATCH):
-            count = min(_BATCH, last - start)
-            pieces = stretches(signals, start, count + lags - 1, sums.dtype)
-            for a, b in product(range(sources), range(len(signals))):
-                sums[:, a, b] += np.correlate(pieces[b], pieces[a, :count])
+        for start, (a, b) in product(range(first, last, _BATCH), product(range(sources), range(len(signals)))):
+            stop = min(start + _BATCH, last)
+            sums[:, a, b] += lag_products(signals[a][start:stop], signals[b][start : stop + lags + 7], lags)
         return sums
 
-    return reduce(np.add, share(add_part, len(signals[0]), 4 * _BATCH))
+    return reduce(np.add, share(add_part, len(signals[0]), 8 * _BATCH))
 
 
 def _by_transforms(signals: list[Array], sources: int, lags: int) -> Array:
@@ -87,12 +84,12 @@ def input_correlation(x: Array, layout: Layout) -> Array:
     if layout.holds_rows(x):
         return (x.conj().T @ x / len(x) * unit * unit)[None]
     signals = list(x.reshape(len(x), -1).T)
-    return correlations(signals, len(signals), layout.taps)[0] * unit * unit
+    return correlations(signals, len(signals), layout.taps) * unit * unit
 
 
 def _solver(lags: Array) -> Callable[[Array], tuple[Array, Array]]:
     """Solves the Wiener-Hopf equations for a cross-correlation. For one channel it also gives the reflections."""
-    if not (powers := lags[0].diagonal().real).all() or (powers < 0).any():
+    if not min(powers := lags[0].diagonal().real.tolist()) > 0:
         raise DataError(
             f"{'x' if len(powers) == 1 else f'Input {np.argmin(powers)}'} has no power, so no filter is best."
         )
@@ -101,7 +98,7 @@ def _solver(lags: Array) -> Callable[[Array], tuple[Array, Array]]:
 
     def by_levinson(cross: Array) -> tuple[Array, Array]:
         work = np.zeros((3, len(cross)), working_type(lags, cross))
-        column, right = (np.array(part.ravel() / powers[0], work.dtype) for part in (lags, cross))
+        column, right = [np.divide(part.ravel(), powers[0], dtype=work.dtype) for part in (lags, cross)]
         if (order := levinson(column, right, work, _LEAST_POWER)) < len(cross):
             raise DataError(f"{problem}, beyond {order} taps. {advice}")
         return work[0], work[2, 1:]
@@ -142,13 +139,20 @@ def wiener(x: Any, d: Any, taps: int, *, channels: int | None = None) -> Wiener:
         )
     (x, unit_x), (d, unit_d) = _moderate(x, "x", kind), _moderate(d, "d", kind)
     inputs = list(x.reshape(len(x), -1).T)
-    measured, powers = correlations([*inputs, d], len(inputs), layout.taps)
+    measured = correlations([*inputs, d], len(inputs), layout.taps)
     lags, cross = measured[..., :-1], measured[..., -1]
     weights = (solve := _solver(lags))(cross)[0]
-    least = _least_error(powers[-1], cross, weights)
-    weights, mse = without_ringing(inputs, weights, least, lambda right: solve(right)[0], powers[:-1])
+    least = _least_error(np.vdot(d, d).real / len(d), cross, weights)
+    weights, mse = without_ringing(inputs, weights, least, lambda right: solve(right)[0], lags[0].diagonal().real)
     mse *= unit_d * unit_d
     return Wiener(title, layout, weights * (unit_d / unit_x), mse, lags * unit_x * unit_x)
+
+
+def _is_hermitian(matrix: Array) -> bool:
+    if matrix.size == 1:
+        return bool(2 * abs(matrix.item().imag) <= _SLACK * abs(matrix.item()))
+    sizes = np.sqrt(np.abs(matrix.diagonal()))
+    return not (np.abs(matrix - matrix.conj().T) > _SLACK * np.outer(sizes, sizes)).any()
 
 
 def wiener_from_correlation(autocorrelation: Any, cross_correlation: Any, power: float | None = None) -> Wiener:
@@ -165,11 +169,10 @@ def wiener_from_correlation(autocorrelation: Any, cross_correlation: Any, power:
             "for each tap, and the second at least as many lags, or a row and a column for each tap."
         )
     layout, cross = Layout.of(taps, None, MOST_LAGS), cross.astype(kind)
-    lags = (given[None] if given.ndim == 2 else given[:taps, None, None]).astype(kind)
-    if not (np.isfinite(lags).all() and np.isfinite(cross).all()):
+    lags = (given[None] if given.ndim == 2 else given[:taps, None, None]).astype(kind, "C")
+    if not (largest_part(lags) < inf and largest_part(cross) < inf):
         raise DataError("The correlations hold a value that is not finite.")
-    sizes = np.sqrt(np.abs(lags[0].diagonal()))
-    if (np.abs(lags[0] - lags[0].conj().T) > _SLACK * np.outer(sizes, sizes)).any():
+    if not _is_hermitian(lags[0]):
         raise DataError("autocorrelation must be a symmetric (Hermitian) matrix, or lags that start from a real one.")
     weights, mse = _solver(lags)(cross)[0], None
     if power is not None:
@@ -188,11 +191,15 @@ def linear_prediction(x: Any, order: int, steps: int = 1) -> Predictor:
     order, steps = whole_number(order, "order", 1, MOST_LAGS), whole_number(steps, "steps", 1, MOST_LAGS)
     if (x := as_numbers(x, "x")).ndim != 1 or len(x) <= steps:
         raise DataError(f"x has shape {x.shape}, but must be one signal of more than {steps} samples.")
-    x, unit = _moderate(x, "x", working_type(x))
-    lags = correlations([x], 1, order + steps)[0]
+    x, unit = np.ascontiguousarray(x, working_type(x)), 1.0
+    with np.errstate(all="ignore"):
+        lags = correlations([x], 1, order + steps)
+    if not 1e-80 < lags.item(0).real < 1e80:  # a moderate power shows that every sample is usable, and saves a pass
+        x, unit = _moderate(x, "x", x.dtype)
+        lags = correlations([x], 1, order + steps)
     cross = lags[steps:, 0]
     weights, reflection = (solve := _solver(lags[:order]))(cross)
-    last = -(weights if steps == 1 else solve(lags[1 : order + 1, 0])[0])[-1]
-    mse = _least_error(lags[0, 0, 0].real, cross, weights) * unit * unit
-    fit = f"Linear predictor, {len(x)} samples", Layout(order, None), weights, mse, lags[:order] * unit * unit
-    return Predictor(*fit, steps=steps, reflection=np.append(reflection, last))
+    last = -(weights if steps == 1 else solve(lags[1 : order + 1, 0])[0])[-1:]
+    mse = _least_error(lags.item(0).real, cross, weights) * unit * unit
+    fit = f"Linear predictor, {len(x)} samples", Layout(order, None), weights, mse, lags[:order] * (unit * unit)
+    return Predictor(*fit, steps=steps, reflection=np.concatenate([reflection, last]))

@@ -1,6 +1,7 @@
 """The results of fitting a filter to a whole record."""
 
 from collections.abc import Iterator
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -53,8 +54,9 @@ class FittedFilter(Result):
         x, kind = self._input(x)
         if self._layout.holds_rows(x) or not len(x):
             return (x.reshape(-1, self._layout.width) @ self._weights.ravel()).astype(kind, copy=False)
-        first, *others = map(convolve, x.reshape(len(x), -1).T, self._weights.reshape(self._layout.taps, -1).T)
-        return sum(others, first).astype(kind, copy=False)
+        if x.ndim == 1:
+            return convolve(x, self._weights).astype(kind, copy=False)
+        return reduce(np.add, map(convolve, x.T, self._weights.T)).astype(kind, copy=False)
 
     def _columns(self) -> dict[str, Array]:
         return {"weights": self._weights}

@@ -15,7 +15,6 @@ MOST_WEIGHTS = 2**22
 MOST_DENSE = 4096
 """The most weights of a filter that needs a matrix of their number squared."""
 REAL, COMPLEX = np.dtype(float), np.dtype(complex)
-_SINGLE = set("efF")
 
 
 class Layout(NamedTuple):
@@ -70,14 +69,18 @@ class Layout(NamedTuple):
 
 
 def working_type(*arrays: Array) -> np.dtype[Any]:
-    return COMPLEX if "c" in [array.dtype.kind for array in arrays] else REAL
+    for array in arrays:
+        if array.dtype.kind == "c":
+            return COMPLEX
+    return REAL
 
 
 def output_type(kind: np.dtype[Any], *signals: Array) -> np.dtype[Any]:
     """`kind`, in single precision if all the signals are."""
-    if _SINGLE.issuperset([signal.dtype.char for signal in signals]):
-        return np.dtype(np.complex64 if kind == COMPLEX else np.float32)
-    return kind
+    for signal in signals:
+        if signal.dtype.char not in "efF":
+            return kind
+    return np.dtype(np.complex64 if kind == COMPLEX else np.float32)
 
 
 def checked_peak(values: Array, name: str, start: int = 0) -> float:

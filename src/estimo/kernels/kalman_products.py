@@ -5,6 +5,7 @@ from typing import Any
 
 from estimo.kernels.compiling import helper
 from estimo.kernels.kalman_rows import (
+    BROAD,
     TALL,
     WIDE,
     add_multiple,
@@ -26,11 +27,11 @@ def multiply(
     out: Any, factors: Any, gap: int, rows: Any, apart: int, stride: int, n: int, length: int, is_upper: bool
 ) -> None:
     """An n by n matrix, whose rows are `gap` long, times n rows that lie `apart`."""
-    for lane in range(0, length, WIDE):
+    for lane in range(0, length, BROAD):
         for top in range(0, n, TALL):
             first, place = top * is_upper, at(out, top * stride + lane)
-            terms = at(rows, first * apart + lane)
-            tile(place, place, False, stride, at(factors, top * gap + first), gap, 1, terms, apart, n - first)
+            own, terms = at(factors, top * gap + first), at(rows, first * apart + lane)
+            tile(place, place, False, stride, own, gap, 1, terms, apart, n - first, length - lane)
 
 
 @helper
@@ -50,11 +51,11 @@ def add_products(
     for j in range(count):
         for lane in range(0, length, WIDE):
             put(spare, j * stride + lane, times(max(weights[j], 0.0), get(sources, j * stride + lane)))
-    for lane in range(0, length, WIDE):
-        for top in range(0, min(lane + WIDE, length), TALL):
+    for lane in range(0, length, BROAD):
+        for top in range(0, min(lane + BROAD, length), TALL):
             place, terms = top * stride + lane, min(top + TALL, count) if is_upper else count
             factors, rows = at(spare, top), at(sources, lane)
-            tile(at(out, place), at(base, place), keep, stride, factors, 1, stride, rows, stride, terms)
+            tile(at(out, place), at(base, place), keep, stride, factors, 1, stride, rows, stride, terms, length - lane)
 
 
 @helper
@@ -63,8 +64,8 @@ def covariance(out: Any, root: Any, spread: Any, stride: int, n: int, is_upper: 
     half = at(spare, n * stride)
     add_products(half, half, False, root, spread, stride, n, n, is_upper, spare)
     for i in range(n):
-        for k in range(i, n):
-            out[i * n + k] = out[k * n + i] = half[i * stride + k]
+        for k in range(n):  # in the order of `out`, which is not yet in the cache
+            out[i * n + k] = half[k * stride + i if k < i else i * stride + k]
             one_by_one()
     if has_diffuse(spread, n):
         mark_diffuse(out, n + 1, root, spread, stride, n, n)
@@ -90,9 +91,9 @@ def decompose(
     """
     for top in range(0, length, TALL):
         start, stop = top & -WIDE, min(top + TALL, length)
-        for lane in range(start, length, WIDE):
-            place, rows = top * stride + lane, at(slopes, lane)
-            tile(at(left, place), at(joint, place), True, stride, at(left, top), 1, stride, rows, stride, top)
+        for lane in range(start, length, BROAD):
+            place, own, rows = top * stride + lane, at(left, top), at(slopes, lane)
+            tile(at(left, place), at(joint, place), True, stride, own, 1, stride, rows, stride, top, length - lane)
         for i in range(top, stop):
             row, slope, whole = at(left, i * stride), at(slopes, i * stride), joint[i * stride + i]
             is_taken = whole != 0 and (i >= m or seen[i] != 0)

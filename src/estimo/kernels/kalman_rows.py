@@ -14,6 +14,7 @@ from numba.extending import models, register_model
 from estimo.kernels.compiling import helper, inlined
 from estimo.kernels.machine import (
     DOUBLE,
+    LANES,
     POINTER,
     call,
     emit_fused,
@@ -29,6 +30,8 @@ WIDE = 8
 """On every machine: LLVM splits a vector that is too wide."""
 TALL = 4
 """The rows of a tile. Matrices that are made in tiles end in so many rows of slack."""
+BROAD = 2 * WIDE if LANES == WIDE else WIDE
+"""The lanes of a tile: enough for eight registers of sums, so that no multiply-add waits for another."""
 _VECTOR = ir.VectorType(DOUBLE, WIDE)
 
 
@@ -169,19 +172,51 @@ def add_multiple(out: Any, base: Any, factor: float, row: Any, length: int) -> N
 
 
 @inlined
-def tile(
-    out: Any, base: Any, keep: bool, stride: int, factors: Any, down: int, gap: int, rows: Any, apart: int, count: int
-) -> None:
-    """One vector of each of TALL such sums, whose factors start `down` apart, plus `base` if `keep`."""
-    a = b = c = d = zeros()
+def _get_tall(base: Any, stride: int, keep: bool) -> Any:
     if keep:
-        a, b, c, d = get(base, 0), get(base, stride), get(base, 2 * stride), get(base, 3 * stride)
-    for j in range(count):
-        row, factor = get(rows, j * apart), at(factors, j * gap)
-        a, b = times_plus(factor[0], row, a), times_plus(factor[down], row, b)
-        c, d = times_plus(factor[2 * down], row, c), times_plus(factor[3 * down], row, d)
-        one_by_one()
-    put(out, 0, a)
-    put(out, stride, b)
-    put(out, 2 * stride, c)
-    put(out, 3 * stride, d)
+        return get(base, 0), get(base, stride), get(base, 2 * stride), get(base, 3 * stride)
+    return zeros(), zeros(), zeros(), zeros()
+
+
+@inlined
+def _add_tall(sums: Any, factors: Any, down: int, row: Any) -> Any:
+    a, b = times_plus(factors[0], row, sums[0]), times_plus(factors[down], row, sums[1])
+    return a, b, times_plus(factors[2 * down], row, sums[2]), times_plus(factors[3 * down], row, sums[3])
+
+
+@inlined
+def _put_tall(out: Any, stride: int, sums: Any) -> None:
+    put(out, 0, sums[0])
+    put(out, stride, sums[1])
+    put(out, 2 * stride, sums[2])
+    put(out, 3 * stride, sums[3])
+
+
+@inlined
+def tile(
+    out: Any,
+    base: Any,
+    keep: bool,
+    stride: int,
+    factors: Any,
+    down: int,
+    gap: int,
+    rows: Any,
+    apart: int,
+    count: int,
+    length: int,
+) -> None:
+    """The first BROAD of `length` lanes of TALL such sums, whose factors start `down` apart, plus `base` if `keep`."""
+    left = _get_tall(base, stride, keep)
+    if BROAD > WIDE and length > WIDE:
+        right = _get_tall(at(base, WIDE), stride, keep)
+        for j in range(count):
+            left = _add_tall(left, at(factors, j * gap), down, get(rows, j * apart))
+            right = _add_tall(right, at(factors, j * gap), down, get(rows, j * apart + WIDE))
+            one_by_one()
+        _put_tall(at(out, WIDE), stride, right)
+    else:
+        for j in range(count):
+            left = _add_tall(left, at(factors, j * gap), down, get(rows, j * apart))
+            one_by_one()
+    _put_tall(out, stride, left)

@@ -9,7 +9,7 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.doubledouble import add_multiple, multiply_add
-from estimo.kernels.gram import LARGEST, SCALE, SHIFT, reach_from, scale_for
+from estimo.kernels.gram import LARGEST, SCALE, SHIFT, gather, reach_from, scale_for
 from estimo.kernels.machine import LANES, address, doubles
 from estimo.kernels.tiles import ROW_TILE, TILE, half_row_products, row_products
 
@@ -114,12 +114,14 @@ def _complete(gram: Array, signals: Array, sums: Array) -> None:
 
 
 @kernel
-def correlate(gram: Array, frame: Array, signals: Array, runs: Array) -> bool:
-    """Fill a `gram` of zeros and its frame from the rows of `runs`, each a start and a stop. None may be empty.
+def correlate(out: Array, out_frame: Array, signals: Array, runs: Array, columns: Array) -> bool:
+    """Fill a Gram matrix of zeros, and its scales and shifts, with these columns over the rows of `runs`.
 
-    False if a value that those rows use is NaN or beyond LARGEST.
+    Each run is a start and a stop, and is not empty. False if a value that those rows use is NaN or beyond LARGEST.
     """
-    size, count, history, height = gram.shape[1], len(signals), 0, 0
+    size, count, history, height = signals[-1, _COLUMN] + signals[-1, _COUNT], len(signals), 0, 0
+    gram, frame = np.zeros((2, size, size)), np.zeros((3, size))
+    frame[SCALE, 0] = 1.0
     for s in range(count):
         if not _set_frame(frame, signals, s, runs):
             return False
@@ -133,6 +135,9 @@ def correlate(gram: Array, frame: Array, signals: Array, runs: Array) -> bool:
     work = np.zeros(pitch * (count + ROW_TILE + 1) + 2 * TILE * ROW_TILE + 8 + 2 * size)
     sums = np.zeros((2, count + 1, size + ROW_TILE))
     _accumulate(gram, frame, signals, runs, work, history, height, sums)
+    gather(gram, columns, out)
+    for j in range(len(columns)):
+        out_frame[SCALE, j], out_frame[SHIFT, j] = frame[SCALE, columns[j]], frame[SHIFT, columns[j]]
     return True
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.compiling import helper, kernel, lean_kernel
 from estimo.kernels.machine import address, doubles, fused
 
 _BLOCK = 1024
@@ -70,13 +70,13 @@ def recur(target: int, source: int, count: int, denominator: int, order: int) ->
         to[t] = last
 
 
-@kernel
+@lean_kernel
 def convolve_past(source: Array, taps: Array, target: Array) -> None:
     """Fill `target` with the last of the values that `taps` give wholly inside `source`."""
     convolve(address(target), address(source) + 8 * (len(source) - len(target)), len(target), address(taps), len(taps))
 
 
-@kernel
+@lean_kernel
 def filter_from_rest(numerator: Array, denominator: Array, values: Array, out: Array) -> None:
     """`out` has room for the denominator's history, and then gets the filtered values."""
     order, count = len(denominator) - 1, len(values)
@@ -90,6 +90,38 @@ def filter_from_rest(numerator: Array, denominator: Array, values: Array, out: A
         rows, at = min(_BLOCK, count - start), target + 8 * start
         convolve(at, address(values) + 8 * start, rows, address(numerator), len(numerator))
         recur(at, at, rows, address(denominator), order)
+
+
+@lean_kernel
+def innovate_unbroken(outputs: Array, drive: Array, left: Array, right: Array, first: int) -> None:
+    """As `innovate` for one output without gaps, whose errors replace the drive. `first` leaves room for `left`."""
+    errors, order = doubles(address(drive)), len(right) - 1
+    for t in range(min(first, len(drive))):
+        errors[t] = 0.0
+    start = first
+    while start < len(drive):
+        rows, at = 1 if start < order else min(_BLOCK, len(drive) - start), address(drive) + 8 * start
+        for t in range(start, start + rows):
+            errors[t] = -errors[t]
+        for k in range(len(left)):
+            add_scaled(at, address(outputs) + 8 * (start - k), doubles(address(left))[k], rows)
+        recur(at, at, rows, address(right), min(order, start))
+        start += rows
+
+
+@lean_kernel
+def on_circle(polynomials: Array, tangents: Array, out: Array) -> None:
+    """Each row's values at the delays exp(-i angle), which are given by the tangents of half their angles."""
+    for row in range(len(polynomials)):
+        for t in range(len(tangents)):
+            sine = 2 * tangents[t] / (1 + tangents[t] * tangents[t])
+            cosine, real, imaginary = 1 - tangents[t] * sine, 0.0, 0.0
+            for k in range(polynomials.shape[1] - 1, -1, -1):
+                real, imaginary = (
+                    real * cosine + imaginary * sine + polynomials[row, k],
+                    imaginary * cosine - real * sine,
+                )
+            out[row, t] = complex(real, imaginary)
 
 
 @kernel

@@ -28,25 +28,26 @@ def lagged_gram(
     """
     if len(terms) > MOST_COLUMNS:
         raise DataError(f"The fit has {len(terms)} columns in all; the limit is {MOST_COLUMNS}.")
-    halves = 2 if any(signal.dtype.kind == "c" for signal in signals) else 1
-    spans, columns, size = _layout(tuple(terms), halves)
-    runs = np.asarray(runs, np.intp)
-    first, last = int(runs[0, 0]), int(runs[-1, 1])
-    if any(first < lag + count - 1 or last - lag > len(signals[index]) for index, _, lag, count, _ in spans):
-        raise IndexError("The rows reach outside the signals.")
-    parts = [np.ascontiguousarray(signals[i].imag if half else signals[i].real, float) for i, half, *_ in spans]
-    table = np.array([(part.ctypes.data, *span[2:]) for part, span in zip(parts, spans, strict=True)], np.intp)
+    halves = 2 if "c" in [signal.dtype.kind for signal in signals] else 1
+    spans, blank, columns = _layout(tuple(terms), halves)
+    runs, table, parts, size = np.asarray(runs, np.intp), blank.copy(), [], len(columns)
+    first, last = runs.item(0), runs.item(-1)
+    for row, (index, half, lag, count, _) in enumerate(spans):
+        signal = signals[index]
+        if first < lag + count - 1 or last - lag > len(signal):
+            raise IndexError("The rows reach outside the signals.")
+        parts.append(np.ascontiguousarray(signal.imag if half else signal.real, float))
+        table[row, 0] = parts[-1].ctypes.data
 
     def add_part(start: int, stop: int) -> Gram:
-        gram, inside = Gram(np.zeros((2, size, size)), np.ones((3, size))), runs
-        gram.frame[ROUNDING:, 0] = 0.0
+        gram, inside = Gram(np.zeros((2, size, size)), np.zeros((3, size))), runs
+        gram.frame[ROUNDING, 1:] = rounding if isinstance(rounding, float) else rounding.repeat(halves)
         if stop - start < last - first:
             inside = runs.clip(first + start, first + stop)
-            inside = inside[inside[:, 0] < inside[:, 1]]
-        if len(inside) and not correlate(gram.sums, gram.frame, table, inside):
+            if not len(inside := inside[inside[:, 0] < inside[:, 1]]):
+                return Gram.empty(gram.frame[ROUNDING, 1:])
+        if not correlate(gram.sums, gram.frame, table, inside, columns):
             raise DataError(f"A signal holds a value that is not finite, or is beyond the limit of {LARGEST:g}.")
-        gram = gram.select(columns)
-        gram.frame[ROUNDING, 1:] = rounding if isinstance(rounding, float) else rounding.repeat(halves)
         return gram
 
     return reduce(Gram.merged, share(add_part, last - first, 2**23 // (len(spans) * (size + 8)) + 8 * size))
@@ -58,8 +59,8 @@ def column_means(gram: Gram, levels: Array | float = 0.0, scales: Array | float 
 
 
 @lru_cache(256)
-def _layout(terms: tuple[Term, ...], halves: int) -> tuple[list[tuple[int, ...]], list[int], int]:
-    """The unbroken ranges of lags, as (signal, half, least lag, count, first column); each term's column; the size."""
+def _layout(terms: tuple[Term, ...], halves: int) -> tuple[list[tuple[int, ...]], Array, Array]:
+    """The unbroken ranges of lags, as (signal, half, least lag, count, first column) and as a table; the columns."""
     ranges: list[list[int]] = []
     for index, lag in sorted(set(terms)):
         if ranges and ranges[-1][0] == index and ranges[-1][1] + ranges[-1][2] == lag:
@@ -72,4 +73,5 @@ def _layout(terms: tuple[Term, ...], halves: int) -> tuple[list[tuple[int, ...]]
         for half in range(halves):
             spans.append((index, half, lag, count, 1 + len(place)))
             place |= {(index, lag + k, half): 1 + len(place) + k for k in range(count)}
-    return spans, [place[index, lag, half] for index, lag in terms for half in range(halves)], 1 + len(place)
+    columns = [0, *(place[index, lag, half] for index, lag in terms for half in range(halves))]
+    return spans, np.array([span[1:] for span in spans], np.intp), np.array(columns, np.intp)

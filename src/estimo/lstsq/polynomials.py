@@ -1,27 +1,52 @@
 """Polynomials in the delay operator, as filters."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
-from estimo.inputs import Array, read_only
+from estimo.inputs import Array
+from estimo.kernels.compiling import direct
 from estimo.kernels.recursions import convolve_past, filter_from_rest, is_stable
+from estimo.kernels.signals import add_lag_products
 
 ONE = np.ones(1)
 _NEAREST_TO_CIRCLE = 1e-6
+
+
+@cache
+def on_signals(kernel: Any, count: int, *others: Any) -> Any:
+    """A kernel of so many signals, compiled once whether or not they are read-only. Each must be an `as_signal`."""
+    return direct(kernel, *[ONE] * count, *others)
+
+
+def as_signal(values: Array) -> Array:
+    """1-D values as contiguous doubles, without a copy if they are."""
+    return np.ascontiguousarray(values, float)
 
 
 def moving_sum(taps: Array, values: Array) -> Array:
     """taps(q) values, with zeros for the first samples, whose history is not on record."""
     out, lead = np.empty(len(values)), len(taps) - 1
     out[:lead] = 0.0
-    convolve_past(np.ascontiguousarray(values), np.ascontiguousarray(taps), out[lead:])
+    on_signals(convolve_past, 3)(as_signal(values), as_signal(taps), out[lead:])
     return out
 
 
 def filtered(numerator: Array, denominator: Array, values: Array) -> Array:
     """numerator(q) / denominator(q) values, from rest."""
-    out, values = np.empty(len(denominator) - 1 + len(values)), np.ascontiguousarray(values, float)
-    filter_from_rest(np.array(numerator, float), np.array(denominator, float), read_only(values.view()), out)
+    out = np.empty(len(denominator) - 1 + len(values))
+    on_signals(filter_from_rest, 4)(as_signal(numerator), as_signal(denominator), as_signal(values), out)
     return out[len(denominator) - 1 :]
+
+
+def lag_products(values: Array, later: Array, lags: int) -> Array:
+    """For each k under `lags`, the sum of conj(values[t]) * later[t + k], as far as `later` reaches."""
+    if later.dtype.kind == "c":
+        return np.correlate(np.concatenate([later, np.zeros(lags)])[: len(values) + lags - 1], values)
+    out = np.zeros(lags + -lags % 8)
+    on_signals(add_lag_products, 3)(as_signal(values), as_signal(later), out)
+    return out[:lags]
 
 
 def monic(coefficients: Array) -> Array:

@@ -10,14 +10,17 @@ from estimo.lstsq.lagged import Term
 
 def usable_runs(bounds: Array, first: int, missing: Sequence[Array] = (), terms: Sequence[Term] = ()) -> Array:
     """The runs of rows from `first` in each experiment at which no term is among its signal's `missing` samples."""
-    runs = bounds + np.array([first, 0])
-    runs = runs[runs[:, 0] < runs[:, 1]]
-    if not any(len(times) for times in missing):
+    runs = nonempty(bounds + np.array([first, 0]))
+    if not any(map(len, missing)):
         return runs
     usable = covered(runs, bounds[-1, 1] + first + 1)
     for index, lag in terms:
         usable[missing[index] + lag] = False
     return runs_of(usable, bounds)
+
+
+def nonempty(runs: Array) -> Array:
+    return runs if len(runs) == 1 and runs.item(0) < runs.item(1) else runs[runs[:, 0] < runs[:, 1]]
 
 
 def runs_of(marked: Array, bounds: Array) -> Array:

@@ -1,5 +1,6 @@
 """One argument's signals, such as y or u: read, checked and copied."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -9,7 +10,9 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST
+from estimo.kernels.signals import extent
 from estimo.lstsq.columns import Columns, default_names, spans
+from estimo.lstsq.polynomials import as_signal, on_signals
 
 MOST_CHANNELS = 64
 
@@ -36,8 +39,8 @@ class Channels:
     listed: bool
     """Whether it came as a list of experiments."""
     rounding: float
-    lows: Array
-    highs: Array
+    lows: Sequence[float]
+    highs: Sequence[float]
     gapped: bool
 
     @property
@@ -56,6 +59,8 @@ class Channels:
 
     def split(self, values: Array) -> list[Array]:
         """The rows of each experiment."""
+        if len(self.lengths) == 1:
+            return [values]
         return [values[start:stop] for start, stop in pairwise(accumulate(self.lengths, initial=0))]
 
 
@@ -63,11 +68,13 @@ def read_channels(data: Any, name: str, like: Signature | None = None, most: int
     """A copy of the user's signals. With `like`, the columns must be the same as its own, and may be a view."""
     is_plain = type(data) is np.ndarray and data.ndim == 1 and data.dtype == float and len(data)
     if is_plain and (not like or len(like.names) == 1):  # the checks below would take as long as a short fit
-        values, labels = data[None] if like else data[None].copy(), like.labels if like else None
-        lows, highs = np.minimum.reduce(values, 1), np.maximum.reduce(values, 1)
-        if -LARGEST <= lows[0] <= highs[0] <= LARGEST:
+        values, labels = as_signal(data) if like else data.copy(), like.labels if like else None
+        low, high = on_signals(extent, 1)(values)
+        if -LARGEST <= low <= high <= LARGEST:
             names = labels or default_names(name, 1, True)
-            return Channels(values, [len(data)], names, labels, True, False, DOUBLE_ROUNDING, lows, highs, False)
+            return Channels(
+                values[None], [len(data)], names, labels, True, False, DOUBLE_ROUNDING, [low], [high], False
+            )
     listed = _is_list_of_experiments(data)
     parts = [Columns(part, f"{name}[{k}]") for k, part in enumerate(data)] if listed else [Columns(data, name)]
     first = parts[0]
@@ -88,13 +95,13 @@ def read_channels(data: Any, name: str, like: Signature | None = None, most: int
     for part, top in zip(parts, accumulate(lengths, initial=0), strict=False):
         for start, stop in spans(0, part.rows, count, 2**24):
             values[:, top + start : top + stop] = part.block(start, stop).T
-    lows, highs = values.min(axis=1), values.max(axis=1)
-    gapped = not max(highs.max(), -lows.min()) <= LARGEST
+    lows, highs = zip(*map(on_signals(extent, 1), values), strict=True)
+    gapped = not all(abs(end) <= LARGEST for end in lows + highs)
     if gapped:
         for part in parts:
             block = part.block(0, part.rows)
             part.check(np.where(np.isnan(block), 0.0, block), 0)
-        lows, highs = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        lows, highs = np.fmin.reduce(values, axis=1).tolist(), np.fmax.reduce(values, axis=1).tolist()
         gapped = bool(np.isnan(values).any())
     names = labels or default_names(name, count, count == 1)
     rounding = max(float(part.rounding.max()) for part in parts)
@@ -117,6 +124,8 @@ def _is_list_of_experiments(data: Any) -> bool:
 
 
 def require_aligned(outputs: Channels, other: Channels, name: str) -> None:
+    if other.lengths == outputs.lengths:
+        return
     if len(other.lengths) != len(outputs.lengths):
         raise DataError(
             f"y holds {len(outputs.lengths)} experiments and {name} holds {len(other.lengths)}. A list stands for "

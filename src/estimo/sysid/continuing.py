@@ -5,6 +5,7 @@ each part carries the state on, and what its samples say of it. A second runs ea
 """
 
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,15 +46,6 @@ class _Link(NamedTuple):
     """By output, a factor of the Gram matrix of the responses to the state and of the error."""
     lows: Array
     highs: Array
-
-
-class _Misfit(NamedTuple):
-    """By output: the samples that count, their mean, and the lengths of their deviations and of their errors."""
-
-    rows: Array
-    mean: Array
-    spread: Array
-    error: Array
 
 
 class _Runner:
@@ -152,29 +144,13 @@ class _Runner:
                         overflows.add(name)
                     skipped, stop = max(free - piece.age, 0), piece.place + len(values) - piece.overlap
                     curves[name][piece.place + skipped : stop] = values[piece.overlap + skipped :]
-            scales = window.frame[1][: window.outputs]
-            return {name: None if name in overflows else _misfit(y, c, scales) for name, c in curves.items()}, last
+            return {name: None if name in overflows else running.misfits(y, c) for name, c in curves.items()}, last
 
 
-def _misfit(y: Array, modelled: Array, scales: Array) -> _Misfit:
-    rows = []
-    for measured, values, scale in zip(y.T, modelled.T, scales, strict=True):
-        errors = measured - values
-        if (unknown := np.isnan(errors)).any():
-            errors, measured = errors[~unknown], measured[~unknown]
-        mean, largest = measured.sum() / max(len(errors), 1), np.abs(errors).max(initial=0.0) or 1.0
-        spread, error = (np.einsum("i,i", part, part) ** 0.5 for part in ((measured - mean) / scale, errors / largest))
-        rows.append([len(errors), mean / scale, spread, error * (largest / scale)])
-    return _Misfit(*np.array(rows).T)
-
-
-def _percent(misfits: list[_Misfit], experiments: Array) -> Any:
-    rows, means, spreads, errors = np.array(misfits).swapaxes(0, 1)
-    for experiment in np.unique(experiments):
-        own = experiments == experiment
-        means[own] -= means[own][rows[own].argmax(axis=0), range(rows.shape[1])]
-        means[own] -= (rows[own] * means[own]).sum(axis=0) / np.maximum(rows[own].sum(axis=0), 1)
-    values = 100 * (1 - np.hypot.reduce(errors) / np.sqrt((spreads**2 + rows * means**2).sum(axis=0)))
+def _percent(misfits: list[Any], experiments: Array) -> Any:
+    values = running.fit_percent(
+        misfits[first:last] for first, last in pairwise([0, *np.bincount(experiments).cumsum()])
+    )
     return values if len(values) > 1 else float(values[0])
 
 

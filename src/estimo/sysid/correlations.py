@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.lstsq.columns import spans
+from estimo.lstsq.polynomials import lag_products
 from estimo.sysid.estimates import Estimate
 
 _LAGS = 25
@@ -50,8 +50,4 @@ def residual_correlations(estimate: Estimate) -> Correlations:
 
 def _lagged(longer: Array, values: Array) -> Array:
     """The products of the values with each stretch of a longer signal, from its last to its first."""
-    extra = len(longer) - len(values)
-    blocks = [
-        np.correlate(longer[start : stop + extra], values[start:stop]) for start, stop in spans(0, len(values), 16)
-    ]
-    return np.sum(blocks, axis=0)[::-1]
+    return lag_products(values, longer, len(longer) - len(values) + 1)[::-1]

@@ -1,14 +1,14 @@
 """What can be done with an identified model: simulation, prediction, responses and export."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from estimo.errors import DataError, EstimoError, ModelError
 from estimo.inputs import Array, as_numbers, as_probability
-from estimo.lazy import special
+from estimo.lazy import cached, special
 from estimo.sysid import running
 from estimo.sysid.channels import read_channels, require_unbroken
 from estimo.sysid.figures import Figures, Findings
@@ -27,11 +27,11 @@ class Dynamics:
     def __init__(self, figures: Figures | Findings) -> None:
         self._figures = figures
 
-    @cached_property
+    @cached
     def _layout(self) -> Layout:
         return layout_of(self._figures.orders, len(self._figures.params), self._figures.has_offset)
 
-    @cached_property
+    @cached
     def _system(self) -> System:
         return System.of(self._layout, self._figures.params)
 
@@ -40,7 +40,7 @@ class Dynamics:
         """The names of the outputs, then those of the inputs."""
         return self._figures.y.names + (self._figures.u.names if self._figures.u else ())
 
-    @cached_property
+    @cached
     def _independent_errors(self) -> Array:
         """Changes of the parameters, by a standard error in each of the directions that are uncorrelated."""
         figures = self._figures
@@ -124,14 +124,16 @@ class Dynamics:
             samples = max(path.settling(1e-3, 10_000 if path.is_stable else 100), 10)
         if whole(samples, "samples", 1) > _LONGEST_RESPONSE:
             raise DataError(f"samples is {samples}; the limit is {_LONGEST_RESPONSE}.")
+        level, curve = as_probability(level, "level"), partial(self._time_curve, kind, int(samples), noise)
+        values, times = curve(self._system), np.arange(samples, dtype=float) * self._figures.dt
+        reach = partial(self._time_reach, curve, values, level)
+        return TimeResponse.of(reach, names=self._path_names(noise), level=level, kind=kind, times=times, values=values)
 
-        def curve(system: System) -> Array:
-            values = finite(self._system, self._path(system, noise).impulse_response(samples))
-            return _squeezed(values.cumsum(axis=0) if kind == "step" else values)
+    def _time_curve(self, kind: str, samples: int, noise: bool, system: System) -> Array:
+        return _squeezed(finite(self._system, self._path(system, noise).impulse_response(samples, kind == "step")))
 
-        reach = self._reach(level) * self._deviation(curve, values := curve(self._system))
-        times = np.arange(samples) * self._figures.dt
-        return TimeResponse(self._path_names(noise), level, kind, times, values, values - reach, values + reach)
+    def _time_reach(self, curve: Callable[[System], Array], values: Array, level: float) -> Array:
+        return self._reach(level) * self._deviation(curve, values)
 
     def step_response(self, samples: int | None = None, level: float = 0.95, noise: bool = False) -> TimeResponse:
         """The response to a unit step in each input, or in the noise, with a pointwise band."""
@@ -155,7 +157,8 @@ class Dynamics:
         except np.linalg.LinAlgError:
             raise ModelError("The model has a pole at one of these frequencies, where its gain is infinite.") from None
         reach = partial(self._frequency_reach, at, level, noise)
-        return FrequencyResponse.of(self._path_names(noise), level, at, values, reach)
+        known = {"frequencies": at, "values": values, "magnitude": np.abs(values)}
+        return FrequencyResponse.of(reach, names=self._path_names(noise), level=level, **known)
 
     def _frequency_reach(self, at: Array, level: float, noise: bool) -> Array:
         changes = [self._path(System.of(self._layout, step, leading=0.0), noise) for step in self._independent_errors]

@@ -228,10 +228,7 @@ def zero_filled(values: Array) -> Array:
 
 def require_rows(rows: int, record: Record, orders: Orders, unknowns: int) -> None:
     if rows <= unknowns:
-        lost = (
-            "gaps and " * any(side.gapped for side in record.sides())
-            + f"the first {orders.first_row}, which are history"
-        )
+        lost = "gaps and " * record.gapped + f"the first {orders.first_row}, which are history"
         raise DataError(
             f"The record is too short: of {record.samples} samples, {rows} remain after {lost}, and estimating "
             f"{unknowns} unknowns and the noise takes at least {unknowns + 1}. Record more, or lower the orders."

@@ -11,6 +11,7 @@ from estimo.errors import DataError, listing
 from estimo.inputs import Array
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term, lagged_gram
+from estimo.lstsq.runs import nonempty
 from estimo.lstsq.subsets import nested_losses, orthonormaliser
 from estimo.sysid.orders import Layout, Orders
 from estimo.sysid.records import Record
@@ -52,7 +53,7 @@ def _controller_losses(record: Record, signal: int, stop: int, target: int) -> A
 
     def sums(window: Record) -> Gram:
         runs = np.minimum(window.runs(terms), stop - window.start)
-        return window.gram(terms, runs[runs[:, 0] < runs[:, 1]])
+        return window.gram(terms, nonempty(runs))
 
     gram = record.total(sums, _CONTROLLER_LAGS, stop=stop)
     return nested_losses(gram, len(past), 1, True) if gram.rows > len(terms) + 1 else None

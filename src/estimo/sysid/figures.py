@@ -1,12 +1,12 @@
 """All that an identified model says, apart from the data: finished, or worked out when it is first read."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from estimo.inputs import Array
+from estimo.lazy import cached
 from estimo.lstsq.background import LEVEL
 from estimo.lstsq.polynomials import ONE
 from estimo.sysid.bias import finite_sample_bias
@@ -73,7 +73,7 @@ class Findings:
     def finished(self) -> Figures:
         return Figures(*(getattr(self, field.name) for field in fields(Figures)))
 
-    @cached_property
+    @cached
     def _system(self) -> System:
         return System.of(self.estimate.layout, self.params)
 
@@ -104,12 +104,12 @@ class Findings:
             return self.noise_cov
         return self.estimate.colours[0].variance * self.estimate.record.frame[1][:1, None] ** 2
 
-    @cached_property
+    @cached
     def consistency(self) -> Consistency:
         system = self._system
-        return examine(self.estimate, 0.0 if system.is_stable else max(np.abs(system.poles).max(), 1.0))
+        return examine(self.estimate, 0.0 if system.is_stable else max(system.radius, 1.0))
 
-    @cached_property
+    @cached
     def bias(self) -> Array | None:
         if not (isinstance(self.estimate, LeastSquares) and self.orders.na):
             return None
@@ -120,10 +120,10 @@ class Findings:
             bias = finite_sample_bias(self.estimate, self._system, self.noise_cov, in_loop)
         return bias if np.isfinite(bias).all() else None
 
-    @cached_property
+    @cached
     def correlations(self) -> Correlations:
         return residual_correlations(self.estimate)
 
-    @cached_property
+    @cached
     def fits(self) -> dict[str, Any]:
         return fits_on(self._system, self.orders, self.estimate.record)

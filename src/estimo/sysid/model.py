@@ -1,13 +1,13 @@
 """The result of an identification."""
 
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from estimo.errors import DataError, ModelError
 from estimo.inputs import Array, read_only
+from estimo.lazy import cached
 from estimo.results import Result, Table, plain, show
 from estimo.sysid import presenting
 from estimo.sysid.consistency import Consistency
@@ -72,7 +72,7 @@ class IdentifiedModel(Dynamics, Result):
     def _spread(self, values: Array) -> dict[str, Any]:
         return self._by_name(System.of(self._layout, values, leading=0.0))
 
-    @cached_property
+    @cached
     def _polynomials(self) -> dict[str, Any]:
         return self._by_name(self._system)
 

@@ -1,13 +1,14 @@
 """The orders of a model, and where its parameters lie in a vector."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import whole_number
+from estimo.lazy import cached
 from estimo.lstsq.lagged import Term
 
 MOST_PARAMETERS, _LARGEST = 4000, 10**9
@@ -47,7 +48,7 @@ class Orders:
         """The number of coefficients, with one output."""
         return self.na + sum(self.nb) + sum(self.nf) + self.nc + self.nd
 
-    @property
+    @cached
     def first_row(self) -> int:
         """The earliest sample whose prediction uses nothing from before the record."""
         return max([self.na, *(nk + nb - 1 for nk, nb in zip(self.nk, self.nb, strict=True))]) + self.nd
@@ -85,7 +86,7 @@ def whole(value: Any, name: str, least: int = 0) -> int:
 
 
 def _each_input(value: Any, name: str, inputs: int, least: int) -> tuple[int, ...]:
-    if not isinstance(value, list | tuple) and not np.ndim(value):
+    if isinstance(value, int) or not (isinstance(value, list | tuple) or np.ndim(value)):
         return (whole(value, name, least),) * inputs
     if len(value) != inputs:
         raise DataError(
@@ -113,14 +114,14 @@ class Layout:
         self.size += count
         return slice(self.size - count, self.size)
 
-    @cached_property
+    @cached
     def terms(self) -> tuple[Term, ...]:
         """The signal and the lag of each coefficient of A and B."""
         past = [(j, lag) for j in range(self.outputs) for lag in range(1, self.orders.na + 1)]
         windows = enumerate(zip(self.orders.nk, self.orders.nb, strict=True), self.outputs)
         return (*past, *((i, lag) for i, (nk, nb) in windows for lag in range(nk, nk + nb)))
 
-    @cached_property
+    @cached
     def keys(self) -> list[tuple[str, int | None]]:
         """Each parameter's polynomial and power, and its signal if the polynomial could be of several."""
         orders, outputs = self.orders, self.outputs

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 MOST_FREE = 0.05
 
 
-def finite(system: System, values: Array, excused: Any = False) -> Array:
-    if not ((is_finite := np.isfinite(values)).all() or (is_finite | excused).all()):
+def finite(system: System, values: Array, y: Array | None = None) -> Array:
+    """Values that have overflowed are refused, except where y is missing."""
+    if not (running.is_finite(values) or (y is not None and (np.isfinite(values) | np.isnan(y)).all())):
         cause = "The signals are too large" if system.is_stable else "The model is unstable"
         raise ModelError(f"{cause}: its output overflows. Use a shorter record, or predict fewer steps ahead.")
     return values
@@ -49,7 +50,7 @@ def predicted(system: System, orders: Orders, record: Record, steps: int | None)
     def work(y: Array, u: Array) -> Array:
         if steps is None:
             return finite(system, running.simulate_fitted(system, y, u))
-        return finite(system, running.predict(system, y, u, whole(steps, "steps", 1), orders.first_row), np.isnan(y))
+        return finite(system, running.predict(system, y, u, whole(steps, "steps", 1), orders.first_row), y)
 
     return over_stretches(record, work)
 
@@ -61,7 +62,8 @@ def fit_on(system: System, orders: Orders, record: Record, steps: int | None) ->
     if free * len(starts) > MOST_FREE * record.samples:
         for start in starts.tolist():
             modelled[start : start + free] = np.nan
-    return running.fit_percent(*([part[start:stop] for start, stop in record.bounds] for part in (y, modelled)))
+    spans = (slice(*bound) for bound in record.bounds.tolist())
+    return running.fit_percent([running.misfits(y[span], modelled[span])] for span in spans)
 
 
 def fits_on(system: System, orders: Orders, record: Record) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from estimo.inputs import Array, as_numbers
 from estimo.lazy import cached
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term, lagged_gram
-from estimo.lstsq.runs import covered, usable_runs
+from estimo.lstsq.runs import covered, nonempty, usable_runs
 from estimo.parts.base import R
 from estimo.sysid.channels import Channels, Signature, read_channels, require_aligned, require_unbroken
 
@@ -55,7 +55,8 @@ class Record:
         if inputs:
             require_aligned(outputs, inputs, "u")
         bounds = np.array(list(pairwise(accumulate(outputs.lengths, initial=0))), np.intp)
-        signals = [*outputs.values, *(inputs.values if inputs else ())]
+        # To iterate over an array ends in an exception, which takes longer than all the rest.
+        signals = [side.values[j] for side in (outputs, inputs) if side for j in range(len(side.names))]
         record = cls(outputs, inputs, bool(offset), step, signals, bounds)
         if not like:
             record.require_movement()
@@ -63,7 +64,7 @@ class Record:
 
     def require_movement(self) -> None:
         for channels in self.sides():
-            for name, low, high in zip(channels.names, channels.lows.tolist(), channels.highs.tolist(), strict=True):
+            for name, low, high in zip(channels.names, channels.lows, channels.highs, strict=True):
                 if low != low:
                     raise DataError(f"Every sample of {name} is missing (NaN).")
                 if high - low <= 8 * channels.rounding * abs(high) and self.samples > 1:
@@ -77,7 +78,7 @@ class Record:
     def sides(self) -> Iterator[Channels]:
         return filter(None, (self.y, self.u))
 
-    @property
+    @cached
     def signatures(self) -> Like:
         return self.y.signature, self.u.signature if self.u else None
 
@@ -112,10 +113,14 @@ class Record:
         shares = np.array([self.rounding(j) for j in range(len(levels))]) * (1 + np.abs(levels) / scales)
         return scales[: self.outputs] * (1e-12 + 8 * (shares[: self.outputs] + min(shares[self.outputs :].sum(), 1e-7)))
 
+    @property
+    def gapped(self) -> bool:
+        return self.y.gapped or bool(self.u and self.u.gapped)
+
     @cached
     def missing(self) -> list[Array]:
         """For each signal the times of its gaps, or nothing if none has any."""
-        if not any(channels.gapped for channels in self.sides()):
+        if not self.gapped:
             return []
         inside = covered(self.bounds, self.length)
         times = [np.flatnonzero(np.isnan(signal) & inside) for signal in self.signals]
@@ -127,11 +132,11 @@ class Record:
 
     def within(self, bounds: Array) -> "Record":
         """The same signals, with these stretches as the experiments."""
-        return replace(self, bounds=bounds[bounds[:, 0] < bounds[:, 1]])
+        return replace(self, bounds=nonempty(bounds))
 
     def runs(self, terms: Sequence[Term], first: int = 0) -> Array:
         """The runs of rows at which every term is on record."""
-        return usable_runs(self.bounds, max(first, max(lag for _, lag in terms)), self.missing, terms)
+        return usable_runs(self.bounds, max(first, *[lag for _, lag in terms]), self.missing, terms)
 
     @cached
     def core(self) -> slice:
@@ -155,7 +160,7 @@ class Record:
         return lagged_gram(self.signals, terms, runs, np.array([self.rounding(signal) for signal, _ in terms]))
 
     def means(self) -> Array:
-        mean = np.nanmean if any(side.gapped for side in self.sides()) else np.ndarray.mean
+        mean = np.nanmean if self.gapped else np.ndarray.mean
         return np.array([mean(signal) for signal in self.signals])
 
     def centred_means(self) -> Array:
@@ -176,4 +181,4 @@ class Record:
         for row, signal, level, scale in zip(rows, self.signals, *self.frame, strict=True):
             np.subtract(signal, level, out=row)
             row *= 1 / scale
-        return np.nan_to_num(rows, copy=False) if any(side.gapped for side in self.sides()) else rows
+        return np.nan_to_num(rows, copy=False) if self.gapped else rows

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +22,25 @@ class Curves(Result):
         for value in vars(self).values():
             if isinstance(value, np.ndarray):
                 read_only(value)
+
+    @classmethod
+    def of(cls, reach: Callable[[], Array], **known: Any) -> Self:
+        """From the fields that are quick to find. `reach` gives that of the band, when a limit is first read."""
+        curves = object.__new__(cls)
+        vars(curves).update(known, _reach=reach)
+        curves.__post_init__()
+        return curves
+
+    def _later(self, name: str) -> dict[str, Array]:
+        """This field, and any that come with it."""
+        values, reach = vars(self)["values"], vars(self)["_reach"]()
+        return {"low": values - reach, "high": values + reach}
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in self.__dataclass_fields__:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        vars(self).update(found := {key: read_only(value) for key, value in self._later(name).items()})
+        return found[name]
 
     def to_dict(self) -> dict[str, Any]:
         return plain({field.name: getattr(self, field.name) for field in fields(self)})
@@ -78,29 +97,13 @@ class FrequencyResponse(Curves):
     phase_low: Array
     phase_high: Array
 
-    @classmethod
-    def of(
-        cls, names: tuple[str, ...], level: float, frequencies: Array, values: Array, reach: Callable[[], Array]
-    ) -> "FrequencyResponse":
-        """`reach` gives that of the band along the values and across them. It is called when a band is first read."""
-        response = object.__new__(cls)
-        vars(response).update(names=names, level=level, frequencies=frequencies, values=values, _reach=reach)
-        vars(response).update(magnitude=np.abs(values))
-        response.__post_init__()
-        return response
-
-    def __getattr__(self, name: str) -> Array:
+    def _later(self, name: str) -> dict[str, Array]:
         if name == "phase":
-            vars(self).update(phase=np.degrees(np.unwrap(np.angle(self.values), axis=0)))
-        elif name in ("low", "high", "phase_low", "phase_high"):
-            along, across = vars(self)["_reach"]()
-            turn = np.degrees(np.minimum(across / (self.magnitude + 1e-300), np.pi))
-            vars(self).update(low=np.maximum(self.magnitude - along, 0), high=self.magnitude + along)
-            vars(self).update(phase_low=self.phase - turn, phase_high=self.phase + turn)
-        else:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        self.__post_init__()
-        return vars(self)[name]
+            return {name: np.degrees(np.unwrap(np.angle(self.values), axis=0))}
+        along, across = vars(self)["_reach"]()
+        turn = np.degrees(np.minimum(across / (self.magnitude + 1e-300), np.pi))
+        limits = {"low": np.maximum(self.magnitude - along, 0), "high": self.magnitude + along}
+        return limits | {"phase_low": self.phase - turn, "phase_high": self.phase + turn}
 
     def _table(self) -> Table:
         return self._summary("Magnitude response", "frequency", self.frequencies, self.magnitude, self.low, self.high)

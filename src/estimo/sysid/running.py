@@ -1,14 +1,22 @@
 """Simulating and predicting one stretch of samples. Its inputs are all known; NaN marks an output that is not."""
 
+from collections.abc import Iterable, Sequence
+from math import hypot, isfinite
+
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.kernels.recursions import innovate, memory, recur_rows
-from estimo.lstsq.columns import spans
-from estimo.lstsq.polynomials import ONE, filtered, moving_sum
+from estimo.kernels.recursions import innovate, innovate_unbroken, memory
+from estimo.kernels.signals import extent, misfit
+from estimo.lstsq.polynomials import ONE, as_signal, filtered, moving_sum, on_signals
 from estimo.sysid.system import System
 
 _LONGEST_HEAD = 2**17
+
+
+def is_finite(values: Array) -> bool:
+    low, high = on_signals(extent, 1)(as_signal(values.ravel("K")))
+    return not values.size or (isfinite(low) and isfinite(high))
 
 
 def from_equilibrium(system: System, u: Array, before: Array | None = None) -> Array:
@@ -25,8 +33,9 @@ def from_equilibrium(system: System, u: Array, before: Array | None = None) -> A
 def simulate_fitted(system: System, y: Array, u: Array, whitened: bool = False) -> Array:
     """The simulation from the initial state that brings it nearest to y, or that leaves the least innovations."""
     # Measured from the start, the levels do not cancel in the recursion.
-    level = np.nan_to_num(y[np.isnan(y).argmin(axis=0), range(system.outputs)])
-    drive = system.drive(u - u[0]) + (system.steady_drive(u[0]) - system.A.sum(axis=2) @ level)
+    level = y[0] if is_finite(y[0]) else np.nan_to_num(y[np.isnan(y).argmin(axis=0), range(system.outputs)])
+    drive = system.drive(u - u[0])
+    drive += system.steady_drive(u[0]) - system.A.sum(axis=2) @ level
     head = system.settling(1e-18, min(len(y), _LONGEST_HEAD))
     # An initial state acts as a few early pulses on the right side, each through some F.
     paths = [
@@ -34,19 +43,25 @@ def simulate_fitted(system: System, y: Array, u: Array, whitened: bool = False) 
         for output in range(system.outputs)
         for denominator in system.distinct_denominators or [ONE]
     ]
-    columns = []
+    columns, row = np.zeros((sum(count for *_, count in paths) + 1, head, system.outputs)), 0
     for output, denominator, count in paths:
         pulse = np.zeros((head, system.outputs))
-        pulse[:, output] = filtered(ONE, denominator, np.eye(1, head)[0])
+        pulse[0, output] = 1.0
+        pulse[:, output] = filtered(ONE, denominator, pulse[:, output])
         response = system.respond(pulse)
-        columns += [np.vstack([np.zeros((lag, system.outputs)), response[: head - lag]]) for lag in range(count)]
-    if columns:
-        columns.append(y[:head] - level - system.respond(drive[:head]))
-        weights = _state(system, np.reshape(columns, (len(columns), -1)), np.isnan(y[:head]).ravel(), whitened, y)
+        for lag in range(count):
+            columns[row + lag, lag:] = response[: head - lag]
+        row += count
+    if row:
+        columns[-1] = y[:head] - level - system.respond(drive[:head])
+        weights = _state(system, columns.reshape(row + 1, -1), np.isnan(y[:head]).ravel(), whitened, y)
         for output, denominator, count in paths:
-            pulses, weights = np.r_[weights[:count], np.zeros(len(y) - count)], weights[count:]
-            drive[:, output] += filtered(ONE, denominator, pulses)
-    return system.respond(drive) + level
+            pulses = np.zeros(len(y) if len(denominator) > 1 else count)
+            pulses[:count], weights = weights[:count], weights[count:]
+            drive[: len(pulses), output] += filtered(ONE, denominator, pulses)
+    response = system.respond(drive)
+    response += level
+    return response
 
 
 def _state(system: System, columns: Array, unknown: Array, whitened: bool, y: Array) -> Array:
@@ -56,7 +71,7 @@ def _state(system: System, columns: Array, unknown: Array, whitened: bool, y: Ar
     elif system.outputs > 1:
         spreads = np.fmax.reduce(y) - np.fmin.reduce(y)
         columns /= np.tile(np.where(spreads > 0, spreads, 1.0), columns.shape[1] // system.outputs)
-    if not np.isfinite(columns).all():
+    if not is_finite(columns):
         return np.full(len(columns) - 1, np.nan)
     sizes = np.abs(columns[:-1]).max(axis=1) + np.finfo(float).tiny
     return np.linalg.lstsq(columns[:-1].T / sizes, columns[-1], rcond=1e-14)[0] / sizes
@@ -84,16 +99,10 @@ def predict(system: System, y: Array, u: Array, steps: int, history: int) -> Arr
 def _innovations(system: System, y: Array, drive: Array, history: int) -> tuple[Array, Array]:
     """The outputs with predictions in their gaps, and the errors of prediction. `drive` is used up."""
     left = system.left_side
-    if system.outputs == 1 and len(y) > history and not np.isnan(y).any():
-        excess, lead = drive[:, 0], len(left) - 1
-        excess[:history] = 0.0
-        for first, last in spans(history, len(y), 4):
-            own = excess[first:last]
-            np.subtract(moving_sum(left[:, 0, 0], y[first - lead : last, 0])[lead:], own, out=own)
-        if (start := history + 1 - len(system.C)) < 0:  # the record has no room for the past of C
-            return y, filtered(ONE, system.C, excess)[:, None]
-        recur_rows(excess[None, start:], np.array(system.C))
-        return y, drive
+    if system.outputs == 1 and is_finite(outputs := as_signal(y[:, 0])):
+        errors = as_signal(drive[:, 0])
+        on_signals(innovate_unbroken, 4, 0)(outputs, errors, left.ravel(), as_signal(system.C), history)
+        return y, errors[:, None]
     filled, errors = np.array(y, order="C"), np.zeros(y.shape)
     gaps = np.flatnonzero(np.isnan(y).any(axis=1)) if len(left) > 1 else np.zeros(0, int)
     # The recursion starts after the first stretch of outputs that is long enough to be its history.
@@ -123,15 +132,22 @@ def noise_variance(system: System, noise_cov: Array, colour: Array, y: Array, st
     return growth[np.minimum(horizons, len(growth)) - 1]
 
 
-def fit_percent(y: list[Array], modelled: list[Array]) -> Array:
-    """100 (1 - |y - yhat| / |y - mean y|) for each output, over the samples that have both, in all the experiments."""
-    errors, spreads = [], []
-    for measured, values in zip(y, modelled, strict=True):
-        known = ~np.isnan(measured - values)
-        mean = np.where(known, measured, 0.0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
-        errors.append(np.where(known, measured - values, 0.0))
-        spreads.append(np.where(known, measured - mean, 0.0))
-    error, spread = np.vstack(errors), np.vstack(spreads)
-    scale = np.abs(spread).max(axis=0)
-    with np.errstate(all="ignore"):
-        return 100 * (1 - np.hypot.reduce(error / scale) / np.linalg.norm(spread / scale, axis=0))
+def misfits(y: Array, modelled: Array) -> list[tuple[float, ...]]:
+    """The kernel's `misfit` of each output."""
+    return [on_signals(misfit, 2)(as_signal(y[:, j]), as_signal(modelled[:, j])) for j in range(y.shape[1])]
+
+
+def fit_percent(experiments: Iterable[Sequence[list[tuple[float, ...]]]]) -> Array:
+    """100 (1 - |y - yhat| / |y - mean y|) for each output, from the `misfits` of the parts of each experiment."""
+    sizes = [[_lengths(found) for found in zip(*parts, strict=True)] for parts in experiments]
+    totals = [[hypot(*each) for each in zip(*output, strict=True)] for output in zip(*sizes, strict=True)]
+    return np.array([100 * (1 - error / spread) if spread else np.nan for spread, error in totals])
+
+
+def _lengths(parts: Sequence[tuple[float, ...]]) -> tuple[float, float]:
+    """Those of one output's spread and error, from the parts of one experiment."""
+    rows, origin = sum(part[0] for part in parts) or 1, max(parts)[1]
+    means = [(count, own - origin + mean) for count, own, mean, *_ in parts]
+    centre = sum(count / rows * mean for count, mean in means)
+    between = (count**0.5 * (mean - centre) for count, mean in means)
+    return hypot(*between, *(part[3] for part in parts)), hypot(*(part[4] for part in parts))

@@ -13,7 +13,7 @@ from estimo.lstsq.columns import spans
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import lagged_gram
 from estimo.lstsq.residuals import delayed
-from estimo.lstsq.runs import runs_of
+from estimo.lstsq.runs import nonempty, runs_of
 from estimo.lstsq.scores import Colour, Outcome, Scores, ScoreSums, Summed, backwards
 from estimo.lstsq.subsets import orthonormaliser
 from estimo.parts.merging import merged, total
@@ -51,7 +51,7 @@ def _grams(trial: Trial, fit: Estimate, cuts: Array) -> dict[int, Gram]:
     for part, (first, last) in enumerate(pairwise([0, *cuts.clip(0), len(residuals)])):
         own = ends[:, None] - np.diff(runs) * [1, 0]
         own = own.clip(first, last) + (runs - own)
-        if len(own := own[own[:, 0] < own[:, 1]]):
+        if len(own := nonempty(own)):
             gram = lagged_gram(signals, terms, own + lead)
             grams[part] = gram.select([0] * (len(trial.terms) + 1 - len(terms)) + list(range(1, len(terms) + 1)))
     return grams

@@ -11,7 +11,7 @@ from estimo.lazy import cached
 from estimo.lstsq.lagged import column_means, lagged_gram
 from estimo.lstsq.polynomials import ONE, moving_sum
 from estimo.lstsq.residuals import MOST_STATES, autoregression, longest_colour, noise_states
-from estimo.lstsq.runs import usable_runs
+from estimo.lstsq.runs import nonempty, usable_runs
 from estimo.lstsq.scores import Colour, Scores
 from estimo.parts.base import R
 from estimo.parts.merging import total
@@ -108,8 +108,7 @@ def _census(fit: Estimate) -> _Census:
 
 def _colour_sums(output: int, order: int, fit: _InWindow) -> Any:
     known, bounds, past = fit.known(output)
-    runs = usable_runs(bounds, order).clip(past)
-    runs = runs[runs[:, 0] < runs[:, 1]]
+    runs = nonempty(usable_runs(bounds, order).clip(past))
     return lagged_gram([known], [(0, lag) for lag in (*range(1, order + 1), 0)], runs) if len(runs) else None
 
 

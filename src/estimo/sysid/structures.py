@@ -114,8 +114,9 @@ def iv(
     if given:
         require_aligned(record.y, given, name)
         require_unbroken(given, "Fill it in; zero serves for an instrument from before the record.")
-        if (constant := given.lows == given.highs).any():
-            raise DataError(f"{given.names[constant.argmax()]} is constant, so it is no instrument. Leave it out.")
+        for column, low, high in zip(given.names, given.lows, given.highs, strict=True):
+            if low == high:
+                raise DataError(f"{column} is constant, so it is no instrument. Leave it out.")
     refuse_pure_feedback(record, orders)
     as_columns = bool(given and instruments is not None and len(given.names) >= orders.count)
     return IdentifiedModel(InstrumentalVariables(record, orders, given, as_columns))

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from math import ceil, log
 
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.kernels.recursions import innovate, is_stable
+from estimo.kernels.recursions import innovate, is_stable, on_circle
+from estimo.lazy import cached
 from estimo.lstsq.columns import spans
 from estimo.lstsq.polynomials import ONE, filtered
 from estimo.sysid.orders import Layout
@@ -47,12 +48,12 @@ class System:
     def inputs(self) -> int:
         return len(self.F)
 
-    @cached_property
+    @cached
     def denominators(self) -> list[Array]:
         """Each input's F, without the zeros that pad it."""
         return [np.trim_zeros(row, "b") for row in self.F]
 
-    @cached_property
+    @cached
     def distinct_denominators(self) -> list[Array]:
         return list({tuple(f): f for f in self.denominators}.values())
 
@@ -65,7 +66,7 @@ class System:
         unit = np.eye(self.outputs)[:, :, None]
         return System(self.A, unit * self.C, ONE, ONE, np.tile(self.D, (self.outputs, 1)), np.zeros(self.outputs))
 
-    @cached_property
+    @cached
     def poles(self) -> Array:
         """The roots of A, or of its determinant, and those of each F."""
         size = self.outputs * (self.A.shape[2] - 1)
@@ -73,15 +74,20 @@ class System:
         companion[: self.outputs] = -self.A[:, :, 1:].transpose(0, 2, 1).reshape(self.outputs, size)[:size]
         return np.concatenate([np.linalg.eigvals(companion), *map(np.roots, self.denominators)])
 
-    @cached_property
+    @cached
+    def radius(self) -> float:
+        """That of the outermost pole."""
+        return float(np.abs(self.poles).max(initial=0.0))
+
+    @cached
     def is_stable(self) -> bool:
         if self.outputs > 1:
-            return bool(np.all(np.abs(self.poles) < 1))
+            return self.radius < 1
         return all(is_stable(np.array(denominator)) for denominator in (self.A[0, 0], *self.denominators))
 
     def settling(self, share: float, longest: int) -> int:
         """About how many samples a transient takes to fall to this share."""
-        radius, lead = np.abs(self.poles).max(initial=0.0), self.A.shape[2] + self.B.shape[2] + self.F.shape[1]
+        radius, lead = self.radius, self.A.shape[2] + self.B.shape[2] + self.F.shape[1]
         return min(lead + ceil(log(share) / log(max(radius, 0.1))), longest) if radius < 1 else longest
 
     def drive(self, u: Array) -> Array:
@@ -109,7 +115,7 @@ class System:
             return filtered(self.B[0, 0], self.A[0, 0], u[:, 0])[:, None]
         return self.respond(self.drive(u))
 
-    @cached_property
+    @cached
     def left_side(self) -> Array:
         """D A, with the powers along the first axis."""
         return np.ascontiguousarray(np.apply_along_axis(np.convolve, 2, self.A, self.D).transpose(2, 0, 1))
@@ -121,23 +127,26 @@ class System:
     def steady_output(self, u: Array) -> Array:
         return np.linalg.solve(self.A.sum(axis=2), self.steady_drive(u))
 
-    @cached_property
+    @cached
     def resting_output(self) -> Array:
         return self.steady_output(np.zeros(self.inputs))
 
-    def impulse_response(self, samples: int) -> Array:
-        """By sample, output and input."""
-        pulses = np.zeros((self.inputs, samples, self.inputs))
-        pulses[:, 0] = np.eye(self.inputs)
-        return np.stack([self.output(pulse) for pulse in pulses], axis=-1)
+    def impulse_response(self, samples: int, held: bool = False) -> Array:
+        """By sample, output and input. A pulse that is `held` is a step."""
+        responses = np.empty((samples, self.outputs, self.inputs))
+        for i in range(self.inputs):
+            pulse = np.zeros((samples, self.inputs))
+            pulse[: samples if held else 1, i] = 1.0
+            responses[:, :, i] = self.output(pulse)
+        return responses
 
     def frequency_response(self, cycles: Array) -> Array:
         """By frequency in cycles a sample, output and input."""
-        delay = _delay(cycles)
-        B = _values(self.B, delay)
+        tangents = np.tan(np.pi * cycles)
+        B = _values(self.B, tangents)
         if self.F.shape[1] > 1:
-            B /= _values(self.F, delay)[:, None]
-        return _solved(_values(self.A, delay), B)
+            B /= _values(self.F, tangents)[:, None]
+        return _solved(_values(self.A, tangents), B)
 
     def frequency_errors(self, cycles: Array, changes: Sequence["System"]) -> Array:
         """The standard errors along the response and across it, if each of the `changes` is an independent error."""
@@ -146,7 +155,7 @@ class System:
         stacks = [np.array([getattr(system, name) for system in (self, *changes)]) for name in "ABF"]
         longest, errors = max(stack.shape[-1] for stack in stacks), np.empty((2, *response.shape))
         for start, stop in spans(0, len(cycles), longest + len(changes) * self.B[..., 0].size):
-            powers, H = np.vander(_delay(cycles[start:stop]), longest, True).T, response[start:stop]
+            powers, H = np.vander(np.exp(-2j * np.pi * cycles[start:stop]), longest, True).T, response[start:stop]
             A, B, F = (np.moveaxis(np.tensordot(stack, powers[: stack.shape[-1]], 1), -1, 1) for stack in stacks)
             F = F[:, :, None]
             pull = (B[1:] - B[0] / F[0] * F[1:]) / F[0] - np.einsum("kfij,fjl->kfil", A[1:], H)
@@ -182,25 +191,15 @@ class System:
         )
 
 
-def _delay(cycles: Array) -> Array:
-    angle, delay = -2 * np.pi * cycles, np.empty(len(cycles), complex)
-    np.cos(angle, out=delay.real)
-    np.sin(angle, out=delay.imag)
-    return delay
-
-
-def _values(polynomials: Array, delay: Array) -> Array:
-    """At each delay, on a new first axis. NumPy's `polyval` makes two arrays for each power."""
-    values = np.empty((*polynomials.shape[:-1], len(delay)), complex)
-    values[:] = polynomials[..., -1:]
-    for power in range(polynomials.shape[-1] - 2, -1, -1):
-        values *= delay
-        values += polynomials[..., power, None]
+def _values(polynomials: Array, tangents: Array) -> Array:
+    """At each tangent of half the angle of a sample, on a new first axis. That is quicker than a sine and a cosine."""
+    values = np.empty((*polynomials.shape[:-1], len(tangents)), complex)
+    on_circle(polynomials.reshape(-1, polynomials.shape[-1]).copy(), tangents, values.reshape(-1, len(tangents)))
     return values.transpose(-1, *range(values.ndim - 1))
 
 
 def _solved(left: Array, right: Array) -> Array:
-    return right / left if left.shape[-1] == 1 and left.all() else np.linalg.solve(left, right)
+    return right / left if left.shape[-1] == 1 and np.count_nonzero(left) == left.size else np.linalg.solve(left, right)
 
 
 def _without(polynomials: list[Array], one: Array) -> list[Array]:

@@ -14,6 +14,7 @@ from estimo.lazy import cached
 from estimo.lstsq.blocks import renumbered
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import Term
+from estimo.lstsq.runs import nonempty
 from estimo.parts.base import Parts, R
 from estimo.parts.merging import total
 from estimo.sysid.channels import Channels, experiments_of, read_channels
@@ -72,7 +73,9 @@ def _joined(sides: Sequence[Channels], lengths: list[int]) -> Channels:
         raise DataError(f"Every part must have the same columns, but one has {sides[0].names} and one {odd.names}.")
     lows, highs = np.fmin.reduce([side.lows for side in sides]), np.fmax.reduce([side.highs for side in sides])
     rounding, gapped = max(side.rounding for side in sides), any(side.gapped for side in sides)
-    return replace(sides[0], lengths=lengths, rounding=rounding, lows=lows, highs=highs, gapped=gapped)
+    return replace(
+        sides[0], lengths=lengths, rounding=rounding, lows=lows.tolist(), highs=highs.tolist(), gapped=gapped
+    )
 
 
 class Window(Record):
@@ -85,8 +88,7 @@ class Window(Record):
         self.start, self.core, self.frame = start, core, whole.frame
 
     def owned(self, runs: Array) -> Array:
-        runs = runs.clip(self.core.start, self.core.stop)
-        return runs[runs[:, 0] < runs[:, 1]]
+        return nonempty(runs.clip(self.core.start, self.core.stop))
 
 
 def _in_window(work: Callable[..., R], whole: Record, place: Any, part: Part) -> R | None:

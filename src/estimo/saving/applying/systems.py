@@ -149,7 +149,7 @@ class Responding(Signal):
                 self._prediction = None
                 continue
             self._prediction = self._prediction or _Prediction(self._system, self._steps, self._history, y[run], u[run])
-            out[run] = finite(self._system, self._prediction(y[run], u[run]), np.isnan(y[run]))
+            out[run] = finite(self._system, self._prediction(y[run], u[run]), y[run])
         return out
 
     def run(self, values: Array) -> Outputs:
