@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.kernels.gram import DOUBLE_ROUNDING, SCALE, add_column
+from estimo.kernels.gram import SCALE, add_column
 from estimo.lstsq.columns import spans
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import lagged_gram
+from estimo.lstsq.products import combined
 from estimo.lstsq.residuals import delayed
 from estimo.lstsq.runs import nonempty, runs_of
 from estimo.lstsq.scores import Colour, Outcome, Scores, ScoreSums, Summed, backwards
@@ -92,27 +93,19 @@ def _columns(trial: Trial, fit: Estimate, cuts: Array) -> Iterator[tuple[int, Ar
         yield part, delayed(signals, trial.terms, start, stop)[:, used], innovations[start:stop][used], rows
 
 
-def _weighted(trial: Trial, own: Array, fit: Estimate, cuts: Array) -> tuple[dict[int, Gram], _Influence | None]:
-    """Under white noise: the Gram matrices of the columns times the residuals. `own` makes the first orthonormal."""
-    grams, influence = dict[int, Gram](), None
-    for part, columns, residuals, rows in _columns(trial, fit, cuts):
-        if len(own):
-            influence = merged(influence, _Influence.of(own @ columns[: trial.own], residuals, rows + fit.record.start))
-        columns *= residuals
-        grams.setdefault(part, Gram.empty(np.full(len(columns), DOUBLE_ROUNDING))).add_rows([columns.T])
-    return grams, influence
-
-
-def _filtered(
+def _spreads(
     trial: Trial, basis: Array, rank: int, colour: Colour, fit: Estimate, note: tuple[Array, Array]
 ) -> tuple[ScoreSums, _Influence | None, list[Array]]:
-    """Under coloured noise: the spreads, and the history that the backward filter carries out of the window."""
-    (cuts, history), influence = note, None
+    """With the history that the backward filter of coloured noise carries out of the window."""
+    (cuts, history), influence, is_coloured = note, None, len(colour.polynomial) > 1
     sums = ScoreSums.empty(len(cuts) + 1, len(basis), rank, rank)
     for part, columns, innovations, rows in _columns(trial, fit, cuts):
-        unit, history = backwards(colour.polynomial, basis @ columns, history)
-        sums.add_spread(part, unit, innovations, colour.variance)
-        influence = merged(influence, _Influence.of(unit[:rank], innovations, rows + fit.record.start))
+        unit = combined(basis, columns)
+        if is_coloured:
+            unit, history = backwards(colour.polynomial, unit, history)
+        sums.add_spread(part, unit, innovations, colour.variance * is_coloured)
+        if colour.variance:
+            influence = merged(influence, _Influence.of(unit[:rank], innovations, rows + fit.record.start))
     return sums, influence, [history.copy()]
 
 
@@ -149,21 +142,16 @@ class ScoresInParts(Scores):
         rank, order, at_edges = int(np.searchsorted(kept, trial.own)), len(colour.polynomial) - 1, 0.0
         own, mean_square = basis[:rank, : trial.own], _orthonormal(whole, basis, kept)[-1, -1] / whole.rows
 
-        def filtered(histories: list[Array]) -> tuple[ScoreSums, _Influence | None, list[Array]]:
+        def spreads(histories: list[Array]) -> tuple[ScoreSums, _Influence | None, list[Array]]:
             notes = list(zip(cuts, histories, strict=True))
-            return total(each(partial(_filtered, trial, basis, rank, colour), notes=notes))
+            return total(each(partial(_spreads, trial, basis, rank, colour), notes=notes))
 
+        sums, found, alone = spreads([np.zeros((len(basis), order))] * len(cuts))
         if order:
-            alone = filtered([np.zeros((len(basis), order))] * len(cuts))[2]
-            sums, found, histories = filtered(_carried(colour.polynomial, alone, record.experiments, estimate.counts))
+            sums, found, histories = spreads(_carried(colour.polynomial, alone, record.experiments, estimate.counts))
             for experiment, (begin, end) in enumerate(record.bounds.tolist()):
                 history = histories[first := int(np.searchsorted(record.experiments, experiment))]
                 at_edges = sums.add_start(int((cuts[first] < 0).sum()), colour, history, end - begin, states)
-        else:
-            sums = ScoreSums.empty(parts, len(basis), rank, rank)
-            spreads, found = total(each(partial(_weighted, trial, own if colour.variance else own[:0]), notes=cuts))
-            for part, gram in spreads.items():
-                sums.spread[part] = _orthonormal(gram, basis, kept)
         for part, gram in grams.items():
             products = _orthonormal(gram, basis, kept)
             sums.sums[part], sums.slopes[part] = products[:-1, -1], products[:-1, :rank]
