@@ -13,7 +13,7 @@ from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.gram import accumulate
 from estimo.kernels.machine import address, doubles, fused
-from estimo.kernels.recursions import add_scaled, convolve, recur
+from estimo.kernels.recursions import add_scaled, convolve, recur, recur_pair
 
 # The rows of the table of polynomials. Each input has a B and then an F, from B on.
 A, C, D, B = range(4)
@@ -30,10 +30,17 @@ def _row(table: Array, row: int, column: int) -> int:
 
 
 @helper
+def _through_d(target: int, source: int, count: int, polynomials: Array, spans: Array, coloured: int) -> int:
+    """Returns where the result is: if D does not apply, still at the source."""
+    if not (coloured and spans[D, 1] > 1):
+        return source
+    convolve(target, source, count, _row(polynomials, np.intp(D), np.intp(0)), spans[D, 1])
+    return target
+
+
+@helper
 def _whiten(target: int, source: int, count: int, polynomials: Array, spans: Array, coloured: int) -> None:
-    if coloured and spans[D, 1] > 1:
-        convolve(target, source, count, _row(polynomials, np.intp(D), np.intp(0)), spans[D, 1])
-        source = target
+    source = _through_d(target, source, count, polynomials, spans, coloured)
     recur(target, source, count, _row(polynomials, np.intp(C), np.intp(0)), spans[C, 1] - 1)
 
 
@@ -113,12 +120,14 @@ def _derive(
         _project(head, last, states, margin, count)
     _errors(signals, polynomials, spans, offset, first, stop, state)
     for i in range((len(spans) - B) // 2):
-        f = B + 2 * i + 1
-        for row in range(INPUT + 4 * i, INPUT + 4 * i + (2 if spans[f, 1] > 1 else 0)):
-            target, source = _row(signals, row + 2, margin), _row(signals, row, margin)
-            recur(target, source, stop - margin, _row(polynomials, f, zero), spans[f, 1] - 1)
+        f, u, w = B + 2 * i + 1, INPUT + 4 * i, RESPONSE + 4 * i
+        if spans[f, 1] > 1:
+            one = _row(signals, u + 2, margin), _row(signals, u, margin)
+            other = _row(signals, w + 2, margin), _row(signals, w, margin)
+            recur_pair(one, other, stop - margin, _row(polynomials, f, zero), spans[f, 1] - 1)
     for t in range(first + count):
         signals[ONES, t] = 1.0
+    waiting, moving, order = (zero, zero), _row(polynomials, np.intp(C), zero), spans[C, 1] - 1
     for k in range(len(terms)):
         row, coloured, later = terms[k, SIGNAL], terms[k, COLOURED], terms[k, LATER]
         source = _row(signals, row, first - terms[k, LAG])
@@ -126,7 +135,12 @@ def _derive(
         _project(head, states + k, states, margin, count)
         if first + count < stop and later != row and (k == 0 or terms[k - 1, LATER] != later):
             target, source = _row(signals, later, margin), _row(signals, row, margin)
-            _whiten(target, source, stop - margin, polynomials, spans, coloured)
+            pair = target, _through_d(target, source, stop - margin, polynomials, spans, coloured)
+            if waiting[0]:
+                recur_pair(waiting, pair, stop - margin, moving, order)
+            waiting = pair if order and not waiting[0] else (zero, zero)
+    if waiting[0]:
+        recur(waiting[0], waiting[1], stop - margin, moving, order)
 
 
 @kernel

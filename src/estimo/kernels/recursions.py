@@ -1,9 +1,11 @@
 """Difference equations. A polynomial is its coefficients in rising powers of the delay, and a denominator is monic."""
 
+from typing import Any
+
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.kernels.compiling import helper, kernel, lean_kernel
+from estimo.kernels.compiling import helper, inlined, kernel, lean_kernel
 from estimo.kernels.machine import address, doubles, fused
 
 _BLOCK = 1024
@@ -46,6 +48,20 @@ def convolve(target: int, source: int, count: int, taps: int, length: int) -> No
             add_scaled(target + 8 * start, source + 8 * (start - k), doubles(taps)[k], rows)
 
 
+@inlined
+def _step(to: Any, t: int, value: float, poles: Any, order: int, near: Any, newest: Any) -> tuple[float, float]:
+    """The two newest values stay in registers, so that a step waits for one multiply-add and not for memory."""
+    for k in range(order, 2, -1):
+        value = fused(-poles[k], to[t - k], value)
+    to[t] = value = fused(near[0], newest[0], fused(near[1], newest[1], value))
+    return value, newest[0]
+
+
+@inlined
+def _first_two(values: Any, sign: float, step: int, order: int) -> tuple[float, float]:
+    return sign * values[step], sign * values[2 * step] if order > 1 else 0.0
+
+
 @helper
 def recur(target: int, source: int, count: int, denominator: int, order: int) -> None:
     """target = source / denominator, which may be in place. The target's history is read from before its start."""
@@ -54,20 +70,20 @@ def recur(target: int, source: int, count: int, denominator: int, order: int) ->
         for t in range(count if target != source else 0):
             to[t] = of[t]
         return
-    # The two newest values stay in registers, so that a step waits for one multiply-add and not for memory.
-    first, last = -poles[1], to[-1]
-    second, before = (-poles[2], to[-2]) if order > 1 else (0.0, 0.0)
-    if order <= 2:
-        for t in range(count):
-            before, last = last, fused(first, last, fused(second, before, of[t]))
-            to[t] = last
-        return
+    near, newest = _first_two(poles, -1.0, 1, order), _first_two(to, 1.0, -1, order)
     for t in range(count):
-        older = of[t]
-        for k in range(order, 2, -1):
-            older = fused(-poles[k], to[t - k], older)
-        before, last = last, fused(first, last, fused(second, before, older))
-        to[t] = last
+        newest = _step(to, t, of[t], poles, order, near, newest)
+
+
+@helper
+def recur_pair(one: tuple[int, int], other: tuple[int, int], count: int, denominator: int, order: int) -> None:
+    """`recur` on two targets, each with its source, in the time of one. The order is at least 1."""
+    to, of, poles = doubles(one[0]), doubles(one[1]), doubles(denominator)
+    also_to, also_of, near = doubles(other[0]), doubles(other[1]), _first_two(poles, -1.0, 1, order)
+    newest, also_newest = _first_two(to, 1.0, -1, order), _first_two(also_to, 1.0, -1, order)
+    for t in range(count):
+        newest = _step(to, t, of[t], poles, order, near, newest)
+        also_newest = _step(also_to, t, also_of[t], poles, order, near, also_newest)
 
 
 @lean_kernel
@@ -127,10 +143,13 @@ def on_circle(polynomials: Array, tangents: Array, out: Array) -> None:
 @kernel
 def recur_rows(rows: Array, denominator: Array) -> None:
     """Filter each row in place. It starts with its history, as long as the denominator's order."""
-    order = len(denominator) - 1
-    for row in range(len(rows)):
-        start = address(rows) + 8 * (row * rows.shape[1] + order)
-        recur(start, start, rows.shape[1] - order, address(denominator), order)
+    order, pitch = len(denominator) - 1, 8 * rows.shape[1]
+    for row in range(0, len(rows) if order else 0, 2):
+        start, count = address(rows) + row * pitch + 8 * order, rows.shape[1] - order
+        if row + 1 < len(rows):
+            recur_pair((start, start), (start + pitch, start + pitch), count, address(denominator), order)
+        else:
+            recur(start, start, count, address(denominator), order)
 
 
 @kernel

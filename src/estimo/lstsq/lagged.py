@@ -8,9 +8,11 @@ import numpy as np
 
 from estimo.errors import DataError
 from estimo.inputs import Array
+from estimo.kernels.adaptive import location_of
 from estimo.kernels.gram import DOUBLE_ROUNDING, LARGEST, ROUNDING, SCALE, SHIFT
 from estimo.kernels.lags import correlate
 from estimo.lstsq.gram import Gram
+from estimo.lstsq.polynomials import as_signal, on_signals
 from estimo.lstsq.summing import MOST_COLUMNS
 from estimo.parallel import share
 
@@ -36,8 +38,8 @@ def lagged_gram(
         signal = signals[index]
         if first < lag + count - 1 or last - lag > len(signal):
             raise IndexError("The rows reach outside the signals.")
-        parts.append(np.ascontiguousarray(signal.imag if half else signal.real, float))
-        table[row, 0] = parts[-1].ctypes.data
+        parts.append(as_signal(signal.imag if half else signal.real))
+        table[row, 0] = on_signals(location_of, 1)(parts[-1])
 
     def add_part(start: int, stop: int) -> Gram:
         gram, inside = Gram(np.zeros((2, size, size)), np.zeros((3, size))), runs

@@ -154,4 +154,4 @@ class Criterion:
                         row[high - start :] = (
                             last if term[LATER] == ONES else signals[term[LATER], high + shift : stop + shift]
                         )
-        return block * self.layout.signs[:, None]
+        return np.multiply(block, self.layout.signs[:, None], out=block)

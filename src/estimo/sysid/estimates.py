@@ -14,6 +14,7 @@ from estimo.lazy import cached
 from estimo.lstsq.background import LEVEL
 from estimo.lstsq.lagged import Term
 from estimo.lstsq.polynomials import ONE
+from estimo.lstsq.products import crossed
 from estimo.lstsq.residuals import delayed, fit_colour, lag_count, noise_states, part_count, stacked
 from estimo.lstsq.scores import Block, Colour, Scores
 from estimo.parts.base import R
@@ -122,8 +123,8 @@ class Estimate(ABC):
     @cached
     def products(self) -> Array:
         """The Gram matrix of the outputs' residuals."""
-        residuals = np.nan_to_num([equation.residuals for equation in self.equations])
-        return residuals @ residuals.T
+        residuals = [zero_filled(equation.residuals)[None] for equation in self.equations]
+        return crossed(residuals, residuals)
 
     @cached
     def equations(self) -> list[Equation]:
@@ -140,8 +141,8 @@ class Estimate(ABC):
         return [fit_colour(equation.residuals, self.record.bounds, self.layout.size) for equation in self.equations]
 
     def white(self, output: int) -> Colour:
-        residuals = self.equations[output].residuals
-        return Colour(ONE, residuals, float(np.nansum(residuals**2)) / (self.rows - self.layout.size))
+        variance = float(self.products[output, output]) / (self.rows - self.layout.size)
+        return Colour(ONE, self.equations[output].residuals, variance)
 
     def scores(self, output: int, others: Others | None = None, white: bool = False, parts: int = 1) -> Scores:
         """The sums of an output's residuals with its instruments and any other columns."""

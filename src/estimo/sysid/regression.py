@@ -26,7 +26,8 @@ from estimo.sysid.records import Record
 def signed_columns(
     layout: Layout, signals: Sequence[Array] | Array, terms: Sequence[Term], start: int, stop: int
 ) -> Array:
-    return delayed(signals, [(-1, 0)] * layout.offset + list(terms), start, stop) * layout.signs[:, None]
+    block = delayed(signals, [(-1, 0)] * layout.offset + list(terms), start, stop)
+    return np.multiply(block, layout.signs[:, None], out=block)
 
 
 class LinearEstimate(Estimate):
@@ -55,14 +56,16 @@ class LinearEstimate(Estimate):
         ):
             if part.stop > part.start and lag < len(signal):
                 residuals[lag:] -= moving_sum(slopes[part], signal[: len(signal) - lag])
-        residuals[~covered(self.runs, record.length)] = np.nan
+        unused = ~covered(self.runs, record.length)
         if record.offset:
+            residuals[unused] = 0.0
             residuals -= self._mean(residuals, output)
+        residuals[unused] = np.nan
         return residuals
 
     def _mean(self, residuals: Array, output: int) -> Any:
-        """It stands for the offset, which cancels against the levels."""
-        return np.nanmean(residuals)
+        """It stands for the offset, which cancels against the levels. The rows not in use hold 0."""
+        return residuals.sum() / self.rows
 
     def _equation(self, output: int) -> Equation:
         regressors = partial(signed_columns, self.layout, self.record.centred, self.layout.terms)

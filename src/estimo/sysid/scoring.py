@@ -12,7 +12,7 @@ from estimo.kernels.gram import SCALE, add_column
 from estimo.lstsq.columns import spans
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import lagged_gram
-from estimo.lstsq.products import combined
+from estimo.lstsq.products import combined, crossed
 from estimo.lstsq.residuals import delayed
 from estimo.lstsq.runs import nonempty, runs_of
 from estimo.lstsq.scores import Colour, Outcome, Scores, ScoreSums, Summed, backwards
@@ -35,7 +35,7 @@ class _Influence(NamedTuple):
         leverage, known = np.einsum("ij,ij->j", unit, unit), ~np.isnan(innovations)
         columns = np.array([known, np.where(known, innovations**2, 0.0), leverage * known])
         moved = columns[1] * leverage / np.maximum(1 - leverage, 1e-6)
-        return cls(columns @ columns.T, [(float(moved.max()), -int(places[moved.argmax()]))])
+        return cls(crossed(columns, columns), [(float(moved.max()), -int(places[moved.argmax()]))])
 
     def merged(self, other: "_Influence") -> "_Influence":
         return _Influence(self.moments + other.moments, [max(self.shifts + other.shifts)])
