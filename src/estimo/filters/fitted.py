@@ -101,10 +101,12 @@ class FirFit(FittedFilter):
 
     @property
     def stderr(self) -> Array:
+        """The standard errors, in the shape of `weights`."""
         return self._stderr
 
     @property
     def noise_variance(self) -> float:
+        """That of d about the output of the true filter, in the units of d squared."""
         return self._noise_variance
 
     def predictive_variance(self, x: Any) -> Array:
@@ -139,6 +141,7 @@ class FirPosterior(FirFit):
 
     @property
     def prior_variance(self) -> float:
+        """That of each weight before the data: as given, or as the evidence chose it."""
         return self._prior_variance
 
     @property

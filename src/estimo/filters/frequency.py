@@ -75,10 +75,12 @@ class FrequencyNLMS(AdaptiveFilter):
 
     @property
     def step_size(self) -> float:
+        """The argument `step`, whose name the method has taken."""
         return float(self._reals[0, STEP])
 
     @property
     def block(self) -> int:
+        """The number of samples between updates of the weights."""
         return int(self._reals[0, _BLOCK])
 
     def _recent(self) -> Array:

@@ -25,6 +25,7 @@ class _GradientFilter(CompiledFilter):
 
     @property
     def step_size(self) -> float:
+        """The argument `step`, whose name the method has taken."""
         return float(self._reals[0, lms.STEP])
 
 
@@ -41,6 +42,7 @@ class LMS(_GradientFilter):
 
     @property
     def leakage(self) -> float:
+        """How strongly each update pulls the weights towards zero; 0 for not at all."""
         return float(self._reals[0, lms.LEAKAGE])
 
     def _settings(self) -> dict[str, Any]:

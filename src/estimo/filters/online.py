@@ -84,10 +84,12 @@ class AdaptiveFilter(ABC):
 
     @property
     def taps(self) -> int:
+        """The number of weights for each channel."""
         return self._layout.taps
 
     @property
     def channels(self) -> int | None:
+        """The number of input signals, or None if x is one signal or regressor rows."""
         return self._layout.channels
 
     @property

@@ -29,6 +29,7 @@ class Filtered(Result):
 
     @property
     def output(self) -> Array:
+        """The filter's output at each sample, from the weights before their update."""
         return self._output
 
     @property

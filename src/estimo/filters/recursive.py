@@ -60,6 +60,7 @@ class RLS(CompiledFilter):
 
     @property
     def forgetting(self) -> float:
+        """The factor by which the weight of each earlier sample falls at every sample."""
         return float(self._reals[0, state.FORGETTING])
 
     def _root(self) -> Array:

@@ -35,6 +35,7 @@ class Consistency(Result):
     verdict: str
     """ "no evidence against", "inconsistent" or "undetermined"."""
     reasons: tuple[str, ...]
+    """A sentence for each finding, the gravest first."""
     _p_values: dict[str, float]
     excitation: tuple[int, ...]
     """Each input's order of persistent excitation, counted up to 50 or what the model needs."""

@@ -100,6 +100,7 @@ class IdentifiedModel(Dynamics, Result):
 
     @property
     def names(self) -> list[str]:
+        """A label for each of `params`, such as "b2" for the coefficient of B at lag 2."""
         names, outputs = self._layout.names(self._signals), self._figures.y.names
         return names if len(outputs) == 1 else [f"{output}: {name}" for output in outputs for name in names]
 
@@ -130,10 +131,12 @@ class IdentifiedModel(Dynamics, Result):
 
     @property
     def orders(self) -> dict[str, Any]:
+        """`na`, `nb`, `nc`, `nd`, `nf` and `nk` by name. Those of the inputs are lists if there are several."""
         return self._figures.orders.to_dict()
 
     @property
     def method(self) -> str:
+        """How it was fitted, in words: by least squares, prediction error or instrumental variables."""
         return self._figures.method
 
     @property
@@ -143,6 +146,7 @@ class IdentifiedModel(Dynamics, Result):
 
     @property
     def dt(self) -> float:
+        """The time between samples, in the unit that the responses use."""
         return self._figures.dt
 
     @property

@@ -30,11 +30,11 @@ class Ranking(Result):
         self._source, self._criterion, self._rows = source, criterion, rows
         self._orders, self._scores = read_only(orders), read_only(scores)
 
-    na = property(lambda self: self._orders[0])
-    nb = property(lambda self: self._orders[1])
-    nk = property(lambda self: self._orders[2])
+    na = property(lambda self: self._orders[0], doc="The order of A, by rank.")
+    nb = property(lambda self: self._orders[1], doc="The number of coefficients of B for each input, by rank.")
+    nk = property(lambda self: self._orders[2], doc="The delay in samples, by rank.")
     scores = property(lambda self: self._scores, doc="BIC, AIC or the mean square one-step error in validation.")
-    criterion = property(lambda self: self._criterion)
+    criterion = property(lambda self: self._criterion, doc='What `scores` are: "bic", "aic" or "validation".')
 
     def __len__(self) -> int:
         return len(self._scores)

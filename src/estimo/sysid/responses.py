@@ -16,7 +16,9 @@ class Curves(Result):
     """The first axis of each array runs along the curves. `names` label the others, flattened."""
 
     names: tuple[str, ...]
+    """A label for each curve."""
     level: float
+    """The probability that the band covers the truth, at each point by itself."""
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -72,30 +74,44 @@ class TimeResponse(Curves):
     """With several signals, the further axes are output and input."""
 
     kind: str
+    """Either "step" or "impulse"."""
     times: Array
+    """From 0, in steps of `dt`."""
     values: Array
+    """The response at each of `times`, in units of the output for a unit of the input."""
     low: Array
+    """The lower limit of `values`."""
     high: Array
+    """Their upper limit."""
 
     def _table(self) -> Table:
         return self._summary(f"{self.kind.title()} response", "time", self.times, self.values, self.low, self.high)
 
     def plot(self, ax: Any = None) -> Any:
+        """Draw each response within its band. Returns the axes."""
         return self._draw(axes(ax, "time", f"{self.kind} response"), self.times, self.values, self.low, self.high)
 
 
 @dataclass(frozen=True, repr=False)
 class FrequencyResponse(Curves):
-    """Frequencies are in cycles per unit of time. `low` and `high` bound the magnitude. Phases are in degrees."""
+    """A model's gain and phase by frequency, with pointwise bands."""
 
     frequencies: Array
+    """In cycles per unit of time: Hz if `dt` is in seconds."""
     values: Array
+    """The complex gain at each frequency. With several signals, the further axes are output and input."""
     magnitude: Array
+    """The size of `values`, as a ratio and not in decibels."""
     low: Array
+    """The lower limit of `magnitude`."""
     high: Array
+    """Its upper limit."""
     phase: Array
+    """In degrees, unwrapped along the frequencies."""
     phase_low: Array
+    """The lower limit of `phase`."""
     phase_high: Array
+    """Its upper limit."""
 
     def _later(self, name: str) -> dict[str, Array]:
         if name == "phase":
@@ -123,9 +139,13 @@ class Convergence(Curves):
     """The parameters from the first `samples` of the record, by length and parameter."""
 
     samples: Array
+    """The length of each start of the record that was fitted."""
     values: Array
+    """The estimates, with a row for each length and a column for each of `names`."""
     low: Array
+    """The lower limits of `values`."""
     high: Array
+    """Their upper limits."""
 
     def _table(self) -> Table:
         return self._summary("Estimates from a growing record", "N", self.samples, self.values, self.low, self.high)

@@ -28,10 +28,12 @@ class KalmanFit(Result):
 
     @property
     def Q(self) -> Array:
+        """The fitted covariance of the process noise, or a stack of them if it varies."""
         return self._found.system.matrix("Q")
 
     @property
     def R(self) -> Array:
+        """The fitted covariance of the sensors' noise, or a stack of them if it varies."""
         return self._found.system.matrix("R")
 
     @property
@@ -51,6 +53,7 @@ class KalmanFit(Result):
 
     @property
     def loglik(self) -> float:
+        """The log density of the record under the fitted model."""
         return self._found.loglik
 
     def to_dict(self) -> dict[str, Any]:
