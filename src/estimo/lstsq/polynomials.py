@@ -43,7 +43,9 @@ def filtered(numerator: Array, denominator: Array, values: Array) -> Array:
 def lag_products(values: Array, later: Array, lags: int) -> Array:
     """For each k under `lags`, the sum of conj(values[t]) * later[t + k], as far as `later` reaches."""
     if later.dtype.kind == "c":
-        return np.correlate(np.concatenate([later, np.zeros(lags)])[: len(values) + lags - 1], values)
+        padded = np.zeros(len(values) + lags - 1, complex)
+        padded[: len(later)] = later[: len(padded)]
+        return np.correlate(padded, values)
     out = np.zeros(lags + -lags % 8)
     on_signals(add_lag_products, 3)(as_signal(values), as_signal(later), out)
     return out[:lags]
