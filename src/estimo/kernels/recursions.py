@@ -125,19 +125,26 @@ def innovate_unbroken(outputs: Array, drive: Array, left: Array, right: Array, f
         start += rows
 
 
-@lean_kernel
+@kernel
 def on_circle(polynomials: Array, tangents: Array, out: Array) -> None:
     """Each row's values at the delays exp(-i angle), which are given by the tangents of half their angles."""
-    for row in range(len(polynomials)):
-        for t in range(len(tangents)):
-            sine = 2 * tangents[t] / (1 + tangents[t] * tangents[t])
-            cosine, real, imaginary = 1 - tangents[t] * sine, 0.0, 0.0
-            for k in range(polynomials.shape[1] - 1, -1, -1):
-                real, imaginary = (
-                    real * cosine + imaginary * sine + polynomials[row, k],
-                    imaginary * cosine - real * sine,
-                )
-            out[row, t] = complex(real, imaginary)
+    work = np.empty((4, 256))
+    for start in range(0, len(tangents), 256):
+        count, halves = min(256, len(tangents) - start), doubles(address(tangents) + 8 * start)
+        sine, cosine, real, imaginary = work[0], work[1], work[2], work[3]
+        for t in range(count):
+            sine[t] = 2 * halves[t] / (1 + halves[t] * halves[t])
+            cosine[t] = 1 - halves[t] * sine[t]
+        for row in range(len(polynomials)):
+            for t in range(count):
+                real[t], imaginary[t] = polynomials[row, -1], 0.0
+            for k in range(polynomials.shape[1] - 2, -1, -1):
+                term = polynomials[row, k]
+                for t in range(count):
+                    a, b = real[t], imaginary[t]
+                    real[t], imaginary[t] = a * cosine[t] + b * sine[t] + term, b * cosine[t] - a * sine[t]
+            for t in range(count):
+                out[row, start + t] = complex(real[t], imaginary[t])
 
 
 @kernel
