@@ -57,11 +57,6 @@ def _step(to: Any, t: int, value: float, poles: Any, order: int, near: Any, newe
     return value, newest[0]
 
 
-@inlined
-def _first_two(values: Any, sign: float, step: int, order: int) -> tuple[float, float]:
-    return sign * values[step], sign * values[2 * step] if order > 1 else 0.0
-
-
 @helper
 def recur(target: int, source: int, count: int, denominator: int, order: int) -> None:
     """target = source / denominator, which may be in place. The target's history is read from before its start."""
@@ -70,7 +65,7 @@ def recur(target: int, source: int, count: int, denominator: int, order: int) ->
         for t in range(count if target != source else 0):
             to[t] = of[t]
         return
-    near, newest = _first_two(poles, -1.0, 1, order), _first_two(to, 1.0, -1, order)
+    near, newest = (-poles[1], -poles[2] if order > 1 else 0.0), (to[-1], to[-2] if order > 1 else 0.0)
     for t in range(count):
         newest = _step(to, t, of[t], poles, order, near, newest)
 
@@ -79,8 +74,8 @@ def recur(target: int, source: int, count: int, denominator: int, order: int) ->
 def recur_pair(one: tuple[int, int], other: tuple[int, int], count: int, denominator: int, order: int) -> None:
     """`recur` on two targets, each with its source, in the time of one. The order is at least 1."""
     to, of, poles = doubles(one[0]), doubles(one[1]), doubles(denominator)
-    also_to, also_of, near = doubles(other[0]), doubles(other[1]), _first_two(poles, -1.0, 1, order)
-    newest, also_newest = _first_two(to, 1.0, -1, order), _first_two(also_to, 1.0, -1, order)
+    also_to, also_of, near = doubles(other[0]), doubles(other[1]), (-poles[1], -poles[2] if order > 1 else 0.0)
+    newest, also_newest = (to[-1], to[-2] if order > 1 else 0.0), (also_to[-1], also_to[-2] if order > 1 else 0.0)
     for t in range(count):
         newest = _step(to, t, of[t], poles, order, near, newest)
         also_newest = _step(also_to, t, also_of[t], poles, order, near, also_newest)
@@ -96,14 +91,14 @@ def convolve_past(source: Array, taps: Array, target: Array) -> None:
 def filter_from_rest(numerator: Array, denominator: Array, values: Array, out: Array) -> None:
     """`out` has room for the denominator's history, and then gets the filtered values."""
     order, count = len(denominator) - 1, len(values)
-    lead, target = min(len(numerator) - 1, count), address(out) + 8 * order
+    lead, target = len(numerator) - 1 if len(numerator) <= count else count, address(out) + 8 * order
     for t in range(order + lead):
         out[t] = 0.0
     for k in range(lead):
         add_scaled(target + 8 * k, address(values), numerator[k], lead - k)
     recur(target, target, lead, address(denominator), order)
     for start in range(lead, count, _BLOCK):
-        rows, at = min(_BLOCK, count - start), target + 8 * start
+        rows, at = _BLOCK if start + _BLOCK < count else count - start, target + 8 * start
         convolve(at, address(values) + 8 * start, rows, address(numerator), len(numerator))
         recur(at, at, rows, address(denominator), order)
 
@@ -111,17 +106,18 @@ def filter_from_rest(numerator: Array, denominator: Array, values: Array, out: A
 @lean_kernel
 def innovate_unbroken(outputs: Array, drive: Array, left: Array, right: Array, first: int) -> None:
     """As `innovate` for one output without gaps, whose errors replace the drive. `first` leaves room for `left`."""
-    errors, order = doubles(address(drive)), len(right) - 1
-    for t in range(min(first, len(drive))):
-        errors[t] = 0.0
-    start = first
-    while start < len(drive):
-        rows, at = 1 if start < order else min(_BLOCK, len(drive) - start), address(drive) + 8 * start
-        for t in range(start, start + rows):
-            errors[t] = -errors[t]
-        for k in range(len(left)):
-            add_scaled(at, address(outputs) + 8 * (start - k), doubles(address(left))[k], rows)
-        recur(at, at, rows, address(right), min(order, start))
+    errors, order, count, start = doubles(address(drive)), len(right) - 1, len(drive), 0
+    while start < count:
+        rows = 1 if start < order or start < first else _BLOCK if start + _BLOCK < count else count - start
+        at = address(drive) + 8 * start
+        if start < first:
+            errors[start] = 0.0
+        else:
+            for t in range(start, start + rows):
+                errors[t] = -errors[t]
+            for k in range(len(left)):
+                add_scaled(at, address(outputs) + 8 * (start - k), left[k], rows)
+            recur(at, at, rows, address(right), order if order < start else start)
         start += rows
 
 

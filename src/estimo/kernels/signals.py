@@ -59,19 +59,20 @@ def _add_eight(out: int, values: int, later: int, count: int) -> None:
         c, d = add_in_any_order(c, x[t] * y[t + 2]), add_in_any_order(d, x[t] * y[t + 3])
         e, f = add_in_any_order(e, x[t] * y[t + 4]), add_in_any_order(f, x[t] * y[t + 5])
         g, h = add_in_any_order(g, x[t] * y[t + 6]), add_in_any_order(h, x[t] * y[t + 7])
-    for k, total in enumerate((a, b, c, d, e, f, g, h)):
-        to[k] += total
+    to[0], to[1], to[2], to[3] = to[0] + a, to[1] + b, to[2] + c, to[3] + d
+    to[4], to[5], to[6], to[7] = to[4] + e, to[5] + f, to[6] + g, to[7] + h
 
 
 @lean_kernel
 def add_lag_products(values: Array, later: Array, out: Array) -> None:
     """out[k] += the sum of values[t] * later[t + k], as far as `later` reaches. The length of `out` divides by 8."""
     x, y = doubles(address(values)), doubles(address(later))
-    inside = max(min(len(values), len(later) - len(out)), 0)
+    room = len(later) - len(out) if len(later) > len(out) else 0
+    inside = room if room < len(values) else len(values)
     for t in range(inside, len(values)):
-        for k in range(min(len(out), len(later) - t)):
-            out[k] += x[t] * y[t + k]
+        for k in range(len(out) if t + len(out) < len(later) else len(later) - t):
+            doubles(address(out))[k] += x[t] * y[t + k]
     for start in range(0, inside, _RUN):
+        count = _RUN if start + _RUN < inside else inside - start
         for lag in range(0, len(out), 8):
-            shifted = address(later) + 8 * (start + lag)
-            _add_eight(address(out) + 8 * lag, address(values) + 8 * start, shifted, min(_RUN, inside - start))
+            _add_eight(address(out) + 8 * lag, address(values) + 8 * start, address(later) + 8 * (start + lag), count)
