@@ -40,8 +40,9 @@ def correlations(signals: list[Array], sources: int, lags: int) -> Array:
 def _by_products(signals: list[Array], sources: int, lags: int) -> Array:
     def add_part(first: int, last: int) -> Array:
         sums = np.zeros((lags, sources, len(signals)), signals[0].dtype)
-        for start, (a, b) in product(range(first, last, _BATCH), product(range(sources), range(len(signals)))):
-            stop = min(start + _BATCH, last)
+        batch = _BATCH if sums.dtype.kind == "c" else last - first  # the kernel for real signals has its own
+        for start, a, b in product(range(first, last, batch), range(sources), range(len(signals))):
+            stop = min(start + batch, last)
             sums[:, a, b] += lag_products(signals[a][start:stop], signals[b][start : stop + lags + 7], lags)
         return sums
 
