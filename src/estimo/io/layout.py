@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import compress, takewhile
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -11,7 +11,7 @@ from estimo.errors import DataError, listing
 from estimo.io.cells import counted
 from estimo.io.columns import MISSING, Column
 from estimo.io.lines import LABEL, Line, Shape, is_value, join_quoted, shape, split
-from estimo.io.options import Options
+from estimo.io.options import Options, option
 from estimo.results import show
 
 _MOST_ROWS = 2000
@@ -49,7 +49,8 @@ def find(text: str, file: str, options: Options) -> Layout:
     # A file whose second line is all numbers has no long preamble, and needs only a glance.
     is_plain = len(lines) > skip + 2 and re.fullmatch(r"[-+.\deE]+[,;\t][-+.,;\t\deE]+\s*", lines[skip + 1][:999])
     if not (rows := join_quoted(lines, skip, 40 if is_plain else _MOST_ROWS)):
-        raise DataError(f"{file} is empty{' after the lines that --skip leaves out' * bool(options.skip)}.")
+        after = f" after the lines that {option('skip')} leaves out" * bool(options.skip)
+        raise DataError(f"{file} is empty{after}.")
     top = _Top(rows, shape(rows, options), file)
     heads = top.heads(options)
     start = heads[-1].end if heads else top.first.start if options.skip is None else skip
@@ -84,8 +85,8 @@ class _Top:
 
     def _count(self, row: Line) -> tuple[int, int]:
         """The values and the words in the places where the bulk has values."""
-        pairs = zip(self._cells(row), self.bulk.holds_values, strict=False)
-        flags = [is_value(cell) for cell, holds in pairs if holds and cell and cell not in MISSING]
+        cells = compress(self._cells(row), self.bulk.holds_values)
+        flags = [is_value(cell) for cell in cells if cell and cell not in MISSING]
         return sum(flags), flags.count(False)
 
     def _is_data(self, row: Line) -> bool:
@@ -108,9 +109,13 @@ class _Top:
         is_one_word = len(cells) > 1 and len(set(cells)) == 1 and not any(map(_UNIT.fullmatch, cells))
         if is_one_word or (cells and all(map(_SPOILT.fullmatch, cells))):
             return True
-        later = (line for line in self._plain[:200] if labels and line.start > row.start and self._is_data(line))
-        seen = {(index, _pattern(cell)) for line in later for index, cell in self._filled(line, False).items()}
-        return any((index, _pattern(cell)) in seen for index, cell in labels)
+        own = {(index, _pattern(cell)) for index, cell in labels}
+        return any(
+            any((index, _pattern(cell)) in own for index, cell in self._filled(line, False).items())
+            and self._is_data(line)
+            for line in self._plain[:200]
+            if own and line.start > row.start
+        )
 
     def _may_name(self, row: Line) -> bool:
         """Whether the row has words enough for a header, of which a first cell may be empty."""
@@ -197,7 +202,7 @@ class _Top:
         if options.skip is not None and plain[0] in counts and (rows or options.header):
             return plain[0]
         if rows:
-            names = next((row for row in reversed(rows) if not self._is_spoilt(row)), rows[-1])
+            names = next((row for row in reversed(rows) if rows[1:] and not self._is_spoilt(row)), rows[-1])
             if self._width == 1 and not self._is_usual(names):
                 names = next(filter(self._is_usual, rows), names)
             for row in reversed(counts):
@@ -265,9 +270,11 @@ class _Top:
             return
         where = f"In {self._file}, line {self.first.start + 1}"
         if self._count(self.first)[1] or self._numbers_columns(self.first, plain[index + 1 : index + 6]):
-            raise DataError(f"{where} may be the names of the columns, or data. Pass --header or --no-header.")
+            advice = f"Pass {option('header', True)} or {option('header', False)}."
+            raise DataError(f"{where} may be the names of the columns, or data. {advice}")
         if index and self.bulk.separator == "," and all(_ONE_NUMBER.fullmatch(row.text) for row in plain[index:]):
-            advice = "Pass --decimal ',' or --thousands ',' if that is one number, or else --no-header."
+            marks = f"{option('decimal', ',')} or {option('thousands', ',')}"
+            advice = f"Pass {marks} if that is one number, or else {option('header', False)}."
             raise DataError(f"{where} holds {self.first.text.strip()!r} under a single name. {advice}")
 
 
@@ -286,5 +293,6 @@ def _columns(names: Sequence[str], units: Sequence[str], holds_values: Sequence[
             Column(name or f"column_{index + 1}", "text" if is_text else "number", unit, bool(name or not names))
         )
     if repeated := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
-        raise DataError(f"{file} has several columns named {show(repeated[0])}. Rename one, or pass --no-header.")
+        advice = f"Rename one, or pass {option('header', False)}."
+        raise DataError(f"{file} has several columns named {show(repeated[0])}. {advice}")
     return columns
