@@ -29,7 +29,7 @@ MODELS = [
 @pytest.mark.parametrize("text", MODELS)
 def test_the_kernel_agrees_with_the_general_quadrature(text):
     problem = (model := es.Model(text))._problem
-    rows = problem.arrange(model.sample(FEWEST_TAPED)["x"]).rows
+    rows = problem.arrange(model.sample(200)["x"]).rows
     tape, rows = problem.tape(rows), rows[:20]
     for rule in (rules.MEAN, rules.SD, rules.LOG_EVIDENCE, rules.quantile(0.9), rules.MODE):
         (values, _), missing = tape(rows, rule.kind, rule.level, 2e-10)
