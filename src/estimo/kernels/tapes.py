@@ -14,10 +14,10 @@ from numba import types
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, kernel
 from estimo.kernels.dense import dot
-from estimo.kernels.functions import sines, zeta
+from estimo.kernels.functions import exponentials, sines, zeta
 from estimo.kernels.machine import address, doubles, intrinsic
 
-SINE, COSINE, WHERE, LESS, AT_MOST, EQUAL, ZETA, DOT, SPREAD, KEEP = range(10)
+SINE, COSINE, EXP, WHERE, LESS, AT_MOST, EQUAL, ZETA, DOT, SPREAD, KEEP = range(11)
 """Any other operation is the address of a loop. SPREAD hands a point's value to its elements, and KEEP is an output."""
 BLOCK = 256
 _PITCH = 8 * (BLOCK + 8)
@@ -45,8 +45,11 @@ def _execute(code: Array, places: Array, steps: Array, count: int, point: int, o
             call[0], call[1], call[2], call[3] = places[a], places[b], places[c], count
             call[4], call[5], call[6] = steps[a], steps[b], steps[c]
             call_loop(op, address(call), address(call) + 24, address(call) + 32, data)
-        elif op <= COSINE:
-            sines(places[a], places[to], count if by_x else 1, op - SINE)
+        elif op <= EXP:
+            if op == EXP:
+                exponentials(places[a], places[to], count if by_x else 1)
+            else:
+                sines(places[a], places[to], count if by_x else 1, op - SINE)
             for k in range(0 if by_x else count):
                 result[k] = result[0]
         elif op == SPREAD:
@@ -57,8 +60,13 @@ def _execute(code: Array, places: Array, steps: Array, count: int, point: int, o
             z[point] += (before - (total - (total - before))) + (part - (total - before)) if total - total == 0 else 0.0
         elif op == KEEP:
             target, by_target = doubles(out + data * gap), call[7]
-            for k in range(count):
-                target[k * by_target] = x[k * by_x]
+            if by_target > 1:
+                for k in range(count):
+                    target[k * by_target] = x[k * by_x]
+            else:  # the same, in a form that runs in vectors
+                single = x[0]
+                for k in range(count):
+                    target[k] = x[k] if by_x else single
         elif op == WHERE:
             for k in range(count):
                 result[k] = y[k * by_y] if x[k * by_x] else z[k * by_z]

@@ -70,7 +70,8 @@ class Assembly:
             self._lines[2].append((add, data, ("sum", node), ("lost", node), node, node))
             return stages == {1} and bool(add)
         is_odd_zeta = node.op == "zeta" and node.args[0].value not in range(2, 9)
-        if not (loop := inner_loop(node.op)) or {1, 2} <= stages or is_odd_zeta:
+        loop = (tapes.EXP, 0) if node.op == "exp" else inner_loop(node.op)
+        if not loop or {1, 2} <= stages or is_odd_zeta:
             return False
         self._stage[node] = stage = max(stages)
         operands = [self._seen(arg, stage) for arg in node.args]
