@@ -1,20 +1,18 @@
 """Trial values of an unknown that turns an angle at a different rate in each element, as a frequency does."""
 
 from collections.abc import Sequence
-from math import pi
+from math import inf, isinf, isnan, pi
 
 import numpy as np
 
-from estimo.engines.likelihood.forms import Piece, angle_of, parts_of
+from estimo.engines.likelihood.forms import Piece, angle_of, parts_of, turning
+from estimo.engines.likelihood.spectra import Band, highest_peaks
 from estimo.engines.likelihood.surface import Summits, Surface
-from estimo.engines.likelihood.tape import Tape, in_group, in_parts
+from estimo.engines.likelihood.tape import Data, Tape, in_group, in_parts
 from estimo.inputs import Array
-from estimo.lazy import LazyModule
 from estimo.models.calculus import derivative, solve
-from estimo.models.expression import INDEX, Expr, apply, symbol
+from estimo.models.expression import INDEX, Expr, apply, is_complex, symbol, terms_of
 from estimo.models.records import linear_terms, separate
-
-_fft = LazyModule("scipy.fft")
 
 _STEP = pi / 4
 """The most that any angle turns between neighbouring trial values."""
@@ -28,27 +26,32 @@ _RATE = symbol("#rate")
 class Frequency:
     """An angle that is rate(unknown) * abscissa[k] + what does not hold that unknown, where it can be put so."""
 
-    def __init__(self, angle: Expr, group: str | None, name: str, unknowns: Sequence[str], records: list[str]) -> None:
-        self._place, self._records = list(unknowns).index(name), records
+    def __init__(self, wave: Expr, group: str | None, name: str, unknowns: Sequence[str], records: list[str]) -> None:
+        self.place, self.group, self._records = list(unknowns).index(name), group, records
+        angle, self._is_signed = angle_of(wave) or wave, wave.op == "exp"
         self.partners = [place for place, other in enumerate(unknowns) if other in angle.symbols]
         self._speed = Tape([in_group(apply("abs", derivative(angle, name) or angle), group)], unknowns)
-        turning = -1j * angle.args[0] if angle.op == "im" else angle
-        terms = [separate(term) for term in linear_terms(turning) if name in term.symbols]
-        self._abscissa, self._inverse = None, None
-        for rate, abscissa in [term for term in terms if term[1].indexed and name not in term[1].symbols][:1]:
+        for split in terms_of, linear_terms:  # the first keeps the origin of w*(t[k] - 5) in the abscissa
+            terms = [separate(term) for term in split(turning(wave)) if name in term.symbols]
+            if lines := [term for term in terms if term[1].indexed and name not in term[1].symbols]:
+                break
+        self._abscissa, self._inverse, self.is_plain = None, None, False
+        """Whether that is all there is of the unknown in the angle, and the abscissa is the same for all data sets."""
+        for rate, abscissa in lines[:1]:
             if roots := solve(rate, name, _RATE).roots:
                 self._abscissa = Tape([apply("re", in_group(abscissa, group)), apply("re", rate)], unknowns)
                 self._inverse = Tape([apply("re", roots[0].value)], (*unknowns, _RATE.value))
-        self._is_signed = angle.op == "im"
+                is_real = not any(map(is_complex, (abscissa, derivative(rate, name) or wave)))
+                self.is_plain = len(terms) == 1 and is_real and abscissa.symbols == {INDEX}
 
     def values(self, surface: Surface, rows: Array, point: Array, is_sketch: bool = False) -> Array | None:
         """Increasing or decreasing values for each data set, or one row for all. None if their range is unknown.
 
         A sketch has a few that span the range, whatever the data.
         """
-        data, first, place = surface.data, rows[:1], self._place
+        data, first, place = surface.data, rows[:1], self.place
         low, high = surface.low[first[0], place], surface.high[first[0], place]
-        if self._abscissa is None or self._inverse is None:
+        if self._abscissa is None:
             period = surface.periods[place]
             low, high = (-period / 2, period / 2) if period and not high - low < period else (low, high)
             if not np.isfinite(high - low):
@@ -58,45 +61,63 @@ class Frequency:
             return np.linspace(low, high, int(np.clip(np.nan_to_num((high - low) * speed / _STEP), 32, _MOST_VALUES)))[
                 None
             ]
-        abscissa = np.ravel(self._abscissa(data, first, point[None])[0]).real
-        if len(distinct := np.unique(abscissa)) < 2:
+        if not (extent := self._extent(surface, first, point)):
+            return None
+        abscissa, _, start, stop, count = extent
+        is_long = count * len(abscissa) > _MOST_WORK and bool(self._records)
+        if is_long and not is_sketch:
+            rates = _near_peaks(data.record(self._records[0]), rows, Band(*extent))
+        else:
+            count = 32 if is_long else count
+            rates = (start + (stop - start) * (np.arange(count) + 0.5) / count)[None]
+        trials = self.at(data, first.repeat(rates.size), np.broadcast_to(point, (rates.size, len(point))), rates.ravel())
+        return np.clip(trials[:, place].reshape(rates.shape), low, high)
+
+    def band(self, surface: Surface, rows: Array, point: Array) -> Band | None:
+        extent = self._extent(surface, rows[:1], point)
+        return extent and Band(*extent)
+
+    def at(self, data: Data, rows: Array, points: Array, rates: Array | float) -> Array:
+        """The points, moved to these rates."""
+        assert self._inverse
+        trials = np.empty((len(points), points.shape[1] + 1))
+        trials[:, :-1], trials[:, -1] = points, rates
+        trials[:, self.place] = self._inverse.table(data, rows, trials)[:, 0]
+        return trials[:, :-1]
+
+    def _extent(self, surface: Surface, first: Array, point: Array) -> tuple[Array, float, float, float, int] | None:
+        """The arguments of a `Band` that covers the unknown's range."""
+        assert self._abscissa
+        low, high = surface.low[first[0], self.place], surface.high[first[0], self.place]
+        abscissa, rates = self._abscissa(surface.data, first.repeat(2), self._with(point, np.array([low, high])))
+        abscissa = np.atleast_2d(abscissa)[0]
+        if not (gaps := _gaps(abscissa)).size:
             return None
         # Without bounds the search ends where evenly spaced elements would start to alias.
-        limit = pi / np.median(np.diff(distinct))
-        start, stop = np.sort(
-            np.nan_to_num(self._rates(surface, first, point, [low, high]), posinf=np.inf, neginf=-np.inf)
-        )
+        gap = (gaps[len(gaps) // 2] + gaps[(len(gaps) - 1) // 2]) / 2
+        limit, (start, stop) = pi / gap, sorted(0.0 if isnan(rate) else rate for rate in np.ravel(rates).tolist())
         if low < 0 < high and not start < 0 < stop:  # as for a period, whose rate is 1/T
-            start, stop = (-np.inf, np.inf) if np.isinf(high - low) else (start, stop)
-        if np.isinf(stop - start):
+            start, stop = (-inf, inf) if isinf(high - low) else (start, stop)
+        if isinf(stop - start):
             start, stop = (
-                start if np.isfinite(start) else min(-limit, stop - limit),
-                stop if np.isfinite(stop) else max(limit, start + limit),
+                min(-limit, stop - limit) if isinf(start) else start,
+                max(limit, start + limit) if isinf(stop) else stop,
             )
-            start = 0 if start < 0 < stop and not self._is_signed and np.isinf(low) else start
-        step = max(_STEP / np.ptp(distinct), (stop - start) / _MOST_VALUES / 16)
-        count = max(int((stop - start) / step), 32)
-        is_long = count * len(abscissa) > _MOST_WORK and bool(self._records)
-        count = 32 if is_long and is_sketch else count
-        rates = (start + (stop - start) * (np.arange(count) + 0.5) / count)[None]
-        if is_long and not is_sketch:
-            rates = rates[0, _near_peaks(data.record(self._records[0]), rows, abscissa, rates[0])]
-        trials = np.column_stack([np.broadcast_to(point, (rates.size, len(point))), rates.ravel()])
-        return np.clip(self._inverse.table(data, first.repeat(rates.size), trials).reshape(rates.shape), low, high)
+            start = 0 if start < 0 < stop and not self._is_signed and isinf(low) else start
+        step = max(_STEP / (abscissa.max() - abscissa.min()), (stop - start) / _MOST_VALUES / 16)
+        return abscissa, gap, start, stop, max(int((stop - start) / step), 32)
 
     def fold(self, surface: Surface, rows: Array, found: Summits, start: Array) -> None:
         """Of the aliases that evenly spaced elements allow, take the one nearest to the start, or else to 0."""
-        if self._abscissa is None or self._inverse is None:
+        if self._abscissa is None:
             return
         abscissa, rate = self._abscissa(surface.data, rows, found.point)
         wanted = np.nan_to_num(self._abscissa(surface.data, rows, start)[1])
-        cycle = 2 * pi / np.diff(np.unique(np.atleast_2d(abscissa)[0])).min(initial=np.inf)
+        cycle = 2 * pi / _gaps(np.atleast_2d(abscissa)[0]).min(initial=np.inf)
         turns = np.round((rate - wanted) / cycle)
         if (moved := np.flatnonzero(np.abs(turns) > 0)).size:
-            trial, rows = found.point[moved], rows[moved]
-            trial[:, self._place] = self._inverse.table(
-                surface.data, rows, np.hstack([trial, (rate - turns * cycle)[moved]])
-            )[:, 0]
+            rows = rows[moved]
+            trial = self.at(surface.data, rows, found.point[moved], (rate - turns * cycle)[moved, 0])
             is_same = surface.heights(rows, trial) >= found.height[moved] - 30 * found.noise[moved] - 1e-9
             is_same &= ((trial >= surface.low[rows]) & (trial <= surface.high[rows])).all(axis=1)
             found.point[moved[is_same]] = trial[is_same]
@@ -110,30 +131,22 @@ class Frequency:
         return 2 * _STEP / in_parts(fastest, surface.data.longest, rows, points)[0]
 
     def _with(self, point: Array, values: Array) -> Array:
-        return np.where(np.arange(len(point)) == self._place, values[:, None], point)
-
-    def _rates(self, surface: Surface, first: Array, point: Array, values: Sequence[float]) -> Array:
-        assert self._abscissa
-        trials = self._with(point, np.array(values, float))
-        return np.real(np.ravel(self._abscissa(surface.data, first.repeat(len(trials)), trials)[1]))
+        return np.where(np.arange(len(point)) == self.place, values[:, None], point)
 
 
-def _near_peaks(record: Array, rows: Array, abscissa: Array, rates: Array) -> Array:
-    """The places, among evenly spaced rates, around the highest peaks of each data set's periodogram."""
-    size = 1 << (4 * len(rates) - 1).bit_length()
-    step, middle = rates[1] - rates[0], len(rates) // 2
-    # Each element goes to the nearest of so many even cells that the FFT can stand in for the sum.
-    cells = np.round((abscissa - abscissa.min()) * step * size / (2 * pi)).astype(np.intp) % size
-    turn, found = np.exp(-1j * rates[middle] * (abscissa - abscissa.min())), []
-    for row in rows % len(record):
-        turned = (record[row] - record[row].mean()) * turn
-        binned = np.zeros(size, np.complex64)  # its rounding is far below that of the cells
-        np.add.at(binned, cells, (turned / (np.abs(turned).max() or 1)).astype(np.complex64))
-        power = np.abs(_fft.fft(binned, overwrite_x=True)[np.arange(len(rates)) - middle])
-        is_peak = (power >= np.r_[0, power[:-1]]) & (power > np.r_[power[1:], 0])
-        found.append(np.sort(np.argpartition(power * is_peak, -_PEAKS)[-_PEAKS:]))
+def _gaps(abscissa: Array) -> Array:
+    """Between neighbouring distinct values, from the least."""
+    ordered = np.sort(abscissa, kind="stable")
+    gaps = ordered[1:] - ordered[:-1]
+    return np.sort(gaps[gaps > 0])
+
+
+def _near_peaks(record: Array, rows: Array, band: Band) -> Array:
+    """The rates around the highest peaks of each data set's periodogram."""
+    spectra = (np.abs(band.sums(record[[row]] - record[row].mean())) for row in rows % len(record))
+    found = [np.sort(highest_peaks(spectrum, _PEAKS)[0][0]) for spectrum in spectra]
     around = np.array(found)[:, :, None] + np.arange(-_AROUND, _AROUND + 1)
-    return np.clip(around, 0, len(rates) - 1).reshape(len(rows), -1)
+    return band.rates(np.clip(around, 0, band.count - 1).reshape(len(rows), -1))
 
 
 def frequency_of(
@@ -144,5 +157,5 @@ def frequency_of(
             owners = (piece.expr.symbols for piece in pieces if piece.group == group)
             records = sorted(s for s in frozenset().union(*owners) if s.endswith(INDEX) and s != INDEX)
             if (slope.indexed or name in slope.symbols) and angle.symbols.isdisjoint(ignored):
-                return Frequency(angle, group, name, unknowns, records if group else [])
+                return Frequency(node, group, name, unknowns, records if group else [])
     return None

@@ -78,15 +78,9 @@ def angle_of(node: Expr) -> Expr | None:
     return apply("im", node.args[0]) if node.op == "exp" and is_complex(node.args[0]) else None
 
 
-def is_sinusoid(expr: Expr, phase: str, complex_symbols: frozenset[str]) -> bool:
-    """Whether it is a real multiple of one sine or cosine of the phase plus something."""
-    moving = [part for part in expr.args if phase in part.symbols]
-    if is_complex(expr, complex_symbols) or len(moving) != 1:
-        return False
-    if expr.op in ("sin", "cos"):
-        return (slope := derivative(moving[0], phase)) is not None and slope.is_number and slope.value in (1, -1)
-    is_factor = expr.op == "mul" or (expr.op == "div" and moving[0] is expr.args[0])
-    return is_factor and is_sinusoid(moving[0], phase, complex_symbols)
+def turning(wave: Expr) -> Expr:
+    """What has the angle of a sine, a cosine or a complex exponential as its real part."""
+    return -1j * wave.args[0] if wave.op == "exp" else wave.args[0]
 
 
 def is_even(expr: Expr, name: str, is_odd: Callable[[Expr], bool]) -> bool:

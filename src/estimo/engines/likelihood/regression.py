@@ -34,7 +34,7 @@ class LeastSquares:
     @cached_property
     def _search(self) -> tuple[Proposals, Search]:
         proposals = Proposals(self._pieces, self.residuals.nonlinear, ignored=self.residuals.linear)
-        return proposals, Search(self._pieces, self.residuals.nonlinear, proposals, self.residuals.linear)
+        return proposals, Search(self._pieces, self.residuals.nonlinear, proposals, self.residuals)
 
     def _surface(self, data: Data, low: Array, high: Array) -> Squares:
         region, curved = self._region, self._curved

@@ -7,7 +7,10 @@ import numpy as np
 from estimo.engines.likelihood.angles import frequency_of
 from estimo.engines.likelihood.forms import Piece
 from estimo.engines.likelihood.proposals import Proposals
+from estimo.engines.likelihood.spectra import highest_peaks
+from estimo.engines.likelihood.squares import Residuals
 from estimo.engines.likelihood.surface import Surface
+from estimo.engines.likelihood.tones import Tone
 from estimo.inputs import Array
 
 _PHASES = 7
@@ -16,28 +19,29 @@ _POOL_AT_ONCE = 2**21
 
 class Scanner:
     def __init__(
-        self, pieces: Sequence[Piece], unknowns: Sequence[str], proposals: Proposals, ignored: Sequence[str]
+        self, pieces: Sequence[Piece], unknowns: Sequence[str], proposals: Proposals, residuals: Residuals | None
     ) -> None:
         self._proposals, self._size = proposals, len(unknowns)
+        ignored = residuals.linear if residuals else ()
         self.frequencies = [frequency_of(pieces, name, unknowns, ignored) for name in unknowns]
+        self._tones = [residuals and Tone.of(residuals, frequency) for frequency in self.frequencies]
         self.is_even = [bool(f or is_delay) for f, is_delay in zip(self.frequencies, proposals.is_delay, strict=True)]
         """Whether the scan along an unknown is so even that it sees every peak."""
 
     def scan(
         self, surface: Surface, rows: Array, base: Array, place: int, redrawn: int, most: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """The `most` highest peaks along one unknown, and their prominence as a share of the greatest.
+    ) -> tuple[Array, Array, bool]:
+        """The `most` highest peaks along one unknown, their prominence as a share of the greatest, and whether that
+        is a tone's exact share of the fit.
 
         The other unknowns take `redrawn` settings. With none, each data set keeps to its own `base`.
         """
         is_shared = redrawn and surface.shares_scans
         leaders, base = (rows[:1], base[:1]) if is_shared else (rows, base)
         variants = self._variants(surface, leaders, base, place, max(redrawn, 1), rng)
+        if (tone := self._tones[place]) and (found := tone.scan(surface, rows, variants, most)):
+            return *found, True
         frequency = self.frequencies[place]
-        # Where the variants differ only in a phase, solving for it is both quicker and exact.
-        spread = np.flatnonzero((variants != variants[:, :1]).any(axis=(0, 1)))
-        if frequency and len(spread) == 1 and (solved := surface.at_best_phase(spread[0])):
-            surface, variants = solved, variants[:, :1]
         if frequency and (values := frequency.values(surface, rows, variants[0, 0])) is not None:
             values = values[:, :, None]
         else:
@@ -54,9 +58,7 @@ class Scanner:
             step, variant, prominence = _peaks(table, most)
             points.append(pool[np.arange(len(table))[:, None] % len(pool), step, variant])
             prominences.append(prominence)
-        peaks = np.concatenate(points)
-        phased = surface.phased(rows.repeat(peaks.shape[1]), peaks.reshape(-1, self._size))
-        return phased.reshape(peaks.shape), np.concatenate(prominences)
+        return np.concatenate(points), np.concatenate(prominences), False
 
     def _count(self, surface: Surface, place: int, most: int) -> int:
         length = surface.data.longest
@@ -94,12 +96,6 @@ def _peaks(table: Array, count: int) -> tuple[Array, Array, Array]:
     ridge = table.max(axis=2)
     some = np.sort(ridge[:, :: ridge.shape[1] // 16 + 1], axis=1)
     floor = (some[:, (some.shape[1] - 1) // 2, None] + some[:, some.shape[1] // 2, None]) / 2
-    is_peak = ridge > -np.inf
-    is_peak[:, 1:] &= ridge[:, 1:] > ridge[:, :-1]
-    is_peak[:, :-1] &= ridge[:, :-1] >= ridge[:, 1:]
-    ridge = np.where(is_peak, ridge, -np.inf)
-    step, each = np.argpartition(-ridge, count, axis=1)[:, :count], np.arange(len(table))[:, None]
-    step = step[each, np.argsort(-ridge[each, step], axis=1)]
-    height = ridge[each, step]
+    (step, height), each = highest_peaks(ridge, count), np.arange(len(table))[:, None]
     share = np.fmin((height - floor) / (height[:, :1] - floor), 1)
     return step, table[each, step].argmax(axis=2), np.where(height > -np.inf, share, -np.inf)

@@ -11,6 +11,7 @@ from estimo.engines.likelihood.diagnosis import mark_pinpoints
 from estimo.engines.likelihood.forms import Piece
 from estimo.engines.likelihood.proposals import Proposals
 from estimo.engines.likelihood.scans import Scanner
+from estimo.engines.likelihood.squares import Residuals
 from estimo.engines.likelihood.surface import Outcome, Summits, Surface
 from estimo.inputs import Array
 
@@ -39,9 +40,9 @@ _DECISIVE = 10
 
 class Search:
     def __init__(
-        self, pieces: Sequence[Piece], unknowns: Sequence[str], proposals: Proposals, ignored: Sequence[str] = ()
+        self, pieces: Sequence[Piece], unknowns: Sequence[str], proposals: Proposals, residuals: Residuals | None = None
     ) -> None:
-        self._scanner = Scanner(pieces, unknowns, proposals, ignored)
+        self._scanner = Scanner(pieces, unknowns, proposals, residuals)
         self._frequencies = self._scanner.frequencies
 
     def run(self, surface: Surface, rows: Array, given: Array, starts: Array, finish: Finish, search: bool) -> Summits:
@@ -50,10 +51,11 @@ class Search:
         `given` is that start as it was before its NaNs were guessed.
         """
         is_idle = search and len(self._scanned(surface)) == 1  # the one scan will find its own starts
-        for place, frequency in enumerate(self._frequencies):
+        is_given = not np.isnan(given).all()
+        for place, frequency in enumerate(self._frequencies if is_given or not is_idle or starts.shape[1] > 1 else ()):
             if frequency and (values := frequency.values(surface, rows[:1], starts[0, 0], is_idle)) is not None:
                 starts[np.isnan(given[:, place]), 0, place] = values[0, 2 * values.shape[1] // 3]
-        run = partial(self._search, surface, finish=finish, is_given=not np.isnan(given).all())
+        run = partial(self._search, surface, finish=finish, is_given=is_given)
         result = self._calibrated(surface, rows, starts, run, search)
         for frequency in filter(None, self._frequencies):
             frequency.fold(surface, rows, result, given)
@@ -103,12 +105,13 @@ class Search:
         scanned = self._scanned(surface)
         # One even scan sees every peak, so that a guessed start has nothing to add.
         is_even = len(scanned) == 1 and self._scanner.is_even[scanned[0]] and effort.rounds > 0
-        owner = searching.repeat(starts.shape[1])
-        waiting, steps = starts.reshape(-1, size), np.full(len(owner), 0 if is_even and not is_given else 200)
+        is_idle = is_even and not is_given
+        kept = 0 if is_idle and starts.shape[1] == 1 and any(self._frequencies) else starts.shape[1]
+        owner, waiting = searching.repeat(kept), starts[:, :kept].reshape(-1, size)
+        steps = np.full(len(owner), 0 if is_idle else 200)
         # Where the first scans do not build on the starts, all climb together.
-        is_deferred = starts.shape[1] > 1 and effort.rounds > 0
+        is_deferred = kept != 1 and effort.rounds > 0
         ends = Summits.at(waiting[:0]) if is_deferred else self._climb(surface, rows[owner], waiting, steps)
-        least = _CLOSE if is_even and effort is not _EFFORTS[-1] else -np.inf
         rounds = [True, False, False, False][: effort.rounds]
         for turn, is_first in enumerate(rounds * effort.attempts if len(scanned) > 1 else rounds[:1]):
             if turn and is_first:
@@ -123,9 +126,11 @@ class Search:
                 base = np.where(best.is_found[:, None], best.point, base)[searching]
             scan = partial(self._scanner.scan, surface, rows[searching], base)
             found = [scan(j, effort.variants * is_first, effort.climbs, rng) for j in scanned]
+            least = _CLOSE if is_even and (found[0][2] or effort is not _EFFORTS[-1]) else -np.inf
             # Each scan's best peak comes before any scan's second best.
-            points = np.stack([points for points, _ in found], axis=2).reshape(len(searching), -1, size)
-            is_worthy = np.stack([shares > least for _, shares in found], axis=2).reshape(len(searching), -1)
+            points = np.stack([each[0] for each in found], axis=2).reshape(len(searching), -1, size)
+            is_worthy = ~(np.stack([each[1] for each in found], axis=2).reshape(len(searching), -1) <= least)
+            is_worthy[:, 0] |= not kept
             row, column = np.nonzero(is_worthy & (is_worthy.cumsum(axis=1) <= effort.climbs))
             owner, waiting = np.append(owner, searching[row]), np.vstack([waiting, points[row, column]])
             steps, new = np.append(steps, np.full(len(row), _EXPLORING_STEPS)), slice(len(ends.point), None)

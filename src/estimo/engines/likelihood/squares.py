@@ -3,21 +3,20 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from itertools import cycle
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from estimo.engines.jumps import stepping
-from estimo.engines.likelihood.forms import Piece, is_sinusoid
+from estimo.engines.likelihood.forms import Piece
 from estimo.engines.likelihood.landscape import slope_of
 from estimo.engines.likelihood.surface import Expansion, Surface
 from estimo.engines.likelihood.tape import Data, Tape, in_group, in_parts
 from estimo.inputs import Array
 from estimo.lazy import LazyModule
-from estimo.models.expression import INDEX, ZERO, Expr, substitute, symbol
+from estimo.models.expression import INDEX, ZERO, Expr, substitute
 
 _kernels = LazyModule("estimo.kernels.projection")
-_QUADRATURE = "#quadrature"
 
 
 class Residuals:
@@ -28,7 +27,6 @@ class Residuals:
     ) -> None:
         self.groups = [group or "" for _, group in pieces]
         self._exprs, self._complex = [in_group(*piece) for piece in pieces], complex_symbols
-        self._pieces = pieces
         self._slopes = {name: self._by(self._exprs, name) for name in names}
         jumping = frozenset().union(held, *map(stepping, self._exprs))
         self.linear: list[str] = []
@@ -38,8 +36,9 @@ class Residuals:
         self.nonlinear = [name for name in names if name not in self.linear]
         self.names = [*self.linear, *self.nonlinear]
         offsets = [substitute(expr, dict.fromkeys(self.linear, ZERO)) for expr in self._exprs]
-        columns = [slope for name in self.linear for slope in self._slopes[name]]
-        self.design = Tape([*offsets, *columns], self.nonlinear, is_hot=bool(self.nonlinear))
+        self.columns = [offsets, *(self._slopes[name] for name in self.linear)]
+        """The offset and the slope by each linear unknown, with a part for each piece."""
+        self.design = Tape([part for parts in self.columns for part in parts], self.nonlinear, bool(self.nonlinear))
         self.plain = Tape(self._exprs, self.names, is_hot=True)
         self.bends_with = [any(s.symbols & {*self.nonlinear} for s in self._slopes[name]) for name in self.linear]
         moving = frozenset().union(*(slope.symbols for slopes in self._slopes.values() for slope in slopes))
@@ -48,24 +47,6 @@ class Residuals:
 
     def _by(self, exprs: Sequence[Expr], name: str) -> list[Expr]:
         return [slope_of(expr, name, self._complex) for expr in exprs]
-
-    @cached_property
-    def in_quadrature(self) -> dict[int, "Residuals"]:
-        """For each phase of a lone sinusoid with a free amplitude: the residuals with a second, a quarter turn on.
-
-        Its amplitude is the last linear unknown, and that of the first sinusoid the one before.
-        """
-        found = {}
-        for place, phase in enumerate(self.nonlinear if len(self._pieces) == 1 else ()):
-            ((expr, group),) = self._pieces
-            columns = {name: slope_of(expr, name, self._complex) for name in self.linear}
-            turned = [name for name, column in columns.items() if phase in column.symbols]
-            is_apart = phase not in substitute(expr, dict.fromkeys(self.linear, ZERO)).symbols
-            if is_apart and len(turned) == 1 and is_sinusoid(columns[turned[0]], phase, self._complex):
-                wider = expr + symbol(_QUADRATURE) * slope_of(columns[turned[0]], phase, self._complex)
-                names = [*(name for name in self.linear if name not in turned), *turned, _QUADRATURE, *self.nonlinear]
-                found[place] = Residuals([Piece(wider, group)], names, self.nonlinear, self._complex)
-        return found
 
     @cached_property
     def derivatives(self) -> tuple[Tape, Array]:
@@ -109,6 +90,13 @@ class Projection(NamedTuple):
         return self._part(2) > 0
 
 
+def projected(stack: Array, is_shared: bool = False) -> Projection:
+    count, size = len(stack), stack.shape[1] - 1
+    found = Projection(stack, np.zeros((1 if is_shared else count, size, size)), np.zeros((count, 2 + 5 * size)))
+    _kernels.project(stack, is_shared, found.inverse, found.table)
+    return found
+
+
 class Squares(Surface):
     """Its height is -n/2 log(loss): the log likelihood under the best noise level, whatever the true one."""
 
@@ -128,12 +116,8 @@ class Squares(Surface):
         return np.hstack([np.broadcast_to(v, (len(rows), n)) for v, n in parts]).reshape(len(rows), -1, self.length)
 
     def project(self, rows: Array, points: Array) -> Projection:
-        stack, size = self._stacked(self._residuals.design, rows, points), len(self._residuals.linear)
         is_shared = self._residuals.is_additive and not self._residuals.nonlinear
-        inverse = np.zeros((1 if is_shared else len(rows), size, size))
-        found = Projection(stack, inverse, np.zeros((len(rows), 2 + 5 * size)))
-        _kernels.project(stack, is_shared, inverse, found.table)
-        return found
+        return projected(self._stacked(self._residuals.design, rows, points), is_shared)
 
     def height_of(self, loss: Array) -> Array:
         return np.where(loss < np.inf, -0.5 * self.length * np.log(np.maximum(loss, 1e-300)), -np.inf)
@@ -152,12 +136,6 @@ class Squares(Surface):
             return [np.vecdot(residuals, residuals)]
 
         return in_parts(losses, self.length, rows, whole)[0]
-
-    def at_best_phase(self, place: int) -> Surface | None:
-        is_free = np.isinf(self._bounds[:, :, place]).all()
-        if not is_free or (wider := self._residuals.in_quadrature.get(place)) is None:
-            return None
-        return _BestPhase(place, wider, self.data, self.low, self.high, self.is_scale, self.periods)
 
     def is_limit(self, rows: Array, points: Array, nudged: Array) -> Array:
         def solved(rows: Array, points: Array) -> list[Array]:
@@ -210,16 +188,3 @@ class Squares(Surface):
 
     def expansions(self, rows: Array, points: Array) -> Array:
         return in_parts(self._differentiated, self.length, rows, points)[0]
-
-
-class _BestPhase(Squares):
-    """A sinusoid of any phase is a sum of two that are a quarter turn apart."""
-
-    def __init__(self, place: int, *parts: Any) -> None:
-        super().__init__(*parts)
-        self._place = place
-
-    def phased(self, rows: Array, points: Array) -> Array:
-        (linear,) = in_parts(lambda *part: [self.project(*part).linear], self.length, rows, points)
-        turn = np.nan_to_num(np.arctan2(linear[:, -1], linear[:, -2]))
-        return points + turn[:, None] * (np.arange(points.shape[1]) == self._place)

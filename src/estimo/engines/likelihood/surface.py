@@ -113,14 +113,6 @@ class Surface(ABC):
         pool = np.broadcast_to(pool, (len(rows), *pool.shape[1:]))
         return self.heights(rows.repeat(pool.shape[1]), pool.reshape(-1, pool.shape[2])).reshape(pool.shape[:2])
 
-    def at_best_phase(self, place: int) -> "Surface | None":
-        """The surface whose heights are the greatest over this phase, if they can be solved for."""
-        return None
-
-    def phased(self, rows: Array, points: Array) -> Array:
-        """The points with the phases that their heights are for."""
-        return points
-
     def is_pinpoint(self, rows: Array, points: Array) -> Array:
         """Whether a scale has shrunk until the peak is as narrow as rounding, as it does where the fit is exact."""
         return np.zeros(len(rows), bool)
