@@ -32,6 +32,8 @@ class MaximumLikelihood(Estimator):
         with np.errstate(all="ignore"):
             self._task = task_for(problem_of(model))
         super().__init__(model, "ml", None, method or route)
+        self._count = len(self._problem.labels)
+        self._has_complex_target = any(len(places) > 1 for places in self._task.places[: self._count])
 
     def _estimate(self, data: Observations) -> Any:
         if self._task.line and data.is_scalar and len(data.rows) >= LARGE:
@@ -40,10 +42,8 @@ class MaximumLikelihood(Estimator):
                 return estimates[..., None] if self._problem.is_vector else estimates
             except EstimoError:  # the search below takes on more, and names the cause in terms of the likelihood
                 pass
-        count = len(self._problem.labels)
-        values = self._task.values(self._maximise(data, None, True).point)[:, :count]
-        values = values if any(len(places) > 1 for places in self._task.places[:count]) else values.real
-        return data.shaped(values, self._problem.is_vector)
+        values = self._task.values(self._maximise(data, None, True).point)[:, : self._count]
+        return data.shaped(values if self._has_complex_target else values.real, self._problem.is_vector)
 
     def fit(
         self, x: Any, start: Sequence[complex] | Mapping[str, Any] | Array | None = None, *, search: bool = True
@@ -62,9 +62,10 @@ class MaximumLikelihood(Estimator):
     def _maximise(self, data: Observations, start: Array | None, search: bool) -> Summits:
         with np.errstate(all="ignore"):
             found = self._task.solve(data.rows, start, search)
-        if found.outcome.any() or np.abs(found.point).max(initial=0) > _LARGEST:
-            _check_sizes(data)
-        if found.outcome.any():
+            has_faults = np.count_nonzero(found.outcome)
+            if has_faults or np.count_nonzero(np.abs(found.point) > _LARGEST):
+                _check_sizes(data)
+        if has_faults:
             for row in np.flatnonzero(~found.is_found)[:1]:
                 if found.outcome[row] == Outcome.UNSETTLED and data.rows[row, 1:].size and not np.ptp(data.rows[row]):
                     found.outcome[row], found.blame[row] = Outcome.UNBOUNDED, 0  # equal values outrun the precision
@@ -90,7 +91,7 @@ class MaximumLikelihood(Estimator):
                     f"start names {name}, which is not an unknown of the model. {suggest(str(name), names)}"
                 )
             value, places = as_double(as_numbers(value, f"The start of {name}")), self._task.places[names.index(name)]
-            if not np.isfinite(value).all() or (len(places) == 1 and value.imag.any()):
+            if np.count_nonzero(~np.isfinite(value)) or (len(places) == 1 and np.count_nonzero(value.imag)):
                 raise DataError(f"The start of {name} must be finite{' and real' * (len(places) == 1)}.")
             try:
                 for place, part in zip(places, (value.real, value.imag), strict=False):

@@ -47,6 +47,7 @@ class LikelihoodFit(Result):
 
     @property
     def params(self) -> Array:
+        """The estimates of the targets, on the last axis. Complex if any target is."""
         return self._for_targets(self._task.values(self._found.point)[:, : self._count])
 
     @property
@@ -84,7 +85,7 @@ class LikelihoodFit(Result):
 
     @property
     def _stderr(self) -> Array:
-        return np.sqrt(np.einsum("cii->ci", self._named_cov).real)
+        return np.sqrt(self._named_cov.diagonal(0, 1, 2).real)
 
     @property
     def stderr(self) -> Array:

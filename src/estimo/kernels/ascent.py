@@ -3,7 +3,7 @@
 Scales move in their logarithms. A climber has rows with a value for each coordinate, and a row of single figures.
 """
 
-from math import expm1, inf, isfinite, isnan, log, sqrt
+from math import expm1, inf, isfinite, isnan, log, nan, sqrt
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, lean_kernel
@@ -207,3 +207,21 @@ def advance(
         elif not (is_stuck or is_gone or taken >= own[STEPS]):
             rows[left], live[left], left = rows[place], live[place], left + 1
     return left
+
+
+@lean_kernel
+def invert(curvatures: Array, frees: Array, spare: Array) -> None:
+    """In place, over the free coordinates. It is NaN for the others, and for all if it is not positive definite."""
+    size = frees.shape[1]
+    unit, values, vectors = spare[0], spare[1 : 1 + size], spare[1 + size :]
+    for row in range(len(frees)):
+        matrix, free = curvatures[row], frees[row]
+        for i in range(size):
+            unit[i] = sqrt(matrix[i, i]) if free[i] else 1.0
+        is_definite = spectrum(matrix, unit, free, values, vectors) > SINGULAR
+        for i in range(size):
+            for j in range(i + 1):
+                entry = 0.0 if is_definite and free[i] and free[j] else nan
+                for m in range(size):
+                    entry += vectors[m, i] * vectors[m, j] / values[m, m]
+                matrix[i, j] = matrix[j, i] = entry / unit[i] / unit[j]

@@ -20,6 +20,11 @@ def add_in_any_order(_: Any, a: Any, b: Any) -> Any:
     return a(a, b), lambda _context, builder, _sig, args: builder.fadd(*args, flags=("reassoc",))
 
 
+@intrinsic
+def multiply_in_any_order(_: Any, a: Any, b: Any) -> Any:
+    return a(a, b), lambda _context, builder, _sig, args: builder.fmul(*args, flags=("reassoc",))
+
+
 @helper
 def dot(first: int, second: int, count: int) -> float:
     """Of the values at two addresses. Short runs are summed apart, so that long records keep their digits."""

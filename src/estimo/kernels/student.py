@@ -7,9 +7,10 @@ from math import exp, inf, lgamma, log, nan, pi, sqrt
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import helper, lean_kernel
-from estimo.kernels.dense import add_in_any_order
+from estimo.kernels.dense import add_in_any_order, multiply_in_any_order
+from estimo.kernels.machine import from_bits, magnitude_bits
 
-_MOST_STEPS, _RUNGS = 40, 8
+_MOST_STEPS, _RUNGS, _RUN = 40, 8, 512
 _TAIL = (-691 / 4, 31 / 2, -17 / 8, 1 / 2, -1 / 4, 1 / 2)
 """The series in 1/df^2 of digamma((df + 1)/2) - digamma(df/2) - 1/df."""
 
@@ -38,17 +39,17 @@ def _settle(x: Array, df: float, loc: float, scale: float, last: float) -> tuple
 
 @helper
 def _mean_log(x: Array, df: float, loc: float, scale: float) -> float:
-    """Of 1 + z^2/df. Products spare most of the logarithms."""
-    total, product, rate = 0.0, 1.0, 1 / (scale * sqrt(df))
-    for start in range(0, len(x), 4):
-        part = 1.0
-        for k in range(4):
-            z = (x[start + k] - loc) * rate if start + k < len(x) else 0.0
-            part *= 1 + z * z
-        product *= part
-        if product > 1e100:
-            total, product = total + log(product), 1.0
-    return (total + log(product)) / len(x)
+    """Of 1 + z^2/df. Exponents are added and mantissas multiplied, which spares most of the logarithms."""
+    total, rate = 0.0 * (loc + scale), 1 / (scale * sqrt(df))
+    for start in range(0, len(x), _RUN):
+        run, twos, product = x[start : start + _RUN], 0, 1.0
+        for k in range(len(run)):
+            z = (run[k] - loc) * rate
+            bits = magnitude_bits(1 + z * z)
+            own = (bits >> 52) - 1023
+            twos, product = twos + own, multiply_in_any_order(product, from_bits(bits - (own << 52)))
+        total += twos * log(2) + log(product)
+    return total / len(x)
 
 
 @helper

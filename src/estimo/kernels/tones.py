@@ -44,6 +44,6 @@ def fit(sums: Array, overlaps: Array, squares: Array, sizes: Array, variant: int
                 energy, square = energy - (part * part.conjugate()).real, square - part * part
             pull, area = energy * along - square * along.conjugate(), energy**2 - (square * square.conjugate()).real
             height = 2 * (pull * along.conjugate()).real / area - loss
-            if height > table[0, row, m]:
+            if height > table[0, row, m] and area > 4 * _RIDGE * whole * energy:
                 table[0, row, m], table[1, row, m], table[2, row, m] = height, variant, area > 0.5 * whole * whole
                 pulls[row, m] = pull

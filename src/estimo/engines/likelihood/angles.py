@@ -70,7 +70,9 @@ class Frequency:
         else:
             count = 32 if is_long else count
             rates = (start + (stop - start) * (np.arange(count) + 0.5) / count)[None]
-        trials = self.at(data, first.repeat(rates.size), np.broadcast_to(point, (rates.size, len(point))), rates.ravel())
+        trials = self.at(
+            data, first.repeat(rates.size), np.broadcast_to(point, (rates.size, len(point))), rates.ravel()
+        )
         return np.clip(trials[:, place].reshape(rates.shape), low, high)
 
     def band(self, surface: Surface, rows: Array, point: Array) -> Band | None:

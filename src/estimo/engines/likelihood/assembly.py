@@ -91,9 +91,9 @@ class Assembly:
             spent += [registers[key] for key in done if self._stage.get(key) == 1]
         self.code = np.array([[*line[:2], *map(registers.get, line[2:])] for line in lines], np.intp).reshape(-1, 6)
         self.stops = np.array([*np.cumsum(list(map(len, self._lines))), count], np.intp)
-        self._constants = [(self.numbers.ctypes.data + 8 * place, 0, 0) for place in range(len(self.numbers))]
+        self._constants = [n for place in range(len(self.numbers)) for n in (self.numbers[place:].ctypes.data, 0, 0)]
 
     def inputs(self, values: Sequence[Array]) -> Array:
         """Where the real and any imaginary values of the fixed parts lie. Each is a matrix with contiguous rows."""
-        own = [(v.ctypes.data, v.strides[0] * (len(v) > 1), 8 * (v.shape[1] > 1)) for v in values]
-        return np.array(own + self._constants, np.intp)
+        own = [n for v in values for n in (v.ctypes.data, v.strides[0] * (len(v) > 1), 8 * (v.shape[1] > 1))]
+        return np.array(own + self._constants, np.intp).reshape(-1, 3)

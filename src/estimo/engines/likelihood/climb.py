@@ -40,6 +40,6 @@ def climb(
     memory = trials, rows, live, state, own, surface.is_scale, near or ascent.NEAR, surface.has_one_peak, spare
     while count:
         count, taken = ascent.advance(surface.expansions(rows[:count], trials[:count]), taken, *memory), taken + 1
-    outcome = np.where(own[:, ascent.FOUND], np.int8(Outcome.FOUND), np.int8(Outcome.UNSETTLED))
+    outcome = (own[:, ascent.FOUND] == 0) * np.int8(Outcome.UNSETTLED)
     height, noise, blame = own[:, ascent.HEIGHT], own[:, ascent.NOISE], np.zeros(starts.shape, np.int8)
     return Summits(state[:, ascent.POINT].copy(), height, noise, outcome, blame, own[:, ascent.SPIKES] > 0)

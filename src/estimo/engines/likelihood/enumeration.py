@@ -73,7 +73,7 @@ class Enumeration:
 
 def _between_thresholds(tape: Tape, data: Data, low: Array, high: Array, trial: Trial) -> tuple[Array, Summits]:
     """The centre of the best stretch between two thresholds."""
-    found = tape(data, np.arange(data.count), np.empty((data.count, 0)))
+    found = tape.constants(data)
     edges = np.hstack([part + np.zeros((data.count, 1)) for part in found])
     reach = np.ptp(edges, axis=1) + (np.ptp(edges, axis=1) == 0)
     ends = np.column_stack([np.maximum(low, edges.min(axis=1) - reach), np.minimum(high, edges.max(axis=1) + reach)])

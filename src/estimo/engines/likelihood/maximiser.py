@@ -75,7 +75,8 @@ class Maximiser:
         Of equal maxima, that of the start wins. If `hasty`, the data sets after one that has none may be left undone.
         """
         count, size = len(scope.origin), len(self.unknowns)
-        starts = np.full((count, size), np.nan) if start is None else np.broadcast_to(start, (count, size))
+        starts = np.empty((count, size))
+        starts[:] = np.nan if start is None else start
         run = max(1, min(_ROWS_AT_ONCE, _VALUES_AT_ONCE // max(sum(scope.lengths.values()), 1)))
 
         def work(first: int, last: int) -> None:
@@ -101,7 +102,7 @@ class Maximiser:
         run = max(1, _VALUES_AT_ONCE // max(sum(scope.lengths.values()), 64))
         with np.errstate(all="ignore"):
             for part in (slice(first, first + run) for first in range(0, len(point) * bool(self.unknowns), run)):
-                cov[part] = self._covariance(Data(scope.columns(part)), point[part])
+                cov[part] = self._covariance(Data(scope.columns(part) if len(point) > run else scope), point[part])
         return cov
 
     @cached_property
@@ -140,7 +141,7 @@ class Maximiser:
         uses = [term for term in terms_of(block.remainder) if term.op != "guard" and term.symbols & {*names}]
         is_tame = self.is_tame or (len(names) == 1 and len(uses) <= 2)
         rest = maximiser_for(block.remainder, names, frozenset(), self._complex, is_tame, (block.hint,))
-        return Stages(block, self.region, rest, self._complex)
+        return Stages(block, self.region, rest, rest.region, self._complex)
 
     @cached_property
     def _centred(self) -> tuple["Maximiser", Array] | None:
@@ -172,15 +173,15 @@ class Maximiser:
             result.point = result.point @ back.T
             return result
         data = Data(scope)
-        low, high, is_possible = self.region.limits(data)
-        if not is_possible.all():
+        low, high = self.region.limits(data)
+        if not (is_possible := self.region.allows(data, low, high)).all():
             result = Summits.at(start, Outcome.IMPOSSIBLE)
             if is_possible.any():
                 result[is_possible] = self._solve(scope.columns(is_possible), start[is_possible], search)
             return result
         job, methods = Job(data, low, high, start, search), self._methods(data.count, bool(scope.records))
         result = next(methods)(job)
-        while (left := np.flatnonzero(result.outcome == Outcome.UNSETTLED)).size and (method := next(methods, None)):
+        while (left := (result.outcome == Outcome.UNSETTLED).nonzero()[0]).size and (method := next(methods, None)):
             result[left] = method(job.part(left))
         if self._swaps:
             put_in_order(self._swaps, self._general.terrain(job), result, job)
@@ -261,7 +262,7 @@ class Maximiser:
             inner, back = self._centred
             cov = inner._covariance(data, point @ np.linalg.inv(back).T)
             return np.where(np.isnan(cov), np.nan, back @ np.nan_to_num(cov) @ back.T)
-        job = Job(data, *self.region.limits(data)[:2], point)
+        job = Job(data, *self.region.limits(data), point)
         if not self._stages:
             return spread.covariance(self._general.terrain(job), np.arange(data.count), point)
         cov, rows = self._stages.covariance(job)

@@ -8,10 +8,10 @@ import numpy as np
 
 from estimo.engines.likelihood.forms import Piece, angle_of, parts_of
 from estimo.engines.likelihood.surface import Surface
-from estimo.engines.likelihood.tape import Tape, in_group
+from estimo.engines.likelihood.tape import Data, Tape, in_group
 from estimo.inputs import Array
 from estimo.models.calculus import solve
-from estimo.models.expression import INDEX, ZERO, Expr, apply, nodes, symbol, terms_of, total
+from estimo.models.expression import INDEX, ZERO, Expr, apply, nodes, number, substitute, symbol, terms_of, total
 
 _LEVEL = symbol("#level")
 _UNITLESS = {"peak", "exp", "expm1", "tanh", "erf", "erfc", "atan", "sinh", "cosh", "softplus", "sinc", "log1p"}
@@ -51,6 +51,17 @@ class Proposals:
         return [list(dict.fromkeys(_roots(parts, name)))[:_MOST_ROOTS] for name in self._unknowns]
 
     @cached_property
+    def _peaks(self) -> list[list[Tape]]:
+        """For each unknown, the values that put each element at a peak, and those that put it one width off."""
+
+        def tapes(root: _Root) -> Iterator[Tape]:
+            for levels in (0,), (1, -1):
+                values = [substitute(root.value, {_LEVEL.value: number(level)}) for level in levels]
+                yield self._tape(values)
+
+        return [[tape for root in roots if root.is_peak for tape in tapes(root)] for roots in self._roots]
+
+    @cached_property
     def is_place(self) -> list[bool]:
         return [any(root.is_place for root in roots) for roots in self._roots]
 
@@ -77,39 +88,35 @@ class Proposals:
 
     def guess(self, surface: Surface, rows: Array, start: Array) -> Array:
         """One likely point for each data set. Entries of `start` that are not NaN are kept."""
+        is_open = np.isnan(start) | (surface.is_scale & (start <= 0))
+        if not any(has_gaps := is_open.any(axis=0).tolist()):
+            return start.copy()
         low, high = surface.low[rows], surface.high[rows]
-        start = np.where(surface.is_scale & (start <= 0), np.nan, start)
-        if not np.isnan(start).any():
-            return start
-        point = np.where(np.isnan(start), _default(surface, rows), start)
+        point = _with_level(np.where(is_open, _default(low, high), start), 0)
         for place in self.order:
-            if np.isnan(start[:, place]).any():
-                value = self._typical(surface, rows, point, place)
-                usable = np.isnan(start[:, place]) & (value > low[:, place]) & (value < high[:, place])
-                point[:, place] = np.where(usable, value, point[:, place])
-        return point
+            if has_gaps[place] and (self._exact[place] or place in self._edges or self._peaks[place]):
+                value = self._typical(surface.data, rows, point, place, low[:, place, None], high[:, place, None])
+                usable = is_open[:, place] & (value > low[:, place]) & (value < high[:, place])
+                np.copyto(point[:, place], value, where=usable)
+        return point[:, :-1]
 
-    def _typical(self, surface: Surface, rows: Array, point: Array, place: int) -> Array:
+    def _typical(self, data: Data, rows: Array, point: Array, place: int, low: Array, high: Array) -> Array:
         """The hinted value, or else the median of those that put an element at its peak, or one width from it."""
         if self._exact[place]:
-            return self._tape(self._exact[place]).table(surface.data, rows, _with_level(point, 0)).max(axis=1)
+            return self._tape(self._exact[place]).table(data, rows, point).max(axis=1)
         value = np.full(len(rows), np.nan)
-        low, high = surface.low[rows, place, None], surface.high[rows, place, None]
         if place in self._edges:  # a little inside the bound that the most extreme element sets
-            mean = self._tape([self._edges[place]]).table(surface.data, rows, _with_level(point, 0))
+            mean = self._tape([self._edges[place]]).table(data, rows, point)
             inside = np.where(mean >= high, high + 0.2 * (high - mean), low + 0.2 * (low - mean))
             value = np.where((inside > low) & (inside < high), inside, np.nan)[:, 0]
-        for root in (root for root in self._roots[place] if root.is_peak):
-            for levels in ((0,), (1, -1)):
-                if not np.isnan(value).any():
-                    return value
-                tape = self._tape([root.value])
-                values = (tape(surface.data, rows, _with_level(point, level))[0] for level in levels)
-                found = np.hstack([_thinned(each, len(rows)) for each in values])
-                found = np.sort(np.where((found > low) & (found < high), found, np.nan), axis=1)
-                valid = (~np.isnan(found)).sum(axis=1)
-                middle = found[np.arange(len(rows)), valid // 2 - (valid == 0)]
-                value = np.where(np.isnan(value) & (3 * valid >= found.shape[1]), middle, value)
+        for tape in self._peaks[place]:
+            if not (is_open := np.isnan(value)).any():
+                break
+            found = np.concatenate([_thinned(each, len(rows)) for each in tape(data, rows, point)], axis=1)
+            is_valid = (found > low) & (found < high)
+            found[~is_valid], valid = np.inf, is_valid.sum(axis=1)
+            found.sort()
+            np.copyto(value, found[np.arange(len(rows)), valid // 2], where=is_open & (3 * valid >= found.shape[1]))
         return value
 
     def draw(
@@ -161,17 +168,16 @@ def _with_level(points: Array, level: Array | float) -> Array:
 
 
 def _thinned(values: Array, count: int) -> Array:
-    values = np.atleast_2d(values)
-    return np.broadcast_to(values, (count, values.shape[1]))[:, :: values.shape[1] // _SAMPLED + 1]
+    some = np.array(values, ndmin=2, copy=None)
+    some = some[:, :: some.shape[1] // _SAMPLED + 1]
+    return some if len(some) == count else some.repeat(count, axis=0)
 
 
-def _default(surface: Surface, rows: Array) -> Array:
-    low, high = surface.low[rows], surface.high[rows]
-    above, below = low + np.abs(low + (low == 0)), high - np.abs(high + (high == 0))
-    inside = np.where(
-        np.isinf(low), np.where(np.isinf(high), 0, below), np.where(np.isinf(high), above, (low + high) / 2)
-    )
-    return np.where((low < 0) & (high > 0) & np.isinf(high - low), 0, inside)
+def _default(low: Array, high: Array) -> Array:
+    """The middle of a finite range; else 0 if that is inside, or a point as far beyond the bound as that is from 0."""
+    middle, near = (low + high) / 2, np.minimum(np.maximum(low, 0), high)
+    beyond = np.where(near == 0, 1.0 * (low == 0) - (high == 0), 2 * near)
+    return np.where(np.isfinite(middle), middle, beyond)
 
 
 def _is_design(root: Expr) -> bool:

@@ -36,7 +36,9 @@ class Region:
         """Margins that are lines in one unknown, with its place."""
         self.edges: dict[int, Expr] = {}
         """For an unknown that each element of a record bounds, the mean of those bounds."""
-        limits: list[Expr] = []
+        self._range = np.array([[-inf], [inf]]).repeat(len(unknowns), axis=1)[:, None]
+        self._lines: list[tuple[int, Tape]] = []
+        """The root, the slope and the intercept of each bound that the data set."""
         for margin, expr, group in margins:
             if margin is None:
                 self.others.append(Piece(expr, group))
@@ -46,12 +48,16 @@ class Region:
                 self.bounds.append((line[0], Piece(margin, group if margin.indexed else None)))
                 if margin.indexed and not line[2].indexed:
                     self.edges[line[0]] = Piece(line[1], group).mean()
-                limits += [in_group(part, group) for part in line[1:]]
+                if line[1].is_number and line[2].is_number:
+                    side, tighter = (0, max) if line[2].value > 0 else (1, min)
+                    self._range[side, 0, line[0]] = tighter(self._range[side, 0, line[0]], line[1].value)
+                else:
+                    self._lines.append((line[0], Tape([in_group(part, group) for part in line[1:]], ())))
             else:
                 self.margins.append(Piece(margin, group if margin.indexed else None))
         # Guards inside a mixture repeat those outside it.
         self.body = rewrite(self.body, {piece.expr: ZERO for piece in pieces}.get)
-        self._limits = Tape([total(Piece(apply("not", e.args[0]), g).summed() for e, g in self.fixed), *limits], ())
+        self._broken = Tape([total(Piece(apply("not", e.args[0]), g).summed() for e, g in self.fixed)], ())
         self.is_scale = np.array([name in self.positive and self._is_singular(name) for name in unknowns], bool)
         """Which unknowns are positive, and cannot be put to 0."""
         whole = self.body + joined(self.margins + self.others)
@@ -120,21 +126,25 @@ class Region:
                 return True
         return False
 
-    def limits(self, data: Data) -> tuple[Array, Array, Array]:
-        """The lower and upper bounds for each data set, and whether the model allows that data set at all."""
-        low, high = np.empty((2, data.count, len(self.unknowns)))
-        low[:], high[:] = -np.inf, np.inf
-        broken, *lines = self._limits(data, np.arange(data.count), low[:, :0])
-        for (place, _), root, slope, intercept in zip(self.bounds, lines[::3], lines[1::3], lines[2::3], strict=True):
+    def allows(self, data: Data, low: Array, high: Array) -> Array:
+        """Whether the model allows each data set at all, given its `limits`."""
+        is_possible = (low <= high).all(axis=1)
+        return is_possible & (np.ravel(self._broken.constants(data)[0]) == 0) if self.fixed else is_possible
+
+    def limits(self, data: Data) -> tuple[Array, Array]:
+        """The lower and upper bounds for each data set. They cross, or are NaN, if no value will do."""
+        low, high = self._range.repeat(data.count, axis=1)
+        for place, line in self._lines:
+            root, slope, intercept = line.constants(data)
             if np.ndim(slope):
                 root, slope, intercept = np.broadcast_arrays(root, slope, intercept)
-                broken = broken + ((slope == 0) & (intercept < 0)).any(axis=1, keepdims=True)
-                low[:, place] = np.maximum(low[:, place], np.where(slope > 0, root, -np.inf).max(axis=1))
+                least = np.where(slope > 0, root, np.where((slope == 0) & (intercept < 0), np.nan, -np.inf))
+                low[:, place] = np.maximum(low[:, place], least.max(axis=1))
                 high[:, place] = np.minimum(high[:, place], np.where(slope < 0, root, np.inf).min(axis=1))
             else:
                 bound, tighter = (low, np.maximum) if slope > 0 else (high, np.minimum)
                 bound[:, place] = tighter(bound[:, place], tighter.reduce(root, axis=1) if np.ndim(root) else root)
-        return low, high, (low <= high).all(axis=1) & (np.asarray(broken).ravel() == 0)
+        return low, high
 
     def guards(self, names: Sequence[str]) -> Expr:
         """Terms that confine these unknowns, as far as no others are involved."""

@@ -28,7 +28,7 @@ class LeastSquares:
     def __init__(self, block: Block, region: Region, held: list[str], complex_symbols: frozenset[str]) -> None:
         self.residuals = Residuals(block.residuals, block.names, held, complex_symbols)
         self._pieces, self._region = block.residuals, region
-        self._all = [region.unknowns.index(name) for name in self.residuals.names]
+        self._all = np.array([region.unknowns.index(name) for name in self.residuals.names])
         self._linear, self._curved = self._all[: len(self.residuals.linear)], self._all[len(self.residuals.linear) :]
 
     @cached_property
@@ -46,32 +46,30 @@ class LeastSquares:
         data, low, high, start, search = job
         surface, rows = self._surface(data, low, high), np.arange(data.count)
         result, curved = Summits.at(start, Outcome.FOUND), self._curved
-        if curved:
+        if curved.size:
             proposals, searcher = self._search
             given = start[:, curved]
             starts = [given, *([given * np.nan] if search and not np.isnan(given).all() else [])]
-            firsts = np.stack([proposals.guess(surface, rows, start) for start in starts], axis=1)
+            firsts = np.array([proposals.guess(surface, rows, start) for start in starts]).swapaxes(0, 1)
             ends = searcher.run(surface, rows, given, firsts, partial(diagnose, surface), search)
             result.point[:, curved], result.blame[:, curved] = ends.point, ends.blame
             result.outcome, result.noise, result.has_spike = ends.outcome, ends.noise, ends.has_spike
 
         def complete(rows: Array, points: Array) -> list[Array]:
-            found = surface.project(rows, points)
-            return [found.linear, found.loss, found.size, found.dependent]
+            local, _, found = (
+                surface.local(rows, points) if curved.size else (None, None, surface.project(rows, points))
+            )
+            rounding = local.noise if local else EPSILON * found.size.sum(axis=1)
+            return [found.linear, found.loss, found.size, found.dependent, rounding]
 
-        linear, loss, sizes, dependent = in_parts(complete, surface.length, rows, result.point[:, curved])
+        linear, loss, sizes, dependent, rounding = in_parts(complete, surface.length, rows, result.point[:, curved])
         result.point[:, self._linear] = linear
-        rounding = surface.local(rows, ends.point)[0].noise if curved else EPSILON * sizes.sum(axis=1)
         result.height = np.where(loss <= rounding**2, 0, loss)
         merging = (sizes[:, 1:] > _CANCELLING * sizes[:, :1]) & np.array(self.residuals.bends_with, bool)
-        if (ramps := np.flatnonzero((result.outcome == Outcome.RUNAWAY) & ~result.blame.any(axis=1))).size:
-            merging[ramps] = self.residuals.bends_with
-        for blame, outcome in ((merging * np.sign(linear), Outcome.RUNAWAY), (dependent, Outcome.FLAT)):
-            if (faulty := np.flatnonzero(blame.any(axis=1) & (result.outcome <= outcome))).size:
-                result.blame[faulty[result.outcome[faulty] < outcome]] = 0
-                result.outcome[faulty], result.blame[faulty[:, None], self._linear] = outcome, blame[faulty]
-        if curved:
+        if result.outcome.any() or merging.any() or dependent.any():
+            self._blame_linear(result, merging, dependent)
             self._blame_followers(surface, result)
+        if curved.size:
             places, floor = self._all, (4 * rounding) ** 2
             limits = low[:, places], high[:, places], self._region.periods[places]
             result.point[:, places] = choose_copy(
@@ -84,14 +82,23 @@ class LeastSquares:
             )
         return result
 
+    def _blame_linear(self, result: Summits, merging: Array, dependent: Array) -> None:
+        merging[(result.outcome == Outcome.RUNAWAY) & ~result.blame.any(axis=1)] = self.residuals.bends_with
+        leaving = merging * np.sign(result.point[:, self._linear])
+        for blame, outcome in ((leaving, Outcome.RUNAWAY), (dependent, Outcome.FLAT)):
+            if (faulty := np.flatnonzero(blame.any(axis=1) & (result.outcome <= outcome))).size:
+                result.blame[faulty[result.outcome[faulty] < outcome]] = 0
+                result.outcome[faulty], result.blame[faulty[:, None], self._linear] = outcome, blame[faulty]
+
     def _blame_followers(self, surface: Squares, result: Summits) -> None:
         """Linear unknowns that move with one that is not identified are not identified either."""
-        if (rows := np.flatnonzero(result.outcome == Outcome.FLAT)).size and self._linear:
+        if (rows := np.flatnonzero(result.outcome == Outcome.FLAT)).size and self._linear.size and self._curved.size:
             point = result.point[rows][:, self._curved]
             step = (
                 result.blame[rows][:, self._curved] * np.abs(point + (point == 0)) * np.linspace(1, 2, point.shape[1])
             )
-            moves = np.abs(surface.local(rows, point)[1] @ step[..., None])[..., 0]
+            (follow,) = in_parts(lambda *part: surface.local(*part)[1:2], surface.length, rows, point)
+            moves = np.abs(follow @ step[..., None])[..., 0]
             result.blame[rows[:, None], self._linear] |= moves > 1e-6 * np.abs(result.point[rows][:, self._linear])
 
     def covariance(self, job: Job) -> tuple[Array, Array, Array, Array]:
@@ -100,13 +107,15 @@ class LeastSquares:
         surface, rows, curved = self._surface(data, low, high), np.arange(data.count), point[:, self._curved]
 
         def invert(rows: Array, curved: Array) -> list[Array]:
-            found, first = surface.project(rows, curved), len(self._linear)
-            cov, is_smooth = np.zeros((len(rows), len(self._all), len(self._all))), np.ones(len(rows), bool)
-            if self._curved:
-                (loss, rounding, pull, newton), follow = surface.local(rows, curved)
-                own = inverted(newton, np.ones(curved.shape, bool))
-                spread = np.concatenate([-follow, np.broadcast_to(np.eye(curved.shape[1]), own.shape)], axis=1)
-                cov += spread @ own @ spread.swapaxes(1, 2)
+            first, size = len(self._linear), len(self._all)
+            cov, is_smooth = np.zeros((len(rows), size, size)), np.ones(len(rows), bool)
+            if first == size:
+                found = surface.project(rows, curved)
+            else:
+                (loss, rounding, pull, newton), follow, found = surface.local(rows, curved)
+                cov[:, first:, first:] = own = inverted(newton, np.ones(curved.shape, bool))
+                cov[:, :first, first:] = across = -follow @ own
+                cov[:, first:, :first], cov[:, :first, :first] = across.swapaxes(1, 2), -across @ follow.swapaxes(1, 2)
                 excess = np.vecdot(pull, np.vecdot(own, pull[:, None]))
                 is_smooth = excess <= 1e-8 * loss / surface.length + (10 * rounding) ** 2
             cov[:, :first, :first] += found.inverse @ found.inverse.swapaxes(1, 2)
@@ -117,7 +126,7 @@ class LeastSquares:
         if self._region.margins:
             is_smooth &= surface.losses(rows, point[:, self._all]) <= loss * (1 + 1e-8)
         is_smooth &= ((point > low) & (point < high))[:, self._all].all(axis=1)
-        return cov, np.array(self._all), loss, is_smooth
+        return cov, self._all, loss, is_smooth
 
 
 class WeightedMedian:
@@ -131,7 +140,7 @@ class WeightedMedian:
     def solve(self, job: Job) -> Summits:
         data, low, high, start, _ = job
         rows, result = np.arange(data.count), Summits.at(start, Outcome.FOUND)
-        offset, slope = self._line(data, rows, start[:, :0])
+        offset, slope = self._line.constants(data)
         roots = np.broadcast_to(np.nan_to_num(-offset / slope), (data.count, np.broadcast(offset, slope).shape[1]))
         if np.shape(slope)[1:] in ((), (1,)):
             middle = [(roots.shape[1] - 1) // 2, roots.shape[1] // 2]

@@ -101,7 +101,7 @@ class Search:
         is_wary: bool = False,
     ) -> Summits:
         """If `is_wary`, a data set whose best summit has a close rival comes back unsettled."""
-        rng, searching, size = np.random.default_rng(0), np.arange(len(rows)), starts.shape[2]
+        searching, size = np.arange(len(rows)), starts.shape[2]
         scanned = self._scanned(surface)
         # One even scan sees every peak, so that a guessed start has nothing to add.
         is_even = len(scanned) == 1 and self._scanner.is_even[scanned[0]] and effort.rounds > 0
@@ -114,7 +114,9 @@ class Search:
         ends = Summits.at(waiting[:0]) if is_deferred else self._climb(surface, rows[owner], waiting, steps)
         rounds = [True, False, False, False][: effort.rounds]
         for turn, is_first in enumerate(rounds * effort.attempts if len(scanned) > 1 else rounds[:1]):
-            if turn and is_first:
+            if not turn:
+                rng = np.random.default_rng(0)
+            elif is_first:
                 searching = np.unique(owner[_are_rivals(ends, ends[_best(ends, owner, ends.is_found)[owner]])])
             if not searching.size and is_first:
                 break
@@ -158,9 +160,8 @@ class Search:
         is_limit = np.zeros(len(rows), bool)
         if any(self._frequencies) and among.any():
             rows, points = rows[among], ends.point[among]
-            nudge = np.nan_to_num(self._strides(surface, rows, points), posinf=0) * np.linspace(
-                0.01, 0.02, points.shape[1]
-            )
+            strides, size = self._strides(surface, rows, points), points.shape[1]
+            nudge = np.where(strides < np.inf, strides, 0) * (0.01 + 0.01 / max(size - 1, 1) * np.arange(size))
             is_limit[among] = surface.is_limit(rows, points, points + nudge)
         return is_limit
 

@@ -1,7 +1,7 @@
 """A sum of squares as a surface over its nonlinear unknowns. The linear ones are solved for at every point."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import cycle
 from typing import NamedTuple
 
@@ -110,7 +110,7 @@ class Squares(Surface):
 
     def _stacked(self, tape: Tape, rows: Array, points: Array) -> Array:
         """A row for each point and output, with the parts of all the groups end to end."""
-        if len(set(lengths := self._lengths)) == 1:
+        if self.length == len(lengths := self._lengths) * max(lengths):
             return tape.stack(self.data, rows, points, lengths[0]).reshape(len(rows), -1, self.length)
         parts = zip(tape(self.data, rows, points), cycle(lengths))
         return np.hstack([np.broadcast_to(v, (len(rows), n)) for v, n in parts]).reshape(len(rows), -1, self.length)
@@ -174,17 +174,19 @@ class Squares(Surface):
             table[is_lost] = super().scan(rows[is_lost], pool)
         return table
 
-    def _differentiated(self, rows: Array, points: Array, of_height: bool = True) -> tuple[Array, Array]:
+    def _differentiated(self, rows: Array, points: Array, of_height: bool) -> tuple[Array, Array, Projection]:
         found, (tape, pairs) = self.project(rows, points), self._residuals.derivatives
         slopes = self._stacked(tape, rows, np.concatenate([found.linear, points], axis=1))
-        rows, points = rows.copy(), points.copy()
-        return _kernels.differentiate(*found, slopes, pairs, points, rows, self._bounds, of_height)
+        table, follow = _kernels.differentiate(
+            *found, slopes, pairs, points.copy(), rows.copy(), self._bounds, of_height
+        )
+        return table, follow, found
 
-    def local(self, rows: Array, points: Array) -> tuple[Expansion, Array]:
+    def local(self, rows: Array, points: Array) -> tuple[Expansion, Array, Projection]:
         """The loss as a height, the rounding of the residuals as noise, and minus the slope and the Hessian of half
-        the loss. Then minus the slope of the linear unknowns by the nonlinear ones."""
-        table, follow = in_parts(partial(self._differentiated, of_height=False), self.length, rows, points)
-        return Expansion.of(table, points.shape[1]), follow
+        the loss. Then minus the slope of the linear unknowns by the nonlinear ones. The rows are taken all at once."""
+        table, follow, found = self._differentiated(rows, points, False)
+        return Expansion.of(table, points.shape[1]), follow, found
 
     def expansions(self, rows: Array, points: Array) -> Array:
-        return in_parts(self._differentiated, self.length, rows, points)[0]
+        return in_parts(lambda *part: self._differentiated(*part, True)[:1], self.length, rows, points)[0]

@@ -28,8 +28,10 @@ def choose_copy(
     order: Sequence[int],
 ) -> Array:
     """Signs are settled in `order`: by the bounds, else by the start, else positive. Phases go near the start or 0."""
-    point, phases = point.copy(), np.flatnonzero(periods).tolist()
+    point, phases = point.copy(), periods.nonzero()[0].tolist()
     wanted = np.where(low >= 0, 1, np.where((high <= 0) | (start < 0), -1, 1))
+    if not (point * wanted < 0)[:, periods == 0].any():
+        return _wrapped(point, start, low, high, periods)
     is_free: Any = ((low < 0) & (high > 0)).all(axis=0)  # only those may change sign for the sake of another
     order = sorted((place for place in order if place not in phases), key=lambda place: bool(is_free[place]))
     for rank, place in enumerate(order):
@@ -63,9 +65,7 @@ def _moves(place: int, later: Sequence[int], phases: list[int]) -> list[tuple[li
 def _wrapped(point: Array, start: Array, low: Array, high: Array, periods: Array) -> Array:
     if not periods.any():
         return point
-    centre = np.minimum(np.maximum(np.nan_to_num(start), low + periods / 2), high - periods / 2)
-    turned = point - periods * np.round((point - centre) / periods)
+    centre = np.minimum(np.maximum(np.where(np.isnan(start), 0, start), low + periods / 2), high - periods / 2)
+    turned = point - periods * np.rint((point - centre) / periods)
     is_round = high - low >= periods * (1 - 1e-12)
-    return np.where(
-        (periods > 0) & (is_round | ((turned >= low) & (turned <= high))), np.clip(turned, low, high), point
-    )
+    return np.where((periods > 0) & (is_round | ((turned >= low) & (turned <= high))), turned.clip(low, high), point)

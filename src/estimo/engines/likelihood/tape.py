@@ -4,6 +4,7 @@ Whatever does not depend on the unknowns, such as a sufficient statistic, is com
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from estimo.engines.symbolic import program
 from estimo.inputs import Array, as_double
 from estimo.lazy import LazyModule
-from estimo.models.expression import INDEX, Expr, frontier, nodes, rewrite, substitute, symbol
+from estimo.models.expression import INDEX, REDUCTIONS, Expr, frontier, nodes, rewrite, substitute, symbol
 from estimo.models.programs import Program, Scope
 from estimo.parallel import share
 
@@ -40,11 +41,12 @@ def _with_axes(expr: Expr) -> Expr:
 
 
 @lru_cache(maxsize=1024)
-def _program(parts: tuple[Expr, ...]) -> tuple[Program, list[Expr]]:
-    """With the lists that it reads straight through, which it is to be given."""
+def _program(parts: tuple[Expr, ...]) -> tuple[Program, list[Expr], frozenset[str]]:
+    """With the lists that it reads straight through, which it is to be given, and the other symbols that it reads."""
     takes = (node for node in nodes(parts) if node.op == "take" and node.args[0].op == "symbol")
     lists = [node for node in takes if node.args[0].value.startswith("#") and node.args[0].indexed]
-    return program(*parts, given=lists), lists
+    read = frozenset(node.value for node in nodes(parts, lambda node: node not in lists) if node.op == "symbol")
+    return program(*parts, given=lists), lists, read
 
 
 class Data:
@@ -57,7 +59,9 @@ class Data:
         in_order = self.count == 1 or (np.diff(scope.origin) == 1).all()
         which = slice(first, last + 1) if in_order or (scope.origin == first).all() else scope.origin
         values |= {name: record[which] for name, record in scope.records.items()}
-        self._values, self._known = values, dict[Expr, Any]()
+        values |= {f"#length {group}.": float(length) for group, length in scope.lengths.items()}
+        self._values, self.whole = values, Scope(values, scope.origin[:, None], scope.records, scope.lengths)
+        self._known: dict[Expr, Any] = {}
         self.bound: dict[Any, Any] = {}
         """What each tape needs to run on these data sets."""
 
@@ -66,15 +70,13 @@ class Data:
 
     def known(self, parts: Sequence[Expr]) -> list[Any]:
         """The values of expressions that hold no unknown."""
-        if missing := tuple(part for part in parts if part not in self._known):
-            (run, lists), lengths = _program(missing), self.scope.lengths
-            for group, length in lengths.items():
-                self._values[f"#length {group}."] = float(length)
-                if any("#" + group in part.symbols for part in missing):
-                    self._values["#" + group] = np.arange(float(length))[None]
+        if missing := tuple([part for part in parts if part not in self._known]):
+            (run, lists, read), lengths = _program(missing), self.scope.lengths
+            for group in lengths:
+                if "#" + group in read:
+                    self._values["#" + group] = np.arange(float(lengths[group]))[None]
             given = [as_double(node.value.entries[None, : lengths[node.args[0].value[1:]]]) for node in lists]
-            scope = Scope(self._values, self.scope.origin[:, None], self.scope.records, lengths)
-            self._known.update(zip(missing, run(scope, given), strict=True))
+            self._known.update(zip(missing, run(self.whole, given), strict=True))
         return [self._known[part] for part in parts]
 
     def given(self, rows: Array | slice, names: Iterable[str], points: Array) -> Scope:
@@ -94,6 +96,7 @@ class Tape:
         parts = frontier(whole, lambda node: node.op == "list" or not node.symbols.isdisjoint(unknowns))
         self._fixed = [part for part in parts if part.symbols.isdisjoint(unknowns)]
         self._outputs, self._unknowns, self._is_hot = whole.args, [*map(symbol, unknowns)], is_hot
+        self._reads_scope = any(node.op in ("integral", *REDUCTIONS) for node in nodes([whole]))
         self._assemblies: dict[Any, Any] = {}
 
     @cached_property
@@ -107,23 +110,26 @@ class Tape:
             given = [v[rows % len(v), elements % v.shape[1], None] if np.ndim(v) else v for v in given]
         elif data.count > 1:
             given = [value.take(rows, axis=0) if np.ndim(value) and len(value) > 1 else value for value in given]
-        scope = Scope({}, data.scope.origin[rows, None], data.scope.records, data.scope.lengths)
+        scope = replace(data.whole, values={}, origin=data.whole.origin[rows]) if self._reads_scope else data.whole
         return self._program(scope, [*given, *points.T[:, :, None]])
+
+    def constants(self, data: Data) -> list[Any]:
+        """The outputs, if they hold no unknown."""
+        return data.known(self._outputs)
 
     def _bind(self, data: Data, width: int) -> tuple[Any, ...] | None:
         """The kernel with its first arguments, and the owners of the addresses that those hold."""
         values = [np.array(value, ndmin=2, copy=None) for value in data.known(self._fixed)]
-        length = width if width > 1 else max((value.shape[1] for value in values), default=1)
-        if any(value.dtype.char not in "dD" or value.shape[1] not in (1, length) for value in values):
+        forms = [(value.shape[1], value.dtype.char) for value in values]
+        length = width if width > 1 else max(forms, default=(1,))[0]
+        kinds = tuple([(size > 1, kind == "D") for size, kind in forms if size in (1, length) and kind in "dD"])
+        if len(kinds) < len(forms):
             return None
-        kinds = tuple((value.shape[1] > 1, value.dtype.char == "D") for value in values)
         if (key := (kinds, width > 1)) not in self._assemblies:
             self._assemblies[key] = _assembly.Assembly(self._outputs, self._fixed, kinds, self._unknowns, width > 1)
         if (found := self._assemblies[key]).code is None:
             return None
-        values = [
-            part for value in values for part in ((value.real, value.imag) if value.dtype == complex else [value])
-        ]
+        values = [part for value in values for part in ((value.real, value.imag) if value.itemsize > 8 else [value])]
         values = [value if value.strides[1] == 8 and value.flags.aligned else value.copy() for value in values]
         return partial(_assembly.tapes.run, found.code, found.stops, found.inputs(values), length), values, found
 

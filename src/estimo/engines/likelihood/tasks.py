@@ -144,7 +144,7 @@ class TextTask(Task):
 
     def limits(self, rows: Array, point: Array) -> tuple[Array, Array, Array]:
         region, observed = self.maximiser.region, self._problem.variables
-        low, high, _ = region.limits(Data(self._problem.scope(rows)))
+        low, high = region.limits(Data(self._problem.scope(rows)))
         by_data = {place for place, (margin, _) in region.bounds if not margin.symbols.isdisjoint(observed)}
         is_edge = ((point == low) | (point == high)) & np.isin(np.arange(point.shape[1]), list(by_data))
         tied = [margin.symbols for margin, _ in region.margins if not margin.symbols.isdisjoint(observed)]

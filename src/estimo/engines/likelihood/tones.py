@@ -95,7 +95,10 @@ class Tone(NamedTuple):
             return band.sums(whole, harmonic).reshape(*signals.shape[:-1], band.count)
 
         for variant, points in enumerate(still.swapaxes(0, 1)):
-            rest, waves = projected(self._stack(self.others, data, rows, points)), self._stack(self.waves, data, rows, points)
+            rest, waves = (
+                projected(self._stack(self.others, data, rows, points)),
+                self._stack(self.waves, data, rows, points),
+            )
             wave, basis = waves[:, 0] + 1j * waves[:, 1] if waves[:, 1].any() else waves[:, 0], rest.stack[:, 1:]
             wave = wave / np.abs(wave).max(axis=1, keepdims=True)
             along, sizes = sums(-rest.stack[:, 0] * wave), np.column_stack([rest.loss, np.vecdot(wave, wave).real])
