@@ -77,7 +77,7 @@ class Frequency:
 
     def band(self, surface: Surface, rows: Array, point: Array) -> Band | None:
         extent = self._extent(surface, rows[:1], point)
-        return extent and Band(*extent)
+        return Band(*extent) if extent and extent[2] < extent[3] else None
 
     def at(self, data: Data, rows: Array, points: Array, rates: Array | float) -> Array:
         """The points, moved to these rates."""

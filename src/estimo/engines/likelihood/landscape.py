@@ -1,36 +1,21 @@
 """Any log density as a surface, with exact derivatives."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from math import inf
-from operator import mul
-from typing import NamedTuple
 
 import numpy as np
 
-from estimo.engines.likelihood.forms import Piece
+from estimo.engines.likelihood.lines import through_a_line
 from estimo.engines.likelihood.surface import EPSILON, Surface
 from estimo.engines.likelihood.tape import Data, Tape, in_parts
 from estimo.errors import ModelError
 from estimo.inputs import Array
-from estimo.models.expression import (
-    INDEX,
-    ZERO,
-    Expr,
-    apply,
-    is_complex,
-    nodes,
-    rewrite,
-    substitute,
-    symbol,
-    terms_of,
-    total,
-)
+from estimo.models.expression import Expr, apply, nodes, symbol, terms_of, total
 from estimo.models.leibniz import full_derivative
 from estimo.models.records import separate_sums
 
 _INTEGRAL_NOISE = 1e-13
-_LINE = symbol("#line" + INDEX)
 
 
 def slope_of(expr: Expr, name: str, complex_symbols: frozenset[str]) -> Expr:
@@ -40,37 +25,6 @@ def slope_of(expr: Expr, name: str, complex_symbols: frozenset[str]) -> Expr:
             "and cannot be solved for. Give the other unknowns values, or write the density of the observations."
         )
     return slope
-
-
-class _Regression(NamedTuple):
-    """A sum over a record that holds the unknowns only through one line, as a generalised linear model's does."""
-
-    term: Expr
-    columns: list[Expr]
-    """The line's slope by each unknown."""
-    by_line: tuple[Expr, Expr]
-    """The first and the second derivative of an element by the line, which all those by the unknowns share."""
-
-    def derivative(self, *places: int) -> Expr:
-        element = reduce(mul, (self.columns[place] for place in places), self.by_line[len(places) - 1])
-        return Piece(element, self.term.value).summed()
-
-
-def _of_a_line(term: Expr, names: Sequence[str], complex_symbols: frozenset[str]) -> _Regression | None:
-    if term.op != "sum" or is_complex(term, complex_symbols) or any(node.op == "integral" for node in nodes([term])):
-        return None
-    own = term.symbols.intersection(names)
-    sums = (node for node in nodes(term.args) if node.op == "add" and node.indexed and node.symbols >= own)
-    line = min(sums, key=lambda node: node.size, default=ZERO)
-    element = rewrite(term.args[0], {line: _LINE}.get)
-    if len(own) < 2 or not element.symbols.isdisjoint(own):
-        return None
-    columns = [slope_of(line, name, complex_symbols) for name in names]
-    if not all(column.symbols.isdisjoint(own) for column in columns):
-        return None
-    first = slope_of(element, _LINE.value, complex_symbols)
-    second = slope_of(first, _LINE.value, complex_symbols)
-    return _Regression(term, columns, (substitute(first, {_LINE.value: line}), substitute(second, {_LINE.value: line})))
 
 
 class Landscape:
@@ -93,16 +47,16 @@ class Landscape:
 
     def expanded(self) -> list[Expr]:
         """The parts of an `Expansion`."""
-        names, terms = self.unknowns, terms_of(self._body)
-        lines = [found for term in terms if (found := _of_a_line(term, names, self._complex))]
-        rest = total(term for term in terms if all(term is not line.term for line in lines))
+        names = self.unknowns
+        found = [(term, through_a_line(term, names, self._complex)) for term in terms_of(self._body)]
+        rest, lines = total(term for term, line in found if not line), [line for _, line in found if line]
         slopes = [slope_of(rest, name, self._complex) for name in names]
         bends = {
-            (i, j): -total([slope_of(slopes[i], names[j], self._complex), *(line.derivative(i, j) for line in lines)])
+            (i, j): -total([slope_of(slopes[i], names[j], self._complex), *(line(i, j) for line in lines)])
             for i in range(len(names))
             for j in range(i, len(names))
         }
-        slopes = [total([slope, *(line.derivative(i) for line in lines)]) for i, slope in enumerate(slopes)]
+        slopes = [total([slope, *(line(i) for line in lines)]) for i, slope in enumerate(slopes)]
         matrix = [bends[min(i, j), max(i, j)] for i in range(len(names)) for j in range(len(names))]
         # The terms are rounded, and so is whatever an unknown is added to.
         reaches = (apply("sqrt", apply("abs", bends[i, i])) * apply("abs", symbol(n)) for i, n in enumerate(names))

@@ -41,6 +41,10 @@ class Band:
         """Of each row times exp(-i harmonic rate (abscissa - origin)), for each rate. The harmonic is 1 or 2."""
         if self._cells is None:
             return self._uneven(signals, harmonic * self._offsets)
+        if signals.dtype == complex and not signals.imag.any():
+            signals = signals.real
+        if signals.dtype == complex and not signals.real.any():  # as for a sine, whose real FFT takes half the time
+            return 1j * self.sums(signals.imag, harmonic)
         size, first = self._size // harmonic, int(self._first)
         if not np.array_equal(self._cells, np.arange(min(len(self._cells), size))):
             binned = np.zeros((len(signals), size), signals.dtype)

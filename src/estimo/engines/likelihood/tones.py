@@ -53,7 +53,9 @@ class Tone(NamedTuple):
             return None
         turns = {wave: _quarter_on(wave) for wave in waves}
         turned = [part for column in own for part in (*column, *(rewrite(part, turns.get) for part in column))]
-        return cls(frequency, Tape(others, names), Tape(turned, names), len(own[0]), phases[0] if phases else None)
+        return cls(
+            frequency, Tape(others, names, True), Tape(turned, names, True), len(own[0]), phases[0] if phases else None
+        )
 
     def scan(self, surface: Surface, rows: Array, variants: Array, most: int) -> tuple[Array, Array] | None:
         """As `Scanner.scan`, at the best phases. A prominence is NaN where it does not tell how high a climb gets."""
@@ -95,12 +97,10 @@ class Tone(NamedTuple):
             return band.sums(whole, harmonic).reshape(*signals.shape[:-1], band.count)
 
         for variant, points in enumerate(still.swapaxes(0, 1)):
-            rest, waves = (
-                projected(self._stack(self.others, data, rows, points)),
-                self._stack(self.waves, data, rows, points),
-            )
-            wave, basis = waves[:, 0] + 1j * waves[:, 1] if waves[:, 1].any() else waves[:, 0], rest.stack[:, 1:]
-            wave = wave / np.abs(wave).max(axis=1, keepdims=True)
+            rest = projected(self._stack(self.others, data, rows, points))
+            waves, basis = self._stack(self.waves, data, rows, points), rest.stack[:, 1:]
+            waves /= np.abs(waves).max(axis=(1, 2), keepdims=True)
+            wave = waves[:, 0] + 1j * waves[:, 1] if waves[:, 1].any() else waves[:, 0]
             along, sizes = sums(-rest.stack[:, 0] * wave), np.column_stack([rest.loss, np.vecdot(wave, wave).real])
             if count > 1 and (wave == wave[0]).all() and (basis == basis[0]).all():
                 wave, basis = wave[:1], basis[:1]
