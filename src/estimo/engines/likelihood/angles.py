@@ -124,13 +124,16 @@ class Frequency:
             is_same &= ((trial >= surface.low[rows]) & (trial <= surface.high[rows])).all(axis=1)
             found.point[moved[is_same]] = trial[is_same]
 
-    def stride(self, surface: Surface, rows: Array, points: Array) -> Array:
-        """A step from each point that is too short to pass over a peak."""
+    def stride(self, surface: Surface, rows: Array, points: Array) -> tuple[Array, Array]:
+        """A step from each point that is too short to pass over a peak, and how many times longer it may be if a phase
+        makes up for the turn that all elements share."""
 
-        def fastest(rows: Array, points: Array) -> list[Array]:
-            return [np.atleast_2d(self._speed(surface.data, rows, points)[0]).max(axis=1) + np.zeros(len(rows))]
+        def extremes(rows: Array, points: Array) -> list[Array]:
+            speeds, zeros = np.atleast_2d(self._speed(surface.data, rows, points)[0]), np.zeros(len(rows))
+            return [speeds.max(axis=1) + zeros, speeds.min(axis=1) + zeros]
 
-        return 2 * _STEP / in_parts(fastest, surface.data.longest, rows, points)[0]
+        fastest, slowest = in_parts(extremes, surface.data.longest, rows, points)
+        return 2 * _STEP / fastest, fastest / (fastest - slowest)
 
     def _with(self, point: Array, values: Array) -> Array:
         return np.where(np.arange(len(point)) == self.place, values[:, None], point)

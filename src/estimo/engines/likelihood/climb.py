@@ -29,10 +29,10 @@ def climb(
     trials = np.minimum(np.maximum(starts, low), high, order="C")
     if held is not None:
         low, high = np.where(held, trials, low), np.where(held, trials, high)
-    # A phase that leaps by many turns lands where rounding is all that is left of it.
-    longest = np.where(surface.is_scale, _LONGEST_STRIDE, np.where(surface.periods, surface.periods, np.inf))
-    if strides is not None:
-        longest = np.fmin(longest, np.where(surface.is_scale, strides / trials, strides))
+    if strides is None:  # a phase that leaps by many turns lands where rounding is all that is left of it
+        longest = np.where(surface.is_scale, _LONGEST_STRIDE, np.where(surface.periods, surface.periods, np.inf))
+    else:
+        longest = np.where(surface.is_scale, np.fmin(_LONGEST_STRIDE, strides / trials), strides)
     state, own = np.zeros((count, ascent.ROWS + size, size)), np.zeros((count, ascent.FIGURES))
     state[:, ascent.START], state[:, ascent.LOW], state[:, ascent.HIGH] = trials, low, high
     state[:, ascent.STRIDE], own[:, ascent.STEPS] = longest, steps

@@ -20,6 +20,8 @@ from estimo.models.calculus import coefficients
 
 _CANCELLING = 1e6
 """Terms so much larger than what they fit are on their way to merging, with infinite coefficients."""
+_VAST = 1e150
+"""The square of such an amplitude's column underflows, and only that has stopped the climb."""
 
 
 class LeastSquares:
@@ -65,7 +67,8 @@ class LeastSquares:
         linear, loss, sizes, dependent, rounding = in_parts(complete, surface.length, rows, result.point[:, curved])
         result.point[:, self._linear] = linear
         result.height = np.where(loss <= rounding**2, 0, loss)
-        merging = (sizes[:, 1:] > _CANCELLING * sizes[:, :1]) & np.array(self.residuals.bends_with, bool)
+        merging = (sizes[:, 1:] > _CANCELLING * sizes[:, :1]) | (np.abs(linear) > _VAST)
+        merging &= np.array(self.residuals.bends_with, bool)
         if result.outcome.any() or merging.any() or dependent.any():
             self._blame_linear(result, merging, dependent)
             self._blame_followers(surface, result)

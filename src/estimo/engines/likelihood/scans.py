@@ -24,7 +24,7 @@ class Scanner:
         self._proposals, self._size = proposals, len(unknowns)
         ignored = residuals.linear if residuals else ()
         self.frequencies = [frequency_of(pieces, name, unknowns, ignored) for name in unknowns]
-        self._tones = [residuals and Tone.of(residuals, frequency) for frequency in self.frequencies]
+        self.tones = [Tone.of(residuals, frequency) if residuals else None for frequency in self.frequencies]
         self.is_even = [bool(f or is_delay) for f, is_delay in zip(self.frequencies, proposals.is_delay, strict=True)]
         """Whether the scan along an unknown is so even that it sees every peak."""
 
@@ -39,7 +39,7 @@ class Scanner:
         is_shared = redrawn and surface.shares_scans
         leaders, base = (rows[:1], base[:1]) if is_shared else (rows, base)
         variants = self._variants(surface, leaders, base, place, max(redrawn, 1), rng)
-        if (tone := self._tones[place]) and (found := tone.scan(surface, rows, variants, most)):
+        if (tone := self.tones[place]) and (found := tone.scan(surface, rows, variants, most)):
             return *found, True
         frequency = self.frequencies[place]
         if frequency and (values := frequency.values(surface, rows, variants[0, 0])) is not None:

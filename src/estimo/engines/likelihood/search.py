@@ -160,8 +160,13 @@ class Search:
         is_limit = np.zeros(len(rows), bool)
         if any(self._frequencies) and among.any():
             rows, points = rows[among], ends.point[among]
-            strides, size = self._strides(surface, rows, points), points.shape[1]
-            nudge = np.where(strides < np.inf, strides, 0) * (0.01 + 0.01 / max(size - 1, 1) * np.arange(size))
+            nudge, size = np.zeros(points.shape), points.shape[1]
+            for frequency in filter(None, self._frequencies):
+                stride, share = (
+                    frequency.stride(surface, rows, points)[0],
+                    0.01 + 0.01 * frequency.place / max(size - 1, 1),
+                )
+                nudge[:, frequency.place] = np.where(stride < np.inf, share * stride, 0)
             is_limit[among] = surface.is_limit(rows, points, points + nudge)
         return is_limit
 
@@ -170,12 +175,19 @@ class Search:
         ends.outcome[self._is_limit(surface, rows, ends, ends.height > -np.inf)] = Outcome.UNBOUNDED
         return mark_pinpoints(surface, rows, ends)
 
-    def _strides(self, surface: Surface, rows: Array, points: Array) -> Array:
-        unlimited = np.full(len(rows), np.inf)
-        return np.column_stack([f.stride(surface, rows, points) if f else unlimited for f in self._frequencies])
-
     def _climb(self, surface: Surface, rows: Array, starts: Array, steps: Array) -> Summits:
-        strides = self._strides(surface, rows, starts) if any(self._frequencies) else None
+        if not any(self._frequencies):
+            return climb(surface, rows, starts, steps)
+        strides = np.where(surface.periods, surface.periods, np.full(starts.shape, np.inf))
+        for frequency, tone in zip(self._frequencies, self._scanner.tones, strict=True):
+            if frequency:
+                stride, lever = frequency.stride(surface, rows, starts)
+                # Far from the origin of the abscissa, the way to a summit turns the phase many times.
+                if tone and tone.is_free(surface, rows):
+                    stride = stride * lever
+                    if tone.phase:
+                        strides[:, tone.phase[0]] *= lever
+                strides[:, frequency.place] = np.fmin(strides[:, frequency.place], stride)
         return climb(surface, rows, starts, steps, strides=strides)
 
 

@@ -57,11 +57,17 @@ class Tone(NamedTuple):
             frequency, Tape(others, names, True), Tape(turned, names, True), len(own[0]), phases[0] if phases else None
         )
 
+    def is_free(self, surface: Surface, rows: Array) -> bool:
+        """Whether the phase may take any value."""
+        return not self.phase or bool(
+            np.isinf([ends[rows, self.phase[0]] for ends in (surface.low, surface.high)]).all()
+        )
+
     def scan(self, surface: Surface, rows: Array, variants: Array, most: int) -> tuple[Array, Array] | None:
         """As `Scanner.scan`, at the best phases. A prominence is NaN where it does not tell how high a climb gets."""
+        if not self.is_free(surface, rows):
+            return None
         if self.phase:
-            if np.isfinite([bound[rows, self.phase[0]] for bound in (surface.low, surface.high)]).any():
-                return None
             variants = np.where(np.arange(variants.shape[2]) == self.phase[0], 0, variants)
         variants = variants[:, :1] if (variants == variants[:, :1]).all() else variants
         if not (band := self.frequency.band(surface, rows, variants[0, 0])):
