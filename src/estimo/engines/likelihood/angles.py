@@ -114,7 +114,7 @@ class Frequency:
         if self._abscissa is None:
             return
         abscissa, rate = self._abscissa(surface.data, rows, found.point)
-        wanted = np.nan_to_num(self._abscissa(surface.data, rows, start)[1])
+        wanted = 0 if np.isnan(start).all() else np.nan_to_num(self._abscissa(surface.data, rows, start)[1])
         cycle = 2 * pi / _gaps(np.atleast_2d(abscissa)[0]).min(initial=np.inf)
         turns = np.round((rate - wanted) / cycle)
         if (moved := np.flatnonzero(np.abs(turns) > 0)).size:

@@ -89,7 +89,7 @@ class Proposals:
     def guess(self, surface: Surface, rows: Array, start: Array) -> Array:
         """One likely point for each data set. Entries of `start` that are not NaN are kept."""
         is_open = np.isnan(start) | (surface.is_scale & (start <= 0))
-        if not any(has_gaps := is_open.any(axis=0).tolist()):
+        if not any(has_gaps := np.logical_or.reduce(is_open).tolist()):
             return start.copy()
         low, high = surface.low[rows], surface.high[rows]
         point = _with_level(np.where(is_open, _default(low, high), start), 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -128,7 +129,7 @@ class Region:
 
     def allows(self, data: Data, low: Array, high: Array) -> Array:
         """Whether the model allows each data set at all, given its `limits`."""
-        is_possible = (low <= high).all(axis=1)
+        is_possible: Any = (low <= high).all(axis=1)
         return is_possible & (np.ravel(self._broken.constants(data)[0]) == 0) if self.fixed else is_possible
 
     def limits(self, data: Data) -> tuple[Array, Array]:

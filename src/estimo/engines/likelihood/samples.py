@@ -170,7 +170,7 @@ def _beta(x: Array) -> Root:
         a, b, step = a * np.exp(step_a), b * np.exp(step_b), abs(step_a) + abs(step_b)
         if not _any(step > _LAST_STEP):
             break
-    is_sure = (step <= _LAST_STEP) & (a + b < 1e5 * np.minimum(1, np.minimum(a, b)))
+    is_sure = (step <= _LAST_STEP) & (a + b < 1e5) & (a + b < 1e5 * a) & (a + b < 1e5 * b)
     return (a, b), (a - 1) * log_a + (b - 1) * log_b - special.betaln(a, b), is_sure
 
 

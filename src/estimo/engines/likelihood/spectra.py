@@ -30,6 +30,7 @@ class Band:
         cells, size = np.rint(self._offsets / gap), 2 * pi / (self.step * gap)
         if 32 < size < 16 * count and np.abs(cells * gap - self._offsets).max() * max(-start, stop) < _SLACK:
             self._size, self._cells = _quick_size(size), cells.astype(np.intp)
+            self._is_in_order = not np.count_nonzero(cells != np.arange(len(cells)))
             self.step = 2 * pi / (self._size * gap)
             self._first = floor(start / self.step + 1e-3) + 1
             self.count = ceil(stop / self.step - 1e-3) - self._first
@@ -46,7 +47,7 @@ class Band:
         if signals.dtype == complex and not signals.real.any():  # as for a sine, whose real FFT takes half the time
             return 1j * self.sums(signals.imag, harmonic)
         size, first = self._size // harmonic, int(self._first)
-        if not np.array_equal(self._cells, np.arange(min(len(self._cells), size))):
+        if not self._is_in_order or len(self._cells) > size:
             binned = np.zeros((len(signals), size), signals.dtype)
             np.add.at(binned.reshape(-1), (self._cells % size + size * np.arange(len(signals))[:, None]), signals)
             signals = binned

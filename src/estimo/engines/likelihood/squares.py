@@ -174,7 +174,7 @@ class Squares(Surface):
             table[is_lost] = super().scan(rows[is_lost], pool)
         return table
 
-    def _differentiated(self, rows: Array, points: Array, of_height: bool) -> tuple[Array, Array, Projection]:
+    def _differentiated(self, rows: Array, points: Array, of_height: bool = True) -> tuple[Array, Array, Projection]:
         found, (tape, pairs) = self.project(rows, points), self._residuals.derivatives
         slopes = self._stacked(tape, rows, np.concatenate([found.linear, points], axis=1))
         table, follow = _kernels.differentiate(
@@ -185,8 +185,8 @@ class Squares(Surface):
     def local(self, rows: Array, points: Array) -> tuple[Expansion, Array, Projection]:
         """The loss as a height, the rounding of the residuals as noise, and minus the slope and the Hessian of half
         the loss. Then minus the slope of the linear unknowns by the nonlinear ones. The rows are taken all at once."""
-        table, follow, found = self._differentiated(rows, points, False)
+        table, follow, found = self._differentiated(rows, points, of_height=False)
         return Expansion.of(table, points.shape[1]), follow, found
 
     def expansions(self, rows: Array, points: Array) -> Array:
-        return in_parts(lambda *part: self._differentiated(*part, True)[:1], self.length, rows, points)[0]
+        return in_parts(lambda *part: self._differentiated(*part)[:1], self.length, rows, points)[0]

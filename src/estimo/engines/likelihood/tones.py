@@ -19,7 +19,7 @@ from estimo.models.expression import ZERO, Expr, apply, nodes, rewrite, symbol
 
 _kernels = LazyModule("estimo.kernels.tones")
 _FINE = 1.6
-"""The most that an angle may turn between rates, for the fit at a clear peak to be within a tenth of that at its top."""
+"""The most that an angle may turn between rates, for a clear peak to show nine tenths of its height."""
 
 
 class Tone(NamedTuple):
