@@ -54,6 +54,7 @@ def test_the_interpreter_agrees_with_numpy(name, length, count):
     [
         *((apply(op, U), getattr(mpmath, op), np.arange(-1e6, 1e6, 9973) * np.pi / 2) for op in ("sin", "cos")),
         *((apply(op, U), getattr(mpmath, op), np.linspace(-7, 7, 101)) for op in ("sin", "cos")),
+        (apply("exp", U), mpmath.exp, np.r_[np.linspace(-750, 710, 201), -1e300, -np.inf, np.inf, 709.78, 1e-17]),
         (apply("sin", U), mpmath.sin, np.geomspace(1e-300, 1e300, 61)),
         (apply("zeta", 2, U), lambda u: mpmath.psi(1, u), np.geomspace(1e-9, 1e12, 43)),
         (apply("zeta", 3, U), lambda u: -mpmath.psi(2, u) / 2, np.geomspace(1e-9, 1e12, 43)),
@@ -96,6 +97,28 @@ def test_a_start_that_leads_nowhere_is_no_ground_for_a_refusal():
 
 T = np.linspace(0.1, 3, 30)
 COUNTS = np.random.default_rng(0).poisson(np.exp(1 + 0.5 * T))
+
+
+def test_the_errors_of_a_generalised_linear_model():
+    model = es.Model("x[k] ~ Poisson(exp(a + b*t[k] - c*t[k]^2))", [*"abc"], constants={"t": T})
+    fit, design = es.estimate.ml(model).fit(COUNTS), np.column_stack([T**0, T, -(T**2)])
+    means = np.exp(design @ fit.params)
+    assert design.T @ means == pytest.approx(design.T @ COUNTS, rel=1e-12)
+    assert fit.cov == pytest.approx(np.linalg.inv(design.T * means @ design), rel=1e-10)
+
+
+@pytest.mark.parametrize(("bound", "level"), [("", COUNTS.std()), ("; s > 9", 9), ("; s < 1", 1)])
+def test_a_noise_level_keeps_to_its_bounds(bound, level):
+    fit = es.estimate.ml(es.Model(f"x[k] ~ Normal(2*m, s){bound}", [*"ms"])).fit(COUNTS)
+    assert fit.loglik == pytest.approx(stats.norm.logpdf(COUNTS, COUNTS.mean(), level).sum(), rel=1e-12)
+    errors = [level / 2 / 30**0.5, np.nan if bound else level / 60**0.5]
+    assert fit.stderr == pytest.approx(errors, rel=1e-10, nan_ok=True)
+
+
+def test_a_bump_whose_tail_alone_fits_has_no_maximum():
+    model = es.Model("x[k] ~ Normal(a*exp(-(t[k] - m)^2/(2*w^2)) + c, s)", [*"amwc"], constants={"t": T})
+    with pytest.raises(es.NoEstimate, match="never turns down"):
+        es.estimate.ml(model)(1 / (3.3 - T))
 
 
 def test_copies_and_threads_carry_no_addresses():

@@ -1,28 +1,28 @@
 """The loops around the FFTs that fit a tone at every frequency."""
 
-from math import exp, floor
+from math import exp, floor, pi
 
 from estimo.inputs import Array
 from estimo.kernels.compiling import lean_kernel
 
-REACH = 11
-BEND = 0.75 * 3.141592653589793 / REACH
-"""Of the bell exp(-BEND d^2), in cells. With twice as many cells as frequencies, it errs by 1e-10 (Greengard, Lee)."""
+_REACH = 11
+BEND = 0.75 * pi / _REACH
+"""Of the bell exp(-BEND d^2), in cells. With twice as many cells as frequencies, it errs by 1e-10."""
 _RIDGE = 1e-9
 """The share of a tone's energy that keeps errors from passing for a fit, where other terms can stand in for it."""
 
 
 @lean_kernel
 def spread(signals: Array, places: Array, grid: Array) -> None:
-    """Add each element of each row to the cells around its place. The grid has 2 REACH cells to spare."""
-    shrink = exp(-2 * BEND)
+    """Add each element of each row to the cells around its place, on a grid whose ends meet."""
+    shrink, size = exp(-2 * BEND), grid.shape[1]
     for k in range(len(places)):
-        cell = floor(places[k])
-        gap = places[k] - cell + REACH - 1
+        first = floor(places[k]) - _REACH + 1
+        gap = places[k] - first
         weight, ratio = exp(-BEND * gap * gap), exp(BEND * (2 * gap - 1))
-        for near in range(cell + 1, cell + 2 * REACH + 1):
+        for cell in range(first, first + 2 * _REACH):
             for row in range(len(signals)):
-                grid[row, near] += weight * signals[row, k]
+                grid[row, cell - size if cell >= size else cell] += weight * signals[row, k]
             weight, ratio = weight * ratio, ratio * shrink
 
 

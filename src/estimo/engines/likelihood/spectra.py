@@ -1,6 +1,7 @@
 """Fourier sums at evenly spaced rates, over elements that lie anywhere, and the peaks of a scan."""
 
 from math import ceil, floor, pi
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Band:
             self._first = floor(start / self.step + 1e-3) + 1
             self.count = ceil(stop / self.step - 1e-3) - self._first
 
-    def rates(self, places: Array) -> Array:
+    def rates(self, places: Any) -> Array:
         return (self._first + places) * self.step
 
     def sums(self, signals: Array, harmonic: int = 1) -> Array:
@@ -60,14 +61,14 @@ class Band:
 
     def _uneven(self, signals: Array, offsets: Array) -> Array:
         """Each element is smeared over even cells as a bell, whose own transform is then divided out."""
-        size, reach, lines = _quick_size(2 * self.count), _kernels.REACH, np.arange(self.count) - self.count // 2
-        turned = np.ascontiguousarray(signals * np.exp(-1j * self.rates(-lines[0]) * offsets))
-        grid = np.zeros((len(signals), size + 2 * reach), complex)
+        size, half, bend = _quick_size(2 * self.count), self.count // 2, _kernels.BEND
+        turned = np.ascontiguousarray(signals * np.exp(-1j * self.rates(half) * offsets))
+        grid = np.zeros((len(signals), size), complex)
         _kernels.spread(turned, offsets * (self.step * size / (2 * pi)) % size, grid)
-        grid[:, size : size + reach] += grid[:, :reach]
-        grid[:, reach : 2 * reach] += grid[:, size + reach :]
-        bell = np.sqrt(pi / _kernels.BEND) * np.exp(-((pi / size * lines) ** 2) / _kernels.BEND)
-        return np.fft.fft(grid[:, reach:-reach]).take(lines, axis=1) / bell
+        np.fft.fft(grid, out=grid)
+        lines = np.hstack([grid[:, -half:], grid[:, : self.count - half]])
+        lines *= np.exp(np.square(np.arange(-half, self.count - half) * (pi / size)) / bend) * (bend / pi) ** 0.5
+        return lines
 
 
 def highest_peaks(heights: Array, count: int) -> tuple[Array, Array]:

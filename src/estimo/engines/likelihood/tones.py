@@ -68,7 +68,8 @@ class Tone(NamedTuple):
         if not self.is_free(surface, rows):
             return None
         if self.phase:
-            variants = np.where(np.arange(variants.shape[2]) == self.phase[0], 0, variants)
+            variants = variants.copy()
+            variants[..., self.phase[0]] = 0
         variants = variants[:, :1] if (variants == variants[:, :1]).all() else variants
         if not (band := self.frequency.band(surface, rows, variants[0, 0])):
             return None
@@ -77,7 +78,7 @@ class Tone(NamedTuple):
         if not self.phase and not self._is_pair(surface.data, rows[:1].repeat(still.shape[1]), still[0]):
             return None
         still = np.broadcast_to(still, (len(rows), *still.shape[1:]))
-        points, shares = in_parts(partial(self._peaks, surface.data, band, most), band.count // 2, rows, still)
+        points, shares = in_parts(partial(self._peaks, surface.data, band, most), band.count, rows, still)
         place = self.frequency.place
         points[..., place] = points[..., place].clip(surface.low[rows, place, None], surface.high[rows, place, None])
         return points, shares

@@ -1,0 +1,75 @@
+"""The scan of a frequency by FFT, against direct sums and least squares at every frequency."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import estimo as es
+from estimo.engines.likelihood.spectra import Band
+from estimo.engines.likelihood.squares import Squares
+
+RNG = np.random.default_rng(0)
+ABSCISSAE = {
+    "even": 3 + np.arange(40.0),
+    "gaps and repeats": RNG.permutation(np.r_[0:30, 5:9, 41:47]) * 1.0,
+    "uneven": RNG.uniform(-9, 31, 40),
+}
+
+
+def fit(text, names, y, **constants):
+    return es.estimate.ml(es.Model(text, [*names], constants=constants)).fit(y)
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(list(ABSCISSAE)),
+    st.floats(-9, 9),
+    st.floats(0.01, 15),
+    st.sampled_from([1, 1j, 1 + 2j]),
+    st.sampled_from([1e-150, 1, 1e150]),
+)
+def test_fourier_sums_match_direct_ones(kind, start, width, factor, unit):
+    t, signals = ABSCISSAE[kind] * unit, factor * np.random.default_rng(0).normal(size=(2, 40))
+    band = Band(t, unit, start / unit, (start + width) / unit, max(int(50 * width), 32))
+    rates = band.rates(np.arange(band.count))
+    assert start < rates[0] * unit < rates[-1] * unit < start + width
+    for harmonic in 1, 2:
+        direct = signals @ np.exp(-1j * harmonic * np.outer(t - t.min(), rates))
+        np.testing.assert_allclose(band.sums(signals, harmonic), direct, atol=1e-8)
+
+
+@pytest.mark.parametrize("kind", ABSCISSAE)
+@pytest.mark.parametrize(
+    "wave", ["a*sin(w*(t[k] - 2) - b)", "a*cos(w*t[k]) + b*sin(w*t[k])", "a*cos(w*t[k] + b)*exp(-k/99)"]
+)
+def test_a_faint_tone_on_a_trend_is_the_best_of_all_frequencies(kind, wave, monkeypatch):
+    monkeypatch.setattr(Squares, "scan", None)  # no frequency is tried directly
+    t, sd = ABSCISSAE[kind], 1 + np.arange(40) / 40
+    y = 0.7 * np.cos(0.9 * t) + t + sd * np.random.default_rng(1).normal(size=(3, 40))
+    found = fit(f"y[k] ~ Normal(c + d*t[k] + {wave}, sd[k]); w > 0.2; w < 3", "w", y, t=t, sd=sd)
+    angles, envelope = np.linspace(0.2, 3, 2000)[:, None] * t, np.exp(-np.arange(40) / 99 * ("exp" in wave))
+    columns = np.broadcast_arrays(envelope * np.cos(angles), envelope * np.sin(angles), 1, t)
+    basis = np.linalg.qr(np.stack(columns, axis=-1) / sd[:, None]).Q
+    loss = ((y / sd) ** 2).sum(axis=1) - ((y / sd @ basis) ** 2).sum(axis=2).max(axis=0)
+    assert found.loglik == pytest.approx(-loss / 2 - np.log(sd * np.sqrt(2 * np.pi)).sum(), abs=2e-3)
+
+
+@pytest.mark.parametrize("wave", ["a*exp(1j*(w*k + b))", "(a + 1j*b)*exp(1j*w*k)"])
+def test_a_complex_tone_is_at_the_top_of_its_periodogram(wave):
+    y = 0.5 * np.exp(-2j * np.arange(50)) + np.random.default_rng(2).normal(size=(50, 2)) @ [1, 1j]
+    top = 2 * np.pi * np.fft.fftfreq(2**15)[np.abs(np.fft.fft(y, 2**15)).argmax()]
+    assert fit(f"y[k] ~ ComplexNormal({wave}, var=v)", "w", y).params == pytest.approx([top], abs=2e-4)
+
+
+def test_the_origin_of_time_does_not_hide_a_second_tone():
+    t, text = np.arange(101) / 2, "y[k] ~ Normal(a*cos(w*t[k] + p) + b*cos(v*t[k] + q), s)"
+    y = 5 * np.cos(1.96 * t) + np.cos(4.87 * t + 1) + np.random.default_rng(3).normal(size=(3, 101))
+    near, far = (fit(text, "wv", y, t=t + origin) for origin in (0, 1e4))
+    assert far.loglik == pytest.approx(near.loglik, abs=1e-6)
+    assert far.params == pytest.approx(np.tile([1.96, 4.87], (3, 1)), abs=0.03)
+
+
+def test_a_frequency_that_its_bounds_fix():
+    y = 2 * np.cos(np.arange(30) + 0.5)
+    assert fit("y[k] ~ Normal(a*cos(w*k + p), 1); w >= 1; w <= 1", "awp", y).params == pytest.approx([2, 1, 0.5])
