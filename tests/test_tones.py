@@ -73,3 +73,15 @@ def test_the_origin_of_time_does_not_hide_a_second_tone():
 def test_a_frequency_that_its_bounds_fix():
     y = 2 * np.cos(np.arange(30) + 0.5)
     assert fit("y[k] ~ Normal(a*cos(w*k + p), 1); w >= 1; w <= 1", "awp", y).params == pytest.approx([2, 1, 0.5])
+
+
+def test_a_period_from_time_stamps():
+    t, text = np.arange(101.0), "y[k] ~ Normal(a*cos(2*pi*t[k]/T + p) + c, s); T > 0"
+    y = np.cos(2 * np.pi * t / 7.3) + np.random.default_rng(4).normal(size=(3, 101))
+    near, far = (fit(text, "aTp", y, t=t + origin) for origin in (0, 1e8))
+    assert far.params[:, :2] == pytest.approx(near.params[:, :2], rel=1e-9)
+    assert far.stderr[:, :2] == pytest.approx(near.stderr[:, :2], rel=1e-5)
+    a, period, phase = far.params.T[..., None]
+    residuals = y - a * np.cos(2 * np.pi * (t + 1e8) / period + phase)
+    assert residuals.std(axis=1) == pytest.approx(near.others["s"], rel=1e-6)
+    assert (np.abs(phase) <= np.pi).all()

@@ -6,14 +6,14 @@ cov = maximiser.covariance(scope, found.point)  # the inverse of minus the Hessi
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from estimo.engines.jumps import stepping
 from estimo.engines.likelihood import scalar, spread
-from estimo.engines.likelihood.centring import centred
+from estimo.engines.likelihood.centring import Centred, centred
 from estimo.engines.likelihood.climb import climb
 from estimo.engines.likelihood.concavity import is_concave_when_scaled
 from estimo.engines.likelihood.enumeration import Enumeration, thresholds
@@ -26,6 +26,7 @@ from estimo.engines.likelihood.region import Region
 from estimo.engines.likelihood.separation import separate_block
 from estimo.engines.likelihood.stages import Stages
 from estimo.engines.likelihood.surface import Outcome, Summits
+from estimo.engines.likelihood.symmetry import wrapped
 from estimo.engines.likelihood.tape import Data
 from estimo.engines.symbolic import SymbolicDensity, plan_for
 from estimo.inputs import Array
@@ -144,10 +145,10 @@ class Maximiser:
         return Stages(block, self.region, rest, rest.region, self._complex)
 
     @cached_property
-    def _centred(self) -> tuple["Maximiser", Array] | None:
+    def _centred(self) -> tuple["Maximiser", Centred] | None:
         if not (found := centred(self.log, self.unknowns)):
             return None
-        return maximiser_for(found[0], *self._recipe[1:]), found[1]
+        return maximiser_for(found.log, *self._recipe[1:]), found
 
     @cached_property
     def _surrogate(self) -> "Maximiser | None":
@@ -166,14 +167,14 @@ class Maximiser:
         return found if found._stages else None
 
     def _solve(self, scope: Scope, start: Array, search: bool) -> Summits:
-        if self._centred:
-            inner, back = self._centred
-            is_whole = ~np.isnan(start).any(axis=1, keepdims=True)
-            result = inner._solve(scope, np.where(is_whole, start @ np.linalg.inv(back).T, np.nan), search)
-            result.point = result.point @ back.T
-            return result
         data = Data(scope)
         low, high = self.region.limits(data)
+        if self._centred:
+            inner, centring = self._centred
+            turned = partial(wrapped, low=low, high=high, periods=self.region.periods)
+            result = inner._solve(scope, turned(start + centring.shifts(data, start)[0], 0 * start), search)
+            result.point = turned(result.point - centring.shifts(data, result.point)[0], start)
+            return result
         if not (is_possible := self.region.allows(data, low, high)).all():
             result = Summits.at(start, Outcome.IMPOSSIBLE)
             if is_possible.any():
@@ -258,11 +259,16 @@ class Maximiser:
     def _covariance(self, data: Data, point: Array) -> Array:
         if self._enumeration:
             return self._enumeration.covariance(data, point)
+        low, high = self.region.limits(data)
         if self._centred:
-            inner, back = self._centred
-            cov = inner._covariance(data, point @ np.linalg.inv(back).T)
-            return np.where(np.isnan(cov), np.nan, back @ np.nan_to_num(cov) @ back.T)
-        job = Job(data, *self.region.limits(data), point)
+            inner, centring = self._centred
+            shifts, slopes = centring.shifts(data, point)
+            cov, back = (
+                inner._covariance(data, wrapped(point + shifts, 0 * point, low, high, self.region.periods)),
+                np.eye(point.shape[1]) - slopes,
+            )
+            return np.where(np.isnan(cov), np.nan, back @ np.nan_to_num(cov) @ back.swapaxes(1, 2))
+        job = Job(data, low, high, point)
         if not self._stages:
             return spread.covariance(self._general.terrain(job), np.arange(data.count), point)
         cov, rows = self._stages.covariance(job)

@@ -31,7 +31,7 @@ def choose_copy(
     point, phases = point.copy(), periods.nonzero()[0].tolist()
     wanted = np.where(low >= 0, 1, np.where((high <= 0) | (start < 0), -1, 1))
     if not (point * wanted < 0)[:, periods == 0].any():
-        return _wrapped(point, start, low, high, periods)
+        return wrapped(point, start, low, high, periods)
     is_free: Any = ((low < 0) & (high > 0)).all(axis=0)  # only those may change sign for the sake of another
     order = sorted((place for place in order if place not in phases), key=lambda place: bool(is_free[place]))
     for rank, place in enumerate(order):
@@ -47,11 +47,11 @@ def choose_copy(
             trial = here[left]
             trial[:, flips] *= -1
             trial[:, turns] += periods[turns] / 2
-            trial = _wrapped(trial, start[rows[left]], low[rows[left]], high[rows[left]], periods)
+            trial = wrapped(trial, start[rows[left]], low[rows[left]], high[rows[left]], periods)
             is_inside = (trial >= low[rows[left]]) & (trial <= high[rows[left]])
             same = (heights(rows[left], trial) >= level[left]) & is_inside[:, [place, *turns]].all(axis=1)
             point[rows[left[same]]], is_open[left[same]] = trial[same], False
-    return _wrapped(point, start, low, high, periods)
+    return wrapped(point, start, low, high, periods)
 
 
 def _moves(place: int, later: Sequence[int], phases: list[int]) -> list[tuple[list[int], list[int]]]:
@@ -62,7 +62,7 @@ def _moves(place: int, later: Sequence[int], phases: list[int]) -> list[tuple[li
     return moves + [([place, *others], []) for count in (1, 2) for others in combinations(later[:6], count)]
 
 
-def _wrapped(point: Array, start: Array, low: Array, high: Array, periods: Array) -> Array:
+def wrapped(point: Array, start: Array, low: Array, high: Array, periods: Array) -> Array:
     if not periods.any():
         return point
     centre = np.minimum(np.maximum(np.where(np.isnan(start), 0, start), low + periods / 2), high - periods / 2)

@@ -1,8 +1,8 @@
 """A sinusoid of free amplitude and phase in a sum of squares. A few FFTs give its best fit at every frequency."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,8 @@ _FINE = 1.6
 """The most that an angle may turn between rates, for a clear peak to show nine tenths of its height."""
 
 
-class Tone(NamedTuple):
+@dataclass
+class Tone:
     frequency: Frequency
     others: Tape
     """The offset of the residuals and the columns of the other terms."""
@@ -69,13 +70,13 @@ class Tone(NamedTuple):
             return None
         if self.phase:
             variants = variants.copy()
-            variants[..., self.phase[0]] = 0
+            variants[:, :, self.phase[0]] = 0
         variants = variants[:, :1] if (variants == variants[:, :1]).all() else variants
         if not (band := self.frequency.band(surface, rows, variants[0, 0])):
             return None
-        flat = variants.reshape(-1, variants.shape[2])
+        flat = variants.reshape(-1, variants.shape[-1])
         still = self.frequency.at(surface.data, rows[:1].repeat(len(flat)), flat, 0).reshape(variants.shape)
-        if not self.phase and not self._is_pair(surface.data, rows[:1].repeat(still.shape[1]), still[0]):
+        if not self.phase and not self._is_pair(surface.data, rows[:1].repeat(len(still[0])), still[0]):
             return None
         still = np.broadcast_to(still, (len(rows), *still.shape[1:]))
         points, shares = in_parts(partial(self._peaks, surface.data, band, most), band.count, rows, still)
