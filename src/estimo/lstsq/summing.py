@@ -5,7 +5,7 @@ from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
-from estimo.errors import DataError
+from estimo.errors import DataError, row_error
 from estimo.inputs import Array
 from estimo.kernels.gram import LARGEST
 from estimo.lstsq.columns import Columns, spans
@@ -54,9 +54,8 @@ def refuse_terms(design: Design, terms: Array, rows: Array) -> NoReturn:
     unusable = ~(np.abs(terms) <= LARGEST)
     row, term = np.argwhere(unusable)[0] if unusable.any() else np.unravel_index(np.abs(terms).argmax(), terms.shape)
     name = design.names[design.intercept + term]
-    raise DataError(
-        f"The term {name} is undefined or overflows at row {rows[row]} (counting from 0) of X. "
-        "Correct or remove that row."
+    raise row_error(
+        f"The term {name} is undefined or overflows at row", rows[row], " of X. Correct or remove that row."
     )
 
 
@@ -71,7 +70,7 @@ def sum_rows(inputs: Columns, targets: Columns, design: Design, missing: Missing
     roundings = (
         [expansion.rounding, targets.rounding, np.zeros(lows)] if expansion else [inputs.rounding, targets.rounding]
     )
-    rounding = np.repeat(np.concatenate(roundings), halves)
+    rounding = np.concatenate(roundings).repeat(halves)
     in_place = inputs.is_double and targets.is_double and not expansion
 
     def add_checked(gram: Gram, start: int, stop: int) -> None:
@@ -96,7 +95,7 @@ def sum_rows(inputs: Columns, targets: Columns, design: Design, missing: Missing
         return gram
 
     gram = reduce(Gram.merged, share(add_part, inputs.rows, least_rows(len(rounding))))
-    return gram.folded(lows * halves) if expansion else gram
+    return gram.folded(lows * halves)
 
 
 def least_rows(columns: int) -> int:
@@ -107,5 +106,5 @@ def least_rows(columns: int) -> int:
 def _arrange(expansion: Expansion | None, x: list[Array], y: list[Array], dtype: Any) -> list[Array]:
     if expansion:
         high, low = expansion.terms(x[0])
-        x, y = [high], [*y, low]
+        x, y = [high], [*y, low] if expansion.lows else y
     return [part.astype(dtype, copy=False) for part in x + y]
