@@ -1,9 +1,11 @@
 """Difference equations. A polynomial is its coefficients in rising powers of the delay, and a denominator is monic."""
 
+from typing import Any
+
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.compiling import helper, inlined, kernel, lean_kernel
 from estimo.kernels.machine import address, doubles, fused
 
 _BLOCK = 1024
@@ -46,6 +48,15 @@ def convolve(target: int, source: int, count: int, taps: int, length: int) -> No
             add_scaled(target + 8 * start, source + 8 * (start - k), doubles(taps)[k], rows)
 
 
+@inlined
+def _step(to: Any, t: int, value: float, poles: Any, order: int, near: Any, newest: Any) -> tuple[float, float]:
+    """The two newest values stay in registers, so that a step waits for one multiply-add and not for memory."""
+    for k in range(order, 2, -1):
+        value = fused(-poles[k], to[t - k], value)
+    to[t] = value = fused(near[0], newest[0], fused(near[1], newest[1], value))
+    return value, newest[0]
+
+
 @helper
 def recur(target: int, source: int, count: int, denominator: int, order: int) -> None:
     """target = source / denominator, which may be in place. The target's history is read from before its start."""
@@ -54,51 +65,94 @@ def recur(target: int, source: int, count: int, denominator: int, order: int) ->
         for t in range(count if target != source else 0):
             to[t] = of[t]
         return
-    # The two newest values stay in registers, so that a step waits for one multiply-add and not for memory.
-    first, last = -poles[1], to[-1]
-    second, before = (-poles[2], to[-2]) if order > 1 else (0.0, 0.0)
-    if order <= 2:
-        for t in range(count):
-            before, last = last, fused(first, last, fused(second, before, of[t]))
-            to[t] = last
-        return
+    near, newest = (-poles[1], -poles[2] if order > 1 else 0.0), (to[-1], to[-2] if order > 1 else 0.0)
     for t in range(count):
-        older = of[t]
-        for k in range(order, 2, -1):
-            older = fused(-poles[k], to[t - k], older)
-        before, last = last, fused(first, last, fused(second, before, older))
-        to[t] = last
+        newest = _step(to, t, of[t], poles, order, near, newest)
 
 
-@kernel
+@helper
+def recur_pair(one: tuple[int, int], other: tuple[int, int], count: int, denominator: int, order: int) -> None:
+    """`recur` on two targets, each with its source, in the time of one. The order is at least 1."""
+    to, of, poles = doubles(one[0]), doubles(one[1]), doubles(denominator)
+    also_to, also_of, near = doubles(other[0]), doubles(other[1]), (-poles[1], -poles[2] if order > 1 else 0.0)
+    newest, also_newest = (to[-1], to[-2] if order > 1 else 0.0), (also_to[-1], also_to[-2] if order > 1 else 0.0)
+    for t in range(count):
+        newest = _step(to, t, of[t], poles, order, near, newest)
+        also_newest = _step(also_to, t, also_of[t], poles, order, near, also_newest)
+
+
+@lean_kernel
 def convolve_past(source: Array, taps: Array, target: Array) -> None:
     """Fill `target` with the last of the values that `taps` give wholly inside `source`."""
     convolve(address(target), address(source) + 8 * (len(source) - len(target)), len(target), address(taps), len(taps))
 
 
-@kernel
+@lean_kernel
 def filter_from_rest(numerator: Array, denominator: Array, values: Array, out: Array) -> None:
     """`out` has room for the denominator's history, and then gets the filtered values."""
     order, count = len(denominator) - 1, len(values)
-    lead, target = min(len(numerator) - 1, count), address(out) + 8 * order
+    lead, target = len(numerator) - 1 if len(numerator) <= count else count, address(out) + 8 * order
     for t in range(order + lead):
         out[t] = 0.0
     for k in range(lead):
         add_scaled(target + 8 * k, address(values), numerator[k], lead - k)
     recur(target, target, lead, address(denominator), order)
     for start in range(lead, count, _BLOCK):
-        rows, at = min(_BLOCK, count - start), target + 8 * start
+        rows, at = _BLOCK if start + _BLOCK < count else count - start, target + 8 * start
         convolve(at, address(values) + 8 * start, rows, address(numerator), len(numerator))
         recur(at, at, rows, address(denominator), order)
+
+
+@lean_kernel
+def innovate_unbroken(outputs: Array, drive: Array, left: Array, right: Array, first: int) -> None:
+    """As `innovate` for one output without gaps, whose errors replace the drive. `first` leaves room for `left`."""
+    errors, order, count, start = doubles(address(drive)), len(right) - 1, len(drive), 0
+    while start < count:
+        rows = 1 if start < order or start < first else _BLOCK if start + _BLOCK < count else count - start
+        at = address(drive) + 8 * start
+        if start < first:
+            errors[start] = 0.0
+        else:
+            for t in range(start, start + rows):
+                errors[t] = -errors[t]
+            for k in range(len(left)):
+                add_scaled(at, address(outputs) + 8 * (start - k), left[k], rows)
+            recur(at, at, rows, address(right), order if order < start else start)
+        start += rows
+
+
+@kernel
+def on_circle(polynomials: Array, tangents: Array, out: Array) -> None:
+    """Each row's values at the delays exp(-i angle), which are given by the tangents of half their angles."""
+    work = np.empty((4, 256))
+    for start in range(0, len(tangents), 256):
+        count, halves = min(256, len(tangents) - start), doubles(address(tangents) + 8 * start)
+        sine, cosine, real, imaginary = work[0], work[1], work[2], work[3]
+        for t in range(count):
+            sine[t] = 2 * halves[t] / (1 + halves[t] * halves[t])
+            cosine[t] = 1 - halves[t] * sine[t]
+        for row in range(len(polynomials)):
+            for t in range(count):
+                real[t], imaginary[t] = polynomials[row, -1], 0.0
+            for k in range(polynomials.shape[1] - 2, -1, -1):
+                term = polynomials[row, k]
+                for t in range(count):
+                    a, b = real[t], imaginary[t]
+                    real[t], imaginary[t] = a * cosine[t] + b * sine[t] + term, b * cosine[t] - a * sine[t]
+            for t in range(count):
+                out[row, start + t] = complex(real[t], imaginary[t])
 
 
 @kernel
 def recur_rows(rows: Array, denominator: Array) -> None:
     """Filter each row in place. It starts with its history, as long as the denominator's order."""
-    order = len(denominator) - 1
-    for row in range(len(rows)):
-        start = address(rows) + 8 * (row * rows.shape[1] + order)
-        recur(start, start, rows.shape[1] - order, address(denominator), order)
+    order, pitch = len(denominator) - 1, 8 * rows.shape[1]
+    for row in range(0, len(rows) if order else 0, 2):
+        start, count = address(rows) + row * pitch + 8 * order, rows.shape[1] - order
+        if row + 1 < len(rows):
+            recur_pair((start, start), (start + pitch, start + pitch), count, address(denominator), order)
+        else:
+            recur(start, start, count, address(denominator), order)
 
 
 @kernel
