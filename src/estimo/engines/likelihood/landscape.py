@@ -6,6 +6,7 @@ from math import inf
 
 import numpy as np
 
+from estimo.engines.likelihood.lines import through_a_line
 from estimo.engines.likelihood.surface import EPSILON, Surface
 from estimo.engines.likelihood.tape import Data, Tape, in_parts
 from estimo.errors import ModelError
@@ -42,18 +43,25 @@ class Landscape:
 
     @cached_property
     def expansion(self) -> Tape:
+        return Tape(self.expanded(), self.unknowns, is_hot=True)
+
+    def expanded(self) -> list[Expr]:
+        """The parts of an `Expansion`."""
         names = self.unknowns
-        slopes = [slope_of(self._body, name, self._complex) for name in names]
+        found = [(term, through_a_line(term, names, self._complex)) for term in terms_of(self._body)]
+        rest, lines = total(term for term, line in found if not line), [line for _, line in found if line]
+        slopes = [slope_of(rest, name, self._complex) for name in names]
         bends = {
-            (i, j): -slope_of(slopes[i], names[j], self._complex)
+            (i, j): -total([slope_of(slopes[i], names[j], self._complex), *(line(i, j) for line in lines)])
             for i in range(len(names))
             for j in range(i, len(names))
         }
+        slopes = [total([slope, *(line(i) for line in lines)]) for i, slope in enumerate(slopes)]
         matrix = [bends[min(i, j), max(i, j)] for i in range(len(names)) for j in range(len(names))]
         # The terms are rounded, and so is whatever an unknown is added to.
         reaches = (apply("sqrt", apply("abs", bends[i, i])) * apply("abs", symbol(n)) for i, n in enumerate(names))
         rounding = 2 * EPSILON * (self._size + total(apply("where", reach < 1e13, reach, 1e13) for reach in reaches))
-        return Tape([self._height, rounding, *slopes, *matrix], names, is_hot=True)
+        return [self._height, rounding, *slopes, *matrix]
 
 
 class Terrain(Surface):
@@ -67,6 +75,8 @@ class Terrain(Surface):
         self._width = data.longest if landscape.reads_elements else 1
 
     def _table(self, tape: Tape, rows: Array, points: Array) -> Array:
+        if len(rows) == 1:
+            return tape.table(self.data, rows, points)
         # A kernel needs no array of the elements, so its parts are there only to be shared among threads.
         width = self._width // 4 if tape.is_compiled(self.data) else self._width
         return in_parts(lambda *part: [tape.table(self.data, *part)], width, rows, points)[0]
