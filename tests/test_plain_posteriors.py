@@ -8,8 +8,8 @@ from scipy import stats
 
 import estimo as es
 from estimo.engines import checking, rules
-from estimo.engines.symbolic import FEWEST_TAPED
 
+MANY = 200
 MODELS = [
     "s ~ Laplace(0, 1); x[k] ~ StudentT(4, s, 1) for k < 10",
     "s ~ Cauchy(0, 1); x ~ Cauchy(s, 0.01)",
@@ -29,7 +29,7 @@ MODELS = [
 @pytest.mark.parametrize("text", MODELS)
 def test_the_kernel_agrees_with_the_general_quadrature(text):
     problem = (model := es.Model(text))._problem
-    rows = problem.arrange(model.sample(200)["x"]).rows
+    rows = problem.arrange(model.sample(MANY)["x"]).rows
     tape, rows = problem.tape(rows), rows[:20]
     for rule in (rules.MEAN, rules.SD, rules.LOG_EVIDENCE, rules.quantile(0.9), rules.MODE):
         (values, _), missing = tape(rows, rule.kind, rule.level, 2e-10)
@@ -58,14 +58,14 @@ def test_what_is_not_plain_is_still_reported(text, rule, good, bad, outcome):
 @given(st.floats(0.6, 50), st.integers(-30, 30), st.integers(0, 500))
 def test_a_poisson_rate_in_any_units(shape, power, count):
     model = es.Model("s ~ Gamma(a, scale=u); x ~ Poisson(s/u)", constants={"a": shape, "u": (unit := 10.0**power)})
-    posterior = model.posterior(np.full(FEWEST_TAPED, count))
+    posterior = model.posterior(np.full(MANY, count))
     assert posterior.mean()[0] == pytest.approx((shape + count) / 2 * unit, rel=1e-9, abs=0)
     assert posterior.var()[0] == pytest.approx((shape + count) / 4 * unit**2, rel=1e-8, abs=0)
 
 
 def at_both_speeds(estimator, x):
     """By the general quadrature, and then by the kernel as far as it answers."""
-    return [estimator(x), estimator([x] * FEWEST_TAPED)[0]]
+    return [estimator(x), estimator([x] * MANY)[0]]
 
 
 HIDDEN_SPIKE = "s ~ Mixture([0.5, 0.5], [Rice(0, 2.5e-5), Rayleigh(1.44)]); x ~ Normal(s, 1)"
@@ -96,12 +96,12 @@ def test_hard_posteriors_at_both_speeds(text, rule, x, truth):
 
 def test_a_density_that_rises_until_it_overflows_is_refused():
     with pytest.raises(es.EstimoError, match="index 200"):
-        es.estimate.mmse(es.Model("s ~ Cauchy(0, 2); x ~ Normal(0, exp(s))"))([1] * FEWEST_TAPED + [0])
+        es.estimate.mmse(es.Model("s ~ Cauchy(0, 2); x ~ Normal(0, exp(s))"))([1] * MANY + [0])
 
 
 def test_a_median_between_two_narrow_peaks_is_a_tie_whatever_the_rounding():
     model = es.Model("s ~ Cauchy(0, 3); x[k] ~ Normal(s^2, 3) for k < 3")
-    x = np.random.default_rng(0).normal(4e6, 900, (FEWEST_TAPED, 3))
+    x = np.random.default_rng(0).normal(4e6, 900, (MANY, 3))
     values, _ = model._problem.tape(x)(x, "quantile", 0.5, 2e-10)
     assert np.isnan(values[0]).all()
 
@@ -126,7 +126,7 @@ def test_the_check_of_a_degenerate_density_ends(divisor, monkeypatch):
 )
 def test_a_density_that_is_cut_off_by_the_range_of_floats_is_refused(text, x, rule):
     estimator = getattr(es.estimate, rule)(es.Model(text), method="quadrature")
-    for observed in (x, [x] * FEWEST_TAPED) if rule == "map" or x else [x]:
+    for observed in (x, [x] * MANY) if rule == "map" or x else [x]:
         with pytest.raises(es.ModelError, match="overflow"):
             estimator(observed)
 
@@ -172,7 +172,7 @@ def on_a_grid(log, low, high):
 def test_the_kernel_finds_the_larger_of_two_far_clusters_in_a_long_record(unit):
     model = es.Model("s ~ Cauchy(0, u); x[k] ~ Cauchy(s, u)", constants={"u": unit})
     x = np.random.default_rng(0).normal(size=(2, 601)) + np.where(np.arange(601) % 5 < 2, 0, [[3e3], [-7e3]])
-    rows = np.repeat(x * unit, [FEWEST_TAPED, 1], axis=0)
+    rows = np.repeat(x * unit, [MANY, 1], axis=0)
     (means, _), missing = model._problem.tape(rows)(rows[-2:], "mean", 0.5, 2e-10)
     assert not missing
     for mean, row, centre in zip(means, x, (3e3, -7e3), strict=True):
@@ -198,11 +198,11 @@ def test_counts_under_a_log_link_with_an_exposure_of_zero():
     assert (posterior.mean(), posterior.log_evidence) == pytest.approx((mean, log), rel=1e-9)
 
 
-@pytest.mark.parametrize("count", [1, 3, FEWEST_TAPED])
+@pytest.mark.parametrize("count", [1, 3, MANY])
 def test_the_density_at_points_within_and_beyond_the_support(count):
     x, s = np.arange(count) % 7, np.array([-np.inf, -1, 0, 0.3, 4, 90, np.inf])[:, None]
     model = es.Model("s ~ Gamma(2, rate=1); x ~ Poisson(s)")
     truth = stats.gamma.pdf(np.clip(s, -1, 1e9), 2 + x, scale=0.5)
     for _ in range(2):
         assert model.posterior(x).pdf(s) == pytest.approx(truth, rel=1e-9, abs=0)
-        model.posterior(np.zeros(FEWEST_TAPED))
+        model.posterior(np.zeros(MANY))
