@@ -475,5 +475,14 @@ def test_the_evidence_is_greatest_whatever_the_units_of_the_columns(decades, pha
     fit = least_squares(x, y, prior_cov="auto", noise_sd=0.1)
     for factor in (1e-9, 0.99, 1.01, 1e9):
         assert least_squares(x, y, prior_cov=fit.prior_variance * factor, noise_sd=0.1).log_evidence < fit.log_evidence
-    with pytest.raises(es.DataError, match="differ in size"):
-        least_squares(x * np.logspace(0, 200, 30), y, prior_cov="auto")
+    faint = least_squares(np.column_stack([x, 1e-290 * y[::-1]]), y, prior_cov="auto", noise_sd=0.1)
+    assert faint.log_evidence == pytest.approx(fit.log_evidence)
+
+
+def test_intervals_at_many_rows_are_those_at_few():
+    x, y = problem()[:2]
+    fit, new = least_squares(x + 1e6, y), 1e6 + np.random.default_rng(0).normal(size=(3000, 3))
+    np.testing.assert_allclose(fit.predict_interval(new)[-9:], fit.predict_interval(new[-9:]), 1e-12)
+    new[2500, 1] = np.nan
+    with pytest.raises(es.DataError, match="Row 2500"):
+        fit.predict_stderr(new)

@@ -16,8 +16,8 @@ from estimo.lstsq.scatter import norms
 
 _REACH, _ZOOMS = 160, np.linspace(-1, 1, 129) / [[2], [128]]
 """The log of the variances' ratio is scanned this far either way, and then in these steps around the best point."""
-_GRADED, _WIDEST = 1e3, 1e120
-"""Ratios of the columns' lengths: that from which the usual SVD loses digits, and the most that a scan can cover."""
+_RESOLVED, _GRADED = 1e-7, 1e3
+"""The usual SVD blurs values below this share of the greatest. Columns this unlike in size determine them better."""
 
 
 class Weights(NamedTuple):
@@ -29,26 +29,26 @@ class Weights(NamedTuple):
     """The squared distance of the target from 0 under its covariance: chi-square, with a freedom for each row."""
 
 
-def _spectrum(triangle: Array, name: str) -> tuple[Array, Array, int]:
-    """The singular values, the target's part along each, and the log of the range of the columns' squared lengths."""
+def _spectrum(triangle: Array) -> tuple[Array, Array, int]:
+    """The singular values, the target's part along each, and how far in the log the scan must go beyond its reach."""
     regressors, target = triangle[:-1, :-1], triangle[:-1, -1]
-    sizes = [size for size in np.abs(regressors).max(axis=0).tolist() if size] or [1.0]
-    if (spread := max(sizes) / min(sizes)) < _GRADED:
-        left, singular, _ = np.linalg.svd(regressors)
+    left, singular, _ = np.linalg.svd(regressors)
+    spread = 0.0
+    if singular[-1] < _RESOLVED * singular[0]:
+        spread = np.ptp(np.log(np.abs(regressors[:, regressors.any(axis=0)]).max(axis=0)))
+    if spread < log(_GRADED):
         return singular, target @ left.conj(), 0
-    if spread > _WIDEST:
-        raise DataError(f"The columns of {name} differ in size too much for the evidence to choose. Rescale them.")
     # After pivoting, QR iteration finds even the least values to full precision. Divide and conquer does not.
     turn, graded, _ = linalg.qr(regressors, pivoting=True)
     _, singular, left = linalg.svd(graded.conj().T, lapack_driver="gesvd")
-    return singular, left @ (target @ turn.conj()), round(2 * log(spread))
+    return singular, left @ (target @ turn.conj()), round(2 * spread)
 
 
 def most_evident(
     triangle: Array, rows: int, prior: float | None, noise: float | None, names: str = "xd"
 ) -> tuple[float, float]:
     """The prior and noise variances of greatest evidence. One that is given stays. `names` are for messages."""
-    singular, parts, depth = _spectrum(triangle, names[0])
+    singular, parts, depth = _spectrum(triangle)
     unit_x, unit_d = singular[0], norms(triangle[None, :, -1])[0]
     if not (unit_x and unit_d):
         raise DataError(f"{names[bool(unit_x)]} is all zeros, so the evidence cannot choose. Give both variances.")

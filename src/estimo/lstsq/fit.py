@@ -182,6 +182,7 @@ class Fit(Result):
         (level, slopes), origin = self._line, self._working[-1, 1 : self._design.stop]
         return (terms - origin if np.count_nonzero(origin) else terms) @ slopes + level
 
+    @np.errstate(all="ignore")
     def _each_row(
         self, inputs: Columns, function: Callable[[Array, slice], Array], width: int, is_real: bool = False
     ) -> Array:
@@ -194,14 +195,13 @@ class Fit(Result):
             for start, end in spans(first, last, design.stop):
                 block = inputs.block(start, end)
                 out[start:end] = found = function(terms := design.terms(block), slice(start, end))
-                if not np.isfinite(found).all() or (design.expansion and not np.isfinite(block).all()):
+                if not _is_finite(found) or (design.expansion and not _is_finite(block)):
                     inputs.check(block, start)
-                    if not np.isfinite(terms).all():
+                    if not _is_finite(terms):
                         refuse_terms(design, terms, np.arange(start, end))
                     Columns(out, "the prediction").check(np.nan_to_num(found, nan=np.inf), start)
 
-        with np.errstate(all="ignore"):
-            share(fill, inputs.rows, 2**20 // design.stop)
+        share(fill, inputs.rows, 2**20 // design.stop)
         return out
 
     def predict(self, X: Any) -> Array:
@@ -320,3 +320,7 @@ class Fit(Result):
     def plot(self, ax: Any = None) -> Any:
         """Draw each coefficient with its 95% interval (real parts, if complex). Returns the axes."""
         return draw_intervals(ax, self._design.coefficient_labels, self.params, self.conf_int())
+
+
+def _is_finite(values: Array) -> bool:
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)  # quicker to call than `all`

@@ -27,9 +27,8 @@ def solve_with_instruments(data: Totals) -> Fit:
         )
     require_rows(rows, design, 0.0, data.dropped)
     whole = real_system(gram, design, count)
-    halves, system = whole.halves, projected(whole, count, design.intercept)
+    halves, (system, rank) = whole.halves, projected(whole, count, design.intercept)
     plain = whole.select([*range(1, halves), *range(halves * (1 + count), whole.size)])
-    rank = np.count_nonzero(triangle(whole, 1 + count, design.intercept, rows).diagonal()[: 1 + count])
     if rank >= rows:
         raise DataError(f"Too few rows: {rows}, for {rank} instruments, which would then explain the noise as well.")
     summaries(plain, design, 0.0)  # names the columns of X that depend on each other

@@ -10,7 +10,11 @@ from estimo.kernels.gram import SHIFT
 from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR
 from estimo.lstsq.design import Design
 from estimo.lstsq.gram import Gram
+from estimo.lstsq.products import LONG, combined
 from estimo.lstsq.subsets import triangle
+
+_NARROW = 48
+"""Up to this many terms, short rows cost NumPy more than BLAS saves."""
 
 
 class Scatter(NamedTuple):
@@ -24,7 +28,9 @@ class Scatter(NamedTuple):
 
     def errors(self, terms: Array) -> Array:
         """The standard errors of the fitted function at some rows, under that noise."""
-        spread = self.root[1:].T @ np.subtract(terms.T, self.origin[:, None], order="C")  # long rows are quicker
+        if len(terms) < LONG or len(self.origin) > _NARROW:
+            return norms((terms - self.origin) @ self.root[1:] + self.root[0])
+        spread = combined(self.root[1:].T, terms.T, origin=self.origin)
         spread += self.root[0, :, None]
         return norms(spread.T)
 

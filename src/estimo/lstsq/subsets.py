@@ -71,15 +71,20 @@ def orthonormaliser(gram: Gram) -> tuple[Array, Array]:
     return (matrix * gram.frame[SCALE, 1:])[independent], np.flatnonzero(independent)
 
 
-def projected(gram: Gram, instruments: int, intercept: bool) -> Gram:
-    """The Gram matrix of what the first columns, with the constant if `intercept`, explain of the later ones."""
+def projected(gram: Gram, instruments: int, intercept: bool) -> tuple[Gram, int]:
+    """The Gram matrix of what the first columns, with the constant if `intercept`, explain of the later ones.
+
+    Beside it, the rank of those first columns.
+    """
     whole, stop = gram.copy() if intercept else gram.unshifted(), gram.halves * (1 + instruments)
     left = whole.sums.copy()
-    left[:, : gram.halves] *= intercept
-    orthogonalise(left, stop, stop, np.empty((3, gram.size)))
+    if not intercept:
+        left[:, : gram.halves] = 0.0
+    orthogonalise(left, stop, stop, work := np.empty((3, gram.size)))
+    rank = int(np.count_nonzero(work[0, : stop : gram.halves]))
     left[:, :stop] = 0.0
     add_gram(whole.sums, -left)
-    return whole.select([*range(1, gram.halves), *range(stop, gram.size)])
+    return whole.select([*range(1, gram.halves), *range(stop, gram.size)]), rank
 
 
 def triangle(system: Gram, stop: int, intercept: bool, rank: int) -> Array:

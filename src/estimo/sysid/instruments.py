@@ -72,7 +72,7 @@ class InstrumentalVariables(LinearEstimate):
         everything = [(known + index, lag) for index, lag in terms] + list(self._terms)
         gram = lagged_gram([*record.centred, *signals], everything, self.runs)
         try:
-            self._last = self._solve(projected(gram, len(terms), record.offset))
+            self._last = self._solve(projected(gram, len(terms), record.offset)[0])
         except DataError:
             raise DataError(
                 f"The instruments do not determine the {len(self.layout.terms)} coefficients: they are too few, depend "
