@@ -486,3 +486,25 @@ def test_intervals_at_many_rows_are_those_at_few():
     new[2500, 1] = np.nan
     with pytest.raises(es.DataError, match="Row 2500"):
         fit.predict_stderr(new)
+
+
+@pytest.mark.parametrize("rows", [40, 150])
+@pytest.mark.parametrize("phase", [0, 1j])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_penalties_and_priors_on_many_nearly_dependent_terms(intercept, phase, rows):
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 4, rows)
+    gaps = t[:, None] - np.linspace(0, 4, 70)
+    x, y = np.exp(phase * gaps - 4 * gaps**2), np.sin(3 * t) + 0.1 * rng.normal(size=rows)
+    terms, target = x - intercept * x.mean(axis=0), y - intercept * y.mean()
+    inverse = np.linalg.inv(terms.conj().T @ terms + 0.01 * np.eye(70))
+    gain = inverse @ terms.conj().T
+    left = np.eye(rows) - intercept / rows - terms @ gain
+    noise = np.sum(abs(left @ y) ** 2) / np.sum(abs(left) ** 2)
+    ridge = least_squares(x, y, intercept, ridge=0.01)
+    np.testing.assert_allclose(ridge.stderr[-70:], noise**0.5 * np.linalg.norm(gain, axis=1), 1e-8)
+    errors = noise**0.5 * np.linalg.norm(np.eye(rows) - left, axis=1)
+    np.testing.assert_allclose(ridge.predict_stderr(x), errors, 1e-8)
+    bayes = least_squares(x, y, intercept, prior_cov=1.0, noise_sd=0.1)
+    np.testing.assert_allclose(bayes.params[-70:], gain @ target, 0, 1e-8)
+    np.testing.assert_allclose(bayes.stderr[-70:], 0.1 * inverse.diagonal().real ** 0.5, 1e-8)

@@ -70,7 +70,7 @@ def fir_bayes(
     noise = None if noise_var is None else as_setting(noise_var, "noise_var")
     gram, width = _gram(x, d, layout, from_rest), layout.width
     rows = gram.rows
-    factor = triangle(real_system(gram, Design(width, False)), width + 1, False, rows)[1:, 1:]
+    factor = triangle(real_system(gram, Design(width, False)), width + 1, False, rows, pivoted=True)[1:, 1:]
     if prior is None or noise is None:
         prior, noise = most_evident(factor, rows, prior, noise)
     weights, root, log_evidence, _ = posterior(factor, rows, prior, noise)

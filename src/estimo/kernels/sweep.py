@@ -62,6 +62,26 @@ def sweep(gram: Array, first: int, k: int, pivots: int) -> None:
     high[k * size + k], low[k * size + k] = -inverse, -inverse_low
 
 
+@helper
+def _take_out(gram: Array, k: int, rank: int, work: Array) -> int:
+    """Take column k out of the later ones, or pass it over. Returns the rank that is left."""
+    if rank and gram[0, k, k] > work[2, k] * _LEAST_INDEPENDENCE * _LEAST_INDEPENDENCE:
+        sweep(gram, k, k, address(work))
+        return rank - 1
+    gram[0, k, k] = 0.0
+    return rank
+
+
+@helper
+def _write_lengths(gram: Array, stop: int, work: Array) -> None:
+    for i in range(gram.shape[1]):
+        diagonal = gram[0, i, i]
+        length = sqrt(abs(diagonal))
+        work[0, i] = length if diagonal > 0 else 1 / length if diagonal < 0 and i < stop else 0.0
+        for j in range(i):
+            gram[0, i, j] = gram[1, i, j] = 0.0
+
+
 @kernel
 def orthogonalise(gram: Array, stop: int, rank: int, work: Array) -> None:
     """Gram-Schmidt in place, on up to `rank` columns before `stop`, passing over those that depend on earlier ones.
@@ -71,19 +91,45 @@ def orthogonalise(gram: Array, stop: int, rank: int, work: Array) -> None:
     Zeros are left below the diagonal, and in the first row of `work` the length of what is left of each column.
     """
     for k in range(stop):
-        work[2, k] = gram[0, k, k] * _LEAST_INDEPENDENCE * _LEAST_INDEPENDENCE
+        work[2, k] = gram[0, k, k]
     for k in range(stop):
-        if rank and gram[0, k, k] > work[2, k]:
-            sweep(gram, k, k, address(work))
-            rank -= 1
-        else:
-            gram[0, k, k] = 0.0
-    for i in range(gram.shape[1]):
-        diagonal = gram[0, i, i]
-        length = sqrt(abs(diagonal))
-        work[0, i] = length if diagonal > 0 else 1 / length if diagonal < 0 and i < stop else 0.0
-        for j in range(i):
-            gram[0, i, j] = gram[1, i, j] = 0.0
+        rank = _take_out(gram, k, rank, work)
+    _write_lengths(gram, stop, work)
+
+
+@helper
+def _exchange(gram: Array, a: int, b: int) -> None:
+    """Let column a and the later column b change places."""
+    size = gram.shape[1]
+    for part in range(2):
+        entries = doubles(address(gram) + 8 * size * size * part)
+        for i in range(size):
+            if i != b:
+                one = i * size + a if i <= a else a * size + i
+                other = b * size + b if i == a else i * size + b if i < b else b * size + i
+                entries[one], entries[other] = entries[other], entries[one]
+
+
+@kernel
+def orthogonalise_pivoted(gram: Array, halves: int, stop: int, rank: int, work: Array, order: Array) -> None:
+    """The same, but after the constants it moves up the column with most of itself left, and `order` moves alike.
+
+    Taken in turn, many nearly dependent columns amplify the rounding of the sums until it swamps the later ones.
+    """
+    for k in range(stop):
+        work[2, k] = gram[0, k, k]
+    for first in range(0, stop, halves):
+        best, most = first, 0.0
+        for j in range(first, stop if first else 0, halves):
+            if gram[0, j, j] > most * work[2, j]:
+                best, most = j, gram[0, j, j] / work[2, j]
+        for k in range(first, first + halves):
+            j = best + k - first
+            if j > k:
+                _exchange(gram, k, j)
+                work[2, k], work[2, j], order[k], order[j] = work[2, j], work[2, k], order[j], order[k]
+            rank = _take_out(gram, k, rank, work)
+    _write_lengths(gram, stop, work)
 
 
 @helper

@@ -1,6 +1,7 @@
 """Regression under a Gaussian prior, and the variances of greatest evidence.
 
-Each function takes the triangular factor of the regressors and the target. The weights are independent around 0.
+Each function takes the factor of the regressors and the target that `triangle` gives, pivoted or not. The weights are
+independent around 0.
 """
 
 from math import exp, log, pi, sqrt

@@ -35,7 +35,7 @@ def solve_with_prior(data: Totals, prior: Prior) -> Fit:
     if gram.size == stop + 1 and np.result_type(prior.mean, shape).kind == "c":
         gram = gram.as_complex()
     system, skipped = real_system(gram, design), stop - len(prior.mean)
-    factor, origin = triangle(system, stop, design.intercept, rows), origin_of(system, design)
+    factor, origin = triangle(system, stop, design.intercept, rows, pivoted=True), origin_of(system, design)
     is_free, halves = design.intercept and skipped == 1, system.halves
     if not skipped:
         factor[0, 1:] += factor[0, 0] * origin

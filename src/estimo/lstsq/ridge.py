@@ -9,7 +9,7 @@ import numpy as np
 from estimo.errors import DataError
 from estimo.inputs import Array
 from estimo.kernels.gram import SCALE
-from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR, orthogonalise
+from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR, orthogonalise_pivoted
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.scatter import norms
 
@@ -19,8 +19,8 @@ class Ridge:
 
     def __init__(self, plain: Gram, stop: int, penalty: float) -> None:
         self._halves, self._stop, self._size = plain.halves, stop, plain.size
-        factor = plain.sums.copy()
-        orthogonalise(factor, stop, self._halves * plain.rows, work := np.empty((3, plain.size)))
+        factor, work, order = plain.sums.copy(), np.empty((3, plain.size)), np.arange(plain.size)
+        orthogonalise_pivoted(factor, self._halves, stop, self._halves * plain.rows, work, order)
         kept = work[0, :stop].nonzero()[0]
         self._lengths, self._unspanned = 1 / work[0, kept], self._halves * plain.rows - len(kept)
         self._unexplained = work[0, stop:] ** 2 * (self._unspanned > 0)
@@ -29,7 +29,7 @@ class Ridge:
         sums[:, :size, :size], frame[:, :size], frame[SCALE, size:] = plain.sums, plain.frame, 1.0
         sums.reshape(2, -1)[:, size * (whole + 1) :: whole + 1] = -factor.diagonal(0, 1, 2)[:, kept]
         factor.reshape(2, -1)[:, :: size + 1] = [[1.0], [0.0]]
-        sums[:, :size, size:] = factor.take(kept, axis=1).swapaxes(1, 2)
+        sums[:, order, size:] = factor.take(kept, axis=1).swapaxes(1, 2)
         self.system = Gram(sums, frame, gain=plain.gain)
         self.system.penalise(range(self._halves, stop), penalty)
 

@@ -61,7 +61,8 @@ def scatter_of(system: Gram, design: Design, ridge: float = 0.0) -> Scatter:
     factor = triangle(penalised, stop, design.intercept, stop)[first:stop, first:stop]
     root = inverse = np.concatenate([np.zeros((first, len(factor))), np.linalg.inv(factor)])
     if ridge:
-        root = inverse @ (triangle(system, stop, design.intercept, system.rows)[:stop, :stop] @ inverse).conj().T
+        plain = triangle(system, stop, design.intercept, system.rows, pivoted=True)[:stop, :stop]
+        root = inverse @ (plain @ inverse).conj().T
     return Scatter(origin_of(system, design)[: stop - 1], inverse, root)
 
 

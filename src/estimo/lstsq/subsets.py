@@ -8,7 +8,7 @@ import numpy as np
 from estimo.inputs import Array
 from estimo.kernels import subsets as kernels
 from estimo.kernels.gram import SCALE, add_gram, unshift
-from estimo.kernels.sweep import orthogonalise
+from estimo.kernels.sweep import orthogonalise, orthogonalise_pivoted
 from estimo.lstsq.gram import Gram
 
 _NO_TRIAL = np.zeros((2, 0, 0))
@@ -80,26 +80,32 @@ def projected(gram: Gram, instruments: int, intercept: bool) -> tuple[Gram, int]
     left = whole.sums.copy()
     if not intercept:
         left[:, : gram.halves] = 0.0
-    orthogonalise(left, stop, stop, work := np.empty((3, gram.size)))
+    orthogonalise_pivoted(left, gram.halves, stop, stop, work := np.empty((3, gram.size)), np.arange(stop))
     rank = int(np.count_nonzero(work[0, : stop : gram.halves]))
     left[:, :stop] = 0.0
     add_gram(whole.sums, -left)
     return whole.select([*range(1, gram.halves), *range(stop, gram.size)]), rank
 
 
-def triangle(system: Gram, stop: int, intercept: bool, rank: int) -> Array:
+def triangle(system: Gram, stop: int, intercept: bool, rank: int, pivoted: bool = False) -> Array:
     """The R of a QR factorisation of the constant, the regressors before `stop`, and each later column by itself.
 
     With `intercept` the columns are the shifted ones. Without, the constant takes no part. A regressor that depends
     on earlier ones, or lies beyond the `rank`, has a row of zeros. An embedded system gives a complex factor.
+
+    Regressors that may be dependent must be `pivoted`. Their block is then no triangle, but has the same products.
     """
     halves, factor = system.halves, system.copy() if intercept else system.unshifted()
     if not intercept:
         factor.sums[:, :halves] = 0.0
-    orthogonalise(factor.sums, end := halves * stop, halves * rank, work := np.empty((3, system.size)))
-    swept = factor.sums[0]
+    swept, end, work = factor.sums[0], halves * stop, np.empty((3, system.size))
+    if pivoted:
+        orthogonalise_pivoted(factor.sums, halves, end, halves * rank, work, order := np.arange(system.size))
+    else:
+        orthogonalise(factor.sums, end, halves * rank, work)
     swept[end:] = 0.0
     swept.flat[:: system.size + 1] = 1.0
+    swept = swept.take(order.argsort(), axis=1) if pivoted else swept
     real = swept * work[0, :, None] / factor.frame[SCALE] / system.gain
     if halves == 1:
         return real
