@@ -15,9 +15,14 @@ Above = Callable[[int], Iterable[bytes]]
 """Gives all the rows of a file in blocks, without so many of its last lines."""
 
 
+def filled_size(data: bytes, separator: str) -> int:
+    """The length without the blank rows at the end, of which a spreadsheet may write a million."""
+    return len(data.rstrip(b' \t\r\n"' + separator.encode()))
+
+
 def last_lines(data: bytes, separator: str) -> Iterator[tuple[int, str, list[str]]]:
     """Where each filled line starts, its text and its cells, from the end."""
-    end = len(data)
+    end = data.find(b"\n", filled_size(data, separator)) + 1 or len(data)
     while end > 0:
         start = data.rfind(b"\n", 0, end) + 1
         line = data[start:end].decode(errors="replace").strip("\r")

@@ -134,7 +134,10 @@ def _regular(data: bytes, form: Format, names: Sequence[str], span: Span, as_tex
     if texts := [name for name in found if found[name].dtype == pl.String]:
         found |= zip(texts, _stripped([found[name] for name in texts]), strict=True)
     found = {name: found[name] for name in names}
-    if not pairs[-1][1].null_count():
+    last = pairs[-1][1]
+    if last.dtype == pl.String and first.null_count() and not last.null_count():
+        last = _stripped([last.filter(first.is_null())])[0]
+    if not last.null_count():
         return Cells(found, lambda row: span.lines_before() + row + 1)
     # Polars fills a short line with nulls, so the separators must be counted.
     is_mark = codes == ord(form.separator)
@@ -145,7 +148,10 @@ def _regular(data: bytes, form: Format, names: Sequence[str], span: Span, as_tex
     is_empty = lengths <= 0
     if len(ends) != frame.height or np.count_nonzero(is_mark) != np.count_nonzero(~is_empty) * (frame.width - 1):
         return None
-    is_blank = is_empty | (lengths == frame.width - 1)
+    is_blank, starts = is_empty | (lengths == frame.width - 1), np.append(0, ends[:-1] + 1)
+    if first.null_count() > np.count_nonzero(is_blank) and (b" " in data or b"\t" in data):  # spaces are nothing too
+        is_blank = ~np.logical_or.reduceat((codes > _SPACE) & ~is_mark, starts)
+        is_empty = is_blank if frame.width == 1 else is_empty
     if has_quotes and (frame.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy() > is_blank).any():
         return None
     return _sifted(found, _Flags(np.arange(frame.height), ~is_blank, is_blank, is_empty), form, span)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -100,27 +100,37 @@ def sums_up(label: str, row: pl.DataFrame, above: dict[str, Figures]) -> bool:
 
 def ends_with_sums(columns: Iterable[pl.Series]) -> bool:
     """Whether the last row, which has no label, is the sum of five or more above it in every column that it fills."""
+    return _are_sums((values[-1], _tally(values, values[-1])) for values in columns if len(values))
+
+
+def blocks_end_with_sums(blocks: Iterable[bytes], last_block: bytes, form: Format) -> bool:
+    """The same for rows that come in blocks."""
+    if not (end := values_of(last_block, form)).height:
+        return False
+    row = end.row(-1)
+    with np.errstate(all="ignore"):
+        tallies = np.sum([list(map(_tally, values_of(block, form), row)) for block in blocks], axis=0)
+    return _are_sums(zip(row, tallies, strict=True))
+
+
+def _tally(values: pl.Series, last: Any) -> Array:
+    """The rows, those that are filled, their sum, and those that equal the last. Each adds up over blocks."""
+    numbers = values.to_numpy() if values.dtype == pl.Float64 and last is not None else np.empty(0)
+    with np.errstate(all="ignore"):
+        return np.array([len(values), values.count(), np.nansum(numbers), np.count_nonzero(numbers == last)])
+
+
+def _are_sums(columns: Iterable[tuple[Any, Array]]) -> bool:
     sums = gaps = 0
-    for values in columns:
-        if len(values) > 5 and values[-1] is None:
-            gaps += bool(values.count())
-        elif len(values) > 5 and values.dtype == pl.Float64:
-            numbers, last = values.to_numpy()[:-1], values[-1]
-            with np.errstate(all="ignore"):
-                if not abs(np.nansum(numbers) - last) < 1e-6 * abs(last) < np.inf or last in numbers:
-                    return False
+    for last, tally in columns:
+        rows, filled, total, equals = tally.tolist()
+        if last is None:
+            gaps += bool(filled)
+        elif isinstance(last, float):
+            if rows <= 5 or equals > 1 or not abs(total - 2 * last) < 1e-6 * abs(last) < np.inf:
+                return False
             sums += 1
     return sums > 1 or bool(sums and gaps)
-
-
-def condensed(blocks: Iterable[bytes], form: Format) -> pl.DataFrame:
-    """Rows with the same sums and the same end: those of the last block, under one for each block before it."""
-    frames = list[pl.DataFrame]()
-    for block in blocks:
-        if (frame := values_of(block, form)).height:
-            sums = pl.col(pl.Float64).fill_nan(None).sum()
-            frames[-1:] = [*(earlier.with_columns(sums).head(1).rechunk() for earlier in frames[-1:]), frame]
-    return pl.concat(frames)
 
 
 def stands_out(rows: Iterable[Sequence[str]], form: Format) -> bool:

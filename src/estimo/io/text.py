@@ -14,16 +14,18 @@ from estimo.io import layout, records
 from estimo.io.cells import Cells, Passed
 from estimo.io.columns import survey
 from estimo.io.content import GZIP, Content, decoded, occurrences
-from estimo.io.footers import count_footer, cut_footer, last_lines
+from estimo.io.footers import count_footer, cut_footer, filled_size, last_lines
 from estimo.io.options import Options, option
-from estimo.io.summaries import condensed, ends_with_sums, stands_out
+from estimo.io.summaries import blocks_end_with_sums, ends_with_sums, stands_out
 from estimo.io.tables import File, Piece
 from estimo.io.writing import failing_as
 
 SAMPLE = 2**18
 # The longest quoted cell that may hold a line break, and the least that is left for the last piece.
 MARGIN = 2**16
-_BLOCK, _GLANCE = 2**23, 50
+_BLOCK, _GLANCE, _DOS_END = 2**23, 50, b"\x1a"
+_MOST_PADDING = 2**25
+"""The blank rows at the end that stay in one piece with the last filled ones."""
 
 
 @dataclass
@@ -53,7 +55,7 @@ class TextPiece(Piece):
                 file.seek(self.start + self.size - size)
                 if len(data := file.read(size)) < size:
                     raise DataError(f"{self.name} became shorter while it was read.")
-        return data.removesuffix(b"\x1a") if self.is_last else data  # DOS ends a file so
+        return data.removesuffix(_DOS_END) if self.is_last else data
 
     def _count_lines_before(self) -> int:
         if not self.path:
@@ -89,6 +91,7 @@ class TextFile(File):
         found = layout.find(start_text, content.name, options)
         body = b"".join(head.removeprefix(BOM_UTF8).split(b"\n", found.start)[found.start :])
         self._start, self._lines_before, self.notes = len(head) - len(body), found.start, found.notes
+        body = body.removesuffix(_DOS_END)
         self._body, self._tail_size, self._footer = body if is_whole else None, len(head), options.footer
         form = records.Format(
             content.name, found.separator, found.columns, found.heads, found.width, signal, found.is_double_spaced
@@ -154,6 +157,7 @@ class TextFile(File):
     def _judged_end(self, last: TextPiece) -> int:
         """The lines under the table. The rows above are gone through only if those may be their summary."""
         form, tail = self._form, last.read(self._tail_size)
+        tail = last.read() if self._ends_blank(tail) else tail
 
         def above(count: int) -> Iterator[bytes]:
             return (cut_footer(piece.read(), form.separator, count * piece.is_last)[0] for piece in self._cut(_BLOCK))
@@ -161,7 +165,11 @@ class TextFile(File):
         try:
             count = count_footer(tail, form, above)
             rows = (cells for *_, cells in islice(last_lines(tail, form.separator), count, count + _GLANCE))
-            is_sum = self._body is None and stands_out(rows, form) and ends_with_sums(condensed(above(count), form))
+            is_sum = (
+                self._body is None
+                and stands_out(rows, form)
+                and blocks_end_with_sums(above(count), cut_footer(last.read(), form.separator, count)[0], form)
+            )
         except DataError:
             for piece in self._cut(_BLOCK):  # which, unlike a block, knows the number of the line at fault
                 piece.cells([], as_text=True)
@@ -170,6 +178,9 @@ class TextFile(File):
             line = self._lines_before + sum(occurrences(b"\n", block) for block in above(count + 1)) + 1
             raise _unlabelled_sums(f"In {form.name}, line {line}")
         return count
+
+    def _ends_blank(self, data: bytes) -> bool:
+        return not filled_size(data[-MARGIN:], self._form.separator)
 
     def _cut(self, size: int) -> Iterator[TextPiece]:
         content = self._content
@@ -188,9 +199,13 @@ class TextFile(File):
     def _ranges(self, size: int) -> Iterator[TextPiece]:
         start, total = self._start, self._content.size
         with self._content.opened() as file:
+            for filled in range(total, max(total - _MOST_PADDING, 0), -MARGIN):
+                file.seek(max(filled - MARGIN, 0))
+                if not self._ends_blank(file.read(MARGIN)):
+                    break
             while start < total:
                 end = total
-                if start + size + 2 * MARGIN < total:
+                if start + size + 2 * MARGIN < filled:
                     file.seek(near := max(start, start + size - MARGIN))
                     window = file.read(start + size + MARGIN - near)
                     if b'"' in window:  # only those from the start of a row tell what is inside quotes
@@ -206,7 +221,8 @@ class TextFile(File):
         data, skip, lines, done = b"", self._start, self._lines_before, 0
         for block, reached in self._blocks(size):
             data, skip = data + block[skip:], max(skip - len(block), 0)
-            if len(data) > 2 * MARGIN and (end := _end_of_row(data, len(data) - 2 * MARGIN)) and end < len(data):
+            least = _MOST_PADDING if self._ends_blank(data) else 2 * MARGIN
+            if len(data) > least and (end := _end_of_row(data, len(data) - 2 * MARGIN)) and end < len(data):
                 yield self._piece(
                     reached - done, lines == self._lines_before, False, data=data[:end], lines_before=lines
                 )
