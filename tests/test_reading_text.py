@@ -5,10 +5,13 @@ import io
 import os
 import pickle
 import re
+import subprocess
 import sys
+import time
 import warnings
 from datetime import datetime
 from itertools import product
+from signal import SIGINT
 from threading import Thread
 
 import numpy as np
@@ -290,6 +293,36 @@ def test_the_end_of_a_file_is_judged_by_all_its_rows(file, monkeypatch, pack, is
         with warnings.catch_warnings(record=True, action="always") as notes:
             assert es.read(path).height == 300 + kept
         assert ["footer=0 keeps all" in str(note.message) for note in notes] == [True] * (not kept)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_the_end_is_found_above_any_blank_rows(file, small_pieces, monkeypatch, pack):
+    monkeypatch.setattr(text, "_BLOCK", 500)
+    rows, padding = "g,x,y\n" + "a,1,3\n" * 6 + "b,0,0\n" * 300, ",,\r\n" * 500  # all of each sum lies in one block
+    pieces = open_table(file(pack(f"{rows}Total,6,18\n{padding}".encode()))).pieces(500)
+    assert sum(piece.load().height for piece in pieces) == 306
+    with pytest.raises(es.DataError, match="line 308 is the sum"):
+        es.read(file(pack(f"{rows},6,18\n{padding}".encode())))
+
+
+@pytest.mark.parametrize("comment", ["", "# which takes the slow route\n"])
+@pytest.mark.parametrize(("head", "row", "blank"), [("x", "1", " \t"), ("x,y", "1,2", " , "), ("x,g", "1,a", ", ")])
+def test_a_row_of_spaces_is_blank(file, comment, head, row, blank):
+    path = file(f"{head}\n{row}\n{comment}{row}\n{blank}\n{row}\n{blank}\n")
+    assert es.read(path)["x"].to_list() == [1, 1, 1]
+    assert open_table(path, signal=True).load().frame()["x"].to_list() == [1, 1, None, 1]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+def test_ctrl_c_ends_a_wait_for_standard_input(tmp_path):
+    arguments = [sys.executable, "-m", "estimo", "fit", "-", "--target", "y"]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, env=os.environ | {"TMPDIR": str(tmp_path)}) as process:
+        while process.poll() is None and not list(tmp_path.glob("estimo-*")):
+            time.sleep(0.01)
+        time.sleep(0.05)
+        process.send_signal(SIGINT)
+        assert process.wait(20) == 130
+    assert not os.listdir(tmp_path)
 
 
 def test_a_fault_met_in_judging_the_end_is_named_by_its_line(file, small_pieces, monkeypatch):

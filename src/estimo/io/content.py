@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import stat
 import sys
 import weakref
@@ -28,6 +29,8 @@ class Content:
 
     def __init__(self, name: str) -> None:
         self.name = "standard input" if name == "-" else name
+        if hasattr(signal, "siginterrupt") and (name == "-" or not os.path.isfile(name)):
+            signal.siginterrupt(signal.SIGINT, True)  # Polars makes a wait for a pipe go on after Ctrl-C
         with failing_as("read", self.name), nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
             self.is_copy = name == "-" or not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
             self.path = self._copy(file) if self.is_copy else os.path.realpath(name)
