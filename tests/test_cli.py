@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -211,3 +214,14 @@ def test_identify_reads_a_double_spaced_file_as_a_plain_one(run):
     data, arguments = plant_file()[2], ("identify", "data", "--input", "valve", "--output", "level", "--json")
     spaced, plain = (result_of(run(*arguments, data=text)) for text in (data.replace("\n", "\r\n\r\n"), data))
     assert spaced == plain | {"reading": ["Passed over 1003 blank rows."]}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+def test_a_signal_that_falls_in_a_finaliser_still_ends_the_command():
+    script = """
+import signal, time, weakref, estimo.cli
+estimo.cli.app = lambda **_: (weakref.finalize(set(), signal.raise_signal, signal.SIGTERM), time.sleep(20), print(1))
+estimo.cli.main()
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (143, b"", b"")

@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from threading import Timer
 from typing import Annotated
 
 import typer
@@ -54,17 +55,29 @@ def _leaving_at_signals() -> Iterator[None]:
     """Ctrl-C and its like unwind the command, which removes unfinished files, and then end it with its threads."""
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as nohup sets it
-    before = {number: signal.signal(number, lambda caught, _: sys.exit(128 + caught)) for number in heeded}
+    caught, report = list[int](), sys.unraisablehook
+
+    def leave(number: int, _: object) -> None:
+        caught.append(number)
+        sys.exit(128 + number)
+
+    def unraisable(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exit that falls in a finaliser or in a callback, such as Numba's, so it is sent again."""
+        if not caught:
+            report(lost)
+        elif lost.exc_type is SystemExit:
+            Timer(0.2, os.kill, [os.getpid(), caught[0]]).start()
+
+    before, sys.unraisablehook = {number: signal.signal(number, leave) for number in heeded}, unraisable
     try:
         yield
-    except SystemExit as stop:
-        if isinstance(stop.code, int) and stop.code - 128 in heeded:
+    finally:
+        if caught:  # whatever error the exit has turned into
             atexit._run_exitfuncs()  # which removes temporary files
             with suppress(OSError):
                 sys.stdout.flush()
-            os._exit(stop.code)
-        raise
-    finally:
+            os._exit(128 + caught[0])
+        sys.unraisablehook = report
         for number, handler in before.items():
             signal.signal(number, handler)
 
@@ -73,6 +86,7 @@ def main() -> None:
     # Most of a run is importing, and searching those objects for garbage, then and at exit, is time lost.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # or its idle threads spin on the cores that parse
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not cost the result
         sys.stdout.reconfigure(errors="backslashreplace")
     with _leaving_at_signals(), warnings.catch_warnings():

@@ -28,13 +28,13 @@ def bare_numbers(
     # While one thread waits for the kernel to load, the others get on with Polars.
     if not (_LOADED.is_set() or _LOADER.acquire(blocking=False)):
         return None
-    from estimo.kernels import decimals
+    try:
+        from estimo.kernels import decimals
 
-    places = np.array(
-        [rows.get(column.name, decimals.SKIPPED) if column.name else decimals.EMPTY for column in columns]
-    )
-    text = np.frombuffer(data, np.uint8)
-    out = np.empty((len(rows), decimals.count_lines(text)))
-    is_parsed = decimals.parse(text, ord(separator), ord(point), places, decimals.powers_of_ten(), out)
-    _LOADED.set()
+        places = np.array([rows.get(c.name, decimals.SKIPPED) if c.name else decimals.EMPTY for c in columns])
+        text = np.frombuffer(data, np.uint8)
+        out = np.empty((len(rows), decimals.count_lines(text)))
+        is_parsed = decimals.parse(text, ord(separator), ord(point), places, decimals.powers_of_ten(), out)
+    finally:  # or one Ctrl-C would shut out the kernel for good
+        _LOADED.set()
     return {name: pl.Series(name, out[row]) for name, row in rows.items()} if is_parsed else None
