@@ -9,7 +9,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from threading import Timer
 from typing import Annotated
 
 import typer
@@ -55,20 +54,22 @@ def _leaving_at_signals() -> Iterator[None]:
     """Ctrl-C and its like unwind the command, which removes unfinished files, and then end it with its threads."""
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as nohup sets it
-    caught, report = list[int](), sys.unraisablehook
+    caught = list[int]()
 
     def leave(number: int, _: object) -> None:
         caught.append(number)
+        # An exit that falls in a finaliser or in one of Numba's callbacks is dropped, so it is repeated.
+        sys.unraisablehook = lambda _: None
+        if hasattr(signal, "setitimer"):
+            signal.signal(signal.SIGALRM, insist)
+            signal.setitimer(signal.ITIMER_REAL, 0.25, 0.25)
         sys.exit(128 + number)
 
-    def unraisable(lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops an exit that falls in a finaliser or in a callback, such as Numba's, so it is sent again."""
-        if not caught:
-            report(lost)
-        elif lost.exc_type is SystemExit:
-            Timer(0.2, os.kill, [os.getpid(), caught[0]]).start()
+    def insist(*_: object) -> None:
+        if not isinstance(sys.exception(), SystemExit | GeneratorExit):  # else the files are being removed
+            sys.exit(128 + caught[0])
 
-    before, sys.unraisablehook = {number: signal.signal(number, leave) for number in heeded}, unraisable
+    before = {number: signal.signal(number, leave) for number in heeded}
     try:
         yield
     finally:
@@ -77,7 +78,6 @@ def _leaving_at_signals() -> Iterator[None]:
             with suppress(OSError):
                 sys.stdout.flush()
             os._exit(128 + caught[0])
-        sys.unraisablehook = report
         for number, handler in before.items():
             signal.signal(number, handler)
 
