@@ -45,16 +45,23 @@ class Assessment(Result):
     """How good an estimator is. `error` bounds the error of each figure, as `error.bias` or `error["bias"]`."""
 
     figures: Figures
+    """All of them, as a mapping by name."""
     error: Figures
+    """A bound on the error of each figure. It is 0 for a formula, and infinite where an average may not exist."""
     method: str
+    """The route: "exact", "gaussian", "quadrature" or "montecarlo"."""
     estimator: str
+    """Its rule, its formula or the name of its function."""
     labels: Sequence[str]
     """Of the components of the target."""
     cost: str
+    """The label of the cost whose mean is `risk`."""
     setting: str = ""
     """The true values and the length, in words."""
     trials: int | None = None
+    """How many were simulated, which a time limit may cut. None for the other routes."""
     notes: Sequence[str] = ()
+    """Sentences on what is missing or doubtful, such as why no bound applies."""
 
     @property
     def bias(self) -> Any:
@@ -73,6 +80,7 @@ class Assessment(Result):
 
     @property
     def mse(self) -> Any:
+        """The mean squared error: `error_variance` plus the squared bias."""
         return self.figures.mse
 
     @property
@@ -101,17 +109,18 @@ class Assessment(Result):
 
     def to_dict(self) -> dict[str, Any]:
         about = {"estimator": self.estimator, "target": list(self.labels), "cost": self.cost, "method": self.method}
-        figures, errors = ({name: _plain(value) for name, value in part.items()} for part in (self.figures, self.error))
-        formulas: Any = None
+        figures = {name: self._plain(name) for name in self.figures}
+        errors, formulas = {name: _plain(value) for name, value in self.error.items()}, None
         if self._is_symbolic:
-            rows = {name: self.in_numbers(name) for name, value in self.figures.items() if value is not None}
-            formulas = {name: [*map(str, self._each(self.figures[name]))] for name in rows}
-            figures |= {name: _plain([value for value, _ in row]) for name, row in rows.items()}
-            if not np.ndim(self.mse):
-                figures, formulas = (
-                    {name: row and row[0] for name, row in part.items()} for part in (figures, formulas)
-                )
+            found = {name: [*map(str, self._each(value))] for name, value in self.figures.items() if value is not None}
+            formulas = {name: row if np.ndim(self.mse) else row[0] for name, row in found.items()}
         return about | figures | {"error": errors, "formulas": formulas, "trials": self.trials, "notes": [*self.notes]}
+
+    def _plain(self, name: str) -> Any:
+        if not self._is_symbolic or self.figures[name] is None:
+            return _plain(self.figures[name])
+        row = _plain([value for value, _ in self.in_numbers(name)])
+        return row if np.ndim(self.mse) else row[0]
 
     def _table(self) -> Table:
         route = self.method + (f" with {self.trials:,} trials" if self.trials else "")

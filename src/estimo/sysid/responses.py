@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,12 +16,33 @@ class Curves(Result):
     """The first axis of each array runs along the curves. `names` label the others, flattened."""
 
     names: tuple[str, ...]
+    """A label for each curve."""
     level: float
+    """The probability that the band covers the truth, at each point by itself."""
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
             if isinstance(value, np.ndarray):
                 read_only(value)
+
+    @classmethod
+    def of(cls, reach: Callable[[], Array], **known: Any) -> Self:
+        """From the fields that are quick to find. `reach` gives that of the band, when a limit is first read."""
+        curves = object.__new__(cls)
+        vars(curves).update(known, _reach=reach)
+        curves.__post_init__()
+        return curves
+
+    def _later(self, name: str) -> dict[str, Array]:
+        """This field, and any that come with it."""
+        values, reach = vars(self)["values"], vars(self)["_reach"]()
+        return {"low": values - reach, "high": values + reach}
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in self.__dataclass_fields__:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        vars(self).update(found := {key: read_only(value) for key, value in self._later(name).items()})
+        return found[name]
 
     def to_dict(self) -> dict[str, Any]:
         return plain({field.name: getattr(self, field.name) for field in fields(self)})
@@ -53,54 +74,52 @@ class TimeResponse(Curves):
     """With several signals, the further axes are output and input."""
 
     kind: str
+    """Either "step" or "impulse"."""
     times: Array
+    """From 0, in steps of `dt`."""
     values: Array
+    """The response at each of `times`, in units of the output for a unit of the input."""
     low: Array
+    """The lower limit of `values`."""
     high: Array
+    """Their upper limit."""
 
     def _table(self) -> Table:
         return self._summary(f"{self.kind.title()} response", "time", self.times, self.values, self.low, self.high)
 
     def plot(self, ax: Any = None) -> Any:
+        """Draw each response within its band. Returns the axes."""
         return self._draw(axes(ax, "time", f"{self.kind} response"), self.times, self.values, self.low, self.high)
 
 
 @dataclass(frozen=True, repr=False)
 class FrequencyResponse(Curves):
-    """Frequencies are in cycles per unit of time. `low` and `high` bound the magnitude. Phases are in degrees."""
+    """A model's gain and phase by frequency, with pointwise bands."""
 
     frequencies: Array
+    """In cycles per unit of time: Hz if `dt` is in seconds."""
     values: Array
+    """The complex gain at each frequency. With several signals, the further axes are output and input."""
     magnitude: Array
+    """The size of `values`, as a ratio and not in decibels."""
     low: Array
+    """The lower limit of `magnitude`."""
     high: Array
+    """Its upper limit."""
     phase: Array
+    """In degrees, unwrapped along the frequencies."""
     phase_low: Array
+    """The lower limit of `phase`."""
     phase_high: Array
+    """Its upper limit."""
 
-    @classmethod
-    def of(
-        cls, names: tuple[str, ...], level: float, frequencies: Array, values: Array, reach: Callable[[], Array]
-    ) -> "FrequencyResponse":
-        """`reach` gives that of the band along the values and across them. It is called when a band is first read."""
-        response = object.__new__(cls)
-        vars(response).update(names=names, level=level, frequencies=frequencies, values=values, _reach=reach)
-        vars(response).update(magnitude=np.abs(values))
-        response.__post_init__()
-        return response
-
-    def __getattr__(self, name: str) -> Array:
+    def _later(self, name: str) -> dict[str, Array]:
         if name == "phase":
-            vars(self).update(phase=np.degrees(np.unwrap(np.angle(self.values), axis=0)))
-        elif name in ("low", "high", "phase_low", "phase_high"):
-            along, across = vars(self)["_reach"]()
-            turn = np.degrees(np.minimum(across / (self.magnitude + 1e-300), np.pi))
-            vars(self).update(low=np.maximum(self.magnitude - along, 0), high=self.magnitude + along)
-            vars(self).update(phase_low=self.phase - turn, phase_high=self.phase + turn)
-        else:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        self.__post_init__()
-        return vars(self)[name]
+            return {name: np.degrees(np.unwrap(np.angle(self.values), axis=0))}
+        along, across = vars(self)["_reach"]()
+        turn = np.degrees(np.minimum(across / (self.magnitude + 1e-300), np.pi))
+        limits = {"low": np.maximum(self.magnitude - along, 0), "high": self.magnitude + along}
+        return limits | {"phase_low": self.phase - turn, "phase_high": self.phase + turn}
 
     def _table(self) -> Table:
         return self._summary("Magnitude response", "frequency", self.frequencies, self.magnitude, self.low, self.high)
@@ -120,9 +139,13 @@ class Convergence(Curves):
     """The parameters from the first `samples` of the record, by length and parameter."""
 
     samples: Array
+    """The length of each start of the record that was fitted."""
     values: Array
+    """The estimates, with a row for each length and a column for each of `names`."""
     low: Array
+    """The lower limits of `values`."""
     high: Array
+    """Their upper limits."""
 
     def _table(self) -> Table:
         return self._summary("Estimates from a growing record", "N", self.samples, self.values, self.low, self.high)
