@@ -20,7 +20,7 @@ IMPOSSIBLE = -1
 Labeller = Callable[[Array, Array, Array], Array]
 """From the rows of some rules, values of the observation and their log densities."""
 _SHARES = np.linspace(0, 1, 33)[:, None]
-_MOST_COUNTED, _MOST_CHANGES = 2**14, 200_000
+_MOST_COUNTED, _MOST_CHANGES, _SECANTS = 2**14, 200_000, 6
 _SECTIONS = 2048
 """Over all brackets. So many values cost about as much as the calls of one round."""
 
@@ -111,8 +111,8 @@ class Survey:
         other._add(x[best, column] if len(low) else low)
         return other
 
-    def cut(self, labeller: Labeller, count: int) -> tuple[Array, Cells]:
-        """The cells of several rules, each with its rule's row."""
+    def cut(self, labeller: Labeller, count: int, levels: Array | None = None) -> tuple[Array, Cells]:
+        """The cells of several rules, each with its rule's row. If each is a threshold, `levels` speed the search."""
         if not (size := len(self.x)):
             return np.empty(0, np.intp), Cells(self.x, self.x, np.empty(0, np.intp))
 
@@ -126,7 +126,12 @@ class Survey:
 
         labels = np.array([label(np.full(size, row), self.x, self.logs) for row in range(count)])
         row, node = np.nonzero(labels[:, 1:] != labels[:, :-1])
-        found = self._changes(label, row, self.x[node], self.x[node + 1], labels[row, node], labels[row, node + 1])
+        ends, sides = self.x[pair := np.array([node, node + 1])], labels[row, pair]
+        if levels is not None and len(row) and not self._discrete:
+            near = self._near_level(ends, self.logs[:, pair], levels[row])
+            is_right = label(np.tile(row, 2), near.ravel(), self.logs_at(near.ravel())).reshape(2, -1) == sides
+            ends = np.where(is_right, near, ends)
+        found = self._changes(label, row, *ends, *sides)
         first = np.full(count, np.ceil(self._ends[0]) - 0.5 if self._discrete else self._ends[0])
         last = np.floor(self._ends[1]) + 0.5 if self._discrete else self._ends[1]
         rows, low, label_of = map(np.concatenate, zip((np.arange(count), first, labels[:, 0]), *found, strict=True))
@@ -134,6 +139,21 @@ class Survey:
         rows, low, label_of = rows[order], low[order], label_of[order]
         high = np.where(np.r_[rows[1:] == rows[:-1], False], np.roll(low, -1), last)
         return rows[high > low], Cells(low[high > low], high[high > low], label_of[high > low])
+
+    def _near_level(self, ends: Array, logs: Array, levels: Array) -> Array:
+        """Narrow brackets, by the secant method, in which a smooth log-likelihood ratio would meet the levels."""
+        last, x = low, high = ends
+        last_gap, gap = logs[1] - logs[0] - levels
+        reach = 2 * rounding(logs[:, 0]) * np.abs((x - last) / (gap - last_gap))
+        for _ in range(_SECANTS):
+            step = gap * ((last - x) / (gap - last_gap))
+            last, last_gap, x = x, gap, np.minimum(np.maximum(np.where(np.isfinite(step), x + step, x), low), high)
+            if not np.count_nonzero(np.abs(x - last) > 1e3 * reach):
+                break
+            first, second = self.logs_at(x)
+            gap = second - first - levels
+        reach += np.spacing(np.abs(x))
+        return np.array([np.fmax(x - reach, low), np.fmin(x + reach, high)])
 
     def _changes(
         self, label: Labeller, row: Array, low: Array, high: Array, before: Array, after: Array

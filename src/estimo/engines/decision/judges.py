@@ -32,6 +32,11 @@ class Tally(NamedTuple):
     error: Array
     is_drawn: bool = False
 
+    def ties_within(self, share: float) -> bool:
+        """For one threshold, whether the tie at it holds at most this share of either side."""
+        below, at, above = self.mass
+        return bool((at <= share * np.minimum(below, above)).all())
+
 
 class Goal(NamedTuple):
     """The operating point at which false_alarm * pfa - miss * pm = offset."""
@@ -60,8 +65,7 @@ class Design(NamedTuple):
 
     def untied(self, share: float) -> "Design":
         """Without lots, if the tie at the threshold holds so small a share of either side that rounding made it."""
-        below, at, above = self.tally.mass
-        if isinstance(self.policy, Steps) and (at <= share * np.minimum(below, above)).all():
+        if isinstance(self.policy, Steps) and self.tally.ties_within(share):
             return self._replace(policy=Steps.threshold(self.policy.levels[0], 0.0, self.policy.slack))
         return self
 
@@ -109,11 +113,11 @@ class Judge(ABC):
         """With a bound on its error, for costs that may depend on the observation."""
         raise NotImplementedError("Only a judge that sees the observations is chosen for such costs.")
 
-    def _split_at(self, level: float) -> Tally:
-        """A search comes back to its last levels, so they are kept until the next one starts."""
+    def _split_at(self, level: float, *others: float) -> Tally:
+        """A search comes back to its levels, so this and any `others` are kept until the next one starts."""
         if level not in (known := self._tried):
-            mass, error, is_drawn = self.split(np.array([level]))
-            known[level] = Tally(mass[:, 0], error[:, 0], is_drawn)
+            mass, error, is_drawn = self.split(np.array(levels := (level, *others)))
+            known |= {own: Tally(mass[:, at], error[:, at], is_drawn) for at, own in enumerate(levels)}
         return known[level]
 
     def excess(self, goal: Goal, level: float) -> float:

@@ -64,10 +64,11 @@ class LineJudge(Judge):
     def cells(self, policy: Policy, negligible: float = 1e-6) -> Cells:
         """A tie that grows with the rounding allowed is not real. If `negligible`, it goes to its neighbours."""
         survey = self._survey_for(policy)
+        levels = policy.levels if isinstance(policy, Steps) and len(policy.levels) == 1 else None
         policy = replace(policy, slack=self.slack) if isinstance(policy, Steps) else policy
 
         def cut(widening: float) -> Cells:
-            return survey.cut(lambda _, x, logs: policy.label(x[:, None], logs, widening), 1)[1]
+            return survey.cut(lambda _, x, logs: policy.label(x[:, None], logs, widening), 1, levels)[1]
 
         cells = cut(1)
         if self.discrete or isinstance(policy, Written) or len(cells.low) < 2:
@@ -128,7 +129,7 @@ class LineJudge(Judge):
         if (count := len(levels)) > _LEVELS_AT_ONCE:
             halves = self.split(levels[: count // 2]), self.split(levels[count // 2 :])
             return Tally(np.hstack([half.mass for half in halves]), np.hstack([half.error for half in halves]))
-        rows, cells = self._ratio_survey.cut(sides := self._sides(levels, widening), count)
+        rows, cells = self._ratio_survey.cut(sides := self._sides(levels, widening), count, levels)
         found = self._weigh(cells, cells.label * count + rows, 3 * count)
         rows, which = ranks(np.full(count, len(self.points)))
         labels = sides(rows, self.points[which], self._point_logs[:, which]).astype(np.intp)
@@ -149,7 +150,9 @@ class LineJudge(Judge):
         first, second = row_sums(places, np.exp(np.minimum(logs + np.log(np.gradient(x)), 0)), len(marks))
         pfa, pm = first[::-1].cumsum()[::-1], second.cumsum()
         place = bisect_left(range(len(marks)), True, key=lambda at: goal.excess(pfa[at], pm[at]) <= 0)
-        return max(place - 2, 0), min(place + 1, len(marks) - 1)
+        low, high = max(place - 2, 0), min(place + 1, len(marks) - 1)
+        self._split_at(*marks[low : high + 1].tolist())  # a few levels take hardly longer than one
+        return low, high
 
     def level_for(self, goal: Goal) -> float:
         """A flat stretch is met at its own level, and not at the rim of its rounding."""
@@ -161,17 +164,21 @@ class LineJudge(Judge):
         return float(second - first) if self.excess(goal, second - first) == 0 else level
 
     def solve(self, goal: Goal) -> Design:
-        policy, tally, _ = super().solve(goal)
-        assert isinstance(policy, Steps)
-        level, chance = policy.levels[0], policy.table[1, 1]
-        cells = self.cells(policy, negligible=0)
-        tied = tally.mass[1].sum()
-        wider = self.split(policy.levels, 64).mass[1].sum()
-        if self.discrete or (self.point_labels(policy) == 1).any() or (tied and wider < 1.01 * tied):
+        # Rounding blurs the rim of a tie, so the chance must come from the very cells that it shares out.
+        cells = self.cells(plain := Steps.threshold(level := self.level_for(goal)), negligible=0)
+        chance = goal.chance((tally := self.tally(plain, cells)).mass)
+        policy = Steps.threshold(level, chance, self.slack)
+        if self.discrete or (self.point_labels(policy) == 1).any() or self._is_flat(level, tally):
             return Design(policy, tally, cells)
         # The ratio is not flat, and only its rounding made a tie. That is shared out by place, not by chance.
-        cells, policy = shared_out(cells, chance, goal, self._masses, self._survey.x[[0, -1]]), Steps.threshold(level)
-        return Design(policy, self.tally(policy, cells), cells)
+        cells = shared_out(cells, chance, goal, self._masses, self._survey.x[[0, -1]])
+        return Design(plain, _unrounded(self.tally(plain, cells), tally, chance), cells)
+
+    def _is_flat(self, level: float, tally: Tally) -> bool:
+        """Whether the tie at a level matters, and stays as it is when more rounding is allowed."""
+        if tally.ties_within(1e-10):
+            return False
+        return bool(self.split(np.array([level]), 64).mass[1].sum() < 1.01 * tally.mass[1].sum())
 
     def mean_cost(
         self, policy: Policy, costs: Callable[[Array], Array], priors: Array, formulas: Sequence[Expr]
@@ -223,6 +230,14 @@ class LineJudge(Judge):
         if len(levels) > _MOST_FLATS or np.abs((mass := self.split(levels, 4).mass[1].T).sum(axis=1) - 1).max() > 1e-10:
             raise TooMany
         return Atoms.of(levels, mass, slack)
+
+
+def _unrounded(placed: Tally, tied: Tally, chance: float) -> Tally:
+    """The ends of a region are floats, which shows in the mass of a narrow one. That is put down to its error."""
+    shares = np.array([[1, 1 - chance, 0], [0, 0, 0], [0, chance, 1]])
+    gap = np.abs((mass := shares @ tied.mass) - placed.mass)
+    is_near = gap <= 1e-3 * mass
+    return Tally(np.where(is_near, mass, placed.mass), placed.error + is_near * gap)
 
 
 def _integers(masses: Masses) -> Array:
