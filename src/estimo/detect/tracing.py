@@ -8,11 +8,12 @@ import numpy as np
 from estimo.detect.curves import OperatingPoint, Roc
 from estimo.engines.decision.choice import Means, choose_judge
 from estimo.engines.decision.judges import Goal, Judge
+from estimo.engines.quadrature.panels import ranks
 from estimo.errors import ModelError
 from estimo.hypotheses import Hypotheses, rivals_of
 from estimo.inputs import Array, as_priors, as_probability
 
-_FLATNESS, _RAREST, _MOST_ROUNDS = 1e-8, 1e-18, 80
+_FLATNESS, _RAREST, _FINEST, _MOST_ROUNDS = 1e-8, 1e-18, 1e-11, 80
 
 
 class ModelRoc(Roc):
@@ -113,10 +114,24 @@ def _trace(judge: Judge, is_listed: bool) -> tuple[Array, Array, Array, float]:
         )
         is_coarse = (stop[:, 0] > np.maximum(2 * start[:, 0], _RAREST)) & (stop[:, 1] > 1e-4 * _RAREST)
         middle = np.where(high == np.inf, low + span, np.where(low == -np.inf, high - span, (high + low) / 2))
-        wanted = ((triangle > _FLATNESS) | is_coarse) & (high - low > 1e-11 * np.abs(middle))
+        wanted = ((triangle > _FLATNESS) | is_coarse) & (high - low > _FINEST * np.abs(middle))
         if not wanted.any():
             break
-        more, order = judge.split(middle[wanted]), np.argsort(-np.r_[levels, middle[wanted]])
+        is_top = is_coarse & (mass[2, :-1, 0] == 0)
+        fresh = _cuts(*(part[wanted] for part in (middle, high - low, triangle, is_top)))
+        more, order = judge.split(fresh), np.argsort(-np.r_[levels, fresh])
         mass, error = np.hstack([mass, more.mass])[:, order], np.hstack([error, more.error])[:, order]
-        levels, span = np.r_[levels, middle[wanted]][order], 2 * span
+        levels, span = np.r_[levels, fresh][order], 2 * span
     return levels, mass, error[2] + error[1], float(triangle[~wanted].sum() * 2 / 3)
+
+
+def _cuts(middle: Array, width: Array, triangle: Array, is_top: Array) -> Array:
+    """New levels in some stretches, as several rounds of halving would give them.
+
+    A triangle shrinks with the cube of its stretch. The ratio's top is approached by halves, one after another.
+    """
+    width = np.where(np.isfinite(width), width, 0)
+    pieces = np.where(is_top, 16, 2 ** np.ceil(np.log2(triangle / _FLATNESS) / 3).clip(1, 3))
+    at, place = ranks(np.where(width, pieces - 1, 1).astype(np.intp))
+    gap = width[at] * np.where(is_top[at], 0.5 ** (place + 1), (place + 1) / pieces[at])
+    return (middle[at] + (width[at] / 2 - gap))[(place == 0) | (2 * gap > _FINEST * np.abs(middle[at]))]

@@ -18,7 +18,7 @@ from estimo.models.expression import Expr
 IMPOSSIBLE = -1
 """The label of values that no hypothesis gives."""
 Labeller = Callable[[Array, Array, Array], Array]
-"""From the rows of some rules, values of the observation and their log densities."""
+"""From the rows of some rules, which broadcast with values of the observation, and the log densities of those."""
 _SHARES = np.linspace(0, 1, 33)[:, None]
 _MOST_COUNTED, _MOST_CHANGES, _SECANTS = 2**14, 200_000, 6
 _SECTIONS = 2048
@@ -120,11 +120,11 @@ class Survey:
             is_possible = logs.max(axis=0) > -np.inf
             if is_possible.all():
                 return labeller(rows, x, logs).astype(np.intp)
-            labels = np.full(len(x), IMPOSSIBLE)
-            labels[is_possible] = labeller(rows[is_possible], x[is_possible], logs[:, is_possible])
+            labels, own = np.full((*rows.shape[:-1], len(x)), IMPOSSIBLE), rows if rows.ndim > 1 else rows[is_possible]
+            labels[..., is_possible] = labeller(own, x[is_possible], logs[:, is_possible])
             return labels
 
-        labels = np.array([label(np.full(size, row), self.x, self.logs) for row in range(count)])
+        labels = label(np.arange(count)[:, None], self.x, self.logs).reshape(count, size)
         row, node = np.nonzero(labels[:, 1:] != labels[:, :-1])
         ends, sides = self.x[pair := np.array([node, node + 1])], labels[row, pair]
         if levels is not None and len(row) and not self._discrete:

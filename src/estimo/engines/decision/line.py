@@ -126,7 +126,7 @@ class LineJudge(Judge):
         return lambda rows, _, logs: side(logs[1] - logs[0], levels[rows], widening * (rounding(logs) + self.slack))
 
     def split(self, levels: Array, widening: float = 1.0) -> Tally:
-        if (count := len(levels)) > _LEVELS_AT_ONCE:
+        if (count := len(levels)) > max(_LEVELS_AT_ONCE, 2**18 // (len(self._survey.x) + len(self.points))):
             halves = self.split(levels[: count // 2]), self.split(levels[count // 2 :])
             return Tally(np.hstack([half.mass for half in halves]), np.hstack([half.error for half in halves]))
         rows, cells = self._ratio_survey.cut(sides := self._sides(levels, widening), count, levels)
