@@ -569,3 +569,38 @@ def test_a_root_is_found_to_its_last_digits(place, digits, shape):
     unit = 10**digits
     found = root_between(lambda x: float(shape(x / unit - place)), -1.5 * unit, 2 * unit)
     assert found / unit == pytest.approx(place, rel=2e-15, abs=1e-90)
+
+
+def test_a_root_is_found_beside_infinite_and_erratic_values():
+    assert root_between(lambda x: inf if x > 2 else x - 1, 3, 0) == close(1, 1e-15)
+    assert root_between(lambda x: -1e-200 if x < 0.1 else 1e100 if x < 0.9 else 1e-200, 0, 1) == close(0.1, 2e-15)
+
+
+@pytest.mark.parametrize("function", [lambda x: x + 1, lambda x: 1.0, lambda x: np.nan if 0 < x < 1 else x - 0.5])
+def test_a_root_is_not_made_up(function):
+    with pytest.raises(PrecisionError, match="could not be found"):
+        root_between(function, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("texts", "greatest_ratio"),
+    [
+        (["x ~ Cauchy(0, 1)", "x ~ Cauchy(2, 1)"], (1 + sqrt(2)) ** 2),
+        (["x ~ Normal(0, 2)", "x ~ Normal(1, 1)"], 2 * exp(1 / 6)),
+        (["x ~ Uniform(0, 1)", "x ~ Beta(2, 1)"], 2),
+    ],
+)
+def test_a_region_of_few_floats_keeps_its_digits(texts, greatest_ratio):
+    rule = detect.neyman_pearson(H(texts), 1e-12, method="quadrature")
+    assert (rule.pfa, rule.pd, rule.randomization) == (close(1e-12), close(1e-12 * greatest_ratio), 0)
+    ((low, high),) = rule.regions[1]
+    rounded = (high - low) * exp(H(texts).loglik((low + high) / 2)[0])
+    assert abs(rounded - rule.pfa) <= rule.error.pfa < 1e-15
+
+
+def test_an_roc_is_traced_up_to_a_peak_of_the_ratio():
+    curve = detect.roc(H(["x ~ Normal(0, 2)", "x ~ Normal(0, 1)"]), method="quadrature")
+    assert curve.auc == pytest.approx(2 / pi * np.arctan(2), abs=1e-8)
+    rare = curve.pfa[(curve.pfa > 1e-5) & (curve.pfa < 0.1)]
+    assert rare[0] < 3e-5
+    assert (rare[1:] <= 2 * rare[:-1]).all()

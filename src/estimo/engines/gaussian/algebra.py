@@ -169,7 +169,7 @@ class Basis:
     @cached
     def top(self) -> Array:
         """The rows of the basis that go with the matrix."""
-        return self._matrix @ self.inverse
+        return self._scaled(self._given @ self.inverse)
 
     def coordinates(self, columns: Array) -> Array:
         if self._is_implicit:
