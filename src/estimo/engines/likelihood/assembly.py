@@ -70,7 +70,8 @@ class Assembly:
             self._lines[2].append((add, data, ("sum", node), ("lost", node), node, node))
             return stages == {1} and bool(add)
         is_odd_zeta = node.op == "zeta" and node.args[0].value not in range(2, 9)
-        if not (loop := inner_loop(node.op)) or {1, 2} <= stages or is_odd_zeta:
+        loop = (tapes.EXP, 0) if node.op == "exp" else inner_loop(node.op)
+        if not loop or {1, 2} <= stages or is_odd_zeta:
             return False
         self._stage[node] = stage = max(stages)
         operands = [self._seen(arg, stage) for arg in node.args]
@@ -90,9 +91,9 @@ class Assembly:
             spent += [registers[key] for key in done if self._stage.get(key) == 1]
         self.code = np.array([[*line[:2], *map(registers.get, line[2:])] for line in lines], np.intp).reshape(-1, 6)
         self.stops = np.array([*np.cumsum(list(map(len, self._lines))), count], np.intp)
-        self._constants = [(self.numbers.ctypes.data + 8 * place, 0, 0) for place in range(len(self.numbers))]
+        self._constants = [n for place in range(len(self.numbers)) for n in (self.numbers[place:].ctypes.data, 0, 0)]
 
     def inputs(self, values: Sequence[Array]) -> Array:
         """Where the real and any imaginary values of the fixed parts lie. Each is a matrix with contiguous rows."""
-        own = [(v.ctypes.data, v.strides[0] * (len(v) > 1), 8 * (v.shape[1] > 1)) for v in values]
-        return np.array(own + self._constants, np.intp)
+        own = [n for v in values for n in (v.ctypes.data, v.strides[0] * (len(v) > 1), 8 * (v.shape[1] > 1))]
+        return np.array(own + self._constants, np.intp).reshape(-1, 3)
