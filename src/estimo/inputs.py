@@ -39,7 +39,7 @@ def as_double(array: Array) -> Array:
 def as_probability(value: Any, name: str, example: str = "0.95") -> float:
     """A number strictly between 0 and 1."""
     array = as_numbers(value, name)
-    if array.ndim or array.dtype.kind == "c" or not 0 < array < 1:
+    if array.ndim or array.dtype.kind == "c" or not 0 < float(array) < 1:
         raise DataError(f"{name} must be a number between 0 and 1, such as {example}, not {value}.")
     return float(array)
 
