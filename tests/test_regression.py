@@ -508,3 +508,11 @@ def test_penalties_and_priors_on_many_nearly_dependent_terms(intercept, phase, r
     bayes = least_squares(x, y, intercept, prior_cov=1.0, noise_sd=0.1)
     np.testing.assert_allclose(bayes.params[-70:], gain @ target, 0, 1e-8)
     np.testing.assert_allclose(bayes.stderr[-70:], 0.1 * inverse.diagonal().real ** 0.5, 1e-8)
+
+
+def test_many_nearly_dependent_terms_or_instruments_raise_no_false_alarm():
+    rng = np.random.default_rng(0)
+    t, noise = rng.uniform(0, 4, 600), 0.1 * rng.normal(size=600)
+    x, y = np.exp(-12 * (t[:, None] - np.linspace(0, 4, 150)) ** 2), np.sin(3 * t)
+    assert least_squares(x, y + noise, ridge=0.01).diagnose(x, y + noise).kind == "classical"
+    assert least_squares(y + noise, 2 * y, instruments=x).params[1] == pytest.approx(2, abs=0.05)

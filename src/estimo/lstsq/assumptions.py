@@ -137,7 +137,9 @@ def orthonormal(signals: Signals, columns: Picker, values: Picker) -> tuple[Arra
         return gram_of(rows), total(map(crossed, values(stretch), rows))
 
     gram, products = signals.total(work)
-    basis = orthonormaliser(gram)[0]
+    basis, kept = orthonormaliser(gram)
+    if len(kept) < gram.size - 1:  # dependent columns may have spoilt the later ones
+        basis = orthonormaliser(gram, pivoted=True)[0]
     return basis, products @ basis.T
 
 

@@ -56,19 +56,25 @@ def nested_losses(gram: Gram, outer: int, targets: int, intercept: bool, trial: 
     return np.linalg.slogdet(out)[1] - units
 
 
-def orthonormaliser(gram: Gram) -> tuple[Array, Array]:
-    """The matrix whose rows combine the columns, as given, into orthonormal ones in turn; and which columns add one."""
+def orthonormaliser(gram: Gram, pivoted: bool = False) -> tuple[Array, Array]:
+    """The matrix whose rows combine the columns, as given, into orthonormal ones in turn; and which columns add one.
+
+    If `pivoted`, as many nearly dependent columns must be, the turn is that of the most independent.
+    """
     plain = gram.unshifted()
     factor = np.ascontiguousarray(plain.sums[:, 1:, 1:])
-    count = gram.size - 1
-    orthogonalise(factor, count, count, np.empty((3, count)))
+    order = np.arange(count := gram.size - 1)
+    if pivoted:
+        orthogonalise_pivoted(factor, 1, count, count, np.empty((3, count)), order)
+    else:
+        orthogonalise(factor, count, count, np.empty((3, count)))
     # Rounding alone leaves something of a column that depends on the others.
     inverse_squares = -factor[0].diagonal()
-    independent = (inverse_squares > 0) & (inverse_squares * plain.sums[0].diagonal()[1:] < 1e22)
+    independent = (inverse_squares > 0) & (inverse_squares * plain.sums[0].diagonal()[1:][order] < 1e22)
     unit = factor[0] * (inverse_squares[:, None] > 0)
     np.fill_diagonal(unit, 1.0)
     matrix = np.linalg.inv(unit).T * np.sqrt(np.abs(inverse_squares[:, None]))
-    return (matrix * gram.frame[SCALE, 1:])[independent], np.flatnonzero(independent)
+    return (matrix[:, order.argsort()] * gram.frame[SCALE, 1:])[independent], order[independent]
 
 
 def projected(gram: Gram, instruments: int, intercept: bool) -> tuple[Gram, int]:
