@@ -17,7 +17,7 @@ from estimo.kernels.recursions import memory, recur_rows
 from estimo.lazy import cached, special
 from estimo.lstsq.columns import spans
 from estimo.lstsq.gram import Gram
-from estimo.lstsq.products import Stack, crossed
+from estimo.lstsq.products import Stack, combined, crossed
 from estimo.lstsq.subsets import orthonormaliser
 
 Block: TypeAlias = Callable[[int, int], Array]
@@ -190,11 +190,11 @@ class Scores(Summed):
         for (begin, end), experiment in zip(bounds.tolist(), pieces, strict=True):
             history = np.zeros((len(basis), order))
             for part, start, stop in reversed(experiment):
-                unit = basis @ columns(start, stop)
-                moved = to_parameters @ regressors(start, stop) if regressors else unit[:rank]
+                unit = combined(basis, columns(start, stop))
+                moved = combined(to_parameters, regressors(start, stop)) if regressors else unit[:rank]
                 sums.add(part, unit, moved, np.where(self._used[start:stop], residuals[start:stop], 0.0))
                 if order:
-                    used = np.flatnonzero(self._used[start:stop])
+                    used = slice(None) if (known := self._used[start:stop]).all() else np.flatnonzero(known)
                     unit[:, used], history = backwards(colour.polynomial, unit[:, used], history)
                 self._leverage[start:stop] = np.einsum("ij,ij->j", unit[:rank], unit[:rank])
                 sums.add_spread(part, unit, colour.innovations[start:stop], colour.variance)

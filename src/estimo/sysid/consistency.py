@@ -18,9 +18,10 @@ from estimo.lstsq.runs import covered
 from estimo.lstsq.scores import Outcome
 from estimo.lstsq.subsets import regress
 from estimo.results import Result, Table, axes, plain
-from estimo.sysid.estimates import Estimate, Others, Trial, zero_filled
+from estimo.sysid.estimates import Estimate, Others, zero_filled
 from estimo.sysid.excitation import excitation_order
 from estimo.sysid.instruments import InstrumentalVariables
+from estimo.sysid.scoring import Trial
 
 SOUND, INCONSISTENT, UNDETERMINED = "no evidence against", "inconsistent", "undetermined"
 _LEAST_FREEDOM = 30

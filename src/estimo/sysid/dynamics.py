@@ -125,15 +125,16 @@ class Dynamics:
         if whole(samples, "samples", 1) > _LONGEST_RESPONSE:
             raise DataError(f"samples is {samples}; the limit is {_LONGEST_RESPONSE}.")
         level, curve = as_probability(level, "level"), partial(self._time_curve, kind, int(samples), noise)
-        values, times = curve(self._system), np.arange(samples, dtype=float) * self._figures.dt
+        values, times = finite(self._system, curve(self._system)), np.arange(samples, dtype=float) * self._figures.dt
         reach = partial(self._time_reach, curve, values, level)
         return TimeResponse.of(reach, names=self._path_names(noise), level=level, kind=kind, times=times, values=values)
 
     def _time_curve(self, kind: str, samples: int, noise: bool, system: System) -> Array:
-        return _squeezed(finite(self._system, self._path(system, noise).impulse_response(samples, kind == "step")))
+        return _squeezed(self._path(system, noise).impulse_response(samples, kind == "step"))
 
     def _time_reach(self, curve: Callable[[System], Array], values: Array, level: float) -> Array:
-        return self._reach(level) * self._deviation(curve, values)
+        deviation = self._deviation(curve, values)
+        return self._reach(level) * np.where(np.isnan(deviation), np.inf, deviation)
 
     def step_response(self, samples: int | None = None, level: float = 0.95, noise: bool = False) -> TimeResponse:
         """The response to a unit step in each input, or in the noise, with a pointwise band."""

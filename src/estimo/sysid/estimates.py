@@ -1,10 +1,10 @@
 """What every method of fitting hands over: the parameters, and the equations from which their errors follow."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from estimo.lstsq.scores import Block, Colour, Scores
 from estimo.parts.base import R
 from estimo.sysid.orders import Layout, Orders, layout_of
 from estimo.sysid.records import Record
+from estimo.sysid.scoring import LagScores, Trial
+
+_LONG, _MOST_LAGGED = 500, 500
 
 
 class Equation(NamedTuple):
@@ -37,21 +40,6 @@ class Others(NamedTuple):
 
     signals: Callable[["Estimate"], Sequence[Array] | Array]
     terms: Sequence[Term]
-
-
-class Trial(NamedTuple):
-    """A regression whose residuals are orthogonal to its first `own` terms, and are tested against the rest."""
-
-    arrays: Callable[["Estimate"], tuple[Sequence[Array], Array, Array]]
-    """Gives the signals, the residuals and their innovations."""
-    terms: Sequence[Term]
-    own: int
-    coloured: bool
-    """Whether those need the fit's `colours`."""
-
-    @property
-    def reach(self) -> int:
-        return max(lag for _, lag in self.terms)
 
 
 class Estimate(ABC):
@@ -106,6 +94,19 @@ class Estimate(ABC):
         """As that of the record, for work on the fit within each window."""
         return work(self)
 
+    def each(self, work: Callable[..., R], before: int = 0, notes: Any = None, coloured: bool = False) -> Iterable[R]:
+        """`work(fit, note)` in every window. It may read the `colours` if it is `coloured`."""
+        return [work(self, notes[0])]
+
+    @property
+    def counts(self) -> list[int]:
+        """The rows in use in each window."""
+        return [self.rows]
+
+    def suits_lags(self, terms: int) -> bool:
+        """Whether so many delayed signals are summed sooner lag by lag, which takes long runs, than as columns."""
+        return terms <= _MOST_LAGGED and self.rows >= _LONG * terms and self.neighbours > 0.99 * self.rows
+
     @cached
     def used(self) -> Array:
         """Which rows have a residual."""
@@ -155,9 +156,11 @@ class Estimate(ABC):
         return Scores(residuals, self.record.bounds, columns, self.layout.size, colour, regressors, parts, states)
 
     def scores_of(self, trial: Trial) -> Scores:
-        signals, residuals, _ = trial.arrays(self)
-        columns = partial(delayed, signals, trial.terms)
-        return Scores(residuals, self.record.bounds, columns, trial.own, Colour(ONE, residuals, 0.0))
+        signals, residuals, _ = arrays = trial.arrays(self)
+        colour = Colour(ONE, residuals, 0.0)
+        if self.suits_lags(len(trial.terms)):
+            return LagScores(self, trial._replace(arrays=lambda _: arrays), colour)
+        return Scores(residuals, self.record.bounds, partial(delayed, signals, trial.terms), trial.own, colour)
 
     def lag_count(self, signals: int = 1) -> int:
         return lag_count(self.rows - self.layout.size, signals)

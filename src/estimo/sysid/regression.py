@@ -16,11 +16,13 @@ from estimo.lstsq.lagged import Term
 from estimo.lstsq.polynomials import moving_sum
 from estimo.lstsq.residuals import delayed
 from estimo.lstsq.runs import covered
+from estimo.lstsq.scores import Colour, Scores
 from estimo.lstsq.solving import DependentColumns, solve
-from estimo.sysid.estimates import Equation, Estimate, require_rows, units
+from estimo.sysid.estimates import Equation, Estimate, Others, require_rows, units
 from estimo.sysid.excitation import refuse_dependent
 from estimo.sysid.orders import Layout, Orders
 from estimo.sysid.records import Record
+from estimo.sysid.scoring import LagScores, Trial
 
 
 def signed_columns(
@@ -88,6 +90,29 @@ class LeastSquares(LinearEstimate):
 
     def again(self, record: Record) -> Estimate:
         return LeastSquares(record, self.orders)
+
+    def scores(self, output: int, others: Others | None = None, white: bool = False, parts: int = 1) -> Scores:
+        is_white = white or self.assumes_white_noise
+        colour, layout = self.white(output) if is_white else self.colours[output], self.layout
+        terms = [(-1, 0)] * layout.offset + list(layout.terms)
+        terms += [(index + len(self.record.signals), lag) for index, lag in (others.terms if others else ())]
+        if not (self.record.is_in_parts or (len(colour.polynomial) == 1 and self.suits_lags(len(terms)))):
+            return super().scores(output, others, white, parts)
+        colour = colour._replace(variance=0.0) if white else colour
+
+        def arrays(fit: Estimate) -> tuple[Sequence[Array], Array, Array]:
+            residuals, signals = fit.equations[output].residuals, others.signals(fit) if others else ()
+            return (
+                [*fit.record.centred, *signals],
+                residuals,
+                residuals if is_white else fit.colours[output].innovations,
+            )
+
+        return self._lag_scores(output, Trial(arrays, terms, layout.size, not is_white), colour, parts)
+
+    def _lag_scores(self, output: int, trial: Trial, colour: Colour, parts: int) -> Scores:
+        arrays = trial.arrays(self)
+        return LagScores(self, trial._replace(arrays=lambda _: arrays), colour, self.layout.signs, parts)
 
     @cached
     def stderr(self) -> Array:

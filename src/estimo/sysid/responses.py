@@ -29,20 +29,32 @@ class Curves(Result):
     def of(cls, reach: Callable[[], Array], **known: Any) -> Self:
         """From the fields that are quick to find. `reach` gives that of the band, when a limit is first read."""
         curves = object.__new__(cls)
-        vars(curves).update(known, _reach=reach)
+        vars(curves).update(known, _find_reach=reach)
         curves.__post_init__()
         return curves
 
+    def _reach(self) -> Array:
+        """Once it is known, the model and its record are let go."""
+        reach = vars(self)["_find_reach"]()
+        vars(self)["_find_reach"] = reach.view
+        return reach
+
     def _later(self, name: str) -> dict[str, Array]:
         """This field, and any that come with it."""
-        values, reach = vars(self)["values"], vars(self)["_reach"]()
+        values, reach = vars(self)["values"], self._reach()
         return {"low": values - reach, "high": values + reach}
 
     def __getattr__(self, name: str) -> Array:
         if name not in self.__dataclass_fields__:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        vars(self).update(found := {key: read_only(value) for key, value in self._later(name).items()})
+        with np.errstate(all="ignore"):  # a limit that overflows is infinite
+            found = self._later(name)
+        vars(self).update({key: read_only(value) for key, value in found.items()})
         return found[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy holds the finished curves, and nothing of the record."""
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     def to_dict(self) -> dict[str, Any]:
         return plain({field.name: getattr(self, field.name) for field in fields(self)})
@@ -116,7 +128,7 @@ class FrequencyResponse(Curves):
     def _later(self, name: str) -> dict[str, Array]:
         if name == "phase":
             return {name: np.degrees(np.unwrap(np.angle(self.values), axis=0))}
-        along, across = vars(self)["_reach"]()
+        along, across = self._reach()
         turn = np.degrees(np.minimum(across / (self.magnitude + 1e-300), np.pi))
         limits = {"low": np.maximum(self.magnitude - along, 0), "high": self.magnitude + along}
         return limits | {"phase_low": self.phase - turn, "phase_high": self.phase + turn}

@@ -15,11 +15,11 @@ from estimo.lstsq.runs import nonempty, usable_runs
 from estimo.lstsq.scores import Colour, Scores
 from estimo.parts.base import R
 from estimo.parts.merging import total
-from estimo.sysid.estimates import Estimate, Others, Trial, units
+from estimo.sysid.estimates import Estimate, units
 from estimo.sysid.orders import Orders
 from estimo.sysid.records import Record
 from estimo.sysid.regression import LeastSquares, LinearEstimate
-from estimo.sysid.scoring import ScoresInParts
+from estimo.sysid.scoring import LagScores, Trial
 from estimo.sysid.windows import RecordInParts
 
 _REMEMBERED = 48
@@ -137,7 +137,7 @@ class LeastSquaresInParts(LeastSquares):
         return self.record.each(partial(_on_fit, work, shared), before + self.orders.first_row, after, stop, notes)
 
     def each(self, work: Callable[..., R], before: int = 0, notes: Any = None, coloured: bool = False) -> Iterator[R]:
-        """`work(fit)` or `work(fit, note)` in every window. It may read the `colours` if it is `coloured`."""
+        """Without `notes`, the call is `work(fit)`."""
         shared = self._shared._replace(polynomials=self._polynomials) if coloured else self._shared
         pasts = [(past,) for past in self._pasts] if notes is None else list(zip(self._pasts, notes, strict=True))
         return self._each(work, shared, pasts, before)
@@ -151,7 +151,6 @@ class LeastSquaresInParts(LeastSquares):
 
     @property
     def counts(self) -> list[int]:
-        """The rows in use in each part."""
         return [census.rows for census in self._censuses]
 
     @cached
@@ -215,23 +214,9 @@ class LeastSquaresInParts(LeastSquares):
         found = self.each(first, notes=wanted)
         return noise_states(np.concatenate([next(found) for _ in range(np.count_nonzero(wanted))]), colour)
 
-    def scores(self, output: int, others: Others | None = None, white: bool = False, parts: int = 1) -> Scores:
-        is_white = white or self.assumes_white_noise
-        colour, layout = self.white(output) if is_white else self.colours[output], self.layout
-        colour = colour._replace(variance=0.0) if white else colour
-        terms = [(-1, 0)] * layout.offset + list(layout.terms)
-        terms += [(index + len(self.record.signals), lag) for index, lag in (others.terms if others else ())]
-
-        def arrays(fit: Estimate) -> tuple[Sequence[Array], Array, Array]:
-            residuals, signals = fit.equations[output].residuals, others.signals(fit) if others else ()
-            return (
-                [*fit.record.centred, *signals],
-                residuals,
-                residuals if is_white else fit.colours[output].innovations,
-            )
-
+    def _lag_scores(self, output: int, trial: Trial, colour: Colour, parts: int) -> Scores:
         states = self._states(output, colour) if len(colour.polynomial) > 1 else None
-        return ScoresInParts(self, Trial(arrays, terms, layout.size, not is_white), colour, layout.signs, parts, states)
+        return LagScores(self, trial, colour, self.layout.signs, parts, states)
 
     def scores_of(self, trial: Trial) -> Scores:
-        return ScoresInParts(self, trial, Colour(ONE, _NONE, 0.0))
+        return LagScores(self, trial, Colour(ONE, _NONE, 0.0))
