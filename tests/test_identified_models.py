@@ -1,6 +1,9 @@
 """Using an identified model, against SciPy, python-control and simulation."""
 
+import gc
 import json
+import pickle
+import weakref
 
 import control
 import numpy as np
@@ -12,6 +15,7 @@ from scipy.signal import lfilter
 import estimo as es
 from benchmarks.plants import FIRST_ORDER, SECOND_ORDER
 from estimo import sysid
+from estimo.sysid.estimates import Estimate
 
 rng_of = np.random.default_rng
 Y, U, _ = SECOND_ORDER["MA"].record(800, rng_of(0))
@@ -180,3 +184,47 @@ def test_what_a_model_cannot_do_is_refused():
 def test_samples_that_only_set_the_state_do_not_flatter_a_fit():
     model = sysid.arx(y=Y, u=np.roll(U, -58), na=2, nb=2, nk=60)
     assert max(model.fit_percent(y=50 + 100 * MORE[:150], u=U[:150], steps=steps) for steps in (None, 1)) < 3
+
+
+@pytest.mark.parametrize("kind", ["step_response", "frequency_response"])
+def test_a_response_does_not_carry_its_record(kind):
+    model = FITS["arx"]()
+    response, alive = getattr(model, kind)(3), weakref.ref(model)
+    del model
+    copy = pickle.loads(pickled := pickle.dumps(response))
+    gc.collect()
+    assert len(pickled) < Y.nbytes / 4
+    assert alive() is None
+    assert copy.to_dict() == response.to_dict()
+    assert not any(values.flags.writeable for values in (copy.values, copy.low))
+
+
+def test_a_band_that_overflows_is_infinite_and_can_be_saved(tmp_path):
+    model = sysid.arx(y=1.02 ** np.arange(30) + MORE[:30] / 100, u=U[:30], na=1, nb=1)
+    response = model.impulse_response(int(709.7 / np.log(-model.A[1])), noise=True)
+    assert np.isfinite(response.values).all()
+    assert (response.low[-1], response.high[-1]) == (-np.inf, np.inf)
+    es.save(response, tmp_path / "response.json")
+    assert es.load(tmp_path / "response.json").high[-1] == np.inf
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.9999])
+def test_a_long_record_is_tested_lag_by_lag_as_it_is_by_columns(smoothing, monkeypatch):
+    u, noise = lfilter([1], [1, -smoothing], rng_of(2).normal(size=21_000)), rng_of(3).normal(size=21_000)
+    y = lfilter([1], [1, -1.5, 0.7], np.roll(u, 1) + noise)
+    y[[4, 9000]], y[15_000] = np.nan, y[15_000] + 200
+    data = {"y": np.split(y, [7, 5000]), "u": np.split(u, [7, 5000])}
+    by_lags = (model := sysid.arx(**data, na=2, nb=2)).consistency
+    assert model._figures.estimate.suits_lags(37)
+    monkeypatch.setattr(Estimate, "suits_lags", lambda *_: False)
+    by_columns = sysid.arx(**data, na=2, nb=2).consistency
+    assert by_lags.reasons == by_columns.reasons
+    assert dict(by_lags.p_values) == pytest.approx(dict(by_columns.p_values), rel=1e-6, abs=0)
+
+
+def test_whiteness_does_not_depend_on_rounding_when_c_is_near_zero():
+    y = lfilter([1], [1, -1.5, 0.7], np.roll(U, 1) + rng_of(12).normal(size=800))
+    models = [sysid.armax(y=y * unit, u=U, na=2, nb=2, nc=1) for unit in (1, 3, 7)]
+    first, *others = (model.consistency.p_values["whiteness"] for model in models)
+    assert abs(models[0].C[1]) < 0.03
+    assert others == pytest.approx([first] * 2, rel=1e-3)

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from estimo.inputs import Array
-from estimo.kernels.gram import DOUBLE_ROUNDING
+from estimo.kernels.gram import DOUBLE_ROUNDING, SCALE
 from estimo.kernels.recursions import memory, recur_rows
 from estimo.lazy import cached, special
 from estimo.lstsq.columns import spans
@@ -23,6 +23,7 @@ from estimo.lstsq.subsets import orthonormaliser
 Block: TypeAlias = Callable[[int, int], Array]
 """Gives a new array of some columns between two times, with each column as a row."""
 _LONGEST_LEAD, _MOST_KEPT = 2**14, 2**21
+_MOST_GROWTH = 1e12
 
 
 class Colour(NamedTuple):
@@ -181,9 +182,9 @@ class Scores(Summed):
             keep(partial(self._masked, columns)),
             regressors and keep(partial(self._masked, regressors)),
         )
-        basis, kept = _basis(columns, pieces)
+        basis, kept = basis_for_tests(_gram(columns, pieces), own)
         rank, order = int(np.searchsorted(kept, own)), len(colour.polynomial) - 1
-        to_parameters = _basis(regressors, pieces)[0] if regressors else basis[:rank, :own]
+        to_parameters = orthonormaliser(_gram(regressors, pieces))[0] if regressors else basis[:rank, :own]
         self.has_full_rank = rank == len(to_parameters) == own
         sums = ScoreSums.empty(parts, len(basis), rank, len(to_parameters))
         self._leverage, at_edges = np.zeros(len(residuals)), 0.0
@@ -238,14 +239,34 @@ def _pieces(start: int, stop: int, edges: Array, width: int) -> Iterator[tuple[i
     return ((part, *span) for part, cut in enumerate(pairwise(cuts)) for span in spans(*cut, width + 4))
 
 
-def _basis(columns: Block, pieces: list[list[tuple[int, int, int]]]) -> tuple[Array, Array]:
+def _gram(columns: Block, pieces: list[list[tuple[int, int, int]]]) -> Gram:
     gram = None
     for _, start, stop in chain(*pieces):
         block = columns(start, stop)
         gram = gram or Gram.empty(np.full(len(block), DOUBLE_ROUNDING))
         gram.add_rows([block.T])
     assert gram
-    return orthonormaliser(gram)
+    return gram
+
+
+def growth(gram: Gram, basis: Array) -> Array:
+    """For each orthonormal column, how long its terms are in all before they cancel."""
+    plain = gram.unshifted()
+    return np.abs(basis) @ (np.sqrt(np.abs(plain.sums[0].diagonal())) / plain.frame[SCALE])[1:]
+
+
+def basis_for_tests(gram: Gram, own: int) -> tuple[Array, Array]:
+    """As `orthonormaliser`, but without any column after the first `own` that would be left with only rounding.
+
+    Where a small coefficient filters the residuals, each lag adds something new and yet the next cancels more.
+    """
+    (basis, kept), chosen = orthonormaliser(gram), np.arange(gram.size - 1)
+    while (lost := (kept >= own) & (growth(gram, basis) > _MOST_GROWTH)).any():
+        chosen = chosen[chosen != kept[lost.argmax()]]
+        rows, again = orthonormaliser(gram.select((chosen + 1).tolist()))
+        basis, kept = np.zeros((len(rows), gram.size - 1)), chosen[again]
+        basis[:, chosen] = rows
+    return basis, kept
 
 
 def _chi_square(contrast: Array, sums: Array, spread: Array, faintest: float = 1e-9) -> Outcome:

@@ -16,8 +16,7 @@ from estimo.lstsq.lagged import Term, lagged_gram
 from estimo.lstsq.products import combined, crossed
 from estimo.lstsq.residuals import delayed
 from estimo.lstsq.runs import nonempty, runs_of
-from estimo.lstsq.scores import Colour, Outcome, Scores, ScoreSums, Summed, backwards
-from estimo.lstsq.subsets import orthonormaliser
+from estimo.lstsq.scores import Colour, Outcome, Scores, ScoreSums, Summed, backwards, basis_for_tests, growth
 from estimo.parallel import checkpoint, share
 from estimo.parts.merging import merged, total
 
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
     from estimo.sysid.estimates import Estimate
     from estimo.sysid.windows import RecordInParts
 
-_MOST_GROWTH = 300.0
+_MILD = 300.0
 """A basis that magnifies the columns no more may be applied to their sums, which then keep 11 digits."""
 _BLOCK, _LEAST_SHARED = 2**14, 8
 
@@ -84,12 +83,6 @@ def _grams(trial: Trial, fit: "Estimate", cuts: Array) -> dict[int, Gram]:
         assert gram
         grams[part] = gram.select([0] * (len(trial.terms) + 1 - len(terms)) + list(range(1, len(terms) + 1)))
     return grams
-
-
-def _growth(gram: Gram, basis: Array) -> float:
-    """The longest that the terms of an orthonormal column are in all, before they cancel."""
-    plain = gram.unshifted()
-    return float((np.abs(basis) @ (np.sqrt(plain.sums[0].diagonal()) / plain.frame[SCALE])[1:]).max(initial=0.0))
 
 
 def _orthonormal(gram: Gram, basis: Array, kept: Array) -> Array:
@@ -202,7 +195,7 @@ class LagScores(Scores):
         cuts = estimate.rows * np.arange(1, parts) // parts - np.cumsum([0, *estimate.counts[:-1]])[:, None]
         grams = total(each(partial(_grams, trial), notes=cuts))
         columns = (whole := total(grams.values())).select(range(1, whole.size - 1))
-        basis, kept = orthonormaliser(columns)
+        basis, kept = basis_for_tests(columns, trial.own)
         rank, order, at_edges = int(np.searchsorted(kept, trial.own)), len(colour.polynomial) - 1, 0.0
         own, record = basis[:rank, : trial.own], cast("RecordInParts", estimate.record)
 
@@ -217,7 +210,10 @@ class LagScores(Scores):
                 history = histories[first := int(np.searchsorted(record.experiments, experiment))]
                 at_edges = sums.add_start(int((cuts[first] < 0).sum()), colour, history, end - begin, states)
         else:
-            sums, is_mild = ScoreSums.empty(parts, len(basis), rank, rank), _growth(columns, basis) <= _MOST_GROWTH
+            sums, is_mild = (
+                ScoreSums.empty(parts, len(basis), rank, rank),
+                bool((growth(columns, basis) <= _MILD).all()),
+            )
             white = partial(_white_spreads, trial, basis, own if colour.variance else None, is_mild)
             spreads, found = total(each(white, notes=cuts))
             sums.spread[list(spreads)] = list(spreads.values())
