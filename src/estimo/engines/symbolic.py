@@ -1,13 +1,14 @@
 """Densities given by an expression, whose landmarks are read from that expression."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estimo import clock
 from estimo.engines.quadrature.budget import spend
 from estimo.engines.quadrature.density import Density, Equation, Fault, Landmarks, Points
 from estimo.engines.quadrature.integrate import integrate
@@ -37,8 +38,8 @@ if TYPE_CHECKING:
     from estimo.engines.tapes import Tape
 
 ROWS_AT_ONCE = 2560
-FEWEST_TAPED = 200
-"""Rows for which the kernel is loaded. Inner integrals wait for more, since even small jobs have hundreds."""
+FEWEST_TAPED = 2000
+"""Rows for which small jobs load the kernel. Even they have hundreds, which NumPy does in a few milliseconds."""
 _INNER_TOLERANCE = 2e-11
 _MOST_AT_ONCE = 64
 """Landmarks from one record."""
@@ -59,7 +60,7 @@ def _integral(integrand: Integrand, args: Sequence[Any], scope: Scope) -> Array:
     values = {name: column.ravel() for name, column in zip(integrand.parameters, columns, strict=True)}
     whole = replace(scope, values=values, origin=origin.ravel(), elements=None)
 
-    logs = _taped_integrals(plan, whole) if origin.size >= 10 * FEWEST_TAPED else np.full(origin.size, np.nan)
+    logs = _taped_integrals(plan, whole) if origin.size >= FEWEST_TAPED else np.full(origin.size, np.nan)
     left = np.flatnonzero(np.isnan(logs))
 
     def compute(run: slice) -> Array:
@@ -218,9 +219,7 @@ class Plan:
         """The same for the kernel, if all its landmarks are known. `columns` places the symbols in a row of data."""
         if self.discrete or self.is_nested or self.searches or self.angles or self.normaliser.outputs[0] is not ZERO:
             return None
-        from estimo.engines.tapes import tape_for  # it loads Numba, which small jobs never need
-
-        return tape_for(self, tuple(columns.items()), tuple(lengths.items()))
+        return _tapes()(self, tuple(columns.items()), tuple(lengths.items()))
 
     def places(self, scope: Scope) -> Array:
         """The place and the width of each bound and landmark, for a density that has one row and no records."""
@@ -250,6 +249,14 @@ class Plan:
     def angles(self) -> list[tuple[Program, str | None]]:
         slopes = ((derivative(f.expr, self.variable), f.group) for f in self._features if f.traits & Trait.CYCLE)
         return [(program(apply("abs", slope)), group) for slope, group in slopes if slope is not None]
+
+
+@cache
+def _tapes() -> Callable[..., "Tape | None"]:
+    """It loads Numba, which small jobs never need. An assessment must not take that time for its estimator's pace."""
+    with clock.stopped():
+        from estimo.engines.tapes import tape_for
+    return tape_for
 
 
 def is_guard(term: Expr) -> bool:
