@@ -22,7 +22,7 @@ from estimo.sysid.orders import Layout, Orders, layout_of
 from estimo.sysid.records import Record
 from estimo.sysid.scoring import LagScores, Trial
 
-_LONG, _MOST_LAGGED = 500, 500
+_ROWS_A_TERM, _MOST_LAGGED = 500, 500
 
 
 class Equation(NamedTuple):
@@ -105,7 +105,7 @@ class Estimate(ABC):
 
     def suits_lags(self, terms: int) -> bool:
         """Whether so many delayed signals are summed sooner lag by lag, which takes long runs, than as columns."""
-        return terms <= _MOST_LAGGED and self.rows >= _LONG * terms and self.neighbours > 0.99 * self.rows
+        return terms <= _MOST_LAGGED and self.rows >= _ROWS_A_TERM * terms and self.neighbours > 0.99 * self.rows
 
     @cached
     def used(self) -> Array:

@@ -145,8 +145,10 @@ def _white_spreads(
         found = None if own is None else _Influence.of(combined(own, own_rows(start, stop)), news, places)
         return {part: basis @ spread @ basis.T if is_mild else spread}, found
 
-    found = share(lambda first, last: [sums(*block) for block in blocks[first:last]], len(blocks), _LEAST_SHARED)
-    return total([({}, None), *total(found)])
+    def of_blocks(first: int, last: int) -> tuple[dict[int, Array], _Influence | None]:
+        return total(sums(*block) for block in blocks[first:last])
+
+    return total(share(of_blocks, len(blocks), _LEAST_SHARED)) if blocks else ({}, None)
 
 
 def _coloured_spreads(
