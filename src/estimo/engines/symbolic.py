@@ -200,6 +200,18 @@ class Plan:
         return marks
 
     @cached_property
+    def tail_power(self) -> float:
+        """The most by which one element of a record falls, as a power of the distance. 0 without heavy tails."""
+        holders, power = set[Expr](), 4.0
+        for node in nodes([self._moving]):
+            is_log = node.op in ("log", "log1p") and node.indexed and self.variable in node.symbols
+            if is_log or not holders.isdisjoint(node.args):
+                holders.add(node)
+                if node.op == "mul" and node.args[0].is_number:
+                    power = max(power, 2 * abs(node.args[0].value))
+        return power if holders else 0.0
+
+    @cached_property
     def slope(self) -> Program | None:
         slope = derivative(self._moving, self.variable)
         return None if slope is None else program(slope)
@@ -326,6 +338,7 @@ class SymbolicDensity(Density):
     def landmarks(self) -> Landmarks:
         low = np.where(self._possible, np.full(self.count, -np.inf), np.nan)
         marks = Landmarks(low, np.full(self.count, np.inf), np.full(self.count, np.inf))
+        marks.kink_power = self._plan.tail_power
         for bound in self._plan.bounds:
             root, slope, holds = self._elementwise(bound.program, bound.group)
             free = np.where((slope == 0) & (holds == 0), np.nan, np.inf)
@@ -366,8 +379,11 @@ def _add_mark(marks: Landmarks, traits: Trait, place: Array, width: Array) -> No
     elif len(place) == 1:
         marks.centres.append(place)
     else:
-        marks.kinks += [place] if Trait.EDGE in traits else []
-        if many and Trait.HIDDEN not in traits:  # in a product, only a cluster of elements can make a peak that counts
+        is_thinned = many and Trait.HIDDEN not in traits
+        if Trait.EDGE in traits or (is_thinned and marks.kink_power):
+            marks.kinks.append(place)
+        if is_thinned:  # the rest wait until a panel is near enough to the top for them to count
+            marks.kink_width = np.minimum(marks.kink_width, width.min(axis=0))
             chosen = np.argsort(place, axis=0)[np.linspace(0, len(place) - 1, _MOST_AT_ONCE // 2).astype(int)]
             place, width = (np.take_along_axis(part, chosen, axis=0) for part in (place, width))
         # Peaks that overlap share a point of a grid about as fine as they are wide.

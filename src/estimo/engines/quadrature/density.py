@@ -84,6 +84,9 @@ class Landmarks:
     singular: list[Array] = field(default_factory=list)
     kinks: list[Array] = field(default_factory=list)
     """Edges so many that they are used only where a panel needs dividing."""
+    kink_width: Array | float = np.inf
+    kink_power: float = 0.0
+    """Each of them may be a peak so narrow, whose flanks fall as this power of the distance."""
     equations: Sequence[Equation] = ()
     angular_rate: Callable[[Array], Array] | None = None
     """From some points of each row, the fastest that any angle turns there."""

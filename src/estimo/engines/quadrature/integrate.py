@@ -121,7 +121,8 @@ def refine(density: Density, layout: Layout, order: int, tolerance: float, weigh
         panels = Measured.join(parts)
         row = panels.row
         log_unit, share, size, bearing = _weigh(panels, count, order)
-        unseen = np.where(panels.excess > 1, panels.width * np.exp(panels.top + panels.excess - log_unit[row]), 0)
+        excess = panels.excess + layout.unseen_rise(panels)
+        unseen = np.where(excess > 1, panels.width * np.exp(panels.top + excess - log_unit[row]), 0)
         # No division gets below the rounding of a large logarithm.
         reducible = panels.error > np.minimum(ROUNDING / 2 * np.abs(panels.top), 0.5) * panels.size
         error = np.maximum(share * panels.error * reducible, unseen) * bearing / size[row]

@@ -12,6 +12,7 @@ from estimo.inputs import Array
 
 _SURVEY = np.exp2(np.arange(-20, 30, 2.0))
 _SURVEY_SHARES = np.linspace(0, 1, 33)[:, None]
+_WIDEST_GAP = np.diff(RULE.nodes).max()
 _STRIDE = 36
 """In octaves. A panel's end nodes lie a little inside it, so one much wider than this many would miss a peak there."""
 
@@ -25,11 +26,21 @@ class Layout:
     fault: Array
     is_point: Array
     """Rows whose support is a single point."""
+    marks: Landmarks | None = None
 
     @classmethod
     def given(cls, panels: Panels, caps: Caps, fault: Array) -> "Layout":
         """Panels that were chosen without landmarks."""
         return cls(panels, caps, np.empty(0, complex), fault, np.zeros(len(fault), bool))
+
+    def unseen_rise(self, panels: Panels) -> Array | float:
+        """What the peaks among the kinks could add to the log density between the nodes."""
+        if not (self.marks and self.marks.kink_power and self.kinks.size):
+            return 0.0
+        first = np.searchsorted(self.kinks, keys(panels.row, panels.low), side="right")
+        inside = np.maximum(np.searchsorted(self.kinks, keys(panels.row, panels.high)) - first, 0)
+        gaps = _WIDEST_GAP * panels.width / np.broadcast_to(self.marks.kink_width, self.fault.shape)[panels.row]
+        return self.marks.kink_power * inside * np.log(np.clip(gaps, 1, 1e300))
 
 
 def no_caps() -> Caps:
@@ -65,8 +76,8 @@ def lay_out(density: Density, order: int, tolerance: float) -> Layout:
         panels = panels[(caps.row[cap] != panels.row) | (panels.low < caps.low[cap]) | (panels.high > caps.high[cap])]
     if plan.marks.grain > 1:
         panels = plan.count_out(panels)
-    kinks = np.unique(keys(*_flat(plan.within(plan.marks.kinks)))) if plan.marks.kinks else np.empty(0, complex)
-    return Layout(panels, caps, kinks, plan.fault, plan.is_point)
+    kinks = np.sort(keys(*_flat(plan.within(plan.marks.kinks)))) if plan.marks.kinks else np.empty(0, complex)
+    return Layout(panels, caps, kinks, plan.fault, plan.is_point, plan.marks)
 
 
 def _flat(points: Array) -> tuple[Array, Array]:

@@ -73,7 +73,7 @@ def maximise(density: Density, layout: Layout, noise: Array | None = None, unit:
             needles.append((panels.row[thin], tips, top[thin]))
         best = np.maximum(best, row_maximum(panels.row, top, count))
         fuzz = ROUNDING * (1 + np.abs(top)) + (0 if noise is None else noise[panels.row])
-        live = (top > -np.inf) & (ceiling(log, top) + 8 * fuzz >= best[panels.row])
+        live = (top > -np.inf) & (ceiling(log, top) + layout.unseen_rise(panels) + 8 * fuzz >= best[panels.row])
         if (near := ~live & (top > best[panels.row] - 1e-6)).any():  # beside a sliver of a panel, they set the scale
             np.maximum.at(
                 breadth, panels.row[near], panels.width[near] * (RULE.weights @ np.exp(log[:, near] - top[near]))
