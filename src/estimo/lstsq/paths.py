@@ -35,7 +35,7 @@ class Path(NamedTuple):
     held_lengths: Array
     """The weighted length of each target's residuals on the rows that were taken out."""
     inflation: Array
-    """The most that collinearity inflates a variance by, and NaN where the columns are dependent."""
+    """The most that collinearity inflates a variance by, about, and NaN where the columns are dependent."""
 
     def chosen(self, penalties: Array) -> "Path":
         return Path(self.origin, *(part[penalties] for part in self[1:]))
@@ -45,7 +45,8 @@ class Path(NamedTuple):
 
     def predict(self, offsets: Array) -> Array:
         """With axes for the penalties, the rows and the targets."""
-        found = combined(self.slopes.reshape(self.levels.size, offsets.shape[1]), offsets.T)
+        slopes = self.slopes.reshape(self.levels.size, offsets.shape[1])
+        found = combined(slopes, offsets.T) if len(slopes) > 1 else np.einsum("ij,j", offsets, slopes[0])[None]
         found += self.levels.reshape(-1, 1)
         return found.reshape(*self.levels.shape, -1).swapaxes(1, 2)
 
@@ -119,8 +120,7 @@ class Leverages:
         """For rows of unit weight, measured from the path's origin. The first axis is for the penalties."""
         out = np.empty((self._count, len(offsets)))
         for places, axes, shares in self._bands:
-            white = combined(axes, offsets.T)
-            white -= (axes @ self._means)[:, None]
+            white = combined(axes, offsets.T, origin=self._means)
             squares = np.square(white, out=white) if white.dtype.kind == "f" else np.abs(white) ** 2
             out[places] = combined(shares, squares)
         out += self._constant

@@ -1,7 +1,7 @@
 """What a search needs to know about the function that it maximises, and what it hands back."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -53,7 +53,7 @@ class Summits:
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __getitem__(self, which: Any) -> Self:
         return type(self)(*(array[which] for array in vars(self).values()))
@@ -112,14 +112,6 @@ class Surface(ABC):
         """The heights at many points for each data set. The first axis of the pool is the data set's, or 1."""
         pool = np.broadcast_to(pool, (len(rows), *pool.shape[1:]))
         return self.heights(rows.repeat(pool.shape[1]), pool.reshape(-1, pool.shape[2])).reshape(pool.shape[:2])
-
-    def at_best_phase(self, place: int) -> "Surface | None":
-        """The surface whose heights are the greatest over this phase, if they can be solved for."""
-        return None
-
-    def phased(self, rows: Array, points: Array) -> Array:
-        """The points with the phases that their heights are for."""
-        return points
 
     def is_pinpoint(self, rows: Array, points: Array) -> Array:
         """Whether a scale has shrunk until the peak is as narrow as rounding, as it does where the fit is exact."""
