@@ -1,7 +1,7 @@
 """estimo solve."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -79,7 +79,7 @@ def solve(
     estimator = _estimator(stated, rule, cost, form, length)
     x = observations(problem_of(stated), at or [""]) if at or not stated.observed else None
     truth = dict(constant(text, "--true") for text in true or ())
-    with nullcontext() if outputs.save else without_loading():
+    with without_loading(not outputs.save):
         result, estimates, fit = _estimates(estimator, x)
     result, lines, parts = estimator._roles() | result, [estimator._title()], []
     with ExitStack() as stack:

@@ -26,12 +26,12 @@ T = TypeVar("T")
 
 
 @contextmanager
-def without_loading() -> Iterator[None]:
+def without_loading(is_wanted: bool = True) -> Iterator[None]:
     """Keep small batches from the kernel, which takes 0.2 s to load.
 
     The last digits then differ, so it is only for answers that are asked for once and are not kept.
     """
-    token = _FEWEST_ON_TAPE.set(FEWEST_TAPED)
+    token = _FEWEST_ON_TAPE.set(FEWEST_TAPED if is_wanted else 1)
     try:
         yield
     finally:

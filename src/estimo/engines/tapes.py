@@ -20,7 +20,7 @@ from estimo.models.programs import Scope
 
 _LONGEST_RECORD, _MOST_STEPS, _VALUES_AT_ONCE = 2**15, 1000, 2**18
 _SHORT_RECORD, _QUANTILES = 128, 32
-"""Of the peaks of a longer record only so many are noted: in a product, it takes a cluster of them to count."""
+"""Of the peaks of a longer record only so many are noted, and the kernel allows for those between them."""
 
 
 def _lowered(node: Expr) -> Expr:
@@ -181,8 +181,8 @@ class Tape:
                 writer.note(_kind(mark.traits), mark.group, mark.program.outputs)
             elif mark.traits & (EXACT | Trait.HIDDEN):
                 raise _Unsuitable
-        for pair in zip(thinned[::2], thinned[1::2], strict=True):
-            writer.note(panels.CENTRE, "#", pair)
+        for place, width, (_, length) in zip(thinned[::2], thinned[1::2], self._crowds, strict=True):
+            writer.note(panels.CROWD, "#", (place, width, number(plan.tail_power * length / (_QUANTILES - 1))))
         for part in per_row:
             writer(part)
         writer.copy(guards + constant, panels.LOG)

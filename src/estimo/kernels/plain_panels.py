@@ -12,14 +12,17 @@ from estimo.kernels.registers import WIDTH, dot, exponentiate, fill, greatest, r
 
 SPARE, ANCHOR, OFFSET, INSIDE, LOG, FIRST_FREE = range(0, 6 * WIDTH, WIDTH)
 """The registers that the tape shares with its caller."""
-BOUND, SINGULAR, EDGE, CENTRE = range(4)
-"""The kinds of notes. A bound has its root, its slope and whether it holds at 0; the others a place and a width."""
+BOUND, SINGULAR, EDGE, CENTRE, CROWD = range(5)
+"""The kinds of notes. A bound has its root, its slope and whether it holds at 0; the others a place and a width.
+
+A crowd is a centre that stands for all up to the next. It adds the power of the distance by which they together fall.
+"""
 NODES, MOMENTS, TAIL, BARYCENTRIC, ONES, CUMULATIVE, SLOPE = 0, 1, 4, 7, 8, 9, 9 + WIDTH
 """The first rows of the parts of a rule."""
 LOW, HIGH, TOP, MASS, FIRST, SECOND, ERROR, EXCESS, ROUGHNESS, START, STOP, SHARE = range(WIDTH, WIDTH + 12)
 """The columns of a panel, after its log density at the nodes, less the top."""
 MOST_PANELS, COLUMNS = 400, WIDTH + 16
-_RESOLUTION = 2.0**-40
+_RESOLUTION, _WIDEST_GAP = 2.0**-40, math.pi / 2 / (WIDTH - 1)
 _OCTAVES = np.array([0, 2, 3.2, 4.2, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256])
 _DISTANCES, _PROBES, _LN2 = np.exp2(_OCTAVES), len(_OCTAVES), math.log(2)
 
@@ -108,7 +111,7 @@ def lay_out(tape: Any, notes: Array, noted: int, edges: Array, order: int, is_pe
     for i in range(noted):  # the centres come last, and those beside an edge add nothing
         kind, place, size = notes[i, 0], notes[i, 1], notes[i, 2]
         if kind != BOUND and low < place < high:
-            count = _insert(edges, count, place, 2 * size if kind == CENTRE and size < math.inf else 0.0)
+            count = _insert(edges, count, place, 2 * size if kind >= CENTRE and size < math.inf else 0.0)
     count = count or _insert(edges, count, 0.0, 0.0)
     first, last = edges[0], edges[count - 1]
     size = max(abs(first), abs(last))
@@ -158,7 +161,17 @@ def _excess(logs: Any, roughness: float) -> float:
 
 
 @helper
-def measure(tape: Any, rule: Array, location: int, low: float, high: float) -> None:
+def _unseen_rise(notes: Array, noted: int, low: float, high: float) -> float:
+    """What the peaks of crowds could add to the log density between the nodes."""
+    rise = 0.0
+    for i in range(noted - 1):
+        if notes[i, 0] == CROWD and notes[i, 1] < high and notes[i + 1, 1] > low:
+            rise += notes[i, 3] * math.log(max(_WIDEST_GAP * (high - low) / notes[i, 2], 1.0))
+    return rise
+
+
+@helper
+def measure(tape: Any, rule: Array, location: int, low: float, high: float, notes: Array, noted: int) -> None:
     """Fill in the panel at an address. Its mass is NaN if the density is undefined or infinite at a node."""
     heights, panel, nodes, width = tape[2], doubles(location), doubles(address(rule)), high - low
     fill(tape[2] + 8 * ANCHOR, low)
@@ -174,6 +187,8 @@ def measure(tape: Any, rule: Array, location: int, low: float, high: float) -> N
     panel[ROUGHNESS], excess, first, last = tail_of(rule, location), 0.0, 0, WIDTH - 1
     if panel[ERROR] > 1e-6 * panel[MASS]:
         excess = _excess(panel, panel[ROUGHNESS])
+        if panel[ROUGHNESS] > 1e-4:  # any such peak would make it rougher
+            excess += _unseen_rise(notes, noted, low, high)
         while first < last and panel[first + 1] < -30:
             first += 1
         while first < last and panel[last - 1] < -30:
@@ -204,6 +219,6 @@ def divide(tape: Any, rule: Array, panels: Array, count: int, which: int, notes:
     for share in (start, stop, 1.0):
         right = high if share == 1 else low + share * (high - low)
         if right > left:
-            measure(tape, rule, row_of(panels, place), left, right)
+            measure(tape, rule, row_of(panels, place), left, right, notes, noted)
             left, place, count = right, count, count + 1
     return count - 1 if place > which and panels[which, HIGH] < high else 0

@@ -127,7 +127,7 @@ def _summary(
     order, scratch = kind if kind <= _SD else 0, tape[2]
     count = at.lay_out(tape, notes, noted, edges, order, kind == _MODE, 5 - math.log(tolerance)) - 1
     for i in range(count):
-        at.measure(tape, rule, row_of(panels, i), edges[i], edges[i + 1])
+        at.measure(tape, rule, row_of(panels, i), edges[i], edges[i + 1], notes, noted)
     while count > 0:
         top, total, mean, spread, sd = _weigh(panels, count)
         if not (abs(top) < _HIGHEST and 0 < spread < math.inf):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from estimo.engines.batches import without_loading
 from estimo.engines.expectation.experiment import Experiment
 from estimo.engines.expectation.generator import Generator
 from estimo.engines.expectation.integrand import Integrand
@@ -64,7 +65,7 @@ def run_batch(dealer: Dealer, integrand: Integrand, runs: list[range], trials: r
     """Those of the `trials` that lie in these runs."""
     start, stop = max(runs[0].start, trials.start), min(runs[-1].stop, trials.stop)
     values = np.empty((integrand.width, stop - start))
-    with np.errstate(all="ignore"), ties() as tied:
+    with np.errstate(all="ignore"), ties() as tied, without_loading(False):  # here as on a worker
         for run in (run for run in runs if run.start < stop and run.stop > start):
             first = max(run.start, start)
             s, x = (part[first - run.start : stop - run.start] for part in dealer.draw(run))
