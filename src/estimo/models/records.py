@@ -32,7 +32,7 @@ def _split_rate(term: Expr, group: str, variable: str) -> list[Expr]:
     if variable not in common.symbols - count.symbols - own.symbols:
         return [term]
     weight = apply("abs", count)
-    typical = apply("xdiv", Expr("sum", (weight * own,), group), Expr("sum", (weight,), group))
+    typical = Expr("sum", (apply("xdiv", weight, Expr("sum", (weight,), group)) * own,), group)
     return [apply("xlogy", count, common * typical), apply("xlogy", count, apply("xdiv", own, typical))]
 
 
