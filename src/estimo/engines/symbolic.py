@@ -379,11 +379,10 @@ def _add_mark(marks: Landmarks, traits: Trait, place: Array, width: Array) -> No
     elif len(place) == 1:
         marks.centres.append(place)
     else:
-        is_thinned = many and Trait.HIDDEN not in traits
-        if Trait.EDGE in traits or (is_thinned and marks.kink_power):
+        if Trait.EDGE in traits or (marks.kink_power and Trait.HIDDEN not in traits):
             marks.kinks.append(place)
-        if is_thinned:  # the rest wait until a panel is near enough to the top for them to count
             marks.kink_width = np.minimum(marks.kink_width, width.min(axis=0))
+        if many and Trait.HIDDEN not in traits:  # the rest wait until a panel is high enough for them to count
             chosen = np.argsort(place, axis=0)[np.linspace(0, len(place) - 1, _MOST_AT_ONCE // 2).astype(int)]
             place, width = (np.take_along_axis(part, chosen, axis=0) for part in (place, width))
         # Peaks that overlap share a point of a grid about as fine as they are wide.
