@@ -1,22 +1,16 @@
 """The parts of what `estimo solve` reports. Each comes as plain data and as a table."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import estimo as es
-import estimo.assessment.formulas  # before the fork, so that SymPy is loaded once
-from estimo.assessment.evaluation import assess
 from estimo.assessment.figures import Assessment, with_error
-from estimo.cli.aside import aside
 from estimo.costs import absolute, squared
-from estimo.engines.batches import without_loading
-from estimo.engines.problems.text import TextProblem
 from estimo.errors import EstimoError, NoClosedForm, ties
 from estimo.estimate.estimator import Estimator
 from estimo.estimate.optimal import BayesEstimator
@@ -24,13 +18,9 @@ from estimo.model import problem_of
 from estimo.results import Table
 
 _RULES = ("mmse", "mad", "map", "ml", "lmmse")
-_ASIDE = ("map", "ml", "lmmse")
-"""They take about as long as the other two."""
 _SECONDS = 2.0
 """For each assessment in numbers, in this process. A cluster runs all the trials."""
 _WIDEST_FORMULA, _ACCURACY = 60, 1e-9
-_Row = tuple[dict[str, Any], dict[str, list[Any]], dict[str, Assessment]]
-"""Plain data, a cell for each target in each column that has any, and the assessments that they come from."""
 
 
 class Part(NamedTuple):
@@ -54,14 +44,14 @@ class Setting:
         if (key := _key(est, cost, "exact")) not in self._known:
             self._known[key] = None
             with suppress(NoClosedForm):
-                self._known[key] = assess(est, est.model, cost, self.truth, self.n, exact=True)
+                self._known[key] = es.assess(est, est.model, cost, self.truth, self.n, exact=True)
         return self._known[key]
 
     def in_numbers(self, est: Estimator, cost: Any) -> Assessment:
         if not (found := self._known.get(key := _key(est, cost, "numbers"))):
             at = self.fitted | self.truth
             where: dict[str, Any] = {"time_limit": _SECONDS} if self.client is None else {"client": self.client}
-            found = self._known[key] = assess(est, est.model, cost, at, self.n, **where)
+            found = self._known[key] = es.assess(est, est.model, cost, at, self.n, **where)
         return found
 
 
@@ -75,33 +65,10 @@ def _for_the_shell(message: str) -> str:
     return message.replace(", or see es.bayesian_bound", "").partition(" Raise time_limit")[0]
 
 
-@contextmanager
-def parts(chosen: Estimator, setting: Setting, x: Any, estimate: Any) -> Iterator[Iterator[Part]]:
-    """Each as soon as it is ready. Some rivals are begun at once. `estimate` is the chosen estimator's at x."""
-    cost = chosen.cost if chosen.cost and chosen.cost.kind != "squared" else absolute
-    problem, rivals = problem_of(chosen.model), [chosen] * (chosen.rule not in _RULES)
-    for rule in _RULES:
-        with suppress(EstimoError):
-            rivals.append(chosen if rule == chosen.rule else getattr(es.estimate, rule)(chosen.model))
-    rivals = rivals if rivals[1:] else []
-    # Vectors are often simulated, and within a time limit each simulation should have all the cores.
-    is_algebra = isinstance(problem, TextProblem) and problem.is_scalar
-    away = [est for est in rivals if is_algebra and est is not chosen and est.rule in _ASIDE]
-
-    def compare(some: list[Estimator]) -> list[_Row]:
-        return [_compared(est, cost, setting, x, estimate if est is chosen else None) for est in some]
-
-    def each(awaited: Callable[[], list[_Row]]) -> Iterator[Part]:
-        yield _assessment(chosen, setting)
-        here = [est for est in rivals if est not in away]
-        rows = dict(zip(here + away, compare(here) + awaited(), strict=True))
-        yield _comparison({est: rows[est] for est in rivals}, problem.labels, cost)
-
-    with (
-        without_loading() if is_algebra else nullcontext(),
-        aside(partial(compare, away)) if away else nullcontext(list) as awaited,
-    ):
-        yield each(awaited)
+def parts(est: Estimator, setting: Setting, x: Any, estimate: Any) -> Iterator[Part]:
+    """Each as soon as it is ready. `estimate` is the estimator's at x."""
+    yield _assessment(est, setting)
+    yield _comparison(est, setting, x, estimate)
 
 
 def _assessment(est: Estimator, setting: Setting) -> Part:
@@ -115,10 +82,17 @@ def _assessment(est: Estimator, setting: Setting) -> Part:
     return Part(figures | {"assessment": about}, table, [(est, found)])
 
 
-def _comparison(compared: dict[Estimator, _Row], labels: Sequence[str], cost: Any) -> Part:
+def _comparison(chosen: Estimator, setting: Setting, x: Any, estimate: Any) -> Part:
     """The chosen estimator beside the standard ones, under its own cost or else the absolute error."""
+    model, labels = chosen.model, problem_of(chosen.model).labels
+    cost = chosen.cost if chosen.cost and chosen.cost.kind != "squared" else absolute
+    rivals = [chosen] * (chosen.rule not in _RULES)
+    for rule in _RULES:
+        with suppress(EstimoError):
+            rivals.append(chosen if rule == chosen.rule else getattr(es.estimate, rule)(model))
     found, assessed = [], list[tuple[Estimator, Assessment | None]]()
-    for est, (entry, cells, sources) in compared.items():
+    for est in rivals if rivals[1:] else []:
+        entry, cells, sources = _compared(est, cost, setting, x, estimate if est is chosen else None)
         if cells:
             found.append((entry, cells))
             assessed += [(est, sources.get(name)) for name in ("risk", "mse")]
@@ -139,7 +113,10 @@ def _cell(text: str) -> str:
     return text if len(text) <= _WIDEST_FORMULA else "(long)"
 
 
-def _compared(est: Estimator, cost: Any, setting: Setting, x: Any, estimate: Any) -> _Row:
+def _compared(
+    est: Estimator, cost: Any, setting: Setting, x: Any, estimate: Any
+) -> tuple[dict[str, Any], dict[str, list[Any]], dict[str, Assessment]]:
+    """Plain data, a cell for each target in each column that has any, and the assessments that they come from."""
     entry: dict[str, Any] = {"rule": est.rule} | dict.fromkeys(["formula", "estimate", "bias", "mse", "risk"])
     cells: dict[str, list[Any]] = {}
     if est.formula is not None:

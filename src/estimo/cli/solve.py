@@ -1,7 +1,5 @@
 """estimo solve."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -81,25 +79,25 @@ def solve(
     truth = dict(constant(text, "--true") for text in true or ())
     with without_loading(not outputs.save):
         result, estimates, fit = _estimates(estimator, x)
-    result, lines, parts = estimator._roles() | result, [estimator._title()], []
-    with ExitStack() as stack:
-        coming: Iterable[Any] = ()
-        if not brief:
-            from estimo.cli import solution
+    result, lines = (estimator._roles() if brief else estimator.to_dict()) | result, [estimator._title()]
+    if not brief:
+        lines += (
+            (estimator._equations() + [estimator.latex] * latex) if estimator.formula is not None else [_NO_FORMULA]
+        )
+    # Each part is shown when it is ready, since the later ones can take seconds.
+    if not outputs.as_json:
+        print(estimates._replace(title="\n".join(lines)).text(), flush=True)
+    parts = []
+    if not brief:
+        from estimo.cli import solution
 
-            client = stack.enter_context(cluster_client(scheduler))
+        with cluster_client(scheduler) as client, without_loading(problem_of(stated).is_scalar):
             setting = solution.Setting(truth, length or _length(stated, x), _fitted(stated, result), client)
-            coming = stack.enter_context(solution.parts(estimator, setting, x, result.get("estimate")))
-            result = estimator.to_dict() | result
-            lines += [_NO_FORMULA] if estimator.formula is None else estimator._equations() + [estimator.latex] * latex
-        # Each part is shown when it is ready, since the later ones can take seconds.
-        if not outputs.as_json:
-            print(estimates._replace(title="\n".join(lines)).text(), flush=True)
-        for part in coming:
-            parts.append(part)
-            result |= part.data
-            if part.table.title and not outputs.as_json:
-                print("\n" + part.table.text(), flush=True)
+            for part in solution.parts(estimator, setting, x, result.get("estimate")):
+                parts.append(part)
+                result |= part.data
+                if part.table.title and not outputs.as_json:
+                    print("\n" + part.table.text(), flush=True)
 
     def page() -> "Page":
         from estimo.report.solving import Solution, solve_page
