@@ -26,6 +26,11 @@ def python(*arguments, cwd=ROOT, **environment):
     [
         ("import estimo, estimo.cli", {"numpy", "scipy", "numba", "polars", "matplotlib"}),
         ("import estimo as es; es.Model('s ~ Normal(0, 1)').posterior().mean()", {"scipy", "numba", "matplotlib"}),
+        (
+            "from estimo.cli import app; "
+            "app(['solve', 's ~ Laplace(0, 1); x ~ Normal(s, 1)', '--at', '1', '--brief'], standalone_mode=False)",
+            {"numba"},
+        ),
     ],
 )
 def test_heavy_libraries_load_only_when_needed(code, unwanted):

@@ -1,4 +1,4 @@
-"""The kernel for plain posteriors, against the general quadrature, which answers the first few calls in a process."""
+"""The kernel for plain posteriors, against the general quadrature, which answers what the kernel declines."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from scipy import stats
 
 import estimo as es
 from estimo.engines import checking, rules
+from estimo.engines.batches import without_loading
 
 MANY = 200
 MODELS = [
@@ -65,7 +66,7 @@ def test_a_poisson_rate_in_any_units(shape, power, count):
 
 def at_both_speeds(estimator, x):
     """By the general quadrature, and then by the kernel as far as it answers."""
-    return [estimator(x), estimator([x] * MANY)[0]]
+    return [without_loading()(estimator)(x), estimator(x)]
 
 
 HIDDEN_SPIKE = "s ~ Mixture([0.5, 0.5], [Rice(0, 2.5e-5), Rayleigh(1.44)]); x ~ Normal(s, 1)"
@@ -126,9 +127,9 @@ def test_the_check_of_a_degenerate_density_ends(divisor, monkeypatch):
 )
 def test_a_density_that_is_cut_off_by_the_range_of_floats_is_refused(text, x, rule):
     estimator = getattr(es.estimate, rule)(es.Model(text), method="quadrature")
-    for observed in (x, [x] * MANY) if rule == "map" or x else [x]:
-        with pytest.raises(es.ModelError, match="overflow"):
-            estimator(observed)
+    for is_general in (True, False):
+        with pytest.raises(es.ModelError, match="overflow"), without_loading(is_general):
+            estimator(x)
 
 
 def test_a_mode_short_of_an_underflow_is_found():
@@ -172,8 +173,7 @@ def on_a_grid(log, low, high):
 def test_the_kernel_finds_the_larger_of_two_far_clusters_in_a_long_record(unit):
     model = es.Model("s ~ Cauchy(0, u); x[k] ~ Cauchy(s, u)", constants={"u": unit})
     x = np.random.default_rng(0).normal(size=(2, 601)) + np.where(np.arange(601) % 5 < 2, 0, [[3e3], [-7e3]])
-    rows = np.repeat(x * unit, [MANY, 1], axis=0)
-    (means, _), missing = model._problem.tape(rows)(rows[-2:], "mean", 0.5, 2e-10)
+    (means, _), missing = model._problem.tape(x)(x * unit, "mean", 0.5, 2e-10)
     assert not missing
     for mean, row, centre in zip(means, x, (3e3, -7e3), strict=True):
         truth, _ = on_a_grid(lambda s, row=row: -np.log1p((np.r_[row, 0] - s) ** 2).sum(axis=1), centre - 1, centre + 1)
@@ -191,6 +191,11 @@ def test_counts_under_exposures_of_any_unit_and_sign(power, sign, counts):
         estimator([1, *counts])
 
 
+def test_large_counts_under_exposures_near_the_greatest_float():
+    model = es.Model("s ~ Gamma(2, scale=1e-290); x[k] ~ Poisson(s*t[k])", constants={"t": [1e305, 3e305]})
+    assert es.estimate.map(model)([1e4, 3e4]) == pytest.approx(40_001 / 4e305, rel=1e-8, abs=0)
+
+
 def test_counts_under_a_log_link_with_an_exposure_of_zero():
     t, x = np.array([0, 1, 2, 5.0]), np.array([0, 0, 4, 9])
     posterior = es.Model("s ~ Normal(0, 1); x[k] ~ Poisson(exp(s + log(t[k])))", constants={"t": t}).posterior(x)
@@ -203,6 +208,41 @@ def test_the_density_at_points_within_and_beyond_the_support(count):
     x, s = np.arange(count) % 7, np.array([-np.inf, -1, 0, 0.3, 4, 90, np.inf])[:, None]
     model = es.Model("s ~ Gamma(2, rate=1); x ~ Poisson(s)")
     truth = stats.gamma.pdf(np.clip(s, -1, 1e9), 2 + x, scale=0.5)
-    for _ in range(2):
-        assert model.posterior(x).pdf(s) == pytest.approx(truth, rel=1e-9, abs=0)
-        model.posterior(np.zeros(MANY))
+    for is_general in (True, False):
+        with without_loading(is_general):
+            assert model.posterior(x).pdf(s) == pytest.approx(truth, rel=1e-9, abs=0)
+
+
+def test_no_narrow_peak_of_a_long_record_is_missed():
+    rng = np.random.default_rng(0)
+    x, w = np.linspace(-1e3, 1e3, 150) + rng.normal(size=150), 10 ** rng.uniform(-4, 0, 150)
+    model = es.Model("s ~ Normal(0, 1000); x[k] ~ StudentT(10, s, w[k])", constants={"w": w})
+    # The nodes close in on each value, from halfway to its neighbours.
+    nodes, weights = np.polynomial.legendre.leggauss(100)
+    reach = np.arcsinh(np.c_[np.diff(x, prepend=-2e3), -np.diff(x, append=2e3)] / -2 / w[:, None])[..., None]
+    t, centre, width = reach * (nodes + 1) / 2, x[:, None, None], w[:, None, None]
+    s, steps = (centre + width * np.sinh(t)).ravel(), (width * np.cosh(t) * np.abs(reach) * weights).ravel()
+    logs = -5.5 * np.log1p(((x - s[:, None]) / w) ** 2 / 10).sum(axis=1) - s**2 / 2e6
+    mean = np.average(s, weights=steps * np.exp(logs - logs.max()))
+    assert at_both_speeds(es.estimate.mmse(model), x) == pytest.approx([mean] * 2, rel=1e-8)
+    assert at_both_speeds(es.estimate.map(model), x) == pytest.approx([s[logs.argmax()]] * 2, abs=1e-4)
+
+
+def test_the_higher_of_two_like_peaks_of_a_short_record_is_the_mode():
+    estimator = es.estimate.map(es.Model("s ~ LogNormal(0, 1.26); x[k] ~ Cauchy(s, 0.000756)"))
+    assert at_both_speeds(estimator, [1171.502334, 1171.510232, 1171.867916]) == pytest.approx(
+        [1171.5102] * 2, abs=1e-4
+    )
+
+
+def test_answers_repeat_to_the_bit_whatever_was_asked_before(tmp_path):
+    estimator = es.estimate.mmse(es.Model("s ~ Laplace(0, 1.25); x[k] ~ Cauchy(s, 1) for k < 3"))
+
+    def answers(estimator):
+        return estimator([0.3, 1, 4]), es.assess(estimator, estimator.model, method="montecarlo", trials=150).to_dict()
+
+    first, x = answers(estimator), estimator.model.sample(3000)["x"]
+    assert list(estimator(x)[:50]) == [estimator(row) for row in x[:50]]
+    es.save(estimator, tmp_path / "saved")
+    assert answers(estimator) == answers(es.load(tmp_path / "saved")) == first
+    assert without_loading()(answers)(estimator)[1]["mse"] == first[1]["mse"]  # as on a worker, which spares nothing
