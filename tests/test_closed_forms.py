@@ -267,7 +267,7 @@ def test_polygons_against_a_plain_integral(edges, weights, order, share):
     assert value_of(es.estimate.mmse(model).formula, x=x) == pytest.approx(moment(1) / moment(0), rel=1e-10)
 
 
-def test_the_absolute_risk_of_a_proportion_is_one_number():
+def test_the_absolute_risk_of_a_proportion_is_one_fraction():
     risk = es.assess("(x + 2)/11", es.Model("s ~ Beta(2, 3); x ~ Binomial(6, s)"), "absolute", exact=True).risk
 
     def part(x):
@@ -276,5 +276,13 @@ def test_the_absolute_risk_of_a_proportion_is_one_number():
 
         return integrate.quad(weighted, 0, 1, points=[(x + 2) / 11])[0]
 
-    assert risk.is_Number
+    assert risk.is_Rational
     assert float(risk) == pytest.approx(sum(map(part, range(7))), rel=1e-10)
+
+
+def test_a_formula_with_an_imaginary_part_is_not_returned(monkeypatch):
+    true_ratio = posterior.ratio
+    monkeypatch.setattr(
+        posterior, "ratio", lambda *parts: [Piece(r, v + sp.asin(2) - sp.pi / 2) for r, v in true_ratio(*parts)]
+    )
+    assert es.estimate.mmse(es.Model(TRIANGLE)).formula is None

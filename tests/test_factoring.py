@@ -24,6 +24,12 @@ def test_factors_are_written_as_sympy_writes_them(ratio):
     assert factor(ratio) == sp.factor(ratio)
 
 
+def test_what_is_no_ratio_of_polynomials_keeps_its_value():
+    x = ATOMS[0]
+    for other in (1 / ((x + 1) ** 2 - x * (x + 2) - 1), sp.sqrt(x), sp.sin(x), sp.I * x):
+        assert factor(other) == sp.factor(other)
+
+
 def test_a_sum_of_many_variables_keeps_what_its_terms_share():
     x, *others = sp.symbols("x y:60")
     assert factor(sp.expand(3 * (x + 1) * sum(others))) == sp.Mul(3, x + 1, sum(others))

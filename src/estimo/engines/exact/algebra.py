@@ -5,7 +5,6 @@ whole, and functions. Roots and logarithms of products are split where the regio
 """
 
 from functools import reduce
-from math import comb
 from typing import NamedTuple, TypeAlias
 
 import sympy as sp
@@ -27,8 +26,6 @@ from estimo.engines.exact.signs import sign
 
 _MOST_SHIFT = 12
 """Gamma functions whose arguments differ by up to this are written in terms of one."""
-_MOST_ORDER = 32
-"""Of an incomplete beta function that is written as a fraction."""
 MOST_TO_FACTOR = 400
 
 
@@ -109,11 +106,6 @@ def _terms(expr: Sym, region: Region) -> Terms:
         return _terms(side * expr.args[0], region)
     if expr.func is sp.erfinv and expr.args[0].is_negative:
         return _terms(-sp.erfinv(-expr.args[0]), region)
-    if expr.func is sp.betainc and all(order.is_Integer and 0 < order <= _MOST_ORDER for order in expr.args[:2]):
-        a, b, low, high = expr.args
-        if low.is_Rational and high.is_Rational:
-            parts = ((-1) ** j * comb(b - 1, j) * (high ** (a + j) - low ** (a + j)) / (a + j) for j in range(b))
-            return {Kernel(): sp.Add(*parts)}
     rebuilt = expr.func(*(normal(arg, region) for arg in expr.args)) if expr.is_Function else expr
     return _merged([_alone(rebuilt)], region) if rebuilt.func is expr.func else _terms(rebuilt, region)
 

@@ -199,32 +199,34 @@ def _is_accurate(found: Rounded) -> Any:
 
 
 def _agrees(formula: Sym, here: Evaluation, value: float, slack: float) -> bool:
-    """It is given more digits only if it does not, since what rounding has spoilt does not agree by chance."""
-    found = []
-    for digits in (None, 40, 80):
-        try:
-            found.append(last := _precisely(formula, here, digits) if digits else _in_doubles(formula, here))
-        except (TypeError, ValueError, ArithmeticError):
-            found.append(last := complex(np.nan))
-        if abs(last.imag) <= 1e-12 * abs(last.real) and abs(last.real - value) <= slack:
+    """Doubles decide only where it agrees whatever their rounding did."""
+    with suppress(TypeError, ValueError, ArithmeticError), np.errstate(all="ignore"):
+        found = here(_case(formula, here))
+        if np.all(abs(found.value - value) + found.error <= slack):
             return True
-    if np.isfinite(last) and not abs(found[-2] - last) <= 1e-12 * abs(last):
+    return abs(_value(formula, {symbol: here.number(symbol) for symbol in formula.free_symbols}) - value) <= slack
+
+
+def _case(formula: Sym, here: Evaluation) -> Sym:
+    """The one that applies. Every condition is tried, since one that raises here would do so for the user."""
+    if not isinstance(formula, sp.Piecewise):
+        return formula
+    tests = (test for _, condition in formula.args for test in condition.atoms(sp.Rel))
+    truths = {test: test.func(*(sp.Float(here.number(side)) for side in test.args)) for test in tests}
+    return next((value for value, condition in formula.args if condition.xreplace(truths)), sp.nan)
+
+
+def _value(formula: Sym, values: dict[Sym, float]) -> float:
+    found = []
+    for digits in (40, 80):
+        numbers = {s: sp.Float(value, digits) if value else ZERO for s, value in values.items()}
+        try:
+            found.append(complex(formula.xreplace(numbers).evalf(digits)))
+        except (TypeError, ValueError, ArithmeticError):
+            found.append(complex(np.nan))
+    if np.isfinite(found[1]) and not abs(found[0] - found[1]) <= 1e-12 * abs(found[1]):
         raise _Cancelled
-    return False
-
-
-def _precisely(formula: Sym, here: Evaluation, digits: int) -> complex:
-    numbers = {s: sp.Float(value, digits) if (value := here.number(s)) else ZERO for s in formula.free_symbols}
-    return complex(formula.xreplace(numbers).evalf(digits))
-
-
-def _in_doubles(formula: Sym, here: Evaluation) -> complex:
-    """Every condition is tried, since one that raises here would do so for the user."""
-    if isinstance(formula, sp.Piecewise):
-        tests = (test for _, condition in formula.args for test in condition.atoms(sp.Rel))
-        truths = {test: test.func(*(sp.Float(here.number(side)) for side in test.args)) for test in tests}
-        formula = next((value for value, condition in formula.args if condition.xreplace(truths)), sp.nan)
-    return complex(here.number(formula))
+    return found[1].real if abs(found[1].imag) <= 1e-12 * abs(found[1].real) else np.nan
 
 
 def observation(problem: TextProblem, point: Point) -> Observations:

@@ -119,8 +119,10 @@ _MOVES = (_PROBE, -_PROBE)
 
 @remembered
 def _constant(number: Sym) -> Rounded:
-    value = complex(number.evalf(20)).real if is_finite(number) else np.nan
-    return Rounded(np.float64(value), 0.0 if number.is_Rational and number == sp.Rational(value) else _ulp(value))
+    found = complex(number.evalf(20)) if is_finite(number) else complex(np.nan)
+    value = found.real if abs(found.imag) <= _EPSILON * abs(found.real) else np.nan
+    is_exact = number.is_Rational and np.isfinite(value) and number == sp.Rational(value)
+    return Rounded(np.float64(value), 0.0 if is_exact else _ulp(value))
 
 
 def _ulp(value: Any) -> Array:

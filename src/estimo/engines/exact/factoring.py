@@ -16,20 +16,23 @@ _Factors: TypeAlias = tuple[Fraction, dict[Any, int]]
 
 
 def factor(ratio: Any) -> Any:
-    if not all(atom.is_Rational or atom.is_Symbol or atom is sp.pi for atom in ratio.atoms()):
+    try:
+        number, powers = _factors(ratio)
+    except ArithmeticError:  # it holds something else, or divides by what is 0 in disguise
         return sp.factor(ratio)
-    number, powers = _factors(ratio)
     scale, product = sp.Rational(number), sp.Mul(*(base**times for base, times in powers.items()))
     return sp.Mul(scale, product, evaluate=False) if product.is_Add and abs(number) != 1 else scale * product
 
 
 @lru_cache(maxsize=8192)
 def _factors(ratio: Any) -> _Factors:
-    if ratio.is_Atom:
+    if ratio.is_Rational or ratio.is_Symbol or ratio is sp.pi:
         return (Fraction(ratio.p, ratio.q), {}) if ratio.is_Rational else (Fraction(1), {ratio: 1})
-    if ratio.is_Pow:
+    if ratio.is_Pow and ratio.exp.is_Integer:
         (number, powers), exponent = _factors(ratio.base), int(ratio.exp)
         return number**exponent, {base: times * exponent for base, times in powers.items()}
+    if not (ratio.is_Add or ratio.is_Mul):
+        raise ArithmeticError
     parts = [*map(_factors, ratio.args)]
     return _product(parts) if ratio.is_Mul else _sum([part for part in parts if part[0]])
 

@@ -1,6 +1,7 @@
 """Formulas in the symbols that users see."""
 
 from collections.abc import Sequence
+from math import comb
 from typing import Any
 
 import sympy as sp
@@ -11,6 +12,9 @@ from estimo.engines.exact.presenting import assemble
 from estimo.engines.exact.records import LENGTH, Records, is_indexed
 from estimo.inputs import Array
 from estimo.models.expression import INDEX
+
+_MOST_ORDER, _MOST_BITS = 64, 512
+"""Of an incomplete beta function that is written as a fraction, and of the denominator that comes of it."""
 
 
 class Least(sp.Function):  # type: ignore[misc]
@@ -92,7 +96,23 @@ def public(formula: Sym, records: Records, taken: set[str]) -> Sym:
             return expr.func(*args, evaluate=False)
         return expr.func(*args) if args else expr
 
-    return _over_one_denominator(convert(formula, -1))
+    return _over_one_denominator(_with_fractions(convert(formula, -1)))
+
+
+def _with_fractions(expr: Sym) -> Sym:
+    """Incomplete beta functions of whole orders are fractions. These are exact, so they stay even if not short."""
+    fractions = {}
+    for node in expr.atoms(sp.betainc):
+        a, b, low, high = node.args
+        if (
+            all(order.is_Integer and 0 < order <= _MOST_ORDER for order in (a, b))
+            and low.is_Rational
+            and high.is_Rational
+        ):
+            parts = ((-1) ** j * comb(b - 1, j) * (high ** (a + j) - low ** (a + j)) / (a + j) for j in range(b))
+            fractions[node] = sp.Add(*parts)
+    found = expr.xreplace(fractions)
+    return found if all(number.q.bit_length() <= _MOST_BITS for number in found.atoms(sp.Rational)) else expr
 
 
 def _exponential(growth: Sym) -> Sym:
