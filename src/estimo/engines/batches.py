@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 @contextmanager
 def without_loading(is_wanted: bool = True) -> Iterator[None]:
-    """Keep small batches from the kernel, which takes 0.2 s to load.
+    """Keep small batches from the kernel, which takes 0.3 s to load.
 
     The last digits then differ, so it is only for answers that are asked for once and are not kept.
     """
