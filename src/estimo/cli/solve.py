@@ -91,7 +91,8 @@ def solve(
     if not brief:
         from estimo.cli import solution
 
-        with cluster_client(scheduler) as client, without_loading(problem_of(stated).is_scalar):
+        problem: Any = problem_of(stated)
+        with cluster_client(scheduler) as client, without_loading(problem.is_scalar):
             setting = solution.Setting(truth, length or _length(stated, x), _fitted(stated, result), client)
             for part in solution.parts(estimator, setting, x, result.get("estimate")):
                 parts.append(part)
