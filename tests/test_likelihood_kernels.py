@@ -121,6 +121,14 @@ def test_a_bump_whose_tail_alone_fits_has_no_maximum():
         es.estimate.ml(model)(1 / (3.3 - T))
 
 
+@pytest.mark.parametrize("seed", [59, 79])
+def test_a_bump_that_shrinks_between_two_elements_is_refused(seed):
+    t = np.linspace(0, 10, 41)
+    model = es.Model("x[k] ~ Normal(a*exp(-(t[k] - m)^2/(2*w^2)) + c, s)", [*"amw"], constants={"t": t})
+    with pytest.raises(es.NoEstimate):
+        es.estimate.ml(model)(0.3 * np.exp(-((t - 5) ** 2)) + np.random.default_rng(seed).normal(size=41))
+
+
 def test_copies_and_threads_carry_no_addresses():
     curve = es.estimate.ml(es.Model("x[k] ~ Normal(a*exp(b*t[k]), v)", target=["a", "b"], constants={"t": T}))
     mean = es.estimate.mmse(es.Model("s ~ Laplace(0, 1); x[k] ~ Poisson(exp(s*t[k]))", constants={"t": T}))

@@ -85,3 +85,50 @@ def test_a_period_from_time_stamps():
     residuals = y - a * np.cos(2 * np.pi * (t + 1e8) / period + phase)
     assert residuals.std(axis=1) == pytest.approx(near.others["s"], rel=1e-6)
     assert (np.abs(phase) <= np.pi).all()
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        "Normal(a*cos(w*(t[k] - origin) + p), s)",
+        "Normal(a*cos(w*t[k] - w*origin + p) + c + d*t[k], s); p > 0; p < 2*pi",
+        "Normal(a*cos(w*(k + origin) + p), s)",
+        "Normal(a*sin(w*t[k]) - b*cos(w*t[k]), s)",
+        "ComplexNormal((a + 1j*b)*exp(1j*w*t[k]), var=v)",
+        "ComplexNormal(a*exp(1j*w*t[k] + 1j*p), var=v)",
+    ],
+)
+def test_the_origin_of_time_changes_neither_a_frequency_nor_its_error(law):
+    t = np.arange(40.0)
+    y = np.exp(0.9j * t) + np.random.default_rng(5).normal(0, 0.5, (40, 2)) @ [1, 1j]
+    y, timed = y if "1j" in law else y.real, "t[k]" in law
+    near, far = (
+        fit(f"y[k] ~ {law.replace('origin', str(origin))}", "w", y, **{"t": t + origin} if timed else {})
+        for origin in (0, 1.7e9)
+    )
+    assert [*far.params, *far.stderr, far.loglik] == pytest.approx([*near.params, *near.stderr, near.loglik], rel=1e-6)
+
+
+def test_two_amplitudes_and_their_errors_belong_to_the_origin_as_written():
+    t = 3000 + np.arange(40.0)
+    y = np.cos(0.9 * t) + np.random.default_rng(6).normal(0, 1e-6, 40)
+    found = fit("y[k] ~ Normal(a*cos(w*t[k]) + b*sin(w*t[k]), 1)", "abw", y, t=t)
+    slopes = np.column_stack([np.cos(0.9 * t), np.sin(0.9 * t), -t * np.sin(0.9 * t)])
+    assert found.params == pytest.approx([1, 0, 0.9], abs=1e-3)
+    assert found.stderr[1:] == pytest.approx(np.linalg.norm(np.linalg.pinv(slopes), axis=1)[1:], rel=1e-4)
+
+
+def test_a_far_origin_that_nothing_makes_up_for_is_refused():
+    t = 2459000.5 + np.arange(20.0)
+    with pytest.raises(es.PrecisionError, match="centre"):
+        fit("y[k] ~ Normal(a*cos(w*t[k] + p), 1); p > 0; p < 1", "w", np.cos(t) + np.sin(t * t) / 3, t=t)
+
+
+def test_a_ramp_is_noted_only_where_it_fits_better():
+    k, estimator = np.arange(20), es.estimate.ml(es.Model("y[k] ~ Normal(a*cos(w*k + p), 1)", "w"))
+    ramps, noted = np.linalg.qr([np.c_[k**0, k] * sign ** k[:, None] for sign in (1, -1)]).Q, []
+    for y in np.random.default_rng(7).normal(size=(30, 20)):
+        found, limit = estimator.fit(y), (((y @ ramps) ** 2).sum(axis=1).max() - y @ y) / 2 - 10 * np.log(2 * np.pi)
+        noted.append("degenerate" in str(found.notes))
+        assert noted[-1] == (limit > found.loglik)
+    assert any(noted)

@@ -14,6 +14,8 @@ from estimo.kernels.machine import address, doubles
 
 _DEPENDENT = 1e-13
 """The share of a column that must be left once the earlier ones are taken out of it."""
+_BLURRED = 1e-8
+"""An eigenvalue of the Hessian, with a unit diagonal, that cancellation in the projection can account for."""
 
 
 @helper
@@ -94,6 +96,8 @@ def _guide(loss: float, rounding: float, length: int, is_free: bool, out: Array,
         distance, force = distance + pull * pull / values[j, j], force + pull * pull
     # Far out, the part of the curvature that is sure to be positive is the better guide.
     is_near = (least > SINGULAR and distance < 0.1 * loss) or not is_free or force * factor < 1e-8
+    if abs(least) < _BLURRED:  # on a level ridge, only that part is free of the rounding that would pass for a summit
+        is_near &= spectrum(gauss, unit, spare[1], values, vectors[:size]) > SINGULAR
     out[0] = -0.5 * length * log(loss) if loss < inf else -inf
     out[1] = 2 * sqrt(factor) * rounding + EPSILON * (abs(out[0]) + length)
     for i in range(size):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from math import pi
 from typing import NamedTuple
 
-from estimo.models.calculus import derivative
+from estimo.models.calculus import derivative, is_linear
 from estimo.models.expression import (
     ONE,
     ZERO,
@@ -12,6 +12,8 @@ from estimo.models.expression import (
     apply,
     is_complex,
     nodes,
+    rewrite,
+    symbol,
     terms_of,
     total,
 )
@@ -81,6 +83,13 @@ def angle_of(node: Expr) -> Expr | None:
 def turning(wave: Expr) -> Expr:
     """What has the angle of a sine, a cosine or a complex exponential as its real part."""
     return -1j * wave.args[0] if wave.op == "exp" else wave.args[0]
+
+
+def is_multiple(expr: Expr, waves: Collection[Expr], hidden: set[str]) -> bool:
+    """Whether it is a sum of multiples of the waves, which hold all uses of the `hidden` unknowns."""
+    named = rewrite(expr, dict.fromkeys(waves, symbol("#wave")).get)
+    is_whole = rewrite(expr, dict.fromkeys(waves, ZERO).get) is ZERO
+    return is_whole and named.symbols.isdisjoint(hidden) and is_linear(named, ["#wave"])
 
 
 def is_even(expr: Expr, name: str, is_odd: Callable[[Expr], bool]) -> bool:

@@ -6,7 +6,7 @@ cov = maximiser.covariance(scope, found.point)  # the inverse of minus the Hessi
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -146,7 +146,7 @@ class Maximiser:
 
     @cached_property
     def _centred(self) -> tuple["Maximiser", Centred] | None:
-        if not (found := centred(self.log, self.unknowns)):
+        if not (found := centred(self.log, self.region, self.discrete)):
             return None
         return maximiser_for(found.log, *self._recipe[1:]), found
 
@@ -171,9 +171,9 @@ class Maximiser:
         low, high = self.region.limits(data)
         if self._centred:
             inner, centring = self._centred
-            turned = partial(wrapped, low=low, high=high, periods=self.region.periods)
-            result = inner._solve(scope, turned(start + centring.shifts(data, start)[0], 0 * start), search)
-            result.point = turned(result.point - centring.shifts(data, result.point)[0], start)
+            result = inner._solve(scope, self._inward(data, start), search)
+            point = centring.outward.table(data, np.arange(data.count), result.point)
+            result.point = wrapped(point, start, low, high, self.region.periods)
             return result
         if not (is_possible := self.region.allows(data, low, high)).all():
             result = Summits.at(start, Outcome.IMPOSSIBLE)
@@ -187,6 +187,13 @@ class Maximiser:
         if self._swaps:
             put_in_order(self._swaps, self._general.terrain(job), result, job)
         return result
+
+    def _inward(self, data: Data, point: Array) -> Array:
+        """The point in the centred problem, whose phases keep their digits near 0."""
+        assert self._centred
+        inner, centring = self._centred
+        moved = centring.inward.table(data, np.arange(data.count), point)
+        return wrapped(moved, 0 * moved, *inner.region.limits(data), inner.region.periods)
 
     def _methods(self, count: int, has_records: bool) -> Iterator[Callable[[Job], Summits]]:
         """Each takes on the data sets that those before it left unsettled."""
@@ -262,11 +269,9 @@ class Maximiser:
         low, high = self.region.limits(data)
         if self._centred:
             inner, centring = self._centred
-            shifts, slopes = centring.shifts(data, point)
-            cov, back = (
-                inner._covariance(data, wrapped(point + shifts, 0 * point, low, high, self.region.periods)),
-                np.eye(point.shape[1]) - slopes,
-            )
+            point = self._inward(data, point)
+            cov = inner._covariance(data, point)
+            back = centring.slopes.table(data, np.arange(data.count), point).reshape(cov.shape)
             return np.where(np.isnan(cov), np.nan, back @ np.nan_to_num(cov) @ back.swapaxes(1, 2))
         job = Job(data, low, high, point)
         if not self._stages:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from estimo.engines.likelihood.forms import Piece, is_even, joined, period_of, pieces_of
+from estimo.engines.likelihood.forms import Piece, angle_of, is_even, joined, period_of, pieces_of
 from estimo.engines.likelihood.rearranging import log_odds, steadied
+from estimo.engines.likelihood.symmetry import is_round
 from estimo.engines.likelihood.tape import Data, Tape, in_group
 from estimo.inputs import Array
 from estimo.models.calculus import coefficients, solve
@@ -152,6 +153,14 @@ class Region:
         margins = [*(piece for _, piece in self.bounds), *self.margins]
         pieces = [*(Piece(guard(margin >= 0), group) for margin, group in margins), *self.others]
         return joined(piece for piece in pieces if piece.expr.symbols.intersection(self.unknowns) <= set(names))
+
+    def without_turn(self, log: Expr, name: str) -> Expr:
+        """The log density without the bounds of this unknown, if it is a phase that they leave a whole turn."""
+        place = self.unknowns.index(name)
+        if not is_round(self._range[0, 0], self._range[1, 0], self.periods)[place]:
+            return log
+        guards = (node for node in nodes([log]) if node.op == "guard" and node.symbols == {name})
+        return rewrite(log, {node: ZERO for node in guards if not any(map(angle_of, nodes([node])))}.get)
 
     @property
     def constraints(self) -> Expr:

@@ -34,6 +34,8 @@ _EXPLORING_STEPS = 30
 _CLOSE = 0.6
 """The prominence, as a share of the greatest, below which a peak of an even scan cannot be the highest."""
 _MOST_DISCARDED = 4
+_FARTHEST = 1e6, 1e4
+"""In record lengths, without and with a phase. From a farther origin that centring has left, rounding hides the top."""
 _DECISIVE = 10
 """The lead in log likelihood by which a degenerate limit shows that the data have no proper maximum to speak of."""
 
@@ -59,6 +61,9 @@ class Search:
         result = self._calibrated(surface, rows, starts, run, search)
         for frequency in filter(None, self._frequencies):
             frequency.fold(surface, rows, result, given)
+            lever = frequency.stride(surface, rows, result.point)[1]
+            is_far = (lever > _FARTHEST[bool(surface.periods[frequency.partners].any())]) & (lever < np.inf)
+            result.outcome[is_far], result.blame[is_far] = Outcome.UNSETTLED, 0
         return result
 
     def _calibrated(
@@ -142,11 +147,12 @@ class Search:
             if not is_first:
                 searching = np.flatnonzero(_exceeds(ends[_best(ends, owner, ends.is_found)], best))
         result = _settle(surface, rows, ends, owner, finish, partial(self._mark, surface))
-        if (
-            limits := np.flatnonzero(self._is_limit(surface, rows[owner], ends, ends.outcome == Outcome.UNBOUNDED))
-        ).size:
-            wins = (ends.height[limits] > result.height[owner[limits]] + _DECISIVE) | ~result.is_found[owner[limits]]
-            result.outcome[owner[limits[wins]]], result.blame[owner[limits[wins]]] = Outcome.RUNAWAY, 0
+        result.has_spike[:] = False
+        if (is_spike := ends.outcome == Outcome.UNBOUNDED).any():
+            is_limit, lead = self._is_limit(surface, rows[owner], ends, is_spike), ends.height - result.height[owner]
+            result.has_spike[owner[is_spike & ~(is_limit & (lead < 0))]] = True  # a lower limit is no news
+            lost = owner[is_limit & ((lead > _DECISIVE) | ~result.is_found[owner])]
+            result.outcome[lost], result.blame[lost] = Outcome.RUNAWAY, 0
         if is_wary and not is_even:  # where two summits vie, a third may be hidden
             result.outcome[owner[_are_rivals(ends, result[owner])]] = Outcome.UNSETTLED
         return result
@@ -162,11 +168,8 @@ class Search:
             rows, points = rows[among], ends.point[among]
             nudge, size = np.zeros(points.shape), points.shape[1]
             for frequency in filter(None, self._frequencies):
-                stride, share = (
-                    frequency.stride(surface, rows, points)[0],
-                    0.01 + 0.01 * frequency.place / max(size - 1, 1),
-                )
-                nudge[:, frequency.place] = np.where(stride < np.inf, share * stride, 0)
+                nudge[:, frequency.place] = frequency.stride(surface, rows, points)[0]
+            nudge = np.where(nudge < np.inf, nudge, 0) * (0.01 + 0.01 * np.arange(size) / max(size - 1, 1))
             is_limit[among] = surface.is_limit(rows, points, points + nudge)
         return is_limit
 
@@ -218,7 +221,6 @@ def _settle(surface: Surface, rows: Array, ends: Summits, owner: Array, finish: 
     """The best end for each data set, once it is known what it is. Infinite peaks give way to proper summits."""
     is_open = mark(rows[owner], ends).outcome == Outcome.UNSETTLED
     if not ends.outcome.any():
-        ends.has_spike[:] = False
         return ends[_best(ends, owner, ends.is_found)]
     for _ in range(_MOST_DISCARDED):
         best = _best(ends, owner, ends.outcome != Outcome.UNBOUNDED)
@@ -233,6 +235,4 @@ def _settle(surface: Surface, rows: Array, ends: Summits, owner: Array, finish: 
     has_spike = np.bincount(owner, is_spike, len(rows)) > 0
     has_summit = np.bincount(owner, ends.is_found, len(rows)) > 0
     counts = np.where(has_summit[owner], ends.is_found, is_spike) | ~has_spike[owner]
-    result = ends[_best(ends, owner, counts & ~is_open)]
-    result.has_spike[:] = has_spike
-    return result
+    return ends[_best(ends, owner, counts & ~is_open)]

@@ -9,12 +9,17 @@ import numpy as np
 from estimo.inputs import Array
 
 
+def is_round(low: Array, high: Array, periods: Array) -> Array:
+    """Which unknowns are phases that may take a whole turn."""
+    return (periods > 0) & (high - low >= periods * (1 - 1e-12))
+
+
 def unwrapped(low: Array, high: Array, periods: Array) -> tuple[Array, Array]:
     """The bounds, without those of a phase that may take a whole turn. A climb must be free to cross them."""
     if not periods.any():
         return low, high
-    is_round = (periods > 0) & (high - low >= periods * (1 - 1e-12))
-    return np.where(is_round, -np.inf, low), np.where(is_round, np.inf, high)
+    is_free = is_round(low, high, periods)
+    return np.where(is_free, -np.inf, low), np.where(is_free, np.inf, high)
 
 
 def choose_copy(
@@ -67,5 +72,4 @@ def wrapped(point: Array, start: Array, low: Array, high: Array, periods: Array)
         return point
     centre = np.minimum(np.maximum(np.where(np.isnan(start), 0, start), low + periods / 2), high - periods / 2)
     turned = point - periods * np.rint((point - centre) / periods)
-    is_round = high - low >= periods * (1 - 1e-12)
-    return np.where((periods > 0) & (is_round | ((turned >= low) & (turned <= high))), turned.clip(low, high), point)
+    return np.where(is_round(low, high, periods) | ((turned >= low) & (turned <= high)), turned.clip(low, high), point)

@@ -1,21 +1,20 @@
 """A sinusoid of free amplitude and phase in a sum of squares. A few FFTs give its best fit at every frequency."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from estimo.engines.likelihood.angles import Frequency
-from estimo.engines.likelihood.forms import angle_of, turning
+from estimo.engines.likelihood.forms import angle_of, is_multiple, turning
 from estimo.engines.likelihood.spectra import Band, highest_peaks
 from estimo.engines.likelihood.squares import Residuals, projected
 from estimo.engines.likelihood.surface import Surface
 from estimo.engines.likelihood.tape import Data, Tape, in_parts
 from estimo.inputs import Array
 from estimo.lazy import LazyModule
-from estimo.models.calculus import derivative, is_linear
-from estimo.models.expression import ZERO, Expr, apply, nodes, rewrite, symbol
+from estimo.models.calculus import derivative
+from estimo.models.expression import ZERO, Expr, apply, nodes, rewrite
 
 _kernels = LazyModule("estimo.kernels.tones")
 _FINE = 1.6
@@ -50,7 +49,7 @@ class Tone:
         others = [part for column in columns if column not in own for part in column]
         if len(own) + len(phases) != 2 or any(part.symbols & hidden for part in others):
             return None
-        if not all(_is_multiple(part, waves, hidden) for column in own for part in column):
+        if not all(is_multiple(part, waves, hidden) for column in own for part in column):
             return None
         turns = {wave: _quarter_on(wave) for wave in waves}
         turned = [part for column in own for part in (*column, *(rewrite(part, turns.get) for part in column))]
@@ -130,10 +129,3 @@ def _quarter_on(wave: Expr) -> Expr:
     if wave.op == "exp":
         return 1j * wave
     return apply("cos", *wave.args) if wave.op == "sin" else -apply("sin", *wave.args)
-
-
-def _is_multiple(expr: Expr, waves: Sequence[Expr], hidden: set[str]) -> bool:
-    """Whether it is a sum of multiples of the waves, which hold all uses of the `hidden` unknowns."""
-    named = rewrite(expr, dict.fromkeys(waves, symbol("#wave")).get)
-    is_whole = rewrite(expr, dict.fromkeys(waves, ZERO).get) is ZERO
-    return is_whole and named.symbols.isdisjoint(hidden) and is_linear(named, ["#wave"])
