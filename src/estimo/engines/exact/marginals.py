@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, permutations
 
 from estimo.engines.exact.algebra import normal
-from estimo.engines.exact.basics import UNDEFINED, Sym, is_finite
+from estimo.engines.exact.basics import UNDEFINED, Sym, is_finite, is_whole, remembered
 from estimo.engines.exact.integrals import Span
 from estimo.engines.exact.pieces import Piece
 from estimo.engines.exact.regions import Region
@@ -18,9 +18,20 @@ MOST_ORDERS = 6
 
 def over_cell(value: Sym, variable: Sym, cell: Cell) -> list[Piece]:
     """The integral over one cell, in pieces that do not overlap. It is UNDEFINED where it does not converge."""
+    if isinstance(found := _over_cell(value, variable, cell), str):
+        raise NoClosedForm(found)
+    return [*found]
+
+
+@remembered
+def _over_cell(value: Sym, variable: Sym, cell: Cell) -> list[Piece] | str:
+    """Or why it is not known. Figures under several costs share most integrals, and a refusal takes longest."""
     span = Span(variable, cell)
-    if is_finite(value):
-        value = series(value, span) if variable.is_integer else span.integral(value)
+    try:
+        if is_finite(value):
+            value = series(value, span) if variable.is_integer else span.integral(value)
+    except NoClosedForm as refusal:
+        return str(refusal.args[0])
     if not is_finite(value):
         return [Piece(cell.outer, UNDEFINED)]
     regions, diverging = [cell.outer], []
@@ -34,7 +45,7 @@ def over_cell(value: Sym, variable: Sym, cell: Cell) -> list[Piece]:
 def _wide_cells(region: Region, variable: Sym) -> Iterator[Cell]:
     """Between whole-number ends, a cell may have no width, and then it holds no mass."""
     for cell in cells(region, variable):
-        is_doubtful = (cell.high - cell.low).is_integer and not variable.is_integer
+        is_doubtful = not variable.is_integer and is_whole(cell.high - cell.low)
         for outer in where(cell.high - cell.low, cell.outer, strict=True) if is_doubtful else [cell.outer]:
             yield cell._replace(outer=outer)
 
