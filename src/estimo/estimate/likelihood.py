@@ -31,9 +31,9 @@ class MaximumLikelihood(Estimator):
         check_method(method, ("exact", route), "maximum likelihood")
         with np.errstate(all="ignore"):
             self._task = task_for(problem_of(model))
-        super().__init__(model, "ml", None, method or route)
-        self._count = len(self._problem.labels)
+        self._count = len(problem_of(model).labels)
         self._has_complex_target = any(len(places) > 1 for places in self._task.places[: self._count])
+        super().__init__(model, "ml", None, method or route)
 
     def _estimate(self, data: Observations) -> Any:
         if self._task.line and data.is_scalar and len(data.rows) >= LARGE:
