@@ -132,3 +132,9 @@ def test_a_ramp_is_noted_only_where_it_fits_better():
         noted.append("degenerate" in str(found.notes))
         assert noted[-1] == (limit > found.loglik)
     assert any(noted)
+
+
+def test_the_coarser_scan_of_a_long_record_finds_the_highest_peak_of_noise():
+    y = np.random.default_rng(8).normal(size=(8, 2500, 2)) @ [1, 1j]
+    found = fit("y[k] ~ ComplexNormal(a*exp(1j*(w*k + p)), var=1)", "a", y)
+    assert found.params[:, 0] == pytest.approx(np.abs(np.fft.fft(y, 2**17)).max(axis=1) / 2500, rel=3e-4)

@@ -21,6 +21,8 @@ _MOST_WORK = 2**21
 """Trial values times elements, above which a periodogram says where to look."""
 _PEAKS, _AROUND = 12, 6
 _RATE = symbol("#rate")
+_Extent = tuple[Array, float, float, float, int]
+"""The arguments of a `Band`."""
 
 
 class Frequency:
@@ -75,8 +77,8 @@ class Frequency:
         )
         return np.clip(trials[:, place].reshape(rates.shape), low, high)
 
-    def band(self, surface: Surface, rows: Array, point: Array) -> Band | None:
-        extent = self._extent(surface, rows[:1], point)
+    def band(self, surface: Surface, rows: Array, point: Array, is_coarse: bool) -> Band | None:
+        extent = self._extent(surface, rows[:1], point, 2 * _STEP if is_coarse else _STEP)
         return Band(*extent) if extent and extent[2] < extent[3] else None
 
     def at(self, data: Data, rows: Array, points: Array, rates: Array | float) -> Array:
@@ -87,8 +89,8 @@ class Frequency:
         trials[:, self.place] = self._inverse.table(data, rows, trials)[:, 0]
         return trials[:, :-1]
 
-    def _extent(self, surface: Surface, first: Array, point: Array) -> tuple[Array, float, float, float, int] | None:
-        """The arguments of a `Band` that covers the unknown's range."""
+    def _extent(self, surface: Surface, first: Array, point: Array, turn: float = _STEP) -> _Extent | None:
+        """What covers the unknown's range, in steps of this `turn`."""
         assert self._abscissa
         low, high = surface.low[first[0], self.place], surface.high[first[0], self.place]
         abscissa, rates = self._abscissa(surface.data, first.repeat(2), self._with(point, np.array([low, high])))
@@ -106,7 +108,7 @@ class Frequency:
                 max(limit, start + limit) if isinf(stop) else stop,
             )
             start = 0 if start < 0 < stop and not self._is_signed and isinf(low) else start
-        step = max(_STEP / (abscissa.max() - abscissa.min()), (stop - start) / _MOST_VALUES / 16)
+        step = max(turn / (abscissa.max() - abscissa.min()), (stop - start) / _MOST_VALUES / 16)
         return abscissa, gap, start, stop, max(int((stop - start) / step), 32)
 
     def fold(self, surface: Surface, rows: Array, found: Summits, start: Array) -> None:

@@ -19,6 +19,8 @@ from estimo.models.expression import ZERO, Expr, apply, nodes, rewrite
 _kernels = LazyModule("estimo.kernels.tones")
 _FINE = 1.6
 """The most that an angle may turn between rates, for a clear peak to show nine tenths of its height."""
+_LONG, _FEW = 2000, 8
+"""A longer record is scanned almost that coarsely, if more than so few of its peaks may be climbed."""
 
 
 @dataclass
@@ -71,7 +73,8 @@ class Tone:
             variants = variants.copy()
             variants[:, :, self.phase[0]] = 0
         variants = variants[:, :1] if (variants == variants[:, :1]).all() else variants
-        if not (band := self.frequency.band(surface, rows, variants[0, 0])):
+        is_coarse = surface.data.longest > _LONG and most > _FEW
+        if not (band := self.frequency.band(surface, rows, variants[0, 0], is_coarse)):
             return None
         flat = variants.reshape(-1, variants.shape[-1])
         still = self.frequency.at(surface.data, rows[:1].repeat(len(flat)), flat, 0).reshape(variants.shape)
