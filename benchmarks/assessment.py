@@ -1,16 +1,37 @@
-"""Assessments beside what one writes by hand. Our time includes reading the model, and finding bounds on the errors."""
+"""Assessments beside what one writes by hand. Our time includes reading the model, and finding bounds on the errors.
 
-from functools import partial
+A user asks each of these once, so every call starts with our caches and SymPy's empty.
+"""
+
+import sys
+from functools import cache, partial
 from math import exp, pi, sqrt
 
 import numpy as np
 from scipy import integrate, stats
+from sympy.core.cache import clear_cache
 
 import estimo as es
 from benchmarks.harness import Contest, Workload
 
 TRIALS = 200_000
+_CACHE = type(cache(abs))
 SPARSE = "s ~ Laplace(0, 1); x ~ Normal(s, 1)"
+
+
+def asked_once(ours, theirs, **accuracy):
+    ours()  # which loads the modules
+    modules = [module for name, module in sys.modules.items() if name.startswith("estimo.")]
+    caches = {item for module in modules for item in vars(module).values() if isinstance(item, _CACHE)}
+
+    def afresh():
+        clear_cache()
+        for each in caches:
+            if each.cache_info().maxsize:  # the others hold fixed tables and kernels
+                each.cache_clear()
+        return ours()
+
+    return Contest(afresh, theirs, **accuracy)
 
 
 def simulation(text, formula, at, n, draw, by_hand, method):
@@ -23,7 +44,7 @@ def simulation(text, formula, at, n, draw, by_hand, method):
         error = by_hand(draw(np.random.default_rng(0), (TRIALS, n))) - at["s"]
         return error.mean() ** 2 + error.var()
 
-    return Contest(ours, theirs, tolerance=0.03)
+    return asked_once(ours, theirs, tolerance=0.03)
 
 
 def sample_variance(n, method):
@@ -73,7 +94,7 @@ def soft_threshold():
     def theirs():
         return mean(lambda s, est: est - s), mean(lambda s, est: est**2), mean(lambda s, est: (est - s) ** 2)
 
-    return Contest(ours, theirs, tolerance=3e-8, unit=1)
+    return asked_once(ours, theirs, tolerance=3e-8, unit=1)
 
 
 def least_error():
@@ -92,7 +113,7 @@ def least_error():
     def theirs():
         return 2 * integrate.quad(lambda x: moment(2, x) - moment(1, x) ** 2 / moment(0, x), 0, 40)[0]
 
-    return Contest(ours, theirs, tolerance=3e-8)
+    return asked_once(ours, theirs, tolerance=3e-8)
 
 
 def cauchy_bound():
@@ -100,7 +121,7 @@ def cauchy_bound():
         information = stats.cauchy.expect(lambda z: (2 * z / (1 + z * z)) ** 2)
         return 1 / (10 * information)
 
-    return Contest(lambda: es.crb(es.Model("x[k] ~ Cauchy(s, 1)"), {"s": 0}, 10), theirs)
+    return asked_once(lambda: es.crb(es.Model("x[k] ~ Cauchy(s, 1)"), {"s": 0}, 10), theirs)
 
 
 STATISTICS = [

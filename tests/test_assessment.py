@@ -381,3 +381,9 @@ def test_a_function_that_belongs_to_no_module_is_assessed():
 def test_records_of_counts_that_repeat_each_keep_their_estimate():
     model, how = es.Model("s ~ Gamma(2, rate=1); x[k] ~ Poisson(s)"), {"n": 3, "trials": 500, "method": "montecarlo"}
     assert es.assess(mmse(model), model, **how).mse == pytest.approx(es.assess("(sum(x) + 2)/4", model, **how).mse)
+
+
+def test_a_chart_that_is_slow_to_survey_is_left_for_the_next(monkeypatch):
+    monkeypatch.setattr("estimo.engines.expectation.averages._PANELS_PER_SECOND", 1)
+    model = es.Model("s ~ Gamma(2, scale=1); x ~ Poisson(s); y ~ Bernoulli(1/(1 + s))")
+    assert es.assess("x", model, method="quadrature").mse == pytest.approx(2, rel=1e-8)

@@ -75,7 +75,8 @@ def solve(
         model_text(model), targets, observed or None, dict(constant(text, "--const") for text in const or ())
     )
     estimator = _estimator(stated, rule, cost, form, length)
-    x = observations(problem_of(stated), at or [""]) if at or not stated.observed else None
+    problem: Any = problem_of(stated)
+    x = observations(problem, at or [""]) if at or not stated.observed else None
     truth = dict(constant(text, "--true") for text in true or ())
     with without_loading(not outputs.save):
         result, estimates, fit = _estimates(estimator, x)
@@ -91,7 +92,7 @@ def solve(
     if not brief:
         from estimo.cli import solution
 
-        with cluster_client(scheduler) as client, without_loading(problem_of(stated).is_scalar):
+        with cluster_client(scheduler) as client, without_loading(problem.is_scalar):
             setting = solution.Setting(truth, length or _length(stated, x), _fitted(stated, result), client)
             for part in solution.parts(estimator, setting, x, result.get("estimate")):
                 parts.append(part)

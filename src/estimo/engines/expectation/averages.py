@@ -14,6 +14,7 @@ from estimo.engines.expectation.experiment import Experiment, LogpdfExperiment
 from estimo.engines.expectation.integrand import TOLERANCE, Function, Integrand, Statistic, TooHard, Undefined
 from estimo.engines.expectation.nested import Nested
 from estimo.engines.expectation.trials import FIRST_RUN, Dealer, Draws, batches_of, run_batch, undefined_at
+from estimo.engines.quadrature.budget import Overspent, budget
 from estimo.engines.routes.base import check_method
 from estimo.errors import DataError, ModelError, NoEstimate, PrecisionError
 from estimo.inputs import Array, whole_number
@@ -22,6 +23,8 @@ TRIALS, FEWEST_TRIALS, MOST_TRIALS = 200_000, 100, 10**7
 _MOST_KEPT = 2**23
 _WORST_QUADRATURE = 1e-4
 """With a greater relative error than this, draws do as well."""
+_PANELS_PER_SECOND = 2e5
+"""Of the time limit, for finding where a chart's first variable lies. The tail of a count can take minutes."""
 
 
 class Estimate(NamedTuple):
@@ -145,7 +148,12 @@ class Expectations:
     def _by_quadrature(self, integrand: Integrand, refuse: bool = True) -> tuple[Estimate, Chart] | None:
         for chart in self._each_chart():
             try:
+                with budget(self._seconds * _PANELS_PER_SECOND):
+                    _ = chart.outermost
                 value, size, error = Nested(chart, integrand).total()
+            except Overspent:
+                self._charts.remove(chart)
+                continue
             except TooHard:
                 break
             except Undefined:
