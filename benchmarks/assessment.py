@@ -19,7 +19,7 @@ _CACHE = type(cache(abs))
 SPARSE = "s ~ Laplace(0, 1); x ~ Normal(s, 1)"
 
 
-def asked_once(ours, theirs, **accuracy):
+def asked_once(ours, theirs, *limits, **accuracy):
     ours()  # which loads the modules
     modules = [module for name, module in sys.modules.items() if name.startswith("estimo.")]
     caches = {item for module in modules for item in vars(module).values() if isinstance(item, _CACHE)}
@@ -31,7 +31,7 @@ def asked_once(ours, theirs, **accuracy):
                 each.cache_clear()
         return ours()
 
-    return Contest(afresh, theirs, **accuracy)
+    return Contest(afresh, theirs, *limits, **accuracy)
 
 
 def simulation(text, formula, at, n, draw, by_hand, method):

@@ -3,6 +3,7 @@
 import numpy as np
 
 import estimo as es
+from benchmarks.assessment import asked_once
 from benchmarks.harness import Contest, normal, surveying
 
 WORKLOADS = []
@@ -114,7 +115,7 @@ def _(n):
         slopes = np.array([np.cos(angle), 2 * np.pi * k * turn, turn])
         return slopes @ slopes.T / 0.25
 
-    return Contest(lambda: es.fisher_information(model, at={"a": 1.3, "f": 0.11, "p": 0.4}, n=n), theirs, 1e-5)
+    return asked_once(lambda: es.fisher_information(model, at={"a": 1.3, "f": 0.11, "p": 0.4}, n=n), theirs, 1e-5)
 
 
 @survey("`bayesian_bound` of a rate, {} counts", "`scipy.stats` `expect`", 11, 12_345)
@@ -122,7 +123,7 @@ def _(n):
     from scipy.stats import gamma
 
     model = es.Model("s ~ Gamma(5, scale=1); x[k] ~ Poisson(s)")
-    return Contest(
+    return asked_once(
         lambda: es.bayesian_bound(model, n=n), lambda: 1 / gamma.expect(lambda s: n / s + (4 / s - 1) ** 2, (5,)), 1e-6
     )
 
@@ -130,7 +131,7 @@ def _(n):
 @survey("`sweep` of a median over 5 lengths up to {}", "NumPy simulation", 15, 255)
 def _(n):
     model, lengths, rng = es.Model("x[k] ~ Laplace(s, 1)"), np.linspace(5, n, 5, dtype=int), np.random.default_rng(0)
-    return Contest(
+    return asked_once(
         lambda: es.sweep("median(x)", model, "n", lengths, at={"s": 0}, trials=20_000).mse["median(x)"],
         lambda: [np.mean(np.median(rng.laplace(size=(20_000, k)), axis=1) ** 2) for k in lengths],
         0.1,
