@@ -480,3 +480,9 @@ def test_a_gaussian_model_gives_generalised_least_squares(unit):
 
 def test_a_corner_of_a_simplex_is_no_tie():
     assert ml("x[k] ~ Categorical([a, b, c, 1 - a - b - c])", "a b c")([0, 0, 0]) == close([1, 0, 0])
+
+
+def test_an_outlier_whose_square_overflows_is_refused():
+    x = np.r_[np.random.default_rng(0).standard_t(4, 99), 1e160]
+    with pytest.raises(es.DataError, match="1e60"):
+        es.estimate.ml(es.Model("x[k] ~ StudentT(4, 0, b)", target="b"))(x)

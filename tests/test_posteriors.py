@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from scipy import special, stats
 
 import estimo as es
@@ -598,3 +599,11 @@ def test_the_conjugate_of_complex_noise():
     assert es.estimate.mmse(es.Model(text), "quadrature")([1j, 2]) == pytest.approx(1.25)
     with pytest.raises(es.ModelError, match="cannot always be solved"):
         es.estimate.mmse(es.Model(text.replace("conj(r)", "r + conj(r)/2")), "quadrature")([1j, 2])
+
+
+def test_a_density_lost_in_rounding_is_refused_and_still_drawn():
+    posterior = es.Model("s ~ Gamma(2, rate=1); x ~ Poisson(s)").posterior(1e12)
+    with pytest.raises(es.PrecisionError, match="under 6 digits"):
+        posterior.pdf(5e11)
+    ax = posterior.plot(Figure().subplots())
+    assert ax.lines[0].get_ydata().max() == pytest.approx(1 / (5e5 * np.sqrt(2 * np.pi)), rel=0.02)

@@ -182,17 +182,21 @@ class Posterior(Result):
         data, ax = self._data, axes(ax, self._problem.target, "posterior")
         for row in range(min(len(data.rows), 10)):
             one = Posterior(self._route, data._replace(rows=data.rows[row : row + 1], shape=()))
-            if not isinstance(self._route, ScalarRoute):
-                one._plot_marginals(ax, f"{data.value(row)}: " * (len(data.rows) > 1))
-                continue
-            s = np.unique(one.quantile(np.linspace(0.002, 0.998, 400)))
-            with np.errstate(all="ignore"):
-                discrete = self._problem.density(data.rows[:1], data.is_scalar).discrete
-            s = s if discrete else np.union1d(s, np.linspace(1.1 * s[0] - 0.1 * s[-1], 1.1 * s[-1] - 0.1 * s[0], 400))
-            ax.plot(s, one.pdf(s), "o" if discrete else "-", label=data.value(row))
+            if isinstance(self._route, ScalarRoute):
+                with suppress(PrecisionError):  # quantiles outlast the density
+                    one._plot_density(ax)
+                    continue
+            one._plot_marginals(ax, f"{data.value(row)}: " * (len(data.rows) > 1))
         if len(ax.lines) > 1:
             ax.legend()
         return ax
+
+    def _plot_density(self, ax: Any) -> None:
+        data, s = self._data, np.unique(self.quantile(np.linspace(0.002, 0.998, 400)))
+        with np.errstate(all="ignore"):
+            discrete = self._problem.density(data.rows, data.is_scalar).discrete
+        s = s if discrete else np.union1d(s, np.linspace(1.1 * s[0] - 0.1 * s[-1], 1.1 * s[-1] - 0.1 * s[0], 400))
+        ax.plot(s, self.pdf(s), "o" if discrete else "-", label=data.value(0))
 
     def _plot_marginals(self, ax: Any, prefix: str) -> None:
         """Each density is read from the spacing of quantiles, which every route gives."""

@@ -21,6 +21,8 @@ from estimo.model import Model, problem_of
 
 _PEAK = Rule("mode", "likelihood", scalar.peak)
 _LARGEST = 1e60
+_OVERFLOWING = 1e90
+"""Over the least scale, such a value has no square, and the search may take that wall for a summit."""
 
 
 class MaximumLikelihood(Estimator):
@@ -63,7 +65,8 @@ class MaximumLikelihood(Estimator):
         with np.errstate(all="ignore"):
             found = self._task.solve(data.rows, start, search)
             has_faults = np.count_nonzero(found.outcome)
-            if has_faults or np.count_nonzero(np.abs(found.point) > _LARGEST):
+            is_vast = np.abs(data.rows).max(initial=0) > _OVERFLOWING
+            if has_faults or is_vast or np.count_nonzero(np.abs(found.point) > _LARGEST):
                 _check_sizes(data)
         if has_faults:
             for row in np.flatnonzero(~found.is_found)[:1]:

@@ -13,9 +13,12 @@ from estimo.engines.quadrature.integrate import TOLERANCE
 from estimo.engines.routes.base import Query, Route, pair_with_rows
 from estimo.engines.rules import LOG_MASS, Rule
 from estimo.engines.rules.summaries import tolerance_for
+from estimo.errors import PrecisionError
 from estimo.inputs import Array
 
 _AT_ONCE = 2**15
+_VAST_LOG = 4e9
+"""A logarithm of this size is rounded by 1e-6. An integral averages that away, but one density cannot."""
 
 
 def _log_total(density: Density) -> Answer:
@@ -55,6 +58,11 @@ class ScalarRoute(Route):
         if what == "pdf":
             log_totals, _, fault = directly(self.problem, data, _NORMALISER)
             settle(fault, data, "posterior")
+            for row in np.flatnonzero(np.abs(log_totals) > _VAST_LOG)[:1]:
+                raise PrecisionError(
+                    f"Rounding leaves under 6 digits of the density for the {data.describe(row)}, as the logarithm of "
+                    "its likelihood is vast. Use quantile or interval."
+                )
             for run, density in each_run(self.problem, data, lambda density: density, every):
                 yield run, partial(normalised, density, density.landmarks(), log_totals[run])
             return
