@@ -7,7 +7,7 @@ import polars as pl
 
 from benchmarks.harness import Contest, surveying
 from benchmarks.processes import run
-from benchmarks.survey import echo, plant
+from benchmarks.survey_signals import echo, plant
 
 WORKLOADS = []
 survey = surveying(WORKLOADS)

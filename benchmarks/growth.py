@@ -17,7 +17,8 @@ import numpy as np
 import estimo as es
 from benchmarks.harness import duration, normal
 from benchmarks.plants import SECOND_ORDER
-from benchmarks.survey import echo, table
+from benchmarks.survey_signals import echo
+from benchmarks.survey_tables import table
 
 _FOLDER = TemporaryDirectory()
 _LAPLACE = "s ~ Laplace(0, 1); x ~ Normal(s, 1)"

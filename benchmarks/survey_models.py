@@ -185,3 +185,55 @@ def _(n):
         lambda: [np.mean(np.median(rng.laplace(m, size=(100_000, n)), axis=1) > 0.1) for m in (0, 0.2)],
         0.05,
     )
+
+
+@survey("`detection_probability` at {} levels", "`scipy.stats`", 1, 12_345)
+def _(n):
+    from scipy.stats import chi2, ncx2
+
+    snr = np.linspace(-3, 9, n)
+    return Contest(
+        lambda: es.detect.detection_probability(snr, pfa=1e-6, n=7, detector="square_law", signal="complex"),
+        lambda: ncx2.sf(chi2.isf(1e-6, 14), 14, 14 * 10 ** (snr / 10)),
+    )
+
+
+@survey("`required_snr` for {} values of pd", "`scipy.stats` in `brentq`", 1, 51)
+def _(n):
+    from scipy.optimize import brentq
+    from scipy.stats import chi2, ncx2
+
+    def theirs(pd):
+        level = chi2.isf(1e-6, 14)
+        return brentq(lambda snr: ncx2.sf(level, 14, 14 * 10 ** (snr / 10)) - pd, -20, 30)
+
+    wanted = np.linspace(0.5, 0.99, n)
+    return Contest(
+        lambda: es.detect.required_snr(pd=wanted, pfa=1e-6, n=7, detector="square_law", signal="complex"),
+        lambda: [*map(theirs, wanted)],
+    )
+
+
+@survey("`glrt` on {} records of 61", "QR and `scipy.stats`", 11, 123_456)
+def _(n):
+    from scipy.stats import f
+
+    H, x = normal(61, 3), normal(n, 61, seed=1)
+
+    def theirs():
+        inside = np.square(x @ np.linalg.qr(H).Q).sum(1)
+        return 1 * (inside / 3 / ((np.einsum("ij,ij->i", x, x) - inside) / 58) > f.isf(0.01, 3, 58))
+
+    return Contest(lambda: es.detect.glrt(H, pfa=0.01)(x), theirs)
+
+
+@survey("`sample`, {} draws", "`scipy.stats`", 101, 1_234_567)
+def _(n):
+    from scipy.stats import laplace, norm
+
+    model, rng = es.Model("s ~ Laplace(0, 1); x ~ Normal(s, 1)"), np.random.default_rng(0)
+    return Contest(
+        lambda: model.sample(n)["x"][:999].std(),
+        lambda: norm.rvs(laplace.rvs(size=n, random_state=rng), random_state=rng)[:999].std(),
+        0.5,
+    )

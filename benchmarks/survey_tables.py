@@ -1,4 +1,4 @@
-"""The calls that the other modules leave out, each on a small and a large input of an awkward shape."""
+"""Calls on tables that the other modules leave out, each on a small and a large input of an awkward shape."""
 
 from functools import partial
 
@@ -14,18 +14,6 @@ survey = surveying(WORKLOADS)
 def table(n, columns=7):
     X = normal(n, columns)
     return X, X @ np.arange(1.0, columns + 1) + normal(n, seed=1)
-
-
-def plant(n):
-    from scipy.signal import lfilter
-
-    u = normal(n)
-    return lfilter([0, 1, 0.5], [1, -1.5, 0.7], u) + lfilter([0.3], [1, -1.5, 0.7], normal(n, seed=1)), u
-
-
-def echo(n, taps):
-    x = normal(n)
-    return x, np.convolve(x, normal(taps, seed=1))[:n] + 0.1 * normal(n, seed=2)
 
 
 @survey("`predict`, {} x 7, Fortran order", "scikit-learn", 13, 1_234_567)
@@ -168,153 +156,97 @@ def _(n):
     )
 
 
-@survey("AR 7 with errors, {} samples", "statsmodels", 311, 345_678)
+@survey("`density_classifier`, Gamma, {} x 3", "`scipy.stats`", 151, 123_456)
 def _(n):
-    from statsmodels.tsa.ar_model import AutoReg
+    from scipy.stats import gamma
 
-    y, _ = plant(n)
-    return Contest(lambda: es.sysid.ar(y=y, na=7).stderr["A"][1:], lambda: AutoReg(y, 7).fit().bse[1:], 0.03)
-
-
-@survey("ARMA 2, 1, {} samples", "statsmodels", 311, 12_345)
-def _(n):
-    from statsmodels.tsa.arima.model import ARIMA
-
-    y, _ = plant(n)
-    return Contest(
-        lambda: -es.sysid.armax(y=y, na=2, nc=1).A[1:], lambda: ARIMA(y, order=(2, 0, 1)).fit().arparams, 0.03
-    )
-
-
-@survey("`simulate`, {} samples", "`lfilter`", 311, 2_345_678)
-def _(n):
-    from scipy.signal import lfilter
-
-    (y, u), new = plant(999), normal(n)
-    model = es.sysid.arx(y=y, u=u, na=2, nb=2, offset=False)
-    return Contest(lambda: model.simulate(new), partial(lfilter, model.B, model.A, new), unit=1)
-
-
-@survey("one-step `predict`, {} samples", "`lfilter`", 311, 2_345_678)
-def _(n):
-    from scipy.signal import lfilter
-
-    y, u = plant(n)
-    model = es.sysid.armax(y=y[:999], u=u[:999], na=2, nb=2, nc=1, offset=False)
-    A, B, C = model.A, model.B, model.C
-    return Contest(lambda: model.predict(y=y, u=u)[99:], lambda: (y - lfilter(A, C, y) + lfilter(B, C, u))[99:], unit=1)
-
-
-@survey("`frequency_response`, {} points", "python-control", 101, 54_321)
-def _(n):
-    y, u = plant(999)
-    model, cycles = es.sysid.arx(y=y, u=u, na=2, nb=2), np.linspace(0.001, 0.49, n)
-    system = model.to_control()
-    return Contest(
-        lambda: model.frequency_response(cycles).magnitude,
-        lambda: system.frequency_response(2 * np.pi * cycles).magnitude,
-    )
-
-
-@survey("a fitted filter's `predict`, 37 taps, {} samples", "`numpy.convolve`", 311, 2_345_678)
-def _(n):
-    fitted, x = es.filters.wiener(*echo(5000, 37), 37), normal(n)
-    return Contest(lambda: fitted.predict(x), lambda: np.convolve(x, fitted.weights)[:n], unit=1)
-
-
-@survey("the same, 1,001 taps, {} samples", "`oaconvolve`", 2_345_678)
-def _(n):
-    from scipy.signal import oaconvolve
-
-    fitted, x = es.filters.wiener(*echo(50_000, 1001), 1001), normal(n)
-    return Contest(lambda: fitted.predict(x), lambda: oaconvolve(x, fitted.weights)[:n], unit=10)
-
-
-@survey("`linear_prediction`, order 13, {} samples", "NumPy and `solve_toeplitz`", 401, 2_345_678)
-def _(n):
-    from scipy.linalg import solve_toeplitz
-
-    y, _ = plant(n)
+    labels = np.arange(n) % 2
+    X = np.random.default_rng(0).gamma(2 + labels[:, None], size=(n, 3))
 
     def theirs():
-        r = np.array([y[k:] @ y[: n - k] for k in range(14)])
-        return solve_toeplitz(r[:-1], r[1:])
+        logs = [sum(gamma.logpdf(x, *gamma.fit(x[labels == c], floc=0)) for x in X.T) for c in (0, 1)]
+        return np.argmax(logs + np.log(np.bincount(labels))[:, None], axis=0)
 
-    return Contest(lambda: es.filters.linear_prediction(y, 13).weights, theirs, unit=1)
+    return Contest(lambda: es.learn.density_classifier(X, labels, "x ~ Gamma(a, scale=b)").predict(X), theirs)
 
 
-@survey("`fir_bayes`, 37 taps, {} samples", "scikit-learn", 311, 123_456)
+@survey("23 radial bumps, {} x 2", "`cdist` and `lstsq`", 211, 345_678)
 def _(n):
-    from scipy.linalg import toeplitz
-    from sklearn.linear_model import BayesianRidge
+    from scipy.spatial.distance import cdist
 
-    x, d = echo(n, 37)
-    rows, peer = toeplitz(x, np.zeros(37)), BayesianRidge(fit_intercept=False)
-    return Contest(lambda: es.filters.fir_bayes(x, d, 37).weights, lambda: peer.fit(rows, d).coef_, 1e-4, unit=1)
-
-
-@survey("LMS, 37 taps, {} samples, strided float32", "padasip", 311, 12_345)
-def _(n):
-    from padasip.filters import FilterLMS
-    from scipy.linalg import toeplitz
-
-    x, d = np.column_stack(echo(n, 37)).astype(np.float32).T
-    rows = toeplitz(x, np.zeros(37))
+    (X, y), centres = table(n, 2), normal(23, 2, seed=3)
     return Contest(
-        lambda: es.filters.LMS(37, 0.01).run(x, d).error,
-        lambda: FilterLMS(37, 0.01, w="zeros").run(d, rows)[1],
-        1e-5,
-        1,
+        lambda: es.learn.least_squares(X, y, False, es.learn.Radial(centres, 0.5)).params,
+        lambda: np.linalg.lstsq(np.exp(-2 * cdist(X, centres, "sqeuclidean")), y)[0],
+        1e-6,
     )
 
 
-@survey("`detection_probability` at {} levels", "`scipy.stats`", 1, 12_345)
+@survey("three formulas, {} points", "`numpy.linalg.lstsq`", 211, 345_678)
 def _(n):
-    from scipy.stats import chi2, ncx2
-
-    snr = np.linspace(-3, 9, n)
+    x, y = normal(n), normal(n, seed=1)
     return Contest(
-        lambda: es.detect.detection_probability(snr, pfa=1e-6, n=7, detector="square_law", signal="complex"),
-        lambda: ncx2.sf(chi2.isf(1e-6, 14), 14, 14 * 10 ** (snr / 10)),
+        lambda: es.learn.least_squares(x, y, basis=es.learn.Formulas("x; exp(-x/2); sin(x)")).params,
+        lambda: np.linalg.lstsq(np.column_stack([np.ones(n), x, np.exp(-x / 2), np.sin(x)]), y)[0],
+        unit=1,
     )
 
 
-@survey("`required_snr` for {} values of pd", "`scipy.stats` in `brentq`", 1, 51)
+@survey("time-ordered folds, {} x 7", "scikit-learn", 210, 345_678)
 def _(n):
-    from scipy.optimize import brentq
-    from scipy.stats import chi2, ncx2
+    from sklearn.linear_model import LinearRegression
+    from sklearn.model_selection import TimeSeriesSplit, cross_val_score
 
-    def theirs(pd):
-        level = chi2.isf(1e-6, 14)
-        return brentq(lambda snr: ncx2.sf(level, 14, 14 * 10 ** (snr / 10)) - pd, -20, 30)
-
-    wanted = np.linspace(0.5, 0.99, n)
+    X, y = table(n)
     return Contest(
-        lambda: es.detect.required_snr(pd=wanted, pfa=1e-6, n=7, detector="square_law", signal="complex"),
-        lambda: [*map(theirs, wanted)],
+        lambda: es.learn.cross_validate(es.learn.least_squares, X, y, folds=es.learn.TimeOrdered(5)).fold_risks,
+        lambda: -cross_val_score(LinearRegression(), X, y, cv=TimeSeriesSplit(5), scoring="neg_mean_squared_error"),
     )
 
 
-@survey("`glrt` on {} records of 61", "QR and `scipy.stats`", 11, 123_456)
+@survey("13 groups held out, {} x 7", "scikit-learn", 211, 345_678)
 def _(n):
-    from scipy.stats import f
+    from sklearn.linear_model import LinearRegression
+    from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-    H, x = normal(61, 3), normal(n, 61, seed=1)
-
-    def theirs():
-        inside = np.square(x @ np.linalg.qr(H).Q).sum(1)
-        return 1 * (inside / 3 / ((np.einsum("ij,ij->i", x, x) - inside) / 58) > f.isf(0.01, 3, 58))
-
-    return Contest(lambda: es.detect.glrt(H, pfa=0.01)(x), theirs)
-
-
-@survey("`sample`, {} draws", "`scipy.stats`", 101, 1_234_567)
-def _(n):
-    from scipy.stats import laplace, norm
-
-    model, rng = es.Model("s ~ Laplace(0, 1); x ~ Normal(s, 1)"), np.random.default_rng(0)
+    (X, y), groups = table(n), np.arange(n) % 13
     return Contest(
-        lambda: model.sample(n)["x"][:999].std(),
-        lambda: norm.rvs(laplace.rvs(size=n, random_state=rng), random_state=rng)[:999].std(),
-        0.5,
+        lambda: es.learn.cross_validate(es.learn.least_squares, X, y, folds=es.learn.Grouped(groups)).predictions,
+        lambda: cross_val_predict(LinearRegression(), X, y, groups=groups, cv=LeaveOneGroupOut()),
+        unit=1,
     )
+
+
+@survey("`validation_curve`, 7 penalties, {} x 7", "scikit-learn", 210, 54_320)
+def _(n):
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import validation_curve
+
+    (X, y), penalties, folds = table(n), np.logspace(-2, 2, 7), es.learn.KFold(5, shuffle=False)
+    peer = partial(validation_curve, Ridge(), X, y, param_name="alpha", scoring="neg_mean_squared_error")
+    return Contest(
+        lambda: es.learn.validation_curve(es.learn.least_squares, X, y, folds=folds, ridge=penalties).risks,
+        lambda: -peer(param_range=penalties)[1].mean(1),
+    )
+
+
+def adapter(name, peer_name, *sizes, classify=False, **options):
+    @survey(f"Adapter: `{name}`, fit and predict {{}} x 5, pandas", "scikit-learn", *sizes)
+    def _(n):
+        import pandas as pd
+        from sklearn.utils import all_estimators
+
+        import estimo.sklearn
+
+        X, y = table(n, 5)
+        X, y = pd.DataFrame(X, columns=list("abcde")), y > 0 if classify else y
+        kinds = getattr(estimo.sklearn, name), dict(all_estimators())[peer_name]
+        return Contest(*(lambda kind=kind: 1.0 * kind(**options).fit(X, y).predict(X) for kind in kinds), unit=1)
+
+
+adapter("LeastSquares", "LinearRegression", 151, 345_678)
+adapter("Ridge", "Ridge", 151, 345_678)
+adapter("RidgeCV", "RidgeCV", 151)
+adapter("KNeighborsRegressor", "KNeighborsRegressor", 151, 23_456)
+adapter("KNeighborsClassifier", "KNeighborsClassifier", 151, classify=True)
+adapter("GaussianClassifier", "QuadraticDiscriminantAnalysis", 151, classify=True)
