@@ -124,6 +124,15 @@ def test_a_far_origin_that_nothing_makes_up_for_is_refused():
         fit("y[k] ~ Normal(a*cos(w*t[k] + p), 1); p > 0; p < 1", "w", np.cos(t) + np.sin(t * t) / 3, t=t)
 
 
+@pytest.mark.parametrize(("phase", "bounds"), [("0.5", ""), ("p", "; p > 0; p < 1")])
+def test_the_highest_fringe_is_found_where_no_phase_makes_up_for_the_origin(phase, bounds):
+    t, rng = np.arange(1990.0, 2021), np.random.default_rng(8)
+    noise = rng.normal(0, 0.1, (6, 31))
+    y = 2 * np.cos(rng.uniform(0.6, 2, (6, 1)) * t + 0.5) + noise
+    found = fit(f"y[k] ~ Normal(a*cos(w*t[k] + {phase}), s); w > 0{bounds}", "w", y, t=t)
+    assert (found.others["s"] ** 2 <= (noise**2).mean(axis=1)).all()
+
+
 def test_a_ramp_is_noted_only_where_it_fits_better():
     k, estimator = np.arange(20), es.estimate.ml(es.Model("y[k] ~ Normal(a*cos(w*k + p), 1)", "w"))
     ramps, noted = np.linalg.qr([np.c_[k**0, k] * sign ** k[:, None] for sign in (1, -1)]).Q, []

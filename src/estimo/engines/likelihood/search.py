@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
+from estimo.engines.likelihood.angles import Frequency
 from estimo.engines.likelihood.climb import climb
 from estimo.engines.likelihood.diagnosis import mark_pinpoints
 from estimo.engines.likelihood.forms import Piece
@@ -36,6 +38,8 @@ _CLOSE = 0.6
 _MOST_DISCARDED = 4
 _FARTHEST = 1e6, 1e4
 """In record lengths, without and with a phase. From a farther origin that centring has left, rounding hides the top."""
+_FRINGED, _MOST_SWEEPS = 2, 20
+"""In record lengths, the origin beyond which the scan of a frequency may step over its highest summit."""
 _DECISIVE = 10
 """The lead in log likelihood by which a degenerate limit shows that the data have no proper maximum to speak of."""
 
@@ -59,12 +63,35 @@ class Search:
                 starts[np.isnan(given[:, place]), 0, place] = values[0, 2 * values.shape[1] // 3]
         run = partial(self._search, surface, finish=finish, is_given=is_given)
         result = self._calibrated(surface, rows, starts, run, search)
-        for frequency in filter(None, self._frequencies):
-            frequency.fold(surface, rows, result, given)
-            lever = frequency.stride(surface, rows, result.point)[1]
-            is_far = (lever > _FARTHEST[bool(surface.periods[frequency.partners].any())]) & (lever < np.inf)
-            result.outcome[is_far], result.blame[is_far] = Outcome.UNSETTLED, 0
+        for frequency, tone in zip(self._frequencies, self._scanner.tones, strict=True):
+            if frequency:
+                lever = frequency.stride(surface, rows, result.point)[1]
+                is_far = (lever > _FARTHEST[bool(surface.periods[frequency.partners].any())]) & (lever < np.inf)
+                result.outcome[is_far], result.blame[is_far] = Outcome.UNSETTLED, 0
+                is_fringed = result.is_found & (lever > _FRINGED) & (lever < np.inf)
+                if search and is_fringed.any() and not (tone and tone.is_free(surface, rows)):
+                    result[is_fringed] = self._hop(surface, rows[is_fringed], result[is_fringed], frequency)
+                frequency.fold(surface, rows, result, given)
         return result
+
+    def _hop(self, surface: Surface, rows: Array, best: Summits, frequency: Frequency) -> Summits:
+        """Unless a phase makes up for a far origin, a peak splits into fringes finer than the scan. Find the best."""
+        active = np.arange(len(rows))
+        for _ in range(_MOST_SWEEPS):
+            stride, lever = frequency.stride(surface, rows[active], best.point[active])
+            half_turn, own, has_risen = 2 * stride / (1 - 0.5 / lever), rows[active], np.zeros(len(active), bool)
+            for power, sign in product(range(int(np.log2(lever.max())), -1, -1), (1, -1)):
+                starts = best.point[active]
+                starts[:, frequency.place] += sign * 2**power * half_turn
+                starts = starts.clip(surface.low[own], surface.high[own])
+                ends = self._mark(surface, own, self._climb(surface, own, starts, np.full(len(own), _EXPLORING_STEPS)))
+                is_higher = ends.is_found & _exceeds(ends, best[active])
+                ends.has_spike[:] = best.has_spike[active]
+                best[active[is_higher]] = ends[is_higher]
+                has_risen |= is_higher
+            if not (active := active[has_risen]).size:
+                break
+        return best
 
     def _calibrated(
         self, surface: Surface, rows: Array, starts: Array, run: Callable[..., Summits], search: bool
