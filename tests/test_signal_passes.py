@@ -10,6 +10,7 @@ from scipy.linalg import solve_toeplitz
 from scipy.signal import lfilter
 
 import estimo as es
+from estimo.inputs import is_finite
 from estimo.kernels.recursions import recur_rows
 from estimo.lstsq.polynomials import lag_products
 from estimo.sysid import running
@@ -27,7 +28,7 @@ def test_lag_products_stop_where_either_signal_does(first, second, lags, factor)
 
 @given(st.lists(st.floats(), max_size=40))
 def test_any_value_that_is_not_finite_is_seen(values):
-    assert running.is_finite(np.array(values)) == np.isfinite(values).all()
+    assert is_finite(np.array(values)) == np.isfinite(values).all()
 
 
 @given(st.lists(st.integers(0, 300), max_size=4), st.sampled_from([1e-290, 1, 1e290]), st.sampled_from([0, 1e9]))

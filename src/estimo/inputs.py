@@ -1,5 +1,6 @@
 """Checks on the numbers that users pass in."""
 
+from cmath import isfinite
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,6 +35,16 @@ def as_numbers(values: Any, name: str) -> Array:
 def as_double(array: Array) -> Array:
     """The array as float64 or complex128, without a copy if it is."""
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+
+
+def is_finite(array: Array) -> bool:
+    """A sum, or one of squares, settles it in one quick pass, unless that overflows."""
+    flat = array.ravel("K")
+    # On a long array BLAS would start threads, which then spin on the cores that ours need.
+    total = (
+        sum(flat.tolist()) if len(flat) < 32 else np.vdot(flat, flat) if len(flat) < 10**4 else np.einsum("i->", flat)
+    )
+    return isfinite(total) or bool(np.isfinite(flat).all())
 
 
 def as_probability(value: Any, name: str, example: str = "0.95") -> float:

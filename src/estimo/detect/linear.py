@@ -6,11 +6,11 @@ import numpy as np
 
 from estimo.engines.chisquare import QuadraticForm
 from estimo.engines.decision.spaces import plain_space
-from estimo.engines.gaussian.algebra import is_finite, lengths, or_one, squares
+from estimo.engines.gaussian.algebra import lengths, or_one, squares
 from estimo.engines.gaussian.covariance import factor
 from estimo.engines.gaussian.inputs import numbers, read_covariance
 from estimo.errors import DataError, ModelError
-from estimo.inputs import Array, as_double, as_numbers, as_probability
+from estimo.inputs import Array, as_double, as_numbers, as_probability, is_finite
 from estimo.lazy import special
 from estimo.model import copies
 from estimo.parallel import share

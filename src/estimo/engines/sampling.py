@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import is_finite
 from estimo.engines.quadrature.density import Fault
 from estimo.engines.quadrature.distribution import Distribution
 from estimo.engines.quadrature.panels import in_runs
 from estimo.engines.symbolic import ROWS_AT_ONCE, Plan, SymbolicDensity, plan_for, program
 from estimo.errors import DataError
-from estimo.inputs import Array, as_double
+from estimo.inputs import Array, as_double, is_finite
 from estimo.models.distributions import Law
 from estimo.models.expression import INDEX, Expr, nodes, substitute, symbol
 from estimo.models.joint import require_values

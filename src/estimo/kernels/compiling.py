@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from numba import njit, typeof
+from numba import njit, typeof, types
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -15,6 +15,7 @@ from estimo import clock
 
 # Serial kernels that release the GIL are safe across threads and forks. Fast-math would undo double-double sums.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+ANY_MATRIX, ANY_VECTOR = (types.Array(types.float64, ndim, "A", readonly=True, aligned=False) for ndim in (2, 1))
 
 
 @cache
@@ -82,3 +83,16 @@ def inlined(function: Callable[..., Any]) -> Any:
 def direct(dispatcher: Any, *arguments: Any) -> Callable[..., Any]:
     """A kernel for exactly the types of these arguments. It is quicker to call, because it does not check them."""
     return dispatcher.compile(tuple(map(typeof, arguments)))
+
+
+def compiled_once(function: Callable[..., Any], *signature: Any) -> Callable[[], Any]:
+    """The way to a kernel that takes the user's arrays as they lie, and is not compiled anew for each layout."""
+
+    @cache
+    def load() -> Any:
+        dispatcher = kernel(function)
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+    return load

@@ -5,16 +5,13 @@ column is held as (value - shift) * scale, as `frame` records. The scale is a po
 as soon as subtracting it would round, so neither costs a digit while both keep units and offsets out of the sums.
 """
 
-from collections.abc import Callable
-from functools import cache
 from math import sqrt
-from typing import Any
 
 import numpy as np
 from numba import types
 
 from estimo.inputs import Array
-from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.compiling import ANY_MATRIX, ANY_VECTOR, compiled_once, helper, kernel
 from estimo.kernels.doubledouble import add_multiple, multiply_add
 from estimo.kernels.machine import LANES, address, doubles, from_bits, magnitude_bits
 from estimo.kernels.tiles import TILE, square_products, transpose, triangle_products
@@ -25,20 +22,6 @@ DOUBLE_ROUNDING = 2.0**-53
 LARGEST = 1e300
 _FINEST_SCALE = 2.0**1000
 _BLOCK_ROWS = 512
-ANY_MATRIX, ANY_VECTOR = (types.Array(types.float64, ndim, "A", readonly=True, aligned=False) for ndim in (2, 1))
-
-
-def compiled_once(function: Callable[..., Any], *signature: Any) -> Callable[[], Any]:
-    """The way to a kernel that takes the user's arrays as they lie, and is not compiled anew for each layout."""
-
-    @cache
-    def load() -> Any:
-        dispatcher = kernel(function)
-        dispatcher.compile(signature)
-        dispatcher.disable_compile()
-        return dispatcher
-
-    return load
 
 
 @kernel

@@ -11,19 +11,9 @@ import numpy as np
 from numba import types
 
 from estimo.inputs import Array
-from estimo.kernels.compiling import helper, kernel
+from estimo.kernels.compiling import ANY_MATRIX, ANY_VECTOR, compiled_once, helper, kernel
 from estimo.kernels.doubledouble import add_multiple, multiply_add
-from estimo.kernels.gram import (
-    ANY_MATRIX,
-    ANY_VECTOR,
-    DOUBLE_ROUNDING,
-    ROUNDING,
-    SCALE,
-    SHIFT,
-    accumulate,
-    add_column,
-    compiled_once,
-)
+from estimo.kernels.gram import DOUBLE_ROUNDING, ROUNDING, SCALE, SHIFT, accumulate, add_column
 from estimo.kernels.machine import address, doubles
 
 # The rows of a summary. Each target has a row of estimates and one of errors from ESTIMATES on. Then come the

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from estimo.errors import DataError
-from estimo.inputs import Array
+from estimo.inputs import Array, is_finite
 from estimo.kernels.sweep import ESTIMATES, NOISE_VARIANCE, UNIT_ERROR
 from estimo.lstsq.background import PLAIN, Background, noise_deviations
 from estimo.lstsq.columns import Columns, spans
@@ -195,9 +195,9 @@ class Fit(Result):
             for start, end in spans(first, last, design.stop):
                 block = inputs.block(start, end)
                 out[start:end] = found = function(terms := design.terms(block), slice(start, end))
-                if not _is_finite(found) or (design.expansion and not _is_finite(block)):
+                if not is_finite(found) or (design.expansion and not is_finite(block)):
                     inputs.check(block, start)
-                    if not _is_finite(terms):
+                    if not is_finite(terms):
                         refuse_terms(design, terms, np.arange(start, end))
                     Columns(out, "the prediction").check(np.nan_to_num(found, nan=np.inf), start)
 
@@ -320,7 +320,3 @@ class Fit(Result):
     def plot(self, ax: Any = None) -> Any:
         """Draw each coefficient with its 95% interval (real parts, if complex). Returns the axes."""
         return draw_intervals(ax, self._design.coefficient_labels, self.params, self.conf_int())
-
-
-def _is_finite(values: Array) -> bool:
-    return bool(np.count_nonzero(np.isfinite(values)) == values.size)  # quicker to call than `all`

@@ -6,6 +6,7 @@ of the regressors with the noise k rows earlier, it is -P sum_k (g_k trace(P G_k
 
 import numpy as np
 
+from estimo.engines.likelihood.spectra import quick_size
 from estimo.inputs import Array
 from estimo.lstsq.gram import Gram
 from estimo.lstsq.lagged import lagged_gram
@@ -60,7 +61,7 @@ def finite_sample_bias(estimate: Estimate, system: System, noise_cov: Array, in_
 
     def terms(fit: Estimate) -> tuple[Array, int]:
         regressors, earlier, count = rows(fit, reach)
-        unit, size = basis @ regressors, _quick_size(regressors.shape[1] + reach)
+        unit, size = basis @ regressors, quick_size(regressors.shape[1] + reach)
         spectra = own = np.fft.rfft(unit, size)
         if earlier:
             unit[:, :earlier] = 0.0
@@ -76,12 +77,6 @@ def finite_sample_bias(estimate: Estimate, system: System, noise_cov: Array, in_
         * count
         / estimate.rows
     )
-
-
-def _quick_size(least: int) -> int:
-    """A length with no large factor, for which the transform is quick."""
-    step = 2 ** max(least.bit_length() - 3, 0)
-    return -(-least // step) * step
 
 
 def _loop_responses(estimate: Estimate, length: int) -> Array:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from estimo.errors import ModelError
-from estimo.inputs import Array
+from estimo.inputs import Array, is_finite
 from estimo.lstsq.runs import usable_runs
 from estimo.sysid import running
 from estimo.sysid.orders import Orders, whole
@@ -22,7 +22,7 @@ MOST_FREE = 0.05
 
 def finite(system: System, values: Array, y: Array | None = None) -> Array:
     """Values that have overflowed are refused, except where y is missing."""
-    if not (running.is_finite(values) or (y is not None and (np.isfinite(values) | np.isnan(y)).all())):
+    if not (is_finite(values) or (y is not None and (np.isfinite(values) | np.isnan(y)).all())):
         cause = "The signals are too large" if system.is_stable else "The model is unstable"
         raise ModelError(f"{cause}: its output overflows. Use a shorter record, or predict fewer steps ahead.")
     return values

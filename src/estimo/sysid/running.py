@@ -1,22 +1,17 @@
 """Simulating and predicting one stretch of samples. Its inputs are all known; NaN marks an output that is not."""
 
 from collections.abc import Iterable, Sequence
-from math import hypot, isfinite
+from math import hypot
 
 import numpy as np
 
-from estimo.inputs import Array
+from estimo.inputs import Array, is_finite
 from estimo.kernels.recursions import innovate, innovate_unbroken, memory
-from estimo.kernels.signals import extent, misfit
+from estimo.kernels.signals import misfit
 from estimo.lstsq.polynomials import ONE, as_signal, filtered, moving_sum, on_signals
 from estimo.sysid.system import System
 
 _LONGEST_HEAD = 2**17
-
-
-def is_finite(values: Array) -> bool:
-    low, high = on_signals(extent, 1)(as_signal(values.ravel("K")))
-    return not values.size or (isfinite(low) and isfinite(high))
 
 
 def from_equilibrium(system: System, u: Array, before: Array | None = None) -> Array:

@@ -10,10 +10,10 @@ from estimo.engines.decision.judges import Cells, Goal, Judge, Tally
 from estimo.engines.decision.modes import Modes, NormalTerms
 from estimo.engines.decision.policies import Policy, Steps
 from estimo.engines.decision.rivals import Rivals
-from estimo.engines.gaussian.algebra import after, is_finite, times
+from estimo.engines.gaussian.algebra import after, times
 from estimo.engines.problems.base import Observations
 from estimo.errors import PrecisionError
-from estimo.inputs import Array
+from estimo.inputs import Array, is_finite
 
 
 class FormJudge(Judge):

@@ -1,6 +1,5 @@
 """Matrix steps that keep their digits in any units. Small, well-conditioned problems need NumPy alone."""
 
-from cmath import isfinite
 from functools import reduce
 from operator import iadd
 
@@ -86,16 +85,6 @@ def cholesky(matrix: Array, follows_product: bool = False) -> Array | None:
         return np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
         return None
-
-
-def is_finite(array: Array) -> bool:
-    """A sum, or one of squares, settles it in one quick pass, unless that overflows."""
-    flat = array.ravel("K")
-    # On a long array BLAS would start threads, which then spin on the cores that ours need.
-    total = (
-        sum(flat.tolist()) if len(flat) < 32 else np.vdot(flat, flat) if len(flat) < 10**4 else np.einsum("i->", flat)
-    )
-    return isfinite(total) or bool(np.isfinite(flat).all())
 
 
 class Basis:

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import EPSILON, adjoint, dense, is_finite, lengths
+from estimo.engines.gaussian.algebra import EPSILON, adjoint, dense, lengths
 from estimo.engines.gaussian.covariance import SLACK, factor
 from estimo.engines.gaussian.models import Joint, Linear
 from estimo.errors import ModelError, PrecisionError
-from estimo.inputs import Array, as_double, as_numbers
+from estimo.inputs import Array, as_double, as_numbers, is_finite
 
 _LARGEST_IDENTITY = 4096
 

@@ -14,7 +14,7 @@ _SLACK = 1e-3
 """The angle by which an element may be off its place on a lattice."""
 
 
-def _quick_size(least: float) -> int:
+def quick_size(least: float) -> int:
     """The next even size whose FFT is quick."""
     twos = 2 ** max(int(least / _QUICK[0]).bit_length() - 1, 1)
     return twos * next(size for size in _QUICK if size * twos >= least)
@@ -30,7 +30,7 @@ class Band:
         gap = self.span / np.rint(self.span / gap)
         cells, size = np.rint(self._offsets / gap), 2 * pi / (self.step * gap)
         if 32 < size < 16 * count and np.abs(cells * gap - self._offsets).max() * max(-start, stop) < _SLACK:
-            self._size, self._cells = _quick_size(size), cells.astype(np.intp)
+            self._size, self._cells = quick_size(size), cells.astype(np.intp)
             self._is_in_order = not np.count_nonzero(cells != np.arange(len(cells)))
             self.step = 2 * pi / (self._size * gap)
             self._first = floor(start / self.step + 1e-3) + 1
@@ -61,7 +61,7 @@ class Band:
 
     def _uneven(self, signals: Array, offsets: Array) -> Array:
         """Each element is smeared over even cells as a bell, whose own transform is then divided out."""
-        size, half, bend = _quick_size(2 * self.count), self.count // 2, _kernels.BEND
+        size, half, bend = quick_size(2 * self.count), self.count // 2, _kernels.BEND
         turned = np.ascontiguousarray(signals * np.exp(-1j * self.rates(half) * offsets))
         grid = np.zeros((len(signals), size), complex)
         _kernels.spread(turned, offsets * (self.step * size / (2 * pi)) % size, grid)

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import is_finite
 from estimo.engines.quadrature.density import Density
 from estimo.errors import DataError
-from estimo.inputs import Array, as_double, as_numbers
+from estimo.inputs import Array, as_double, as_numbers, is_finite
 
 if TYPE_CHECKING:
     from estimo.engines.tapes import Tape

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from estimo.engines.batches import apply_rule
-from estimo.engines.gaussian.algebra import EPSILON, is_finite
+from estimo.engines.gaussian.algebra import EPSILON
 from estimo.engines.gaussian.conditional import Normal
 from estimo.engines.gaussian.costs import best_estimates
 from estimo.engines.gaussian.problem import GaussianProblem
@@ -15,7 +15,7 @@ from estimo.engines.problems.text import TextProblem
 from estimo.engines.routes.base import Query, Route, pair_points, pair_with_rows
 from estimo.engines.rules import MEAN, Rule
 from estimo.errors import DataError, PrecisionError
-from estimo.inputs import Array
+from estimo.inputs import Array, is_finite
 from estimo.lazy import special
 
 

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import EPSILON, is_finite
+from estimo.engines.gaussian.algebra import EPSILON
 from estimo.errors import ModelError
-from estimo.inputs import Array, as_double, as_numbers
+from estimo.inputs import Array, as_double, as_numbers, is_finite
 from estimo.kernels.kalman_roots import factorise
 from estimo.kernels.kalman_sources import LEAST, MOST
 

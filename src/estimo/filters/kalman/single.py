@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from estimo.engines.gaussian.algebra import EPSILON, is_finite
+from estimo.engines.gaussian.algebra import EPSILON
 from estimo.filters.kalman.matrices import COVARIANCES
 from estimo.filters.kalman.passes import NONE
 from estimo.filters.kalman.system import System
-from estimo.inputs import Array
+from estimo.inputs import Array, is_finite
 from estimo.kernels.kalman import advancer
 from estimo.kernels.kalman_layout import AGE, MEAN, UPDATE
 from estimo.kernels.kalman_roots import factorise
